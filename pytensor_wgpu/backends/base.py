@@ -1,0 +1,126 @@
+"""What the tensor core asks of a backend."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from ..errors import ArgumentError, Error, OutOfRangeError
+from ..ir.dtypes import DType
+from ..ir.graph import Attrs, Graph, Input, Operand, Spec, Value
+from ..ir.layout import Shape
+from .scope import Ledger
+
+shares_submits = ContextVar("shares_submits", default=False)  # whether replays may wait for one another
+
+
+class Memory(Value):
+    """A value that a backend holds. Dropping the last reference frees it."""
+
+    __slots__ = ()
+
+
+class Plan(Protocol):
+    """A graph lowered for one backend, with its state bound."""
+
+    def run(self, arguments: Sequence[Operand]) -> list[Memory]:
+        """Copies the contiguous arguments in, updates the state in place, and returns new results."""
+
+
+@dataclass(frozen=True)
+class Stats:
+    """Totals for one device since it was opened."""
+
+    dispatches: int
+    submits: int
+    readbacks: int
+    live_bytes: int
+    peak_bytes: int
+
+
+class Shard(NamedTuple):
+    """A part of a matrix that lies in one piece of memory."""
+
+    storage: str  # "buffer", "texture", or on NumPy "array"
+    rows: range
+    columns: range
+    nbytes: int
+
+    @classmethod
+    def of_runs(cls, storage: str, value: Value, length: int, element_bytes: int) -> list[Shard]:
+        """For memory that is cut every `length` elements. Leading dimensions count as rows."""
+        width, shards = value.shape[-1] if value.shape else 1, []
+        for start in range(0, value.size, length):
+            last = min(start + length, value.size) - 1
+            rows = range(start // width, last // width + 1)
+            columns = range(start % width, last % width + 1) if len(rows) == 1 else range(width)
+            shards.append(cls(storage, rows, columns, (last + 1 - start) * element_bytes))
+        return shards
+
+
+class Backend(ABC):
+    name: str  # "cpu" or "webgpu"
+    adapter: str
+    kernels = ""  # which of its sets of kernels it uses, if it has several
+
+    def __init__(self) -> None:
+        self.ledger = Ledger()
+        self.dispatches = self.submits = self.readbacks = 0
+
+    def stats(self) -> Stats:
+        return Stats(self.dispatches, self.submits, self.readbacks, self.ledger.live, self.ledger.peak)
+
+    @property
+    def is_lost(self) -> bool:
+        return False
+
+    def __deepcopy__(self, memo: object) -> Backend:
+        return self
+
+    @abstractmethod
+    def supports(self, op: str, inputs: Sequence[Input], attrs: Attrs) -> bool:
+        """Whether `run` takes this op. If not, the core falls back on the op's composed form."""
+
+    @abstractmethod
+    def allocate(self, shape: Shape, dtype: DType) -> Memory:
+        """Memory with undefined contents."""
+
+    @abstractmethod
+    def upload(self, array: np.ndarray, dtype: DType) -> Memory: ...
+
+    def stored(self, matrix: Operand, storage: str) -> Memory | None:
+        """A copy in "buffer", "texture" or "auto" storage, or None if the matrix can stay where it is."""
+        return None
+
+    def shards(self, memory: Memory) -> list[Shard]:
+        return Shard.of_runs("array", memory, max(memory.size, 1), memory.dtype.numpy.itemsize)
+
+    @abstractmethod
+    def run(
+        self, op: str, inputs: Sequence[Input], attrs: Attrs, results: Sequence[Spec]
+    ) -> list[Memory]: ...
+
+    @abstractmethod
+    def assign(self, target: Operand, source: Input) -> None:
+        """Copies in place. The two have one shape and dtype, and may overlap."""
+
+    @abstractmethod
+    def read(self, source: Operand) -> np.ndarray:
+        """A copy of a contiguous operand. Raises any error that earlier ops deferred."""
+
+    @abstractmethod
+    async def read_async(self, source: Operand) -> np.ndarray: ...
+
+    @abstractmethod
+    def lower(self, graph: Graph, state: Sequence[Memory]) -> Plan: ...
+
+
+def failed_requirement(attrs: Attrs, offender: int) -> Error:
+    """The error for a `require` op whose condition was false at the value `offender`."""
+    kind = OutOfRangeError if attrs["is_index"] else ArgumentError
+    return kind(attrs["message"].replace("{}", str(offender)))

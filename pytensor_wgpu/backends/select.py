@@ -1,0 +1,83 @@
+"""Turns a device's name into a backend. Nothing is opened until a tensor needs it."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from collections.abc import Mapping
+from functools import cache
+
+from ..errors import ArgumentError
+from .base import Backend
+from .cpu.backend import CpuBackend
+from .scope import PROCESS_SCOPE, current_scope
+
+DEVICE_NAMES = ("auto", "webgpu", "cpu")
+Limits = str | Mapping[str, int] | None
+
+CPU = CpuBackend()
+_opening = threading.RLock()
+
+
+def open_backend(name: str, *, limits: Limits = None, adapter: str | None = None) -> Backend:
+    """The same arguments give the same backend each time."""
+    if name not in DEVICE_NAMES:
+        raise ArgumentError(f"unknown device {name!r}: choose from {', '.join(map(repr, DEVICE_NAMES))}")
+    if name == "cpu":
+        return CPU
+    from .webgpu import opening  # late, so that importing the library loads no driver
+
+    with _opening:
+        if name == "auto" and adapter is None and (reason := opening.reason_for_numpy()):
+            _say_once(reason)
+            return CPU
+        backend = opening.open_webgpu(limits, adapter)
+        _say_once(opening.self_check_notice(adapter))
+        return backend
+
+
+def with_kernels(backend: Backend, kernels: str) -> Backend:
+    """The same device with another style of its family of kernels, if `kernels` names one."""
+    if not kernels or not backend.kernels:
+        return backend
+    from .webgpu import opening
+
+    with _opening:
+        return opening.with_kernels(backend, kernels)
+
+
+async def find_adapters() -> None:
+    """After this, `open_backend` has nothing to wait for, even in a browser."""
+    from .webgpu import opening
+
+    await opening.host.find_adapters()
+
+
+def device_notice() -> str:
+    """What to tell a user of the device "auto", if anything: why it is NumPy, or has slower kernels."""
+    from .webgpu import opening
+
+    with _opening:
+        return opening.reason_for_numpy() or opening.self_check_notice(None)
+
+
+@cache
+def _say_once(notice: str) -> None:
+    if notice:
+        print(f"pytensor-wgpu: {notice}", file=sys.stderr)
+
+
+def default_backend() -> Backend:
+    backend = current_scope().backend or PROCESS_SCOPE.backend
+    if backend is None:
+        backend = PROCESS_SCOPE.backend = open_backend(os.environ.get("PYTENSOR_WGPU_DEVICE") or "auto")
+    return backend
+
+
+def backend_named(name: str) -> Backend:
+    """For a `device=` argument: "webgpu" means the WebGPU device in use, with its limits and adapter."""
+    for chosen in (current_scope().backend, PROCESS_SCOPE.backend):
+        if chosen is not None and chosen.name == name and not chosen.is_lost:
+            return chosen
+    return open_backend(name)

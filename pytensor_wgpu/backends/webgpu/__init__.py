@@ -1,0 +1,1 @@
+"""The WebGPU backend: `lowering` turns graphs into `kernels`, and `backend` runs them on a `device`."""

@@ -1,0 +1,271 @@
+"""Runs ops and plans on a WebGPU device. Work queues up, and goes out in few submits."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Hashable, Sequence
+from functools import lru_cache
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from ...errors import DTypeError, LimitError
+from ...ir.dtypes import DType, bool_, float32
+from ...ir.graph import Attrs, Graph, Input, Node, Operand, Scalar, Spec, Value
+from ...ir.layout import Shape
+from ..base import Backend, Memory, Plan, Shard, shares_submits
+from ..profiling import active_timings
+from ..scope import current_scope, format_bytes
+from .binding import Prepared, Workshop
+from .device import Command, Device, Dispatch, Handle, Readback, lost_device
+from .faults import FAULT_BYTES, FaultLog, raised_by
+from .kernels import has_kernel
+from .lowering import lower
+from .lowering.launches import Launch
+from .lowering.splitting import MOST_WORK
+from .memory import BufferMemory, DeviceMemory, Pool, TextureMemory
+from .plan import DevicePlan
+from .target import WORD, Target, Tiled, element_bytes
+from .tasks import WGSL_TYPES
+from .timing import submit_timed
+from .tuning import default_kernels
+
+KEPT_OPS = KEPT_BINDINGS = 4096
+LONGEST_QUEUE = 64  # eager dispatches that wait for a submit
+TIMED_AT_ONCE = 256
+
+Kind = TypeVar("Kind", bound=DeviceMemory)
+
+
+class WebGpuBackend(Backend):
+    name = "webgpu"
+
+    def __init__(self, device: Device, kernels: str) -> None:
+        """`kernels` is a family, or one of `tuning.ALL_KERNELS`."""
+        super().__init__()
+        self.device, self.adapter = device, device.adapter.name
+        self.kernels = kernels if "/" in kernels else default_kernels(device.adapter, kernels)
+        self.target = Target.of(device.limits, device.features, self.kernels)
+        self.lock = threading.RLock()
+        self._workshop = Workshop(device)
+        self._prepared_op = lru_cache(KEPT_OPS)(self._prepare_op)
+        self._bound = lru_cache(KEPT_BINDINGS)(Prepared.bound)
+        self._pool = Pool(device, self.target, self._bound.cache_clear)  # bind groups keep buffers alive
+        self._queue: list[Command | Handle] = []
+        self._queued_work = 0
+
+    @property
+    def is_lost(self) -> bool:
+        return bool(self.device.lost)
+
+    def supports(self, op: str, inputs: Sequence[Input], attrs: Attrs) -> bool:
+        return has_kernel(op, inputs, attrs, self.target)
+
+    def allocate(self, shape: Shape, dtype: DType) -> BufferMemory:
+        return self._allocated(BufferMemory, shape, dtype)
+
+    def allocate_like(self, value: Value) -> DeviceMemory:
+        kind = TextureMemory if isinstance(value, Tiled) else BufferMemory
+        return self._allocated(kind, value.shape, value.dtype)
+
+    def _allocated(self, kind: type[Kind], shape: Shape, dtype: DType) -> Kind:
+        _expect_storable(dtype)
+        if self.device.lost:
+            raise lost_device(self.device.lost)
+        with self.lock:
+            return kind(self, self._pool, shape, dtype)
+
+    def upload(self, array: np.ndarray, dtype: DType) -> Memory:
+        memory = self.allocate(array.shape, dtype)
+        elements = np.ascontiguousarray(np.asarray(array, dtype.numpy), _stored_as(dtype)).reshape(-1)
+        if elements.nbytes % WORD:
+            elements = np.pad(elements, (0, 1))
+        words, length = elements.view(np.uint32), memory.chunk_bytes // WORD
+        with self.lock:
+            self.flush()  # queued work may still use these buffers, for a tensor that is gone
+            for number, chunk in enumerate(memory.chunks):
+                self.device.write(chunk.handle, words[number * length :][:length])
+        return memory
+
+    def stored(self, matrix: Operand, storage: str) -> Memory | None:
+        shape, target = matrix.layout.shape, self.target
+        fits_textures = matrix.dtype is float32 and 0 not in shape
+        if storage == "auto":  # smaller weights reach textures as copies, which spares their updates a pass
+            is_faster = target.prefers_textures and shape[1] <= target.capacity < matrix.layout.size
+            storage = "texture" if is_faster else "buffer"
+        if (storage == "texture" and fits_textures) == isinstance(matrix.value, TextureMemory):
+            return None
+        if isinstance(matrix.value, TextureMemory):
+            return self.run("copy", [matrix], {}, [(shape, matrix.dtype)])[0]
+        if shape[1] > target.capacity:
+            raise LimitError(
+                f"a weight of shape {shape} cannot be stored in textures, since a row must fit this device's "
+                f"limit max-storage-buffer-binding-size of {format_bytes(target.capacity * WORD)}"
+            )
+        memory = self.allocate_like(Tiled(shape, float32))
+        self.assign(memory.whole(), matrix)
+        return memory
+
+    def shards(self, memory: Memory) -> list[Shard]:
+        if isinstance(memory, TextureMemory):
+            tiles = zip(self.target.tiles(memory), memory.chunks, strict=True)
+            return [Shard("texture", *tile, block.nbytes) for tile, block in tiles]
+        return Shard.of_runs("buffer", memory, self.target.chunk_length(memory), element_bytes(memory.dtype))
+
+    def copyable(self, source: Operand) -> tuple[BufferMemory, int]:
+        """Memory and a position from which commands can copy a contiguous operand."""
+        memory, layout = source
+        if isinstance(memory, BufferMemory) and layout.offset * element_bytes(memory.dtype) % WORD == 0:
+            return memory, layout.offset
+        return cast(BufferMemory, self.run("copy", [source], {}, [(layout.shape, memory.dtype)])[0]), 0
+
+    def run(self, op: str, inputs: Sequence[Input], attrs: Attrs, results: Sequence[Spec]) -> list[Memory]:
+        outputs: list[Memory] = [self.allocate(*spec) for spec in results]
+        self._run(op, inputs, attrs, tuple(results), outputs)
+        return outputs
+
+    def assign(self, target: Operand, source: Input) -> None:
+        if isinstance(source, Operand) and source.value is target.value:
+            source = self.run("copy", [source], {}, [(source.layout.shape, source.dtype)])[0].whole()
+        self._run("assign", [target.value.whole(), source], {"layout": target.layout}, None, [])
+
+    def _run(
+        self,
+        op: str,
+        inputs: Sequence[Input],
+        attrs: Attrs,
+        specs: tuple[Spec, ...] | None,
+        outputs: list[Memory],
+    ) -> None:
+        prepared = self._prepared_op(op, tuple(map(_described, inputs)), tuple(attrs.items()), specs)
+        memories = [each.value for each in inputs if isinstance(each, Operand)] + outputs
+        with self.lock:
+            memories += map(self.allocate_like, prepared.scratch)
+            blocks = tuple(chunk for memory in cast(list[DeviceMemory], memories) for chunk in memory.chunks)
+            faults = self.fault_log() if prepared.logs_faults else None
+            self.launch(self._bound(prepared, blocks, faults), prepared.launches)
+            if faults:
+                faults.is_unread = True
+            if len(self._queue) >= LONGEST_QUEUE:
+                self.flush()
+
+    def _prepare_op(
+        self,
+        op: str,
+        described: tuple[Any, ...],
+        attrs: tuple[tuple[str, Any], ...],
+        specs: tuple[Spec, ...] | None,
+    ) -> Prepared:
+        """Without `specs`, the result replaces the first input."""
+        inputs = tuple(
+            what if isinstance(what, Scalar) else Operand(Value(*what), how) for what, how, _ in described
+        )
+        values = [each.value for each in inputs if isinstance(each, Operand)]
+        outputs = [Value(*spec) for spec in specs or [described[0][0]]]
+        nodes = [Node(op, inputs, dict(attrs), tuple(outputs))]
+        graph = (
+            Graph(values, [], nodes, outputs, {})
+            if specs
+            else Graph([], values, nodes, [], {values[0]: outputs[0]})
+        )
+        pairs = zip(inputs, described, strict=True)
+        tiled = [x.value for x, (*_, in_textures) in pairs if in_textures and isinstance(x, Operand)]
+        return Prepared(lower(graph, self.target, tiled), self._workshop)
+
+    def lower(self, graph: Graph, state: Sequence[Memory]) -> Plan:
+        values = [value for node in graph.nodes for value in node.outputs]
+        for value in values:
+            _expect_storable(value.dtype)
+        # Now, since cutting up an absurdly large op would take a long time.
+        current_scope().check_room(self, WORD * max((value.size for value in values), default=0))
+        tiled = [x for x, memory in zip(graph.state, state, strict=True) if isinstance(memory, TextureMemory)]
+        prepared = Prepared(lower(graph, self.target, tiled), self._workshop)
+        return DevicePlan(self, graph, prepared, cast(Sequence[DeviceMemory], state))
+
+    def fault_log(self) -> FaultLog:
+        logs = current_scope().faults
+        if self not in logs:
+            logs[self] = FaultLog(self.device)
+        return logs[self]
+
+    def launch(self, dispatches: Sequence[Dispatch], launches: Sequence[Launch]) -> None:
+        timings = active_timings()
+        if timings is None:
+            for dispatch, launch in zip(dispatches, launches, strict=True):
+                self.enqueue([dispatch], launch.work, 1)
+            return
+        self.flush()
+        self.dispatches += len(dispatches)
+        first = work = 0
+        for end, launch in enumerate(launches, 1):
+            work += launch.work
+            if end in (len(launches), first + TIMED_AT_ONCE) or work + launches[end].work > MOST_WORK:
+                timings.append(submit_timed(self.device, dispatches[first:end], launches[first:end]))
+                self.submits += 1
+                first, work = end, 0
+
+    def finish_replay(self) -> None:
+        if not shares_submits.get() or len(self._queue) >= LONGEST_QUEUE:
+            self.flush()
+
+    def enqueue(self, commands: Sequence[Command | Handle], work: int = 0, dispatches: int = 0) -> None:
+        if self._queued_work + work > MOST_WORK:
+            self.flush()
+        self._queue += commands
+        self._queued_work += work
+        self.dispatches += dispatches
+
+    def _taken_queue(self) -> list[Command | Handle]:
+        queue, self._queue, self._queued_work = self._queue, [], 0
+        self.submits += 1
+        return queue
+
+    def flush(self) -> None:
+        if self._queue:
+            self.device.submit(self._taken_queue())
+
+    def read(self, source: Operand) -> np.ndarray:
+        readbacks, has_faults = self._start_reading(source)
+        return _assembled(source, [each.wait() for each in readbacks], has_faults)
+
+    async def read_async(self, source: Operand) -> np.ndarray:
+        readbacks, has_faults = self._start_reading(source)
+        return _assembled(source, [await each.wait_async() for each in readbacks], has_faults)
+
+    def _start_reading(self, source: Operand) -> tuple[list[Readback], bool]:
+        memory, start = self.copyable(source)
+        parts = [[span] for span in memory.spans(start, source.layout.size)]
+        with self.lock:
+            self.readbacks += 1
+            log = current_scope().faults.get(self)
+            has_faults = bool(log and log.is_unread)
+            if log and has_faults:
+                parts[-1:] = [[*(parts[-1] if parts else []), log.span]]
+            readbacks = [self.device.submit_and_read(self._taken_queue(), spans) for spans in parts]
+            if log and has_faults:
+                self.device.write(log.span.buffer, np.zeros(1, np.uint32))
+                log.is_unread = False
+        return readbacks, has_faults
+
+
+def _described(source: Input) -> Hashable:
+    if isinstance(source, Scalar):
+        return source, repr(source.number), False  # tells 0.0 from -0.0
+    return (source.value.shape, source.value.dtype), source.layout, isinstance(source.value, TextureMemory)
+
+
+def _expect_storable(dtype: DType) -> None:
+    if dtype not in WGSL_TYPES:
+        raise DTypeError(f"WebGPU has no {dtype}; use float32, or the device 'cpu'")
+
+
+def _stored_as(dtype: DType) -> np.dtype[Any]:
+    return np.dtype(np.uint32) if dtype is bool_ else dtype.numpy
+
+
+def _assembled(source: Operand, parts: list[bytes], has_faults: bool) -> np.ndarray:
+    data = bytearray().join(parts)
+    if has_faults and (error := raised_by(bytes(data[-FAULT_BYTES:]))):
+        raise error
+    words = np.frombuffer(data, _stored_as(source.dtype), source.layout.size)
+    return words.astype(source.dtype.numpy, copy=False).reshape(source.layout.shape)

@@ -1,0 +1,94 @@
+"""How the adapter is found and checked in a browser. `native_host` has the same functions."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ...errors import DeviceError
+from .browser import BrowserDevice, Connection, connect, waited
+from .device import Adapter, Device
+from .self_check import Verdict, judge
+
+AUTO_TAKES_SOFTWARE = True  # NumPy has no BLAS here
+
+
+class _Search(NamedTuple):
+    connection: Connection | None
+    verdict: Verdict  # without a connection, its notice says why
+
+
+_search: asyncio.Task[_Search] | None = None
+
+
+async def _searched() -> _Search:
+    try:
+        connection = await connect()
+        device = BrowserDevice(connection, connection.adapter.limits)
+        found = await judge(device, lambda backend, source: backend.read_async(source))
+    except DeviceError as error:
+        return _Search(None, Verdict(None, str(error)))
+    # At once, so that a new device is there for code that cannot wait for one.
+    connection.loss.add_done_callback(lambda _: _current_search())
+    return _Search(connection, found)
+
+
+def _current_search() -> asyncio.Task[_Search]:
+    global _search
+    if _search is None or (_search.done() and _is_spent(_search)):
+        _search = contextvars.Context().run(asyncio.ensure_future, _searched())
+    return _search
+
+
+def _is_spent(search: asyncio.Task[_Search]) -> bool:
+    if search.cancelled() or search.exception():
+        return True
+    connection = search.result().connection
+    return bool(connection and connection.lost)
+
+
+async def find_adapters() -> None:
+    await asyncio.shield(_current_search())
+
+
+def _found() -> _Search:
+    search = _current_search()
+    return search.result() if search.done() else waited(search, "pw.set_device_async()")
+
+
+def adapters() -> list[Adapter]:
+    connection = _found().connection
+    return [connection.adapter] if connection else []
+
+
+def absence() -> str:
+    return _found().verdict.notice
+
+
+def reason_for_numpy() -> str:
+    return f"This runs on the CPU with NumPy. {absence()}"
+
+
+def _connection() -> Connection:
+    connection = _found().connection
+    assert connection
+    return connection
+
+
+def open_device(position: int, limits: Mapping[str, int]) -> Device:
+    return BrowserDevice(_connection(), limits)
+
+
+def verdict(position: int) -> Verdict:
+    return _found().verdict
+
+
+def remembered_kernels(position: int) -> str:
+    return _connection().tuned
+
+
+def remember_kernels(position: int, kernels: str) -> None:
+    _connection().tuned = kernels
+    _connection().gpu.rememberKernels(kernels)

@@ -1,0 +1,118 @@
+"""The seam between the backend and a WebGPU implementation.
+
+Buffers, textures, pipelines and bind groups are opaque objects. Dropping the last reference releases one, and
+commands hold references to what they use, so nothing can be destroyed while work still needs it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple, Protocol
+
+import numpy as np
+
+from ...errors import DeviceError
+
+Handle = Any
+# A "texture" is read with textureLoad, and a "storage-texture" is only written.
+BindingKind = Literal["uniform", "read-only-storage", "storage", "texture", "storage-texture"]
+OPTIONAL_FEATURES = ("shader-f16", "subgroups", "timestamp-query")  # a device takes those that it is offered
+END_OF_USER_SOURCE = "// The rest is the library's."
+
+
+class Adapter(NamedTuple):
+    name: str
+    kind: str  # "discrete GPU", "integrated GPU", "GPU" or "software"
+    api: str
+    limits: Mapping[str, int]
+
+    @property
+    def is_hardware(self) -> bool:
+        return self.kind != "software"
+
+    @property
+    def family(self) -> str:
+        """The kernel family that suits it."""
+        return "gpu" if self.is_hardware else "software"
+
+
+def has_software_name(name: str) -> bool:
+    """Some APIs do not say what kind an adapter is."""
+    return any(word in name.lower() for word in ("llvmpipe", "swiftshader", "basic render"))
+
+
+class Span(NamedTuple):
+    """Bytes of a buffer."""
+
+    buffer: Handle
+    offset: int
+    size: int
+
+
+class Dispatch(NamedTuple):
+    pipeline: Handle
+    bind_group: Handle
+    x: int
+    y: int
+
+
+class Copy(NamedTuple):
+    source: Span
+    target: Span
+
+
+Command = Dispatch | Copy
+
+
+class Readback(Protocol):
+    def wait(self) -> bytes: ...
+
+    async def wait_async(self) -> bytes: ...
+
+
+class Device(Protocol):
+    adapter: Adapter
+    limits: Mapping[str, int]
+    features: frozenset[str]
+    timestamp_period: float  # nanoseconds
+    lost: str | None  # the reason, once it is
+
+    def create_buffer(self, nbytes: int) -> Handle: ...
+
+    def create_texture(self, width: int, height: int) -> Handle:
+        """Two-dimensional and `rgba32float`. Only kernels read and write it."""
+
+    def write(self, buffer: Handle, words: np.ndarray) -> None:
+        """Takes effect after all that was submitted, and before all that will be."""
+
+    def create_pipeline(self, source: str, bindings: Sequence[BindingKind]) -> Handle: ...
+
+    def create_bind_group(self, pipeline: Handle, resources: Sequence[Span | Handle]) -> Handle:
+        """Spans of buffers, and textures."""
+
+    def record(self, commands: Sequence[Command]) -> Handle:
+        """Prepares commands that will be submitted many times."""
+
+    def submit(self, work: Sequence[Command | Handle]) -> None:
+        """Commands and recordings, as one submit."""
+
+    def submit_and_read(self, work: Sequence[Command | Handle], spans: Sequence[Span]) -> Readback:
+        """Like `submit`, and then reads the spans back, joined."""
+
+    def submit_and_time(self, dispatches: Sequence[Dispatch]) -> Readback:
+        """Reads back when each of up to 2,048 began and ended: as uint64 ticks. Needs timestamp-query."""
+
+    def destroy(self) -> None: ...
+
+
+def lost_device(reason: str) -> DeviceError:
+    return DeviceError(
+        f"the WebGPU device was lost ({reason}), and its tensors with it. Choose the device again to get a "
+        "new one, and resume from the last checkpoint."
+    )
+
+
+def rejected_shader(message: str, source: str) -> DeviceError:
+    shown = source.partition(END_OF_USER_SOURCE)[0]
+    listing = "\n".join(f"{number:4} {line}" for number, line in enumerate(shown.splitlines(), 1))
+    return DeviceError(f"this adapter could not compile a kernel: {message.strip()}\n\n{listing}")

@@ -1,0 +1,44 @@
+"""The tasks that each primitive op becomes. Each module here drives the `.wgsl` file of the same name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from ....ir.graph import Attrs, Input, Node, Operand
+from ..target import Target
+from ..tasks import Task
+from . import attention, convolution, custom, elementwise, indexing, matmul, reduce, rows, sort
+
+Builder = Callable[[Node, Target], list[Task]]
+
+BUILDERS: dict[str, Builder] = {
+    **dict.fromkeys(elementwise.FUNCTIONS, elementwise.apply),
+    **dict.fromkeys(reduce.COMBINERS, reduce.reduction),
+    **dict.fromkeys(rows.OPS, rows.along_rows),
+    **convolution.BUILDERS,
+    "attention": attention.forward,
+    "attention_backward": attention.backward,
+    "custom": custom.custom,
+    "barrier": elementwise.barrier,
+    "iota": elementwise.iota,
+    "random": elementwise.random,
+    "require": elementwise.require,
+    "assign": elementwise.assign,
+    "cat": elementwise.cat,
+    "matmul": matmul.matmul,
+    "argsort": sort.argsort,
+    "gather": indexing.gather,
+    "scatter": indexing.scatter,
+    "overlap_add": indexing.overlap_add,
+}
+
+
+def has_kernel(op: str, inputs: Sequence[Input], attrs: Attrs, target: Target) -> bool:
+    operands = [each for each in inputs if isinstance(each, Operand)]
+    if op in rows.OPS:
+        return operands[0].layout.shape[-1] <= rows.longest_row(op, target)
+    if op in convolution.BUILDERS:
+        return convolution.fits(op, operands[0], operands[1], attrs, target)
+    if op in ("attention", "attention_backward"):
+        return attention.fits(inputs, target)
+    return op in BUILDERS

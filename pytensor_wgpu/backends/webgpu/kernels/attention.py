@@ -1,0 +1,179 @@
+"""Attention with an online softmax, and its gradients. The scores never leave the registers.
+
+A thread owns a few queries and streams past the keys, or for the keys' gradients the other way round.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ....ir.dtypes import float32
+from ....ir.graph import Attrs, Input, Node, Operand, Scalar, Value
+from ....ir.layout import Layout, Shape, dense
+from ....ir.randomness import ATTENTION_BLOCK
+from ..target import Target
+from ..tasks import POSITION, Call, Kernel, Setup, Task, ceil_div, in_memory, index_along
+from .elementwise import copy, step
+from .reduce import reduce_terms
+
+WIDEST_HEAD = 128  # a thread keeps whole vectors in registers
+FEWEST_QUERIES = 8  # fewer, as in generation, are better shared out by key, as the composed form does
+LONGEST = 2**15  # a thread's loop; see LONGEST_SHARE
+UNLIMITED = 2**30
+_VECTORS = ("q", "k", "v", "g", "out", "dq", "dk", "dv")
+
+
+def fits(inputs: Sequence[Input], target: Target) -> bool:
+    q, _, v, *others = inputs[:6]
+    assert isinstance(q, Operand) and isinstance(v, Operand)
+    (*batch, queries, heads, width), (keys, _, values) = q.layout.shape, v.layout.shape[-3:]
+    sizes = [math.prod(batch) * max(queries, keys) * heads * max(width, values, 3)]
+    sizes += [each.value.size for each in inputs if isinstance(each, Operand)]
+    return (
+        FEWEST_QUERIES <= queries <= LONGEST
+        and keys <= LONGEST
+        and 0 < min(width, values) <= max(width, values) <= WIDEST_HEAD
+        and max(sizes) <= target.capacity
+        and 6 + sum(map(in_memory, others)) <= target.storage_buffers
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Attention(Kernel):
+    name = "attention"
+    axes = ("query", "key", "feature")
+
+    own: str  # the axis that threads share out
+    widths: tuple[int, int]  # of a query, and of a value
+    attrs: Attrs
+    bits_per_query: int  # how far the dropout's counter moves from one query to the next
+
+    @property
+    def whole_axes(self) -> tuple[str, ...]:  # type: ignore[override]
+        return tuple(axis for axis in self.axes if axis != self.own)
+
+    def work(self, shape: Shape) -> int:
+        return 8 * math.prod(shape)
+
+    def flops(self, shape: Shape) -> int:
+        return 2 * math.prod(shape[:-1]) * sum(self.widths)
+
+    def setup(self, call: Call, target: Target) -> Setup:
+        lanes = 1 if any(n % 4 for n in self.widths) else 4
+        # A software adapter pays for every load, so each serves several vectors if there is enough work.
+        is_large = math.prod(call.shape) >= 2**20 and max(self.widths) <= 64
+        threads, each = (64, 1) if target.cooperative else (8, 2 if is_large else 1)
+        options = {
+            "own": self.own,
+            "threads": threads,
+            "each": each,
+            "is_staged": target.cooperative,
+            "width": lanes,
+            "parts": tuple(n // lanes for n in self.widths),
+            "dropout_block": ATTENTION_BLOCK,
+        }
+        window, dropout = self.attrs["window"] or UNLIMITED, self.attrs["dropout"]
+        uniforms = {
+            "scale": float(self.attrs["scale"]),
+            "behind": min(window, UNLIMITED) - 1,
+            "ahead": 0 if self.attrs["causal"] else min(window, UNLIMITED) - 1,
+            "dropout": float(dropout),
+            "kept": 1 / (1 - dropout) if dropout < 1 else 0.0,
+            "bits_per_query": self.bits_per_query % 2**32,
+        }
+        vectors = [name for name in _VECTORS if name in call.operands]
+        wide = dict.fromkeys(vectors, len(call.shape) - 1) if lanes == 4 else {}
+        workgroups = math.prod(call.outer) * ceil_div(call.length(self.own), threads * each)
+        rereads = dict.fromkeys("kv" if self.own == "query" else "qg", call.length(self.own) // each)
+        template = "attention_forward.wgsl" if "out" in call.operands else "attention_backward.wgsl"
+        return Setup(template, workgroups, options, wide, uniforms, rereads)
+
+
+class _Space:
+    """Lays operands out over `(*batch, key heads, query heads of each, query, key, feature)`."""
+
+    def __init__(self, node: Node) -> None:
+        q, k, v, self._bias, self._past, self._stream = node.inputs[:6]
+        assert isinstance(q, Operand) and isinstance(k, Operand) and isinstance(v, Operand)
+        (*batch, queries, heads, width), (keys, key_heads, values) = q.layout.shape, v.layout.shape[-3:]
+        self.shape = (*batch, key_heads, heads // key_heads, queries, keys, max(width, values))
+        self._widths, self._attrs = (width, values), node.attrs
+        self.reads = {"q": self.by("query", q), "k": self.by("key", k), "v": self.by("key", v)}
+        self.reads |= {"first_query": index_along(self.shape, -3), "first_key": index_along(self.shape, -2)}
+
+    def _laid(self, operand: Operand, strides: Sequence[int], skip: int = 0) -> Operand:
+        return Operand(operand.value, Layout(self.shape, tuple(strides), operand.layout.offset + skip))
+
+    def _heads(self, count: int, stride: int) -> tuple[int, int]:
+        key_heads, sharing = self.shape[-5:-3]
+        return (stride, 0) if count == key_heads else (stride * sharing, stride)
+
+    def by(self, axis: str, x: Operand, only: int | None = None) -> Operand:
+        """From `(*batch, place, head, feature)`; `only` takes one of the features."""
+        *batch, place, head, feature = x.layout.strides
+        places = (place, 0) if axis == "query" else (0, place)
+        strides = (*batch, *self._heads(x.layout.shape[-2], head), *places, feature * (only is None))
+        return self._laid(x, strides, feature * (only or 0))
+
+    def pairs(self, x: Operand) -> Operand:
+        """From `(*batch, head, query, key)`."""
+        *batch, head, query, key = x.layout.strides
+        return self._laid(x, (*batch, *self._heads(x.layout.shape[-3], head), query, key, 0))
+
+    def task(self, own: str, reads: dict[str, Operand], writes: dict[str, Operand]) -> Task:
+        *outer, _, keys, _ = self.shape
+        fixed = (0,) * len(self.shape)
+        past = self._past if isinstance(self._past, Scalar) else self._laid(self._past, fixed)
+        inputs: dict[str, Input] = {**self.reads, **reads, "past": past}
+        if isinstance(self._bias, Operand):
+            inputs["bias"] = self.pairs(self._bias)
+        if isinstance(self._stream, Operand):
+            stride = self._stream.layout.strides[0]
+            inputs |= {f"stream{n}": self._laid(self._stream, fixed, n * stride) for n in range(3)}
+            inputs["bit"] = Operand(
+                POSITION, Layout(self.shape, (*dense((*outer, keys)).strides[:-1], 0, 1, 0))
+            )
+        kernel = Attention(own, self._widths, self._attrs, math.prod(outer) * keys)
+        return Task(kernel, self.shape, inputs, writes)
+
+    def statistics(self, value: Operand) -> dict[str, Operand]:
+        return {"peak": self.by("query", value, 0), "share": self.by("query", value, 1)}
+
+
+def forward(node: Node, target: Target) -> list[Task]:
+    space, (out, statistics) = _Space(node), node.outputs
+    writes = {"out": space.by("query", out.whole()), **space.statistics(statistics.whole())}
+    return [space.task("query", {}, writes)]
+
+
+def backward(node: Node, target: Target) -> list[Task]:
+    space, (out, statistics, g) = _Space(node), node.operands()[-3:]
+    rows = g.layout.shape[:-1]
+    terms = step("mul", [g, out], Value(g.layout.shape, float32).whole())
+    tasks, extras = [], sum(map(in_memory, node.inputs[3:6]))
+    if 7 + extras > target.storage_buffers:  # all three numbers of a query must share a binding
+        joined = Value((*rows, 3), float32).whole()
+        tasks.append(copy(statistics, Operand(joined.value, joined.layout.narrowed(len(rows), 0, 2))))
+        statistics, expected = joined, Operand(joined.value, joined.layout.narrowed(len(rows), 2, 1))
+    else:
+        expected = Value((*rows, 1), float32).whole()
+    tasks.append(
+        reduce_terms("add", terms, Operand(expected.value, expected.layout.replaced(len(rows), (), ())))
+    )
+    reads = {"g": space.by("query", g), "expected": space.by("query", expected, 0)}
+    reads |= space.statistics(statistics)
+
+    gradients = dict(zip(node.attrs["wanted"], (each.whole() for each in node.outputs), strict=True))
+    # Two gradients at once save work, where bindings and a GPU's registers allow.
+    together = 8 + extras <= target.storage_buffers and not (target.cooperative and space.shape[-1] > 32)
+    for own, pair in (("query", ("q", "bias")), ("key", ("k", "v"))):
+        wanted = [name for name in pair if name in gradients]
+        for names in [wanted] if together and wanted else [[name] for name in wanted]:
+            writes = {
+                f"d{x}": space.pairs(gradients[x]) if x == "bias" else space.by(own, gradients[x])
+                for x in names
+            }
+            tasks.append(space.task(own, reads, writes))
+    return tasks

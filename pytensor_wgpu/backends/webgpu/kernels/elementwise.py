@@ -1,0 +1,110 @@
+"""Elementwise ops, and the ops that are only copies."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from ....ir.dtypes import float16, int32
+from ....ir.graph import Input, Node, Operand, Scalar, Value
+from ....ir.layout import dense
+from ..faults import fault_code
+from ..target import Target
+from ..tasks import POSITION, WGSL_TYPES, Call, Kernel, Setup, Step, Task, ceil_div, in_memory, relaid
+
+FUNCTIONS = (
+    *("add", "sub", "mul", "div", "floor_divide", "trunc_divide", "remainder", "fmod", "pow", "atan2"),
+    *("maximum", "minimum", "eq", "ne", "lt", "le", "and", "or", "xor", "not", "where", "copy", "cast"),
+    *("neg", "abs", "sign", "floor", "ceil", "round", "trunc", "isnan", "isinf"),
+    *("exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "sin", "cos", "tanh", "sigmoid", "erf"),
+    *("gelu", "gelu_slope", "gelu_tanh", "gelu_tanh_slope"),
+)
+
+
+class Elementwise(Kernel):
+    name = "elementwise"
+    reads_tiles = True
+
+    def setup(self, call: Call, target: Target) -> Setup:
+        is_wide = call.shape[-1] % 4 == 0
+        items = math.prod(call.shape) // (4 if is_wide else 1)
+        # A software adapter pays for every load, uniforms too, so a thread keeps those for several items.
+        turns = 8 if not target.cooperative and items > 4096 else 1
+        threads = 128 if target.cooperative else 64
+        wide = dict.fromkeys(call.operands, call.last_outer) if is_wide else {}
+        return Setup(
+            "elementwise.wgsl", ceil_div(items, threads * turns), {"threads": threads}, wide, {"turns": turns}
+        )
+
+
+ELEMENTWISE = Elementwise()
+
+
+def step(op: str, inputs: Sequence[Input], output: Operand) -> Step:
+    """Library functions are named for the op and the type of their last argument."""
+    function = f"{op}_{WGSL_TYPES[inputs[-1].dtype]}"
+    if op == "cast" and inputs[0].dtype.is_floating_point and output.dtype.is_floating_point:
+        function = "half_f32" if output.dtype is float16 else "copy_f32"
+    elif op == "cast":
+        function += f"_to_{WGSL_TYPES[output.dtype]}"
+    return Step(function, tuple(inputs), output)
+
+
+def elementwise(op: str, inputs: Sequence[Input], output: Operand) -> Task:
+    return Task(ELEMENTWISE, output.layout.shape, epilogue=(step(op, inputs, output),))
+
+
+def copy(source: Input, target: Operand) -> Task:
+    return elementwise("copy", [source], target)
+
+
+def copy_whole(source: Value, target: Value) -> Task:
+    return copy(Operand(source, dense(target.shape)), target.whole())
+
+
+def plain_copy(task: Task) -> tuple[Operand, Operand] | None:
+    """The source and the destination, if the task only copies memory."""
+    if task.kernel is not ELEMENTWISE or len(task.epilogue) > 1:
+        return None
+    function, (source, *_), output = task.epilogue[0]
+    return (source, output) if function.startswith("copy_") and in_memory(source) else None
+
+
+def apply(node: Node, target: Target) -> list[Task]:
+    return [elementwise(node.op, node.inputs, node.outputs[0].whole())]
+
+
+def barrier(node: Node, target: Target) -> list[Task]:
+    return [copy(node.inputs[0], node.outputs[0].whole())]
+
+
+def iota(node: Node, target: Target) -> list[Task]:
+    return [copy_whole(POSITION, node.outputs[0])]
+
+
+def random(node: Node, target: Target) -> list[Task]:
+    out = node.outputs[0].whole()
+    stream = [relaid(each, lambda at: at.expanded(out.layout.shape)) for each in node.inputs]
+    return [elementwise(f"random_{node.attrs['kind']}", [*stream, Operand(POSITION, out.layout)], out)]
+
+
+def require(node: Node, target: Target) -> list[Task]:
+    code = Scalar(fault_code(node.attrs), int32)
+    return [elementwise("require", [*node.inputs, code], node.outputs[0].whole())]
+
+
+def assign(node: Node, target: Target) -> list[Task]:
+    """The first copy vanishes when the result can take the base's memory."""
+    (base, source), (out,) = node.inputs, node.outputs
+    change = copy(source, Operand(out, node.attrs["layout"]))
+    return [change] if node.attrs["layout"].covers(out.size) else [copy(base, out.whole()), change]
+
+
+def cat(node: Node, target: Target) -> list[Task]:
+    (out,), dim = node.outputs, node.attrs["dim"]
+    tasks, start = [], 0
+    for part in node.operands():
+        length = part.layout.shape[dim]
+        tasks.append(copy(part, Operand(out, dense(out.shape).narrowed(dim, start, length))))
+        start += length
+    return tasks

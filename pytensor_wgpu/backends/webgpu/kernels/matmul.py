@@ -1,0 +1,125 @@
+"""Matrix products: tiles in workgroup memory for GPUs, and tiles in registers for software adapters."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ....ir.graph import Node, Operand, Value
+from ....ir.layout import Shape
+from ..target import Target
+from ..tasks import Call, Contraction, Setup, Task, ceil_div
+from .elementwise import step
+from .reduce import reduce_terms
+from .teams import LONGEST_SHARE
+
+# Rows and columns of a workgroup's tile, then of each thread's part of it; largest first.
+WORKGROUP_TILES = ((128, 64, 8, 8), (64, 64, 8, 4), (32, 32, 4, 4))
+BUSY_WORKGROUPS = 96  # enough to fill a large GPU
+
+# Rows and columns of a thread's tile, and the multiply-adds that make it worth its time to compile.
+REGISTER_TILES = ((4, 4, 0), (8, 8, 2**19), (16, 8, 2**21), (8, 16, 2**21), (16, 16, 2**22))
+SHARED_ROWS_TILE = (16, 4, 2**19)
+REGISTER_THREADS = 8  # one SIMD vector
+BUSY_THREADS = 64
+LOAD_COST = 16  # on a software adapter, in multiply-adds
+
+
+class _Sizes(NamedTuple):
+    matrices: int
+    rows: int
+    columns: int
+    terms: int
+
+    def tiles(self, rows: int, columns: int) -> int:
+        return self.matrices * ceil_div(self.rows, rows) * ceil_div(self.columns, columns)
+
+
+def _register_tile(sizes: _Sizes) -> tuple[int, int]:
+    def time(tile: tuple[int, int]) -> int:
+        rounds = ceil_div(sizes.tiles(*tile), 2 * REGISTER_THREADS)
+        return rounds * (LOAD_COST * sum(tile) + math.prod(tile))
+
+    return min(((m, n) for m, n, worth in REGISTER_TILES if math.prod(sizes) >= worth), key=time)
+
+
+def _workgroup_tile(sizes: _Sizes, target: Target) -> tuple[int, int, int, int]:
+    tiles = WORKGROUP_TILES[target.style == "small-tiles" :]
+    fitting = (tile for tile in tiles if tile[0] < 2 * sizes.rows and tile[1] < 2 * sizes.columns)
+    busy = (tile for tile in fitting if sizes.tiles(*tile[:2]) >= BUSY_WORKGROUPS)
+    return next(busy, WORKGROUP_TILES[-1])
+
+
+@dataclass(frozen=True)
+class Matmul(Contraction):
+    """A convolution's columns and terms each span several dimensions."""
+
+    name = "matmul"
+    combine = "add"
+
+    axes: tuple[str, ...] = ("row", "column", "term")
+
+    @property
+    def reads_tiles(self) -> bool:  # type: ignore[override]
+        return len(self.axes) == 3
+
+    def _sizes(self, shape: Shape) -> _Sizes:
+        named = list(zip(["matrix"] * (len(shape) - len(self.axes)) + list(self.axes), shape, strict=True))
+        axes = ("matrix", "row", "column", "term")
+        return _Sizes(*(math.prod(n for name, n in named if name == axis) for axis in axes))
+
+    def work(self, shape: Shape) -> int:
+        return math.prod(shape)
+
+    def flops(self, shape: Shape) -> int:
+        return 2 * math.prod(shape)
+
+    def block_length(self, shape: Shape, target: Target) -> int:
+        """A small result with many terms is split along them, to give the adapter enough threads."""
+        sizes = self._sizes(shape)
+        if target.cooperative:
+            spare = BUSY_WORKGROUPS // sizes.tiles(*WORKGROUP_TILES[-1][:2])
+        else:
+            spare = BUSY_THREADS // sizes.tiles(16, 16) // 2
+        return min(max(sizes.terms // max(spare, 1), 256), LONGEST_SHARE)
+
+    def setup(self, call: Call, target: Target) -> Setup:
+        sizes = self._sizes(call.shape)
+        row, column, term = map(call.innermost, ("row", "column", "term"))
+        wide = dict.fromkeys(call.epilogue.operands(), column) if call.shape[column] % 4 == 0 else {}
+        options: dict[str, object] = {"wide_result": bool(wide)}
+        for name, own in (("a", row), ("b", column)):
+            dim = next((dim for dim in (term, own) if call.packs(name, dim)), None)
+            options[f"{name}_runs"] = {term: "along", own: "across", None: None}[dim]
+            if dim is not None:
+                wide[name] = dim
+        if target.cooperative:
+            tile = _workgroup_tile(sizes, target)
+            return Setup("matmul_workgroup.wgsl", sizes.tiles(*tile[:2]), options | {"tile": tile}, wide)
+
+        rows, columns, worth = SHARED_ROWS_TILE
+        shares_rows = target.style == "shared-rows" and math.prod(sizes) >= worth
+        if shares_rows:
+            workgroups = sizes.tiles(rows, columns * REGISTER_THREADS)
+        else:
+            rows, columns = _register_tile(sizes)
+            workgroups = ceil_div(sizes.tiles(rows, columns), REGISTER_THREADS)
+        options |= {"own": (rows, columns), "threads": REGISTER_THREADS, "shares_rows": shares_rows}
+        options["tile"] = (rows, columns * REGISTER_THREADS if shares_rows else columns)
+        rereads = {"a": ceil_div(sizes.columns, columns), "b": ceil_div(sizes.rows, rows)}
+        return Setup("matmul_registers.wgsl", workgroups, options, wide, rereads=rereads)
+
+
+MATMUL = Matmul()
+
+
+def matmul(node: Node, target: Target) -> list[Task]:
+    (a, b), (out,) = node.operands(), node.outputs
+    *batch, rows, columns = out.shape
+    shape, row = (*out.shape, a.layout.shape[-1]), len(batch)
+    a = Operand(a.value, a.layout.inserted(row + 1, columns))
+    b = Operand(b.value, b.layout.moved_last(row).inserted(row, rows))
+    if 1 in (rows, columns) or not out.dtype.is_floating_point:  # tiles gain nothing with a vector
+        return [reduce_terms("add", step("mul", [a, b], Value(shape, out.dtype).whole()), out.whole())]
+    return [Task(MATMUL, shape, {"a": a, "b": b}, result=out.whole())]

@@ -1,0 +1,83 @@
+"""Sums, products and extremes."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from ....ir.dtypes import DType, summed_as
+from ....ir.graph import Node, Operand, Value
+from ....ir.layout import Shape, coalesce, dense
+from ..target import Target
+from ..tasks import WGSL_TYPES, Call, Contraction, Setup, Step, Task
+from .elementwise import copy, step
+from .teams import teams_for
+
+COMBINERS = {"sum": "add", "prod": "mul", "amax": "maximum", "amin": "minimum"}
+
+
+@dataclass(frozen=True)
+class Reduce(Contraction):
+    name = "reduce"
+    axes = ("term",)
+
+    op: str
+    dtype: DType
+
+    @property
+    def combine(self) -> str:
+        return self.op
+
+    def block_length(self, shape: Shape, target: Target) -> int:
+        # Short blocks also keep a float32 sum accurate.
+        if not target.cooperative:
+            return 1024
+        return 4096 if math.prod(shape[:-1]) >= 4096 or shape[-1] <= 1024 else 512
+
+    def setup(self, call: Call, target: Target) -> Setup:
+        loads, across = call.prologue.loads, call.last_outer
+        runs_along, runs_across = (sum(call.stride(name, dim) == 1 for name in loads) for dim in (-1, across))
+        across_rows = runs_across > runs_along and call.outer[-1] > 1
+        rows, wide = math.prod(call.outer), {}
+        if across_rows and call.outer[-1] % 4 == 0:
+            rows, wide = rows // 4, dict.fromkeys(call.operands, across)
+        elif call.shape[-1] % 4 == 0:
+            wide = dict.fromkeys(loads, len(call.shape) - 1)
+        teams = teams_for(call.shape[-1], target, across_rows)
+        options = {
+            "teams": teams,
+            "combine": self.op,
+            "type": WGSL_TYPES[self.dtype],
+            "wide_terms": bool(wide),
+            "wide_result": across in wide.values(),
+        }
+        return Setup("reduce.wgsl", teams.workgroups(rows), options, wide)
+
+
+def reduce_terms(combine: str, terms: Step, result: Operand) -> Task:
+    return Task(Reduce(combine, result.dtype), terms.output.layout.shape, prologue=(terms,), result=result)
+
+
+def reduce_last(combine: str, source: Operand, result: Operand) -> Task:
+    terms = Value(source.layout.shape, source.dtype).whole()
+    return reduce_terms(combine, step("copy", [source], terms), result)
+
+
+def reduction(node: Node, target: Target) -> list[Task]:
+    """One task for each run of reduced dimensions that memory does not let merge with the next."""
+    (source,), (out,), dims = node.operands(), node.outputs, sorted(node.attrs["dims"])
+    shape, strides, _ = source.layout
+    kept = [d for d in range(len(shape)) if d not in dims]
+    dims.sort(key=lambda d: -strides[d])
+    (merged,) = coalesce([source.layout.permuted([*dims, *kept])], keep_last=len(kept))
+    count = len(merged.shape) - len(kept)
+    source = Operand(source.value, merged.permuted([*range(count, len(merged.shape)), *range(count)]))
+    if not count:
+        return [copy(source, Operand(out, dense(source.layout.shape)))]
+    tasks = []
+    for remaining in reversed(range(count)):
+        space = source.layout.shape[:-1]
+        result = Operand(Value(space, summed_as(out.dtype)) if remaining else out, dense(space))
+        tasks.append(reduce_last(COMBINERS[node.op], source, result))
+        source = result
+    return tasks

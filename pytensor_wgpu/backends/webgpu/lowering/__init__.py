@@ -1,0 +1,63 @@
+"""From a graph to a recipe: the dispatches that compute it, and the scratch memory that they need.
+
+    nodes ─ simplify, schedule ─► tasks ─ forward, fuse, stage, place ─► calls ─ split ─► launches
+
+A single eager op takes the same road as a whole training step.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from ....ir.graph import Graph, Value
+from ..kernels import BUILDERS
+from ..kernels.elementwise import copy_whole
+from ..kernels.texels import write_texels
+from ..target import Target, Tiled
+from .forwarding import forwarded
+from .fusion import fused
+from .launches import drafted, launch
+from .placement import placed
+from .recipe import Recipe, with_shared_scratch
+from .scheduling import with_early_updates
+from .scratch_textures import with_textures
+from .simplify import simplified, with_constants_inlined
+from .splitting import pieces
+from .staging import staged
+from .tiles import reading_tiles
+
+
+def lower(graph: Graph, target: Target, in_textures: Collection[Value] = ()) -> Recipe:
+    """The recipe's outside memory is the graph's arguments, then its state, then one for each result."""
+    results = [Value(each.shape, each.dtype) for each in graph.results]
+    graph = with_early_updates(simplified(graph, target))
+    tasks = [
+        replace(task, path=node.path)
+        for node in graph.nodes
+        for task in BUILDERS[node.op](node, target)
+        if 0 not in task.shape
+    ]
+
+    deliveries = list(zip(graph.results, results, strict=True))
+    for state, final in graph.writes.items():
+        if final in graph.writes:  # it may be overwritten before it is delivered
+            old, final = final, Value(final.shape, final.dtype)
+            tasks.append(copy_whole(old, final))
+        deliveries.append((final, state))
+    deliveries = [(value, home) for value, home in deliveries if value.size]
+    kept = {value for value, _ in deliveries}
+    tiled = {value: Tiled(value.shape, value.dtype) for value in in_textures}
+
+    tasks = fused(forwarded(with_constants_inlined(tasks, kept), kept, target), kept, target)
+    tasks += [
+        write_texels(value, tiled[home]) if home in tiled else copy_whole(value, home)
+        for value, home in deliveries
+    ]
+    tasks = [stage for task in reading_tiles(tasks, tiled) for stage in staged(task, target)]
+    outside = [tiled.get(value, value) for value in [*graph.arguments, *graph.state, *results]]
+    calls = placed(tasks, set(outside), {x: home for x, home in deliveries if home not in tiled}, target)
+    drafts = [drafted(piece, target) for call in calls for piece in pieces(call, target)]
+    drafts, textures = with_textures(drafts, set(outside), target)
+    launches = [launch(draft, textures, target) for draft in drafts]
+    return with_shared_scratch(launches, outside, textures, target)

@@ -1,0 +1,183 @@
+"""Turns a call that fits into a shader, its uniforms, its buffers and its grid."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Collection
+from dataclasses import replace
+from typing import NamedTuple
+
+from ....ir.dtypes import float16
+from ....ir.graph import Operand, Scalar, Value
+from ....ir.layout import coalesce
+from ..kernels.elementwise import ELEMENTWISE
+from ..shaders import Access, Binding, Shader, Variant, shader_for
+from ..target import Target, Tiled, element_bytes
+from ..tasks import POSITION, WGSL_TYPES, Call, Setup, ceil_div, in_memory
+from .tiles import TILE_PITCH, within_tile
+
+Chunk = tuple[Value, int]
+SCRATCH_PITCH = 1024  # elements in a row of a scratch texture
+_FORMATS = {"u32": "I", "i32": "i", "f32": "f"}
+
+
+class Draft(NamedTuple):
+    """A launch but for one thing: which of its scratch values lie in textures."""
+
+    call: Call
+    setup: Setup
+    chunks: dict[str, Chunk]  # by operand
+
+    def names_of(self, chunk: Chunk) -> list[str]:
+        return [name for name, each in self.chunks.items() if each == chunk]
+
+    def is_packed(self, chunk: Chunk) -> bool:
+        wide = self.setup.wide
+        return all(name in wide and self.call.packs(name, wide[name]) for name in self.names_of(chunk))
+
+
+class Launch(NamedTuple):
+    shader: Shader
+    uniforms: bytes
+    chunks: tuple[Chunk, ...]  # one for each of the shader's buffers and textures
+    grid: tuple[int, int]
+    work: int
+    # For the profiler:
+    name: str
+    path: str
+    flops: int
+    nbytes: int
+
+
+def drafted(call: Call, target: Target) -> Draft:
+    call, chunks = _within_chunks(call, target)
+    call = _coalesced(call, target)
+    return Draft(call, call.kernel.setup(call, target), chunks)
+
+
+def launch(draft: Draft, textures: Collection[Value], target: Target) -> Launch:
+    call, setup, chunks = draft
+    distinct = list(dict.fromkeys(chunks.values()))
+    bindings = tuple(_binding(draft, chunk, chunk[0] in textures, target) for chunk in distinct)
+    accesses = tuple(
+        _access(call, setup, name, distinct.index(chunks[name]) if name in chunks else None)
+        for name in call.operands
+    )
+    fields = _uniforms(call, setup)
+    variant = Variant(
+        setup.template,
+        tuple(setup.options.items()),
+        tuple((name, type) for name, type, _ in fields),
+        bindings,
+        accesses,
+        len(call.outer),
+        call.kernel.axes,
+        call.prologue,
+        call.epilogue,
+    )
+    uniforms = struct.pack("<" + "".join(_FORMATS[type] for _, type, _ in fields), *(x for *_, x in fields))
+    rows = ceil_div(setup.workgroups, target.grid_side)
+    grid = ceil_div(setup.workgroups, rows), rows
+    shader, work = shader_for(variant), call.kernel.work(call.shape)
+    nbytes = sum(
+        min(x.layout.unexpanded().size, x.value.size) * element_bytes(x.dtype)
+        for name, x in call.strided()
+        if name in chunks
+    )
+    flops = call.kernel.flops(call.shape)
+    return Launch(
+        shader, uniforms, tuple(distinct), grid, work, _title(call, shader), call.path, flops, nbytes
+    )
+
+
+def _title(call: Call, shader: Shader) -> str:
+    """As "matmul_workgroup (add, gelu)"."""
+    steps = (function.rpartition("_")[0] for _, function, _ in call.prologue.lines + call.epilogue.lines)
+    fused = [name for name in dict.fromkeys(steps) if name != "copy" or call.kernel is ELEMENTWISE]
+    return f"{shader.name} ({', '.join(fused[:4])}{', …' * (len(fused) > 4)})" if fused else shader.name
+
+
+def _coalesced(call: Call, target: Target) -> Call:
+    """With the fewest outer dimensions, but at least one."""
+    strided = dict(call.strided())
+    layouts = [each.layout for each in strided.values()]
+    if call.kernel is ELEMENTWISE:  # neighbouring threads should write neighbouring elements
+        order = sorted(range(len(call.shape)), key=lambda dim: -call.stride(min(call.written), dim))
+        layouts = [layout.permuted(order) for layout in layouts]
+    layouts = coalesce(layouts, keep_last=len(call.kernel.axes))
+    fours = [dim for dim, n in enumerate(layouts[0].shape) if n % 4 == 0]
+    if call.kernel is ELEMENTWISE and fours and not target.cooperative:
+        # Finding an element costs a software adapter more than loading it out of order, so take four at once.
+        layouts = [layout.moved_last(fours[-1]) for layout in layouts]
+    if len(layouts[0].shape) == len(call.kernel.axes):
+        layouts = [layout.inserted(0) for layout in layouts]
+    merged = {
+        name: Operand(x.value, layout) for (name, x), layout in zip(strided.items(), layouts, strict=True)
+    }
+    return replace(call, shape=layouts[0].shape, operands={**call.operands, **merged})
+
+
+def _within_chunks(call: Call, target: Target) -> tuple[Call, dict[str, Chunk]]:
+    operands, chunks = dict(call.operands), {}
+    for name, operand in call.strided():
+        value, layout = operand
+        if isinstance(value, Tiled):
+            number, layout = within_tile(operand, target)
+        elif in_memory(operand):
+            number, offset = divmod(layout.offset, target.chunk_length(value))
+            layout = layout._replace(offset=offset)
+        else:
+            continue
+        operands[name], chunks[name] = Operand(value, layout), (value, number)
+    return replace(call, operands=operands), chunks
+
+
+def _binding(draft: Draft, chunk: Chunk, is_scratch_texture: bool, target: Target) -> Binding:
+    value, is_written = chunk[0], not draft.call.written.isdisjoint(draft.names_of(chunk))
+    pitch = TILE_PITCH if isinstance(value, Tiled) else SCRATCH_PITCH if is_scratch_texture else 0
+    half = "f16" if target.has_f16 else "pairs"
+    return Binding(
+        half if value.dtype is float16 else WGSL_TYPES[value.dtype], draft.is_packed(chunk), is_written, pitch
+    )
+
+
+def _access(call: Call, setup: Setup, name: str, binding: int | None) -> Access:
+    source, is_wide = call.operands[name], name in setup.wide
+    type = WGSL_TYPES[source.dtype]
+    if isinstance(source, Scalar):
+        return Access(name, type, "number", None, is_wide, repeats=True, is_fixed=True)
+    kind = "position" if source.value is POSITION else "buffer"
+    repeats = is_wide and call.stride(name, setup.wide[name]) == 0
+    is_fixed = not any(source.layout.strides) and name in (*call.prologue.loads, *call.epilogue.loads)
+    return Access(name, type, kind, binding, is_wide, repeats, is_fixed)
+
+
+def _uniforms(call: Call, setup: Setup) -> list[tuple[str, str, float]]:
+    """Name, type and value of each member of the shader's `Params`."""
+    rank, axes = len(call.outer), call.kernel.axes
+    # Where threads take four elements of the last outer dimension, it counts in fours.
+    units = [4 if dim == call.last_outer and dim in setup.wide.values() else 1 for dim in range(rank)]
+    sizes = [n // unit for n, unit in zip(call.outer, units, strict=True)]
+    counts = {"count": math.prod(sizes)}
+    counts |= {f"size{dim}": sizes[dim] for dim in range(1, rank)}
+    counts |= {f"{axis}_count": call.length(axis) for axis in axes}
+    # An axis of several dimensions numbers them.
+    parts = {
+        dim: f"{x}{axes[: dim - rank].count(x)}" for dim, x in enumerate(axes, rank) if axes.count(x) > 1
+    }
+    counts |= {f"{part}_size": call.shape[dim] for dim, part in parts.items()}
+    for name, (_, layout) in call.strided():
+        counts[f"{name}_offset"] = layout.offset
+        counts |= {f"{name}_stride{dim}": layout.strides[dim] * units[dim] for dim in range(rank)}
+        counts |= {f"{name}_{parts.get(dim, x)}": layout.strides[dim] for dim, x in enumerate(axes, rank)}
+        if name in setup.wide:
+            counts[f"{name}_lane"] = layout.strides[setup.wide[name]]
+    fields: list[tuple[str, str, float]] = [(name, "u32", n % 2**32) for name, n in counts.items()]
+    for name, source in call.operands.items():
+        if isinstance(source, Scalar):
+            number = source.number if source.dtype.is_floating_point else int(source.number)
+            fields.append((name, WGSL_TYPES[source.dtype], number))
+    return fields + [
+        (name, "f32" if isinstance(x, float) else "u32", x) for name, x in setup.uniforms.items()
+    ]

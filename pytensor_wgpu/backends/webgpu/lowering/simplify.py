@@ -1,0 +1,96 @@
+"""Drops work that changes nothing: repeated ops, needless copies, and constants that need no memory."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import replace
+
+from ....ir.dtypes import float16, float32
+from ....ir.graph import Graph, Input, Node, Operand, Scalar, Value
+from ....ir.layout import dense
+from ..kernels.elementwise import ELEMENTWISE
+from ..target import Target
+from ..tasks import POSITION, Step, Task
+
+
+def input_key(source: Input) -> Hashable:
+    return (repr(source.number), source.dtype) if isinstance(source, Scalar) else source  # 0.0 is not -0.0
+
+
+def simplified(graph: Graph, target: Target) -> Graph:
+    same: dict[Value, Value] = {}
+    behind_barrier: dict[Value, Value] = {}  # the same too, but only once repeats have been merged
+    seen: dict[Hashable, Node] = {}
+    for node in graph.nodes:
+        node = _renamed(node, same)
+        if _changes_nothing(node, target):
+            (behind_barrier if node.op == "barrier" else same)[node.outputs[0]] = node.operands()[0].value
+            continue
+        specs = tuple((value.shape, value.dtype) for value in node.outputs)
+        key = (node.op, tuple(map(input_key, node.inputs)), tuple(node.attrs.items()), specs)
+        first = seen.setdefault(node if node.op == "barrier" else key, node)
+        same.update(zip(node.outputs, first.outputs, strict=True))
+    for copy, source in behind_barrier.items():
+        behind_barrier[copy] = behind_barrier.get(source, source)
+    same = behind_barrier | {old: behind_barrier.get(new, new) for old, new in same.items()}
+    writes = {state: same.get(final, final) for state, final in graph.writes.items()}
+    return replace(
+        graph,
+        nodes=[_renamed(node, behind_barrier) for node in seen.values()],
+        results=[same.get(value, value) for value in graph.results],
+        writes={state: final for state, final in writes.items() if final is not state},
+    )
+
+
+def _renamed(node: Node, same: dict[Value, Value]) -> Node:
+    inputs = (
+        x if isinstance(x, Scalar) else Operand(same.get(x.value, x.value), x.layout) for x in node.inputs
+    )
+    return replace(node, inputs=tuple(inputs))
+
+
+def _changes_nothing(node: Node, target: Target) -> bool:
+    """A copy of a whole value, or a cast of one to float32 from float16, which every kernel can load."""
+    if node.op not in ("copy", "barrier", "cast") or isinstance(source := node.inputs[0], Scalar):
+        return False
+    (out,) = node.outputs
+    if not source.layout.covers(source.value.size):
+        return False
+    if source.dtype is float16 and out.dtype is float32:
+        return out.size <= target.capacity
+    return target.stores_alike(source.value, out)
+
+
+def with_constants_inlined(tasks: list[Task], kept: set[Value]) -> list[Task]:
+    """Readers of `full` and `arange` get the number or the position itself. Tasks left unread are dropped."""
+    constants: dict[Value, Input] = {}
+
+    def inlined(source: Input) -> Input:
+        if isinstance(source, Scalar) or source.value not in constants:
+            return source
+        constant = constants[source.value]
+        return constant if isinstance(constant, Scalar) else Operand(POSITION, source.layout)
+
+    def inlined_steps(steps: tuple[Step, ...]) -> tuple[Step, ...]:
+        return tuple(step._replace(inputs=tuple(map(inlined, step.inputs))) for step in steps)
+
+    changed = []
+    for task in tasks:
+        reads = {name: inlined(each) for name, each in task.reads.items()}
+        task = replace(
+            task, reads=reads, prologue=inlined_steps(task.prologue), epilogue=inlined_steps(task.epilogue)
+        )
+        changed.append(task)
+        for output in task.outputs():
+            constants.pop(output.value, None)
+        if task.kernel is ELEMENTWISE and task.epilogue[0].function.startswith("copy_"):
+            ((_, (source,), (value, layout)),) = task.epilogue
+            if layout == dense(value.shape) and (isinstance(source, Scalar) or source == (POSITION, layout)):
+                constants[value] = source
+
+    needed, alive = set(kept), []
+    for task in reversed(changed):
+        if any(output.value in needed for output in task.outputs()):
+            alive.append(task)
+            needed |= task.values_read()
+    return alive[::-1]

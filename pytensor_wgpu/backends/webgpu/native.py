@@ -1,0 +1,284 @@
+"""The device protocol on wgpu-py."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+import sys
+import tempfile
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import wgpu
+from wgpu.backends.wgpu_native._api import libf
+
+from ...errors import DeviceError, OutOfMemoryError
+from .device import (
+    OPTIONAL_FEATURES,
+    Adapter,
+    BindingKind,
+    Command,
+    Copy,
+    Dispatch,
+    Handle,
+    Readback,
+    Span,
+    has_software_name,
+    lost_device,
+    rejected_shader,
+)
+from .limits import LIMIT_NAMES
+
+_KINDS = {"DiscreteGPU": "discrete GPU", "IntegratedGPU": "integrated GPU", "CPU": "software"}
+_PREFERENCE = ("discrete GPU", "integrated GPU", "GPU", "software")
+
+_FEATURE_NAMES = {"subgroups": "subgroup"}  # where wgpu has its own
+_TEXTURE_LAYOUTS = {
+    "texture": {"texture": {"sample_type": "unfilterable-float"}},
+    "storage-texture": {"storage_texture": {"access": "write-only", "format": "rgba32float"}},
+}
+_USAGE = wgpu.BufferUsage
+_SMALL_READ = 4096  # staging buffers of this size are kept
+# A loop that never reads back waits now and then, or the queue would grow without bound.
+_SUBMITS_AHEAD = 16
+_UPLOADS_AHEAD = 2**25
+
+
+@cache
+def adapters() -> list[tuple[Adapter, Any]]:
+    """Each with its wgpu-py object, best first."""
+    if sys.platform == "linux":
+        os.environ.setdefault("XDG_RUNTIME_DIR", tempfile.gettempdir())  # or Mesa prints a complaint
+    logging.getLogger("wgpu").setLevel(logging.ERROR)  # it warns of each API that a machine lacks
+    found = []
+    for each in wgpu.gpu.enumerate_adapters_sync():
+        name = each.info["device"]
+        kind = "software" if has_software_name(name) else _KINDS.get(each.info["adapter_type"], "GPU")
+        limits = {limit: each.limits[limit] for limit in LIMIT_NAMES}
+        if limits["max-storage-buffers-per-shader-stage"] >= 8:  # old OpenGL has no compute shaders
+            found.append((Adapter(name, kind, each.info["backend_type"], limits), each))
+    return sorted(found, key=lambda pair: (_PREFERENCE.index(pair[0].kind), "GL" in pair[0].api))
+
+
+def _promised(start: Callable[..., Any], *arguments: Any) -> Any:
+    """wgpu-py ties a promise to the running event loop, which may close first. Ours are only waited for."""
+    hooks = sys.get_asyncgen_hooks()  # how it finds the loop
+    sys.set_asyncgen_hooks(None, None)
+    try:
+        return start(*arguments)
+    finally:
+        sys.set_asyncgen_hooks(*hooks)
+
+
+class _Pipeline(NamedTuple):
+    compiled: Any
+    layout: Any
+
+
+class NativeDevice:
+    def __init__(self, adapter: Adapter, native: Any, limits: Mapping[str, int]) -> None:
+        self.adapter, self.limits = adapter, limits
+        self.lost: str | None = None
+        names = {each: _FEATURE_NAMES.get(each, each) for each in OPTIONAL_FEATURES}
+        self.features = frozenset(each for each, name in names.items() if name in native.features)
+        try:
+            self._device = native.request_device_sync(
+                required_limits=dict(limits), required_features=[names[each] for each in self.features]
+            )
+        except (RuntimeError, wgpu.GPUError) as error:
+            raise DeviceError(f"the adapter {adapter.name} could not be opened: {error}") from None
+        # wgpu-py has no name for this, and a tick is not a nanosecond on AMD's and Intel's GPUs.
+        self.timestamp_period: float = libf.wgpuQueueGetTimestampPeriod(self._device.queue._internal)
+        self._layouts: dict[tuple[BindingKind, ...], tuple[Any, Any]] = {}
+        self._idle_staging: deque[Any] = deque(maxlen=8)
+        self._earlier_work: Any = None
+        self._submits = self._uploaded = 0
+
+    @contextmanager
+    def _driver(self) -> Iterator[None]:
+        """A submit on a lost device would abort the process, so the first sign of loss is remembered."""
+        if self.lost:
+            raise lost_device(self.lost)
+        try:
+            yield
+        except (RuntimeError, wgpu.GPUError) as error:
+            cause = str(error).strip().splitlines()[-1].strip()
+            if isinstance(error, wgpu.GPUOutOfMemoryError) or "memory" in cause.lower():
+                raise OutOfMemoryError(
+                    f"{self.adapter.name} is out of memory. Use a smaller batch or model."
+                ) from None
+            if any(word in str(error).lower() for word in ("lost", "destroyed", "could not map")):
+                self.lost = cause
+                raise lost_device(cause) from None
+            raise DeviceError(f"{self.adapter.name} refused some work: {cause}") from error
+
+    def create_buffer(self, nbytes: int) -> Handle:
+        with self._driver():
+            usage = _USAGE.STORAGE | _USAGE.UNIFORM | _USAGE.COPY_SRC | _USAGE.COPY_DST
+            return self._device.create_buffer(size=nbytes, usage=usage)
+
+    def create_texture(self, width: int, height: int) -> Handle:
+        with self._driver():
+            usage = wgpu.TextureUsage.TEXTURE_BINDING | wgpu.TextureUsage.STORAGE_BINDING
+            texture = self._device.create_texture(size=(width, height, 1), format="rgba32float", usage=usage)
+            return texture.create_view()
+
+    def write(self, buffer: Handle, words: np.ndarray) -> None:
+        with self._driver():
+            self._device.queue.write_buffer(buffer, 0, words)
+        self._uploaded += words.nbytes
+        if self._uploaded > _UPLOADS_AHEAD:  # each upload holds a staging copy until a submit has finished
+            self._uploaded = 0
+            self.submit([])
+            with self._driver():
+                _promised(self._device.queue.on_submitted_work_done_async).sync_wait()
+
+    def create_pipeline(self, source: str, bindings: Sequence[BindingKind]) -> Handle:
+        with self._driver():
+            group_layout, layout = self._layout(tuple(bindings))
+            code = source.replace("enable subgroups;", "")  # Chrome needs this line, and wgpu rejects it
+            try:
+                stage = {"module": self._device.create_shader_module(code=code), "entry_point": "main"}
+                return _Pipeline(
+                    self._device.create_compute_pipeline(layout=layout, compute=stage), group_layout
+                )
+            except wgpu.GPUValidationError as error:
+                message = str(error)
+        raise rejected_shader(message, source)
+
+    def _layout(self, bindings: tuple[BindingKind, ...]) -> tuple[Any, Any]:
+        if bindings not in self._layouts:
+            entries = [
+                {"binding": n, "visibility": wgpu.ShaderStage.COMPUTE}
+                | _TEXTURE_LAYOUTS.get(kind, {"buffer": {"type": kind}})
+                for n, kind in enumerate(bindings)
+            ]
+            group = self._device.create_bind_group_layout(entries=entries)
+            self._layouts[bindings] = group, self._device.create_pipeline_layout(bind_group_layouts=[group])
+        return self._layouts[bindings]
+
+    def create_bind_group(self, pipeline: Handle, resources: Sequence[Span | Handle]) -> Handle:
+        entries = [
+            {"binding": n, "resource": each._asdict() if isinstance(each, Span) else each}
+            for n, each in enumerate(resources)
+        ]
+        with self._driver():
+            return self._device.create_bind_group(layout=pipeline.layout, entries=entries)
+
+    def record(self, commands: Sequence[Command]) -> Handle:
+        return list(commands)  # a command buffer cannot be submitted twice
+
+    def submit(self, work: Sequence[Command | Handle]) -> None:
+        with self._driver():
+            self._device.queue.submit([self._encoded(work)])
+            self._submits += 1
+            if self._submits % _SUBMITS_AHEAD == 0:
+                if self._earlier_work is not None:
+                    self._earlier_work.sync_wait()
+                self._earlier_work = _promised(self._device.queue.on_submitted_work_done_async)
+
+    def _encoded(self, work: Sequence[Command | Handle]) -> Any:
+        encoder = self._device.create_command_encoder()
+        compute = pipeline = None
+        for command in (each for part in work for each in (part if isinstance(part, list) else [part])):
+            if isinstance(command, Dispatch):
+                if compute is None:
+                    compute, pipeline = encoder.begin_compute_pass(), None
+                if command.pipeline is not pipeline:
+                    pipeline = command.pipeline
+                    compute.set_pipeline(pipeline.compiled)
+                compute.set_bind_group(0, command.bind_group)
+                compute.dispatch_workgroups(command.x, command.y, 1)
+                continue
+            if compute is not None:
+                compute.end()
+                compute = None
+            source, target = command
+            encoder.copy_buffer_to_buffer(source.buffer, source.offset, *target)
+        if compute is not None:
+            compute.end()
+        return encoder.finish()
+
+    def submit_and_read(self, work: Sequence[Command | Handle], spans: Sequence[Span]) -> _NativeReadback:
+        nbytes = sum(span.size for span in spans)
+        with self._driver():
+            if nbytes <= _SMALL_READ and self._idle_staging:
+                staging = self._idle_staging.pop()
+            else:
+                usage = _USAGE.MAP_READ | _USAGE.COPY_DST
+                staging = self._device.create_buffer(size=max(nbytes, _SMALL_READ), usage=usage)
+        offsets = np.cumsum([0, *(span.size for span in spans)]).tolist()
+        self.submit(
+            [*work, *(Copy(s, Span(staging, at, s.size)) for s, at in zip(spans, offsets, strict=False))]
+        )
+        with self._driver():
+            return _NativeReadback(self, staging, _promised(staging.map_async, "READ_NOSYNC"), nbytes)
+
+    def submit_and_time(self, dispatches: Sequence[Dispatch]) -> Readback:
+        if not self.adapter.is_hardware:
+            return self._timed_by_host(dispatches)
+        count = 2 * len(dispatches)
+        with self._driver():
+            clocks = self._device.create_query_set(type="timestamp", count=count)
+            times = self._device.create_buffer(size=8 * count, usage=_USAGE.QUERY_RESOLVE | _USAGE.COPY_SRC)
+            encoder = self._device.create_command_encoder()
+            for n, (pipeline, group, x, y) in enumerate(dispatches):
+                marks = {"beginning_of_pass_write_index": 2 * n, "end_of_pass_write_index": 2 * n + 1}
+                compute = encoder.begin_compute_pass(timestamp_writes={"query_set": clocks, **marks})
+                compute.set_pipeline(pipeline.compiled)
+                compute.set_bind_group(0, group)
+                compute.dispatch_workgroups(x, y, 1)
+                compute.end()
+            encoder.resolve_query_set(clocks, 0, count, times, 0)
+            self._device.queue.submit([encoder.finish()])
+        return self.submit_and_read([], [Span(times, 0, 8 * count)])
+
+    def _timed_by_host(self, dispatches: Sequence[Dispatch]) -> Readback:
+        """Lavapipe 22 writes a timestamp without waiting for the work, and a wait costs little here."""
+        times = []
+        for work in ([], *([each] for each in dispatches)):
+            with self._driver():
+                commands = self._encoded(work)
+                times.append(time.perf_counter_ns())
+                self._device.queue.submit([commands])
+                _promised(self._device.queue.on_submitted_work_done_async).sync_wait()
+                times.append(time.perf_counter_ns())
+        return _Known((np.array(times[2:]) / self.timestamp_period).astype(np.int64).tobytes())
+
+    def destroy(self) -> None:
+        self.lost = "it was destroyed"
+
+
+class _Known(NamedTuple):
+    data: bytes
+
+    def wait(self) -> bytes:
+        return self.data
+
+    async def wait_async(self) -> bytes:
+        return self.data
+
+
+class _NativeReadback(NamedTuple):
+    device: NativeDevice
+    staging: Any
+    mapped: Any
+    nbytes: int
+
+    def wait(self) -> bytes:
+        with self.device._driver():
+            self.mapped.sync_wait()
+            data = self.staging.read_mapped(0, self.nbytes)
+            self.staging.unmap()
+        if self.nbytes <= _SMALL_READ:
+            self.device._idle_staging.append(self.staging)
+        return data
+
+    async def wait_async(self) -> bytes:
+        return await asyncio.to_thread(self.wait)

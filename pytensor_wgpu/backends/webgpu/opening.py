@@ -1,0 +1,93 @@
+"""Finds adapters and opens devices. Equal settings share one device."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping
+
+from ...errors import ArgumentError, DeviceError
+from ..base import Backend
+from .backend import WebGpuBackend
+from .device import Adapter, Device
+from .limits import chosen_limits
+from .self_check import FAMILIES, FAMILY_VARIABLE, Verdict
+from .tuning import ALL_KERNELS, default_kernels, family_of
+
+if sys.platform == "emscripten":
+    from . import browser_host as host
+else:
+    from . import native_host as host
+
+_devices: dict[tuple[object, ...], Device] = {}
+_backends: dict[tuple[Device, str], WebGpuBackend] = {}
+
+
+def list_adapters() -> list[Adapter]:
+    """Best first."""
+    return host.adapters()
+
+
+def reason_for_numpy() -> str:
+    """Why the device "auto" is not WebGPU, or nothing if it is."""
+    if not any(adapter.is_hardware or host.AUTO_TAKES_SOFTWARE for adapter in list_adapters()):
+        return host.reason_for_numpy()
+    verdict = _verdict(0)
+    return "" if verdict.family else f"This runs on the CPU with NumPy. {verdict.notice}"
+
+
+def self_check_notice(wanted: str | None) -> str:
+    return _verdict(position_of(wanted)).notice
+
+
+def open_webgpu(limits: str | Mapping[str, int] | None, wanted: str | None) -> WebGpuBackend:
+    position = position_of(wanted)
+    chosen = chosen_limits(limits, list_adapters()[position].limits)
+    family, notice = _verdict(position)
+    if family is None:
+        raise DeviceError(f"{notice} Or choose the device 'cpu'; {FAMILY_VARIABLE}=gpu skips the check.")
+    key = (position, *chosen.values())
+    if key not in _devices or _devices[key].lost:
+        _devices[key] = host.open_device(position, chosen)
+    tuned = host.remembered_kernels(position)
+    return _backend(_devices[key], tuned if tuned in ALL_KERNELS and family_of(tuned) == family else family)
+
+
+def _backend(device: Device, kernels: str) -> WebGpuBackend:
+    kernels = kernels if kernels in ALL_KERNELS else default_kernels(device.adapter, kernels)
+    if (device, kernels) not in _backends:
+        _backends[device, kernels] = WebGpuBackend(device, kernels)
+    return _backends[device, kernels]
+
+
+def with_kernels(backend: Backend, kernels: str) -> Backend:
+    """Only within the family, which is the one that passed the self-check."""
+    assert isinstance(backend, WebGpuBackend)
+    is_offered = kernels in ALL_KERNELS and family_of(kernels) == family_of(backend.kernels)
+    return _backend(backend.device, kernels) if is_offered else backend
+
+
+def remember_kernels(backend: Backend) -> None:
+    """Makes this backend's kernels its adapter's default from now on."""
+    assert isinstance(backend, WebGpuBackend)
+    host.remember_kernels(list_adapters().index(backend.device.adapter), backend.kernels)
+
+
+def position_of(wanted: str | None) -> int:
+    """`wanted` is part of a name, or a number such as "#2", which tells two equal cards apart."""
+    names = [f"{adapter.name} ({adapter.api})" for adapter in list_adapters()]
+    if not names:
+        raise DeviceError(host.absence())
+    for position, name in enumerate(names):
+        if wanted in (None, f"#{position + 1}") or str(wanted).lower() in name.lower():
+            return position
+    raise ArgumentError(f"no adapter's name contains {wanted!r}. This machine has: {'; '.join(names)}")
+
+
+def _verdict(position: int) -> Verdict:
+    """A family that the user forces is taken on trust."""
+    forced = os.environ.get(FAMILY_VARIABLE)
+    if forced and forced not in (*FAMILIES, *ALL_KERNELS):
+        choices = ", ".join((*FAMILIES, *ALL_KERNELS))
+        raise ArgumentError(f"{FAMILY_VARIABLE} must be one of {choices}; not {forced!r}")
+    return Verdict(forced) if forced else host.verdict(position)

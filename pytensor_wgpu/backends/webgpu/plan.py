@@ -1,0 +1,62 @@
+"""A compiled function on a device: its memory is its own, so its commands are made once."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from ...ir.graph import Graph, Operand
+from ..base import Memory
+from ..profiling import active_timings
+from .binding import Prepared
+from .device import Dispatch, Handle
+from .lowering.splitting import MOST_WORK
+from .memory import DeviceMemory
+
+if TYPE_CHECKING:
+    from .backend import WebGpuBackend
+
+
+class DevicePlan:
+    def __init__(
+        self, backend: WebGpuBackend, graph: Graph, prepared: Prepared, state: Sequence[DeviceMemory]
+    ) -> None:
+        self._backend, self._launches = backend, prepared.launches
+        self._arguments = [backend.allocate(each.shape, each.dtype) for each in graph.arguments]
+        self._results = [backend.allocate(each.shape, each.dtype) for each in graph.results]
+        scratch = map(backend.allocate_like, prepared.scratch)
+        self._memories = [*self._arguments, *state, *self._results, *scratch]
+        self._faults = backend.fault_log() if prepared.logs_faults else None
+        blocks = [chunk for each in self._memories for chunk in each.chunks]
+        self._dispatches = prepared.bound(blocks, self._faults)
+
+        batches: list[list[Dispatch]] = []
+        works: list[int] = []
+        for dispatch, launch in zip(self._dispatches, self._launches, strict=True):
+            if not batches or works[-1] + launch.work > MOST_WORK:
+                batches.append([])
+                works.append(0)
+            batches[-1].append(dispatch)
+            works[-1] += launch.work
+        self._batches: list[tuple[Handle, int, int]] = [
+            (backend.device.record(batch), work, len(batch))
+            for batch, work in zip(batches, works, strict=True)
+        ]
+
+    def run(self, arguments: Sequence[Operand]) -> list[Memory]:
+        backend = self._backend
+        with backend.lock:
+            results = [backend.allocate(each.shape, each.dtype) for each in self._results]
+            for own, given in zip(self._arguments, arguments, strict=True):
+                backend.enqueue(list(own.copies_from(*backend.copyable(given))))
+            if active_timings() is None:
+                for recording, work, dispatches in self._batches:
+                    backend.enqueue([recording], work, dispatches)
+            else:
+                backend.launch(self._dispatches, self._launches)
+            for result, own in zip(results, self._results, strict=True):
+                backend.enqueue(list(result.copies_from(own)))
+            if self._faults:
+                self._faults.is_unread = True
+            backend.finish_replay()
+        return list(results)

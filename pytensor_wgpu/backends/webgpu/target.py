@@ -1,0 +1,93 @@
+"""All that lowering knows of a device."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from ...ir.dtypes import DType, float16
+from ...ir.graph import Value
+
+WORD = 4  # bytes; it holds two float16, or one element of any other type, booleans too
+ALIGNMENT = 256
+TEXEL = 4  # floats
+WIDEST_TEXTURE = 2**14  # texels
+
+
+def element_bytes(dtype: DType) -> int:
+    return 2 if dtype is float16 else WORD
+
+
+class Tiled(Value):
+    """A float32 matrix in a grid of textures. A texel holds four neighbours of a row."""
+
+    __slots__ = ()
+
+
+class Tile(NamedTuple):
+    rows: range
+    columns: range
+
+    @property
+    def texels(self) -> tuple[int, int]:
+        """Width and height."""
+        return -(-len(self.columns) // TEXEL), len(self.rows)
+
+
+class Target(NamedTuple):
+    cooperative: bool  # the GPU kernel family, whose threads share workgroup memory
+    style: str  # within the family; see tuning.py
+    capacity: int  # words in the largest buffer that can be bound
+    texture_side: int
+    storage_buffers: int
+    grid_side: int
+    has_f16: bool
+    has_subgroups: bool
+
+    @classmethod
+    def of(cls, limits: Mapping[str, int], features: Collection[str], kernels: str) -> Target:
+        # A read-back's staging buffer holds a whole chunk and the deferred errors.
+        largest = min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"] - ALIGNMENT, 2**30)
+        family, style = kernels.split("/")
+        return cls(
+            family == "gpu",
+            style,
+            largest // ALIGNMENT * ALIGNMENT // WORD,
+            min(limits["max-texture-dimension-2d"], WIDEST_TEXTURE),
+            min(limits["max-storage-buffers-per-shader-stage"], 16),
+            min(limits["max-compute-workgroups-per-dimension"], 65535),
+            "shader-f16" in features,
+            "subgroups" in features,
+        )
+
+    @property
+    def prefers_textures(self) -> bool:
+        return self.style == "textures"
+
+    def chunk_length(self, value: Value) -> int:
+        """A value too large for one buffer lies in several, each holding whole rows if a row fits."""
+        per_word = WORD // element_bytes(value.dtype)
+        if value.size <= self.capacity * per_word:
+            return self.capacity * per_word
+        row = 1
+        for n in reversed(value.shape):
+            if row * n > self.capacity:
+                break
+            row *= n
+        return self.capacity // row * row * per_word
+
+    def chunk_sizes(self, value: Value) -> list[int]:
+        """In elements, for each buffer or texture."""
+        if isinstance(value, Tiled):
+            return [len(rows) * len(columns) for rows, columns in self.tiles(value)]
+        length = self.chunk_length(value)
+        return [min(length, value.size - start) for start in range(0, value.size, length)]
+
+    def tiles(self, matrix: Value) -> list[Tile]:
+        sides = zip(matrix.shape, (self.texture_side, self.texture_side * TEXEL), strict=True)
+        down, across = ([range(n)[start : start + side] for start in range(0, n, side)] for n, side in sides)
+        return [Tile(rows, columns) for rows in down for columns in across]
+
+    def stores_alike(self, a: Value, b: Value) -> bool:
+        """Whether one value can take the other's buffers."""
+        return a.dtype is b.dtype and a.size == b.size and self.chunk_length(a) == self.chunk_length(b)

@@ -1,0 +1,213 @@
+"""What lowering works on. A task is a kernel over logical values; a call is one with its memory settled."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, NamedTuple, TypeGuard
+
+from ...ir.dtypes import bool_, float16, float32, int32
+from ...ir.graph import Input, Operand, Scalar, Value
+from ...ir.layout import Layout, Shape, coordinate
+from .target import Target
+
+WGSL_TYPES = {float32: "f32", float16: "f32", int32: "i32", bool_: "u32"}  # in registers
+
+POSITION = Value((), int32)  # takes no memory: each element equals its own position
+Relayout = Callable[[Layout], Layout]
+
+
+def index_along(shape: Shape, dim: int) -> Operand:
+    """An operand that tells a kernel where it is, however its work is cut up later."""
+    return Operand(POSITION, coordinate(shape, dim))
+
+
+def in_memory(source: Input) -> TypeGuard[Operand]:
+    return isinstance(source, Operand) and source.value is not POSITION
+
+
+def relaid(source: Any, change: Relayout) -> Any:
+    return source if isinstance(source, Scalar) else Operand(source.value, change(source.layout))
+
+
+class Step(NamedTuple):
+    """One elementwise op: a function of the WGSL library."""
+
+    function: str
+    inputs: tuple[Input, ...]
+    output: Operand
+
+    def relaid(self, change: Relayout) -> Step:
+        return Step(self.function, tuple(relaid(x, change) for x in self.inputs), relaid(self.output, change))
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """Every layout has the task's `shape`, with stride 0 where an operand does not vary.
+
+    A kernel with a `result` hands it to its `epilogue`, in registers. A contraction (a reduction or a matmul)
+    combines terms along the last dimensions, which its result and epilogue lack; a `prologue` computes each
+    term. An elementwise task is an epilogue and nothing else.
+    """
+
+    kernel: Kernel
+    shape: Shape
+    reads: Mapping[str, Input] = field(default_factory=dict)
+    writes: Mapping[str, Operand] = field(default_factory=dict)
+    prologue: tuple[Step, ...] = ()
+    result: Operand | None = None
+    epilogue: tuple[Step, ...] = ()
+    path: str = ""
+
+    @property
+    def space(self) -> Shape:
+        """The shape that the epilogue works in."""
+        return self.shape[: len(self.shape) - self.kernel.axes.count("term")]
+
+    def products(self) -> list[Operand]:
+        """What the epilogue holds in registers. Only those that another task reads are stored."""
+        return [*([self.result] if self.result else []), *(step.output for step in self.epilogue)]
+
+    def outputs(self) -> list[Operand]:
+        return [*self.writes.values(), *self.products()]
+
+    def term_inputs(self) -> list[Operand]:
+        """The memory that the kernel itself and its prologue read."""
+        return _loaded(self.reads.values(), self.prologue, [])
+
+    def epilogue_inputs(self) -> list[Operand]:
+        return _loaded([], self.epilogue, [self.result] if self.result else [])
+
+    def values_read(self) -> set[Value]:
+        return {each.value for each in [*self.term_inputs(), *self.epilogue_inputs()]}
+
+    def with_terms(self, shape: Shape, change: Relayout) -> Task:
+        reads = {name: relaid(each, change) for name, each in self.reads.items()}
+        return replace(
+            self, shape=shape, reads=reads, prologue=tuple(s.relaid(change) for s in self.prologue)
+        )
+
+
+def _loaded(direct: Iterable[Input], steps: tuple[Step, ...], given: list[Operand]) -> list[Operand]:
+    held = {each.value for each in given} | {step.output.value for step in steps}
+    inputs = [*direct, *(each for step in steps for each in step.inputs)]
+    return [each for each in inputs if in_memory(each) and each.value not in held]
+
+
+class Body(NamedTuple):
+    """A prologue or an epilogue, by name: it loads operands, computes registers and hands some on."""
+
+    loads: tuple[str, ...]
+    lines: tuple[tuple[str, str, tuple[str, ...]], ...]  # register, function, arguments
+    stores: tuple[tuple[str, str], ...]  # operand, register
+
+    def operands(self) -> list[str]:
+        return [*self.loads, *(name for name, _ in self.stores)]
+
+
+NO_BODY = Body((), (), ())
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """The last dimensions of `shape` are the kernel's `axes`. Threads share out the outer ones.
+
+    Neighbouring dimensions with one name make up one axis, which counts through them in row-major order.
+    """
+
+    kernel: Kernel
+    shape: Shape
+    operands: Mapping[str, Input]
+    written: frozenset[str]
+    prologue: Body = NO_BODY
+    epilogue: Body = NO_BODY
+    path: str = ""
+
+    @property
+    def outer(self) -> Shape:
+        return self.shape[: len(self.shape) - len(self.kernel.axes)]
+
+    @property
+    def last_outer(self) -> int:
+        return len(self.outer) - 1
+
+    def length(self, axis: str) -> int:
+        sizes = zip(self.kernel.axes, self.shape[len(self.outer) :], strict=True)
+        return math.prod(n for name, n in sizes if name == axis)
+
+    def innermost(self, axis: str) -> int:
+        return max(dim for dim, name in enumerate(self.kernel.axes, len(self.outer)) if name == axis)
+
+    def strided(self) -> Iterator[tuple[str, Operand]]:
+        return ((name, each) for name, each in self.operands.items() if isinstance(each, Operand))
+
+    def stride(self, name: str, dim: int) -> int:
+        source = self.operands[name]
+        return source.layout.strides[dim] if isinstance(source, Operand) else 0
+
+    def packs(self, name: str, dim: int) -> bool:
+        """Whether an operand can be read along `dim` as aligned `vec4`s."""
+        source = self.operands[name]
+        if isinstance(source, Scalar) or self.shape[dim] % 4 or source.layout.strides[dim] != 1:
+            return False
+        shape, strides, offset = source.layout
+        others = (strides[d] for d, n in enumerate(shape) if d != dim % len(shape) and n > 1)
+        return source.value is not POSITION and not any(each % 4 for each in (offset, *others))
+
+    def narrowed(self, dim: int, start: int, length: int) -> Call:
+        shape = (*self.shape[:dim], length, *self.shape[dim + 1 :])
+        operands = {
+            n: relaid(x, lambda at: at.narrowed(dim, start, length)) for n, x in self.operands.items()
+        }
+        return replace(self, shape=shape, operands=operands)
+
+
+class Setup(NamedTuple):
+    """What a kernel decides for one call."""
+
+    template: str
+    workgroups: int
+    options: Mapping[str, Any]  # of the template; each combination is another shader
+    wide: Mapping[str, int]  # operands that are handled four elements at a time, along this dimension
+    uniforms: Mapping[str, int | float] = {}
+    rereads: Mapping[str, int] = {}  # how often each element of these operands is loaded
+
+
+class Kernel(ABC):
+    name: ClassVar[str]
+    axes: tuple[str, ...] = ()
+    whole_axes: ClassVar[tuple[str, ...]] = ()  # those along which a call cannot be cut in two
+    reads_tiles: ClassVar[bool] = False  # it can be cut wherever a weight's textures end
+    reads_output: ClassVar[bool] = False
+    reads_in_step: ClassVar[bool] = False  # each element is last read by the thread that writes its place
+
+    @abstractmethod
+    def setup(self, call: Call, target: Target) -> Setup: ...
+
+    def work(self, shape: Shape) -> int:
+        """Roughly, in multiply-adds. Moving an element takes as long as sixteen."""
+        return 16 * math.prod(shape)
+
+    def flops(self, shape: Shape) -> int:
+        """For the profiler. Most kernels only move memory, and count one for each element."""
+        return self.work(shape) // 16
+
+
+class Contraction(Kernel):
+    whole_axes = ("term",)
+    reads_tiles = True
+
+    @property
+    @abstractmethod
+    def combine(self) -> str:
+        """The elementwise op that joins two partial results."""
+
+    @abstractmethod
+    def block_length(self, shape: Shape, target: Target) -> int:
+        """The most terms that one pass should combine."""
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)

@@ -1,0 +1,53 @@
+"""Every error that a user can cause. Only `Error` is public; the rest add Python's usual bases to it."""
+
+
+class Error(RuntimeError):
+    """Base class of the library's errors."""
+
+
+class ArgumentError(Error, ValueError):
+    """An argument, a setting or a file has a value that cannot be used."""
+
+
+class ShapeError(ArgumentError):
+    """Shapes do not fit an op or one another."""
+
+
+class DTypeError(ArgumentError, TypeError):
+    """A dtype, or a Python type, does not fit an op."""
+
+
+class OutOfRangeError(Error, IndexError):
+    """An index or a dimension is out of range."""
+
+
+class FileError(Error, OSError):
+    """A file cannot be read or written."""
+
+
+class DivergenceError(Error, ArithmeticError):
+    """Training has run into numbers that are not finite."""
+
+
+class GradientError(Error):
+    """Autograd cannot do what was asked."""
+
+
+class CompileError(Error):
+    """A function does something that a recording cannot hold."""
+
+
+class DeviceError(Error):
+    """A device is missing, or refused some work."""
+
+
+class CannotWaitError(DeviceError):
+    """A browser cannot block here; the call has a form to await."""
+
+
+class LimitError(DeviceError, ValueError):
+    """An op needs more than a limit of the device allows."""
+
+
+class OutOfMemoryError(Error, MemoryError):
+    """The memory budget, or the device's memory, is used up."""

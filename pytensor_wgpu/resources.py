@@ -1,0 +1,26 @@
+"""Finds the folders that ship beside the Python code, and the cache."""
+
+import os
+import sys
+from pathlib import Path
+
+CACHE_VARIABLE = "PYTENSOR_WGPU_CACHE"
+
+
+def resource_folder(name: str) -> Path:
+    """`wgsl`, `app`, `static` or `examples`: inside the package in a wheel, beside it in a checkout."""
+    package = Path(__file__).parent
+    beside = package.parent
+    return (
+        beside / name
+        if (beside / "pyproject.toml").is_file() and (beside / name).is_dir()
+        else package / name
+    )
+
+
+def cache_folder() -> Path:
+    """For downloads, and all else that can be made again. Anything there may be deleted at any time."""
+    if chosen := os.environ.get(CACHE_VARIABLE):
+        return Path(chosen).expanduser()
+    usual = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME")
+    return Path(usual or os.path.expanduser("~/.cache"), "pytensor-wgpu")

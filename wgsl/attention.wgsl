@@ -1,0 +1,92 @@
+{# What attention's passes share. A workgroup takes a run of places along its `own` axis, `each` to a thread,
+   and streams past the places of the other axis that any of them can see. `Values` is one feature, or four. #}
+{% include "prelude.wgsl" %}
+{% set other = "key" if own == "query" else "query" %}
+alias Values = {{ "vec4<f32>" if width == 4 else "f32" }};
+const THREADS = {{ threads }}u;
+const RUN = {{ threads * each }}u;
+const BLOCK = {{ 16 if is_staged else 65536 }}u;
+
+fn sum_of(v: Values) -> f32 { return {{ "(v.x + v.y) + (v.z + v.w)" if width == 4 else "v" }}; }
+
+// `lead` is how far this dispatch's first query stands after its first key.
+struct Group { at: At, lead: i32, first: u32, begin: u32, end: u32, is_spare: bool }
+
+fn group_of(thread: Thread) -> Group {
+  let runs = (p.{{ own }}_count + RUN - 1u) / RUN;
+  let matrix = workgroup_of(thread) / runs;
+  let first = workgroup_of(thread) % runs * RUN;
+  let at = locate(min(matrix, p.count - 1u));
+  let lead = load_first_query(at.first_query) + load_past(at.past) - load_first_key(at.first_key);
+  let count = i32(p.{{ other }}_count);
+{% if "dbias" in operands %}
+  let seen = vec2(0, count); // hidden pairs get zeros
+{% elif own == "query" %}
+  let seen = i32(first) + lead + vec2(-i32(p.behind), i32(RUN + p.ahead));
+{% else %}
+  let seen = i32(first) - lead + vec2(-i32(p.ahead), i32(RUN + p.behind));
+{% endif %}
+  return Group(at, lead, first, u32(clamp(seen.x, 0, count)), u32(clamp(seen.y, 0, count)), matrix >= p.count);
+}
+
+fn sees(group: Group, query: u32, key: u32) -> bool {
+  let gap = i32(query) + group.lead - i32(key);
+  return (gap <= i32(p.behind)) & (-gap <= i32(p.ahead));
+}
+
+fn score(group: Group, query: u32, key: u32, product: f32) -> f32 {
+  let bias = {{ "load_bias(along_key(along_query(group.at, query), key).bias)" if "bias" in operands else "0.0" }};
+  return select(-infinity(), product * p.scale + bias, sees(group, query, key));
+}
+
+// Dropout's factor. Each block of queries has a key of its own, as in the composed form.
+fn kept(group: Group, query: u32, key: u32) -> f32 {
+{% if "bit" in operands %}
+  let at = along_key(along_query(group.at, query), key);
+  let place = u32(load_first_query(at.first_query));
+  let bit = load_bit(at.bit) + bitcast<i32>(place % {{ dropout_block }}u * p.bits_per_query);
+  let block = i32(place / {{ dropout_block }}u);
+  let drawn = random_uniform_i32(load_stream0(at.stream0), load_stream1(at.stream1) + block, load_stream2(at.stream2), bit);
+  return select(0.0, p.kept, drawn >= p.dropout);
+{% else %}
+  return 1.0;
+{% endif %}
+}
+
+{% for name, count in [("k", parts[0]), ("v", parts[1]), ("q", parts[0]), ("g", parts[1])] if name in operands %}
+  {% set axis = "key" if name in "kv" else "query" %}
+fn part_of_{{ name }}(at: At, place: u32, part: u32) -> Values {
+  return load_{{ name }}(along_feature(along_{{ axis }}(at, place), part * {{ width }}u).{{ name }});
+}
+
+  {% if axis == other and is_staged %}
+var<workgroup> {{ name }}_block: array<Values, {{ 16 * count }}>;
+
+fn stage_{{ name }}(group: Group, start: u32, local: u32) {
+  for (var item = local; item < BLOCK * {{ count }}u; item += THREADS) {
+    {{ name }}_block[item] = part_of_{{ name }}(group.at, min(start + item / {{ count }}u, group.end - 1u), item % {{ count }}u);
+  }
+}
+
+fn streamed_{{ name }}(group: Group, place: u32, part: u32) -> Values {
+  return {{ name }}_block[(place - group.begin) % BLOCK * {{ count }}u + part];
+}
+  {% elif axis == other %}
+fn streamed_{{ name }}(group: Group, place: u32, part: u32) -> Values { return part_of_{{ name }}(group.at, place, part); }
+  {% endif %}
+
+{% endfor %}
+fn stage(group: Group, start: u32, local: u32) {
+{% if is_staged %}
+  workgroupBarrier();
+  {% for name in ("kv" if own == "query" else "qg") %}
+  stage_{{ name }}(group, start, local);
+  {% endfor %}
+  workgroupBarrier();
+{% endif %}
+}
+
+// Past the edge, a thread takes the last place again, and stores nothing.
+fn own_place(group: Group, local: u32, n: u32) -> u32 { return min(group.first + n * THREADS + local, p.{{ own }}_count - 1u); }
+fn is_inside(group: Group, local: u32, n: u32) -> bool { return group.first + n * THREADS + local < p.{{ own }}_count; }
+

@@ -1,0 +1,27 @@
+{# Vectors are held part by part in named registers, since an indexed array would be put in memory. #}
+
+{% macro held(name, n, count) %}
+  {% for part in range(count) %}
+  let {{ name }}{{ n }}_{{ part }} = part_of_{{ name }}(group.at, place{{ n }}, {{ part }}u);
+  {% endfor %}
+{% endmacro %}
+
+{% macro zeros(name, n, count) %}
+ {% for part in range(count) %} var {{ name }}{{ n }}_{{ part }} = Values(0.0);{% endfor +%}
+{% endmacro %}
+
+{% macro streamed(name, place, count) %}
+  {% for part in range(count) %}
+      let {{ name }}_{{ part }} = streamed_{{ name }}(group, {{ place }}, {{ part }}u);
+  {% endfor %}
+{% endmacro %}
+
+{% macro dot(a, b, count) -%}
+  sum_of({% for part in range(count - 1, 0, -1) %}fma({{ a }}_{{ part }}, {{ b }}_{{ part }}, {% endfor %}{{ a }}_0 * {{ b }}_0{{ ")" * count }}
+{%- endmacro %}
+
+{% macro stored(name, n, count, factor) %}
+  {% for part in range(count) %}
+    store_{{ name }}(along_feature(at, {{ part * width }}u).{{ name }}, {{ name }}{{ n }}_{{ part }} * {{ factor }});
+  {% endfor %}
+{% endmacro %}

@@ -1,0 +1,66 @@
+{# The forms that memory takes. A binding is a buffer, or a texture if it has a `pitch`, the elements in one
+   of its rows. It is "packed" if it is only ever reached four aligned elements at a time. float16 has the
+   type "f16" where the adapter has that, and "pairs" elsewhere. #}
+
+{% macro declaration(number, binding) %}
+  {% set type = binding.type %}
+  {% if binding.pitch %}
+var memory{{ number }}: {{ "texture_storage_2d<rgba32float, write>" if binding.is_written else "texture_2d<f32>" }};
+  {% else %}
+    {% if type == "pairs" %}
+      {% set element = "vec2<u32>" if binding.is_packed else "atomic<u32>" if binding.is_written else "u32" %}
+    {% else %}
+      {% set element = "vec4<%s>" % type if binding.is_packed else type %}
+    {% endif %}
+var<storage, {{ "read_write" if binding.is_written else "read" }}> memory{{ number }}: array<{{ element }}>;
+  {% endif %}
+{% endmacro %}
+
+{% macro texel(binding) %}vec2(at % {{ binding.pitch }}u / 4u, at / {{ binding.pitch }}u){% endmacro %}
+
+{# read_N and write_N: four elements if the binding is packed, and otherwise one. #}
+{% macro accessors(number, binding) %}
+  {% set memory = "memory%d" % number %}
+  {% set scalar = "f32" if binding.type in ("f16", "pairs") else binding.type %}
+  {% set type = "vec4<%s>" % scalar if binding.is_packed or (binding.pitch and binding.is_written) else scalar %}
+  {% set element = memory ~ ("[at / 4u]" if binding.is_packed else "[at]") %}
+fn read_{{ number }}(at: u32) -> {{ type }} {
+  {% if binding.pitch and binding.is_packed %}
+  return textureLoad({{ memory }}, {{ texel(binding) }}, 0);
+  {% elif binding.pitch %}
+  let texel = textureLoad({{ memory }}, {{ texel(binding) }}, 0);
+  let pair = select(texel.xy, texel.zw, (at & 2u) != 0u);
+  return select(pair.x, pair.y, (at & 1u) != 0u);
+  {% elif binding.type == "pairs" and binding.is_packed %}
+  let words = {{ element }};
+  return vec4(from_half(words.x), from_half(words.x >> 16u), from_half(words.y), from_half(words.y >> 16u));
+  {% elif binding.type == "pairs" %}
+  let word = {{ ("atomicLoad(&%s[at / 2u])" if binding.is_written else "%s[at / 2u]") % memory }};
+  return from_half(word >> (at % 2u * 16u));
+  {% else %}
+  return {{ type }}({{ element }});
+  {% endif %}
+}
+
+  {% if binding.is_written %}
+fn write_{{ number }}(at: u32, value: {{ type }}) {
+    {% if binding.pitch %}
+  textureStore({{ memory }}, {{ texel(binding) }}, value);
+    {% elif binding.type == "pairs" and binding.is_packed %}
+  {{ element }} = vec2(half_bits(value.x) | (half_bits(value.y) << 16u), half_bits(value.z) | (half_bits(value.w) << 16u));
+    {% elif binding.type == "pairs" %}
+  // Another thread may own the other half of the word.
+  let shift = at % 2u * 16u;
+  atomicAnd(&{{ memory }}[at / 2u], ~(0xffffu << shift));
+  atomicOr(&{{ memory }}[at / 2u], half_bits(value) << shift);
+    {% elif binding.type == "f16" and binding.is_packed %}
+  {{ element }} = vec4<f16>(vec4(half_f32(value.x), half_f32(value.y), half_f32(value.z), half_f32(value.w)));
+    {% elif binding.type == "f16" %}
+  {{ element }} = f16(half_f32(value));
+    {% else %}
+  {{ element }} = value;
+    {% endif %}
+}
+
+  {% endif %}
+{% endmacro %}
