@@ -1,0 +1,133 @@
+"""Choosing a device, and giving a run a scope of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ..backends.base import Backend, Stats, shares_submits
+from ..backends.scope import Scope, active_scope, current_scope
+from ..backends.select import (
+    Limits,
+    backend_named,
+    default_backend,
+    find_adapters,
+    open_backend,
+    with_kernels,
+)
+from ..errors import ArgumentError
+from .grad_mode import Mode
+
+
+class Device(str):
+    """Where a tensor lives. It equals "cpu" or "webgpu"."""
+
+    _backend: Backend
+
+    def __new__(cls, name: str | Backend) -> Device:
+        backend = name if isinstance(name, Backend) else backend_for(name)
+        device = super().__new__(cls, backend.name)
+        device._backend = backend
+        return device
+
+    @property
+    def type(self) -> str:
+        return self._backend.name
+
+    @property
+    def adapter(self) -> str:
+        """The adapter's own name, or "NumPy"."""
+        return self._backend.adapter
+
+    @property
+    def kernels(self) -> str:
+        """Which set of kernels it uses, such as "gpu/large-tiles". Empty for NumPy."""
+        return self._backend.kernels
+
+    def __deepcopy__(self, memo: Any) -> Device:
+        return self
+
+
+def backend_for(device: str | None) -> Backend:
+    if device is None:
+        return default_backend()
+    return device._backend if isinstance(device, Device) else backend_named(device)
+
+
+def _open(device: str, limits: Limits, adapter: str | None) -> Backend:
+    if isinstance(device, Device) and limits is None and adapter is None:
+        return device._backend
+    return open_backend(str(device), limits=limits, adapter=adapter)
+
+
+def set_device(
+    device: str = "auto",
+    *,
+    limits: Limits = None,
+    adapter: str | None = None,
+    memory_budget: int | None = None,
+) -> None:
+    """Chooses where new tensors are made.
+
+    Args:
+        device: "webgpu" takes any adapter and never falls back. "cpu" is NumPy. "auto" takes a hardware
+            adapter if there is one, and otherwise NumPy, which is faster than a software adapter.
+        limits: "spec" for a browser's default limits, or a dict that changes some of those. By default,
+            the adapter's own.
+        adapter: part of an adapter's name, as `pytensor-wgpu devices` lists it.
+        memory_budget: the bytes that tensors may take on a device; 8 GiB by default.
+    """
+    if memory_budget is not None and not (isinstance(memory_budget, int | float) and memory_budget > 0):
+        raise ArgumentError(f"memory_budget must be a positive number of bytes, not {memory_budget!r}")
+    scope = current_scope()
+    scope.backend = _open(device, limits, adapter)
+    if memory_budget is not None:
+        scope.budget = int(memory_budget)
+
+
+async def set_device_async(
+    device: str = "auto",
+    *,
+    limits: Limits = None,
+    adapter: str | None = None,
+    memory_budget: int | None = None,
+) -> None:
+    """`set_device` for browsers, where finding an adapter takes a wait. It works everywhere."""
+    if device != "cpu":
+        await find_adapters()
+    set_device(device, limits=limits, adapter=adapter, memory_budget=memory_budget)
+
+
+def get_default_device() -> Device:
+    return Device(default_backend())
+
+
+def stats() -> Stats:
+    """Counts for the default device: dispatches, submits, read-backs, and live and peak bytes."""
+    return default_backend().stats()
+
+
+def new_scope(
+    device: str | None = None, *, adapter: str | None = None, budget: int | None = None, kernels: str = ""
+) -> Scope:
+    """A scope for one run, with its own generator, deferred errors and memory account.
+
+    `kernels`, from `Device.kernels`, is used if it belongs to the family that the adapter runs.
+    """
+    backend = backend_for(device) if adapter is None else _open(device or "auto", None, adapter)
+    return Scope(with_kernels(backend, kernels), budget or current_scope().budget)
+
+
+def one_submit() -> Mode:
+    """A block whose replays share submits, as a submit can cost more than a step. Read back after it."""
+    return Mode(shares_submits, True)
+
+
+@contextmanager
+def inside(scope: Scope) -> Iterator[None]:
+    token = active_scope.set(scope)
+    try:
+        yield
+    finally:
+        active_scope.reset(token)

@@ -1,0 +1,174 @@
+"""The one door from tensors to backends: each op is run now, or added to the active recording."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeGuard, TypeVar
+
+from ..backends.base import Backend
+from ..errors import CompileError, DeviceError, DTypeError, ShapeError
+from ..ir.dtypes import DType, float16
+from ..ir.graph import Attrs, Input, Operand, Scalar, Spec
+from ..ir.layout import Layout, Shape, dense
+from . import tensor as tensor_module  # still loading: the class is looked up on use
+from .grad_mode import no_grad
+from .precision import autocast
+from .recording import active_recording, write_condition
+from .storage import Storage
+
+if TYPE_CHECKING:
+    from .tensor import Tensor
+
+Form = TypeVar("Form", bound=Callable[..., Any])
+
+COMPOSED_FORMS: dict[str, Callable[..., Any]] = {}
+
+
+def composed_form(op: str) -> Callable[[Form], Form]:
+    """Defines `op` by other ops, as `form(*inputs, **attrs)`, for backends with no kernel of their own."""
+
+    def register(form: Form) -> Form:
+        COMPOSED_FORMS[op] = form
+        return form
+
+    return register
+
+
+def is_tensor(thing: object) -> TypeGuard[Tensor]:
+    return isinstance(thing, tensor_module.Tensor)
+
+
+def expect_tensors(op: str, *things: object) -> None:
+    for thing in things:
+        if not is_tensor(thing):
+            raise DTypeError(
+                f"{op}: expected a tensor, got {type(thing).__name__}; make one with pw.tensor(...)"
+            )
+
+
+def wrap(storage: Storage, layout: Layout | None = None) -> Tensor:
+    tensor = object.__new__(tensor_module.Tensor)
+    tensor._storage = storage
+    tensor._layout = dense(storage.data.shape) if layout is None else layout
+    return tensor
+
+
+def alias(tensor: Tensor, layout: Layout | None = None) -> Tensor:
+    """A tensor on the same storage, unknown to autograd."""
+    if recording := active_recording():
+        recording.watch_tensor(tensor)
+    return wrap(tensor._storage, tensor._layout if layout is None else layout)
+
+
+def owns_storage(tensor: Tensor) -> bool:
+    return tensor._layout.covers(tensor._storage.data.size)
+
+
+def packed(tensor: Tensor) -> Tensor:
+    """The tensor itself if it is a whole storage in order, or else a copy that is."""
+    return tensor if owns_storage(tensor) else emit("copy", [tensor], tensor._layout.shape, tensor.dtype)
+
+
+def operand(tensor: Tensor) -> Operand:
+    recording = active_recording()
+    if recording is None:
+        return Operand(tensor._storage.memory, tensor._layout)
+    recording.watch_tensor(tensor)
+    return Operand(recording.value_of(tensor._storage), tensor._layout)
+
+
+def shared_backend(op: str, inputs: Sequence[Tensor | Scalar]) -> Backend:
+    first, *others = (each._storage.backend for each in inputs if not isinstance(each, Scalar))
+    for other in others:
+        if other is not first:
+            places = f"{first.name} and {other.name}"
+            if first.name == other.name:
+                places = "two WebGPU devices, opened with different settings"
+            raise DeviceError(f"{op}: the tensors are on {places}; move one with .to(device)")
+    return first
+
+
+def emit_many(
+    op: str,
+    inputs: Sequence[Tensor | Scalar],
+    results: Sequence[Spec],
+    on: Backend | None = None,
+    **attrs: Any,
+) -> list[Tensor]:
+    """Applies a primitive op, whose arguments its caller has checked. Autograd is the caller's job too."""
+    backend = on or shared_backend(op, inputs)
+    operands: list[Input] = [each if isinstance(each, Scalar) else operand(each) for each in inputs]
+    if recording := active_recording():
+        values = recording.add(op, operands, attrs, results)
+        return [wrap(recording.new_storage(backend, value)) for value in values]
+    if backend.supports(op, operands, attrs):
+        return [wrap(Storage(backend, memory)) for memory in backend.run(op, operands, attrs, results)]
+    return run_composed(op, inputs, attrs, results)
+
+
+def emit(
+    op: str,
+    inputs: Sequence[Tensor | Scalar],
+    shape: Shape,
+    dtype: DType,
+    on: Backend | None = None,
+    **attrs: Any,
+) -> Tensor:
+    return emit_many(op, inputs, [(shape, dtype)], on, **attrs)[0]
+
+
+def run_composed(
+    op: str, inputs: Sequence[Tensor | Scalar], attrs: Attrs, results: Sequence[Spec]
+) -> list[Tensor]:
+    """Like a kernel, the form computes in float32 whatever its operands are stored as."""
+    with no_grad(), autocast(enabled=False):
+        given = (
+            x.number if isinstance(x, Scalar) else x.float() if x.dtype is float16 else x for x in inputs
+        )
+        made = COMPOSED_FORMS[op](*given, **attrs)
+        found = []
+        for each, (shape, dtype) in zip(made if isinstance(made, tuple) else [made], results, strict=True):
+            if each.shape != shape:  # a user's own op can get this wrong
+                raise ShapeError(
+                    f"{attrs.get('name', op)}: expected a result of shape {shape}, got {each.shape}"
+                )
+            found.append(alias(packed(each.to(dtype))))
+    return found
+
+
+def write(target: Tensor, source: Tensor | Scalar) -> None:
+    """Overwrites `target`, unknown to autograd. `source` has its dtype and broadcasts to its shape."""
+    storage, layout = target._storage, target._layout
+    shared_backend("copy_", [target, source])
+    if (flag := write_condition()) is not None:
+        choices = [
+            x if isinstance(x, Scalar) else alias(x, x._layout.expanded(layout.shape)) for x in (flag, source)
+        ]
+        source = emit("where", [*choices, target], layout.shape, target.dtype)
+    copied: Input = (
+        source
+        if isinstance(source, Scalar)
+        else operand(alias(source, source._layout.expanded(layout.shape)))
+    )
+    storage.version += 1
+    recording = active_recording()
+    if recording is None:
+        storage.backend.assign(operand(target), copied)
+        return
+    old = operand(target).value
+    if owns_storage(target):
+        (new,) = recording.add("copy", [copied], {}, [(layout.shape, old.dtype)])
+    else:
+        (new,) = recording.add("assign", [old.whole(), copied], {"layout": layout}, [(old.shape, old.dtype)])
+    recording.overwrite(storage, new)
+
+
+def readable(tensor: Tensor) -> Operand:
+    """The operand to read a tensor's values from."""
+    if active_recording():
+        raise CompileError(
+            "a tensor's value cannot be read inside a compiled function (by item(), numpy(), a change of "
+            "device, an `if` or a boolean index): the function is only being recorded, and replays run none "
+            "of its Python. Return the tensor and read it outside, or choose between values with pw.where."
+        )
+    return operand(tensor if tensor._layout.is_contiguous else packed(tensor))

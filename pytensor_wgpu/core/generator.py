@@ -1,0 +1,125 @@
+"""Streams of random numbers. A stream is a key and a count of draws, both on the device."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from ..backends.base import Backend
+from ..backends.scope import current_scope
+from ..errors import ShapeError
+from ..ir.dtypes import float32, int32
+from ..ir.layout import Shape
+from .devices import backend_for
+from .dispatch import emit
+from .ops.checks import as_int
+from .ops.creation import as_tensor, from_array
+from .recording import active_recording, outside_recording
+
+if TYPE_CHECKING:
+    from .tensor import Tensor
+
+_GOLDEN_RATIO = 0x9E3779B97F4A7C15
+
+State: TypeAlias = "tuple[Tensor, Tensor]"  # the key, and the count of draws
+# Each sees the state that a draw is about to use, and may give another: so a function can repeat itself.
+state_filters: ContextVar[tuple[Callable[[State], State], ...]] = ContextVar("state_filters", default=())
+
+
+class Generator:
+    """A stream of random numbers. One seed gives the same bits on every device.
+
+    Each device counts its own draws, so `device` only says where `get_state` and `set_state` look.
+    """
+
+    def __init__(self, device: str | None = None) -> None:
+        self._device = device
+        self._seed = int.from_bytes(os.urandom(8), "little")
+        self._states: dict[Backend, tuple[Tensor, Tensor]] = {}
+
+    def manual_seed(self, seed: int) -> Generator:
+        self._seed = as_int("manual_seed", "the seed", seed) % 2**64
+        if recording := active_recording():  # each replay must seed again, on the device that it runs on
+            self._state(recording.backend or backend_for(self._device))
+        for backend, (key, draws) in self._states.items():
+            if not recording or backend is (recording.backend or backend):
+                key.copy_(self._key())
+                draws.zero_()
+        return self
+
+    def initial_seed(self) -> int:
+        return self._seed
+
+    def get_state(self) -> Tensor:
+        """Three integers: the key and the count of draws."""
+        key, draws = self._state(backend_for(self._device))
+        state = key.new_zeros(3)
+        state[:2], state[2] = key, draws
+        return state
+
+    def set_state(self, state: Any) -> Generator:
+        key, draws = self._state(backend_for(self._device))
+        state = as_tensor(state, int32, key.device)
+        if state.shape != (3,):
+            raise ShapeError(f"set_state: expected the shape (3,) that get_state gives, got {state.shape}")
+        key.copy_(state[:2])
+        draws.copy_(state[2])
+        return self
+
+    def _key(self) -> np.ndarray:
+        return np.array([self._seed & 0xFFFFFFFF, self._seed >> 32], np.uint32).view(np.int32)
+
+    def _state(self, backend: Backend) -> tuple[Tensor, Tensor]:
+        if backend not in self._states:
+            with outside_recording():
+                self._states[backend] = (
+                    from_array(self._key(), int32, backend),
+                    from_array(np.array(0), int32, backend),
+                )
+        state = self._states[backend]
+        for each in state_filters.get():
+            state = each(state)
+        return state
+
+    def _draw(self, kind: str, shape: Shape, backend: Backend) -> Tensor:
+        """`kind` is "uniform" on [0, 1), "normal", or "bits": integers below 2**31."""
+        key, draws = self._state(backend)
+        out = emit(
+            "random", [key[0], key[1], draws], tuple(shape), int32 if kind == "bits" else float32, kind=kind
+        )
+        _count_draw(draws)
+        return out
+
+    def _reserve(self, backend: Backend) -> Tensor:
+        """The key and the number of one draw, for a kernel that makes its bits itself."""
+        key, draws = self._state(backend)
+        stream = emit("cat", [key, draws.view(1)], (3,), int32, dim=0)
+        _count_draw(draws)
+        return stream
+
+
+def _count_draw(draws: Tensor) -> None:
+    draws += 1
+    if recording := active_recording():
+        recording.ungated.add(draws._storage)
+
+
+def stream(seed: int, number: int) -> Generator:
+    """One of many unrelated generators that follow from a seed. Number 0 is the seed's own."""
+    return Generator().manual_seed(seed + number * _GOLDEN_RATIO)
+
+
+def default_generator() -> Generator:
+    scope = current_scope()
+    if scope.generator is None:
+        scope.generator = Generator()
+    return scope.generator
+
+
+def manual_seed(seed: int) -> Generator:
+    """Seeds initial weights, dropout and every other draw that names no generator."""
+    return default_generator().manual_seed(seed)

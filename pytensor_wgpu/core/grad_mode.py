@@ -1,0 +1,91 @@
+"""Whether ops are tracked for autograd. The mode belongs to a thread or task, not to the process."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, TypeVar, cast
+
+from ..errors import DTypeError
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_enabled: ContextVar[bool] = ContextVar("grad_enabled", default=True)
+
+
+def is_grad_enabled() -> bool:
+    return _enabled.get()
+
+
+class Mode:
+    """Sets a flag: a context manager that is also a decorator, for functions, generators and coroutines."""
+
+    def __init__(self, flag: ContextVar[bool], enabled: bool) -> None:
+        self._flag, self._enabled = flag, enabled
+        self._outer: list[bool] = []
+
+    def __enter__(self) -> None:
+        self._outer.append(self._flag.get())
+        self._flag.set(self._enabled)
+
+    def __exit__(self, *exception: object) -> None:
+        self._flag.set(self._outer.pop())
+
+    def __call__(self, function: Function) -> Function:
+        if not callable(function):
+            raise DTypeError(
+                f"expected a function to decorate, got {function!r}; to pass a flag, use set_grad_enabled"
+            )
+        flag, enabled = self._flag, self._enabled
+
+        def plain(*args: Any, **kwargs: Any) -> Any:
+            with Mode(flag, enabled):
+                return function(*args, **kwargs)
+
+        async def coroutine(*args: Any, **kwargs: Any) -> Any:
+            with Mode(flag, enabled):
+                return await function(*args, **kwargs)
+
+        def generator(*args: Any, **kwargs: Any) -> Any:
+            steps, sent = function(*args, **kwargs), None
+            while True:
+                try:
+                    with Mode(flag, enabled):
+                        item = steps.send(sent)
+                except StopIteration as stop:
+                    return stop.value
+                sent = yield item
+
+        wrapper: Callable[..., Any] = plain
+        if inspect.isgeneratorfunction(function):
+            wrapper = generator
+        elif inspect.iscoroutinefunction(function):
+            wrapper = coroutine
+        return cast(Function, functools.wraps(function)(wrapper))
+
+
+def no_grad(function: Callable[..., Any] | None = None) -> Any:
+    """Turns tracking off: `with pw.no_grad():`, `@pw.no_grad()` or `@pw.no_grad`."""
+    return Mode(_enabled, False) if function is None else Mode(_enabled, False)(function)
+
+
+def enable_grad(function: Callable[..., Any] | None = None) -> Any:
+    """Turns tracking back on inside `no_grad`."""
+    return Mode(_enabled, True) if function is None else Mode(_enabled, True)(function)
+
+
+class set_grad_enabled(Mode):
+    """Sets the mode at once; in a `with` statement, restores it afterwards."""
+
+    def __init__(self, mode: bool) -> None:
+        super().__init__(_enabled, bool(mode))
+        super().__enter__()
+
+    def __enter__(self) -> None:
+        pass
+
+    def __call__(self, function: Function) -> Function:
+        self.__exit__()
+        return super().__call__(function)

@@ -1,0 +1,1 @@
+"""The ops, by topic. Each checks its arguments, emits primitives, and states its gradient beside them."""

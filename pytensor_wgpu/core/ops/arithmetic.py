@@ -1,0 +1,299 @@
+"""Elementwise ops of several operands: arithmetic, comparisons, logic and selection."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+from ...errors import ArgumentError, DTypeError
+from ...ir.dtypes import bool_, float32, int32
+from ..dispatch import expect_tensors, is_tensor
+from .checks import broadcast_shapes, expect_broadcastable, expect_choice, expect_dtype
+from .pointwise import (
+    Operand,
+    apply,
+    cast,
+    dtype_of,
+    pointwise,
+    promote,
+    require,
+    scalar,
+    with_derivatives,
+    zero_derivative,
+)
+
+if TYPE_CHECKING:
+    from ..tensor import Tensor
+
+
+def _both_bool(op: str, a: Operand, b: Operand) -> bool:
+    return dtype_of(op, a) is bool_ and dtype_of(op, b) is bool_
+
+
+def add(input: Operand, other: Operand, *, alpha: Operand = 1) -> Tensor:
+    if _both_bool("add", input, other):
+        return bitwise_or(input, other)
+    return apply("add", [input, _scaled(other, alpha)], lambda g: g, lambda g: g)
+
+
+def sub(input: Operand, other: Operand, *, alpha: Operand = 1) -> Tensor:
+    if _both_bool("sub", input, other):
+        raise DTypeError("sub: booleans cannot be subtracted; use ^, or convert them with .long()")
+    return apply("sub", [input, _scaled(other, alpha)], lambda g: g, lambda g: -g)
+
+
+def _scaled(value: Operand, alpha: Operand) -> Operand:
+    return value if not is_tensor(alpha) and alpha == 1 else value * alpha
+
+
+def mul(input: Operand, other: Operand) -> Tensor:
+    if _both_bool("mul", input, other):
+        return bitwise_and(input, other)
+    return apply("mul", [input, other], lambda g, b: g * b, lambda g, a: g * a)
+
+
+def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
+    expect_choice("div", "rounding_mode", rounding_mode, (None, "floor", "trunc"))
+    if rounding_mode:
+        return _divide(f"{rounding_mode}_divide", input, other, zero_derivative, zero_derivative)
+    return apply(
+        "div", [input, other], lambda g, b: g / b, lambda g, a, b: -g * (a / b / b), at_least=float32
+    )
+
+
+def floor_divide(input: Operand, other: Operand) -> Tensor:
+    return div(input, other, rounding_mode="floor")
+
+
+def remainder(input: Operand, other: Operand) -> Tensor:
+    """Python's `%`: the result has the divisor's sign."""
+    return _divide("remainder", input, other, lambda g: g, lambda g, a, b: -g * floor_divide(a, b))
+
+
+def fmod(input: Operand, other: Operand) -> Tensor:
+    """C's `%`: the result has the dividend's sign."""
+    return _divide("fmod", input, other, lambda g: g, lambda g, a, b: -g * div(a, b, rounding_mode="trunc"))
+
+
+def _divide(op: str, a: Any, b: Any, *derivatives: Any) -> Tensor:
+    (a, b), dtype = promote(op, [a, b], int32)
+    if dtype is int32:
+        message = f"{op}: integer division by zero"
+        if is_tensor(b):
+            b = require(b != 0, b, message, fallback=1)
+        elif b == 0:
+            raise ArgumentError(message)
+    return apply(op, [a, b], *derivatives)
+
+
+def pow(input: Operand, exponent: Operand) -> Tensor:
+    (a, b), dtype = promote("pow", [input, exponent], int32)
+    if is_tensor(a) and not is_tensor(b):
+        if dtype is int32 and b < 0:
+            raise ArgumentError(f"pow: integers cannot be raised to the negative power {b}; use .float()")
+        if b == 2:
+            return with_derivatives("pow", pointwise("mul", [a, a], dtype), [a], lambda g, a: g * a * 2)
+    return apply("pow", [a, b], _pow_by_base, _pow_by_exponent)
+
+
+def _pow_by_base(g: Tensor, a: Tensor, b: Operand) -> Tensor:
+    if is_tensor(b):
+        return where(b == 0, 0.0, g * b * a ** (b - 1))
+    return zero_derivative(g) if b == 0 else g * b * a ** (b - 1)
+
+
+def _pow_by_exponent(g: Tensor, a: Any, b: Tensor, out: Tensor) -> Tensor:
+    base = a if is_tensor(a) else g.new_full((), a)
+    return where((base == 0) & (b >= 0), 0.0, g * out * base.log())
+
+
+def atan2(input: Operand, other: Operand) -> Tensor:
+    def over_radius(x: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        squared = a * a + b * b
+        return where(squared == 0, 0.0, x / squared) if is_tensor(squared) else x / squared
+
+    derivatives = (lambda g, a, b: over_radius(g * b, a, b), lambda g, a, b: over_radius(-g * a, a, b))
+    return apply("atan2", [input, other], *derivatives, at_least=float32)
+
+
+def _unless_beaten(g: Tensor, beaten: Tensor, tied: Tensor) -> Tensor:
+    return where(beaten, 0.0, where(tied, g * 0.5, g))
+
+
+def maximum(input: Operand, other: Operand) -> Tensor:
+    """NaN wins, and a tie shares the gradient."""
+    return apply(
+        "maximum",
+        [input, other],
+        lambda g, a, b: _unless_beaten(g, a < b, a == b),
+        lambda g, a, b: _unless_beaten(g, b < a, a == b),
+    )
+
+
+def minimum(input: Operand, other: Operand) -> Tensor:
+    """NaN wins, and a tie shares the gradient."""
+    return apply(
+        "minimum",
+        [input, other],
+        lambda g, a, b: _unless_beaten(g, a > b, a == b),
+        lambda g, a, b: _unless_beaten(g, b > a, a == b),
+    )
+
+
+def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+    """A value that equals a bound keeps its gradient."""
+    expect_tensors("clamp", input)
+    if min is None and max is None:
+        raise ArgumentError("clamp: give min, max or both")
+    broadcast_shapes("clamp", [each.shape for each in (input, min, max) if is_tensor(each)])
+    if min is not None:
+        input = apply(
+            "maximum",
+            [input, min],
+            lambda g, a, b: where(a >= b, g, 0.0),
+            lambda g, a, b: where(a < b, g, 0.0),
+        )
+    if max is not None:
+        input = apply(
+            "minimum",
+            [input, max],
+            lambda g, a, b: where(a <= b, g, 0.0),
+            lambda g, a, b: where(a > b, g, 0.0),
+        )
+    return input
+
+
+def clamp_min(input: Tensor, min: Operand) -> Tensor:
+    return clamp(input, min=min)
+
+
+def clamp_max(input: Tensor, max: Operand) -> Tensor:
+    return clamp(input, max=max)
+
+
+def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
+    """`input + weight * (end - input)`, written so that weights 0 and 1 give the ends exactly."""
+    return input * (1 - weight) + end * weight
+
+
+def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
+    return add(input, tensor1 * tensor2, alpha=value)
+
+
+def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
+    return add(input, tensor1 / tensor2, alpha=value)
+
+
+def where(condition: Tensor, input: Operand, other: Operand) -> Tensor:
+    expect_dtype("where", "the condition", condition, bool_)
+    (a, b), dtype = promote("where", [input, other])
+    out = pointwise("where", [condition, a, b], dtype)
+    return with_derivatives(
+        "where", out, [a, b, condition], lambda g, c: where(c, g, 0.0), lambda g, c: where(c, 0.0, g)
+    )
+
+
+def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
+    expect_tensors("masked_fill", input)
+    expect_dtype("masked_fill", "the mask", mask, bool_)
+    broadcast_shapes("masked_fill", [input.shape, mask.shape])
+    if is_tensor(value):
+        expect_broadcastable("masked_fill", "the value", value.shape, ())
+        return where(mask, cast(value, input.dtype), input)
+    return where(mask, scalar("masked_fill", value, input.dtype).number, input)
+
+
+def _compare(name: str, op: str, a: Operand, b: Operand, swap: bool = False) -> Tensor:
+    operands, dtype = promote(name, [a, b])
+    broadcast_shapes(name, [each.shape for each in operands if is_tensor(each)] or [()])
+    return pointwise(op, operands[::-1] if swap else operands, dtype, bool_)
+
+
+def eq(input: Operand, other: Operand) -> Tensor:
+    return _compare("eq", "eq", input, other)
+
+
+def ne(input: Operand, other: Operand) -> Tensor:
+    return _compare("ne", "ne", input, other)
+
+
+def lt(input: Operand, other: Operand) -> Tensor:
+    return _compare("lt", "lt", input, other)
+
+
+def le(input: Operand, other: Operand) -> Tensor:
+    return _compare("le", "le", input, other)
+
+
+def gt(input: Operand, other: Operand) -> Tensor:
+    return _compare("gt", "lt", input, other, swap=True)
+
+
+def ge(input: Operand, other: Operand) -> Tensor:
+    return _compare("ge", "le", input, other, swap=True)
+
+
+def isclose(
+    input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    expect_tensors("isclose", input, other)
+    gap = (input.float() - other).abs()
+    close = (input == other) | ((gap < math.inf) & (gap <= atol + rtol * other.float().abs()))
+    return close | (input.isnan() & other.isnan()) if equal_nan else close
+
+
+def allclose(
+    input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> bool:
+    return bool(isclose(input, other, rtol, atol, equal_nan).all())
+
+
+def equal(input: Tensor, other: Tensor) -> bool:
+    expect_tensors("equal", input, other)
+    return input.shape == other.shape and bool((input == other).all())
+
+
+def _bitwise(op: str, *operands: Operand) -> Tensor:
+    promoted, dtype = promote(op, operands)
+    if dtype.is_floating_point:
+        raise DTypeError(
+            f"bitwise_{op}: expected booleans or integers, got {dtype}; compare first, as in x != 0"
+        )
+    return pointwise(op, promoted, dtype)
+
+
+def bitwise_and(input: Operand, other: Operand) -> Tensor:
+    return _bitwise("and", input, other)
+
+
+def bitwise_or(input: Operand, other: Operand) -> Tensor:
+    return _bitwise("or", input, other)
+
+
+def bitwise_xor(input: Operand, other: Operand) -> Tensor:
+    return _bitwise("xor", input, other)
+
+
+def bitwise_not(input: Tensor) -> Tensor:
+    return _bitwise("not", input)
+
+
+def _logical(op: str, *operands: Tensor) -> Tensor:
+    expect_tensors(f"logical_{op}", *operands)
+    return _bitwise(op, *(cast(each, bool_) for each in operands))
+
+
+def logical_and(input: Tensor, other: Tensor) -> Tensor:
+    return _logical("and", input, other)
+
+
+def logical_or(input: Tensor, other: Tensor) -> Tensor:
+    return _logical("or", input, other)
+
+
+def logical_xor(input: Tensor, other: Tensor) -> Tensor:
+    return _logical("xor", input, other)
+
+
+def logical_not(input: Tensor) -> Tensor:
+    return _logical("not", input)

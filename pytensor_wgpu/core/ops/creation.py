@@ -1,0 +1,202 @@
+"""Making tensors from data, from a constant or from a range."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ...backends.base import Backend
+from ...errors import ArgumentError, DTypeError, Error, ShapeError
+from ...ir.dtypes import INT_MAX, INT_MIN, DType, bool_, float16, float32, int32
+from ...ir.layout import Shape
+from ..devices import backend_for
+from ..dispatch import emit, expect_tensors, is_tensor, wrap
+from ..recording import active_recording
+from ..storage import Storage
+from .checks import as_dtype, as_int, as_shape
+from .pointwise import cast, dtype_of, scalar
+
+if TYPE_CHECKING:
+    from ..tensor import Tensor
+
+
+def from_array(array: np.ndarray, dtype: DType, backend: Backend) -> Tensor:
+    made = wrap(Storage(backend, backend.upload(array, dtype)))
+    # Each replay must start from these values, even if the function goes on to change them in place.
+    return emit("copy", [made], array.shape, dtype) if active_recording() else made
+
+
+def _as_array(data: Any) -> np.ndarray:
+    try:
+        array = np.asarray(data)
+    except Error:
+        raise
+    except (ValueError, TypeError) as error:
+        raise ShapeError(f"tensor: the data is not a rectangular array of numbers ({error})") from None
+    if array.dtype.kind not in "biuf":
+        raise DTypeError(
+            f"tensor: expected numbers or booleans of at most 64 bits, got data of type {array.dtype}"
+        )
+    return array
+
+
+def tensor(
+    data: Any, *, dtype: DType | None = None, device: str | None = None, requires_grad: bool = False
+) -> Tensor:
+    """Copies numbers, nested lists or an array. float64 becomes float32, and integers int32 if they fit."""
+    if is_tensor(data):
+        return data.detach().to(device=device, dtype=dtype, copy=True).requires_grad_(requires_grad)
+    array = _as_array(data)
+    usual = float16 if array.dtype == np.float16 else {"b": bool_, "f": float32}.get(array.dtype.kind, int32)
+    dtype = as_dtype("tensor", dtype, usual)
+    if dtype is int32 and array.size and not np.can_cast(array.dtype, np.int32):
+        for extreme in (array.min().item(), array.max().item()):
+            scalar("tensor", extreme, int32)
+    with np.errstate(over="ignore"):
+        array = array.astype(dtype.numpy, copy=False)
+    return from_array(array, dtype, backend_for(device)).requires_grad_(requires_grad)
+
+
+def as_tensor(data: Any, dtype: DType | None = None, device: str | None = None) -> Tensor:
+    """Like `tensor`, but a tensor that already fits is returned as it is."""
+    return (
+        data.to(device=device, dtype=dtype) if is_tensor(data) else tensor(data, dtype=dtype, device=device)
+    )
+
+
+def from_numpy(array: np.ndarray) -> Tensor:
+    """A copy on the default device. Unlike PyTorch's, it shares no memory with the array."""
+    return tensor(array)
+
+
+def filled(shape: Shape, number: float, dtype: DType, backend: Backend) -> Tensor:
+    return emit("copy", [scalar("full", number, dtype)], tuple(shape), dtype, backend)
+
+
+def iota(length: int, backend: Backend) -> Tensor:
+    return emit("iota", [], (length,), int32, backend)
+
+
+def full(
+    size: Sequence[int],
+    fill_value: float,
+    *,
+    dtype: DType | None = None,
+    device: str | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    shape, dtype = as_shape("full", [size]), as_dtype("full", dtype, dtype_of("full", fill_value))
+    if is_tensor(fill_value):
+        made = fill_value.detach().to(device=device, dtype=dtype).expand(shape).clone()
+    else:
+        made = filled(shape, fill_value, dtype, backend_for(device))
+    return made.requires_grad_(requires_grad)
+
+
+def sized(op: str, sizes: Sequence[Any], size: Sequence[int] | None) -> Shape:
+    """Accepts `f(2, 3)`, `f((2, 3))` and `f(size=(2, 3))`."""
+    return as_shape(op, sizes if size is None else [size])
+
+
+def zeros(*sizes: Any, size: Sequence[int] | None = None, **options: Any) -> Tensor:
+    """Takes `dtype`, `device` and `requires_grad`, like every function that makes a tensor."""
+    return full(sized("zeros", sizes, size), 0.0, **options)
+
+
+def ones(*sizes: Any, size: Sequence[int] | None = None, **options: Any) -> Tensor:
+    return full(sized("ones", sizes, size), 1.0, **options)
+
+
+def empty(*sizes: Any, size: Sequence[int] | None = None, **options: Any) -> Tensor:
+    """Zeros: pooled memory may hold another visitor's data, so none is handed out unwritten."""
+    return full(sized("empty", sizes, size), 0.0, **options)
+
+
+def like(op: str, input: Tensor, options: dict[str, Any]) -> dict[str, Any]:
+    expect_tensors(op, input)
+    return {"dtype": input.dtype, "device": input.device} | {
+        k: v for k, v in options.items() if v is not None
+    }
+
+
+def new_full(input: Tensor, size: Sequence[int], fill_value: float, **options: Any) -> Tensor:
+    return full(size, fill_value, **like("new_full", input, options))
+
+
+def new_zeros(input: Tensor, *sizes: Any, **options: Any) -> Tensor:
+    return zeros(*sizes, **like("new_zeros", input, options))
+
+
+def new_ones(input: Tensor, *sizes: Any, **options: Any) -> Tensor:
+    return ones(*sizes, **like("new_ones", input, options))
+
+
+def new_tensor(input: Tensor, data: Any, **options: Any) -> Tensor:
+    return tensor(data, **like("new_tensor", input, options))
+
+
+def full_like(input: Tensor, fill_value: float, **options: Any) -> Tensor:
+    options = like("full_like", input, options)
+    return full(input.shape, fill_value, **options)
+
+
+def zeros_like(input: Tensor, **options: Any) -> Tensor:
+    return full_like(input, 0, **options)
+
+
+def ones_like(input: Tensor, **options: Any) -> Tensor:
+    return full_like(input, 1, **options)
+
+
+def arange(
+    start: float = 0,
+    end: float | None = None,
+    step: float = 1,
+    *,
+    dtype: DType | None = None,
+    device: str | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    bounds = [0, start, step] if end is None else [start, end, step]
+    start, end, step = (each.item() if is_tensor(each) else each for each in bounds)
+    whole = not any(dtype_of("arange", each).is_floating_point for each in (start, end, step))
+    if step == 0 or not math.isfinite((end - start) / step) or (end - start) * step < 0:
+        raise ArgumentError(f"arange: steps of {step} do not lead from {start} to {end}")
+    dtype = as_dtype("arange", dtype, int32 if whole else float32)
+    made = iota(math.ceil((end - start) / step), backend_for(device))
+    if dtype is int32 and not INT_MIN - 1 <= end <= INT_MAX + 1:
+        raise ArgumentError(f"arange: {end} does not fit int32")
+    if dtype.is_floating_point:
+        made = cast(made, dtype)
+    return cast(made if (start, step) == (0, 1) else made * step + start, dtype).requires_grad_(requires_grad)
+
+
+def linspace(
+    start: float,
+    end: float,
+    steps: int,
+    *,
+    dtype: DType | None = None,
+    device: str | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    index = iota(as_int("linspace", "steps", steps, minimum=0), backend_for(device))
+    gap = (end - start) / max(steps - 1, 1)
+    # Each half counts from its own end, so that both ends are exact.
+    made = (start + index * gap).where(index < (steps + 1) // 2, end - (steps - 1 - index) * gap)
+    return cast(made, as_dtype("linspace", dtype, float32)).requires_grad_(requires_grad)
+
+
+def eye(
+    n: int,
+    m: int | None = None,
+    *,
+    dtype: DType | None = None,
+    device: str | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    rows, columns = (iota(size, backend_for(device)) for size in as_shape("eye", [n, n if m is None else m]))
+    return cast(rows.unsqueeze(1) == columns, as_dtype("eye", dtype, float32)).requires_grad_(requires_grad)

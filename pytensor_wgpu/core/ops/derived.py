@@ -1,0 +1,184 @@
+"""Everyday PyTorch functions that are a few other ops each, and so need no kernel or derivative."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from ...errors import ArgumentError, ShapeError
+from ...ir.dtypes import bool_, int32
+from .arithmetic import add, where
+from .checks import Dims, as_dim, as_int, broadcast_shapes, expect_broadcastable, expect_dtype, expect_floats
+from .indexing import gather, in_range, index_add, scatter, spread_along
+from .joining import cat, listed, stack
+from .matmul import bmm, mm
+from .pointwise import promote
+from .reductions import ValuesAndIndices
+from .views import broadcast_tensors, existing_dim
+
+if TYPE_CHECKING:
+    from ..tensor import Tensor
+
+
+def _shifted_product(op: str, input: Tensor, product: Tensor, beta: float, alpha: float) -> Tensor:
+    expect_broadcastable(op, "the input", input.shape, product.shape)
+    if beta == 0:  # the input is ignored, even if it holds NaN
+        return product * alpha
+    return add(input if beta == 1 else input * beta, product, alpha=alpha)
+
+
+def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    """`beta * input + alpha * mat1 @ mat2`."""
+    return _shifted_product("addmm", input, mm(mat1, mat2), beta, alpha)
+
+
+def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    """`addmm` for batches of matrices."""
+    return _shifted_product("baddbmm", input, bmm(batch1, batch2), beta, alpha)
+
+
+def trace(input: Tensor) -> Tensor:
+    if input.ndim != 2:
+        raise ShapeError(f"trace: expected a matrix, got shape {input.shape}")
+    return input.diagonal().sum()
+
+
+def cdist(x1: Tensor, x2: Tensor, p: float = 2.0) -> Tensor:
+    """The distance between each row of `(..., P, M)` and each row of `(..., R, M)`."""
+    expect_floats("cdist", x1, x2)
+    if min(x1.ndim, x2.ndim) < 2 or x1.shape[-1] != x2.shape[-1]:
+        raise ShapeError(f"cdist: shapes {x1.shape} and {x2.shape} are not (..., P, M) and (..., R, M)")
+    return (x1.unsqueeze(-2) - x2.unsqueeze(-3)).norm(p, -1)
+
+
+def logaddexp(input: Tensor, other: Tensor) -> Tensor:
+    """`log(exp(input) + exp(other))`, without overflow."""
+    return stack(broadcast_tensors(input, other)).logsumexp(0)
+
+
+def cumprod(input: Tensor, dim: int) -> Tensor:
+    dim = as_dim("cumprod", input, dim)
+    out, reach = promote("cumprod", [input], int32)[0][0].clone(), 1
+    length = input.shape[dim] if input.ndim else 1
+    while reach < length:  # each round doubles the factors that an element holds
+        done, rest = out.split([reach, length - reach], dim)
+        out, reach = cat([done, rest * out.narrow(dim, 0, length - reach)], dim), 2 * reach
+    return out
+
+
+def diff(input: Tensor, n: int = 1, dim: int = -1) -> Tensor:
+    """Each element minus the one before it, `n` times over."""
+    dim = existing_dim("diff", input, dim)
+    out = input.clone()
+    for _ in range(min(as_int("diff", "n", n, minimum=0), input.shape[dim])):
+        later, earlier = (out.narrow(dim, start, out.shape[dim] - 1) for start in (1, 0))
+        out = later ^ earlier if input.dtype is bool_ else later - earlier
+    return out
+
+
+def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor | ValuesAndIndices:
+    """Of an even count, the lower of the middle two. With a `dim`, values and indices along it."""
+    if dim is None:
+        return median(input.flatten(), 0)[0]
+    dim = as_dim("median", input, dim)
+    if not input.ndim:
+        return input.sort()
+    if not input.shape[dim]:
+        raise ShapeError(f"median: shape {input.shape} has no elements along dim {dim}")
+    missing = input.isnan()
+    middle = input.argsort(dim).narrow(dim, (input.shape[dim] - 1) // 2, 1)
+    indices = where(missing.any(dim, keepdim=True), missing.long().argmax(dim, keepdim=True), middle)
+    return ValuesAndIndices(
+        *(x if keepdim else x.squeeze(dim) for x in (gather(input, dim, indices), indices))
+    )
+
+
+def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
+    return input.bool().sum(dim)
+
+
+def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
+    """How often each number occurs. The largest is read back, since it decides the shape."""
+    expect_dtype("bincount", "the input", input, int32)
+    if input.ndim != 1 or (weights is not None and weights.shape != input.shape):
+        shapes = " and ".join(str(each.shape) for each in (input, weights) if each is not None)
+        raise ShapeError(f"bincount: expected a vector, with a weight for each element if any, got {shapes}")
+    length = max(
+        as_int("bincount", "minlength", minlength, minimum=0), int(input.max()) + 1 if len(input) else 0
+    )
+    amounts = input.new_ones(len(input)) if weights is None else weights.float()
+    return index_add(amounts.new_zeros(length), 0, in_range("bincount", input, length), amounts)
+
+
+def masked_select(input: Tensor, mask: Tensor) -> Tensor:
+    """The elements where the mask is true. Their count is read back, since it decides the shape."""
+    expect_dtype("masked_select", "the mask", mask, bool_)
+    input, mask = broadcast_tensors(input, mask)
+    return input[mask]
+
+
+def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
+    """`gather`, with the other dimensions broadcast."""
+    if dim is None:
+        return gather(input.flatten(), 0, indices.flatten())
+    dim = existing_dim("take_along_dim", input, dim)
+    shapes = [input.shape, indices.shape]
+    if input.ndim != indices.ndim:
+        raise ShapeError(f"take_along_dim: shapes {input.shape} and {indices.shape} differ in rank")
+    others = broadcast_shapes("take_along_dim", [shape[:dim] + shape[dim + 1 :] for shape in shapes], shapes)
+    input, indices = (x.expand(*others[:dim], -1, *others[dim:]) for x in (input, indices))
+    return gather(input, dim, indices)
+
+
+def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    """The input with the slices at `index` replaced by those of `source`."""
+    dim = existing_dim("index_copy", input, dim)
+    places = spread_along(input, dim, index.flatten())
+    if index.ndim > 1 or source.shape != places.shape:
+        raise ShapeError(
+            f"index_copy: a source of shape {source.shape} and an index of shape {index.shape} do not fit "
+            f"dim {dim} of shape {input.shape}"
+        )
+    return scatter(input, dim, places, source)
+
+
+def hstack(tensors: Sequence[Tensor]) -> Tensor:
+    parts = [part if part.ndim else part[None] for part in listed("hstack", tensors)]
+    return cat(parts, min(parts[0].ndim - 1, 1))
+
+
+def vstack(tensors: Sequence[Tensor]) -> Tensor:
+    return cat([part[(None,) * (2 - part.ndim)] for part in listed("vstack", tensors)])
+
+
+def mv(input: Tensor, vec: Tensor) -> Tensor:
+    if (input.ndim, vec.ndim) != (2, 1):
+        raise ShapeError(f"mv: expected a matrix and a vector, got shapes {input.shape} and {vec.shape}")
+    return input @ vec
+
+
+def diag_embed(input: Tensor) -> Tensor:
+    """`(..., N)` as the diagonals of `(..., N, N)`."""
+    length = input.shape[existing_dim("diag_embed", input, -1)]
+    out = input.new_zeros(*input.shape, length)
+    out.diagonal(0, -2, -1).copy_(input)
+    return out
+
+
+def fill_diagonal_(input: Tensor, fill_value: float) -> Tensor:
+    if input.ndim != 2:
+        raise ShapeError(f"fill_diagonal_: expected a matrix, got shape {input.shape}")
+    input.diagonal().fill_(fill_value)
+    return input
+
+
+def logit(input: Tensor, eps: float | None = None) -> Tensor:
+    """The inverse of the sigmoid. With `eps`, the input is first kept that far from 0 and 1."""
+    if eps is not None and not 0 <= eps <= 0.5:
+        raise ArgumentError(f"logit: eps must lie between 0 and 0.5, got {eps}")
+    share = input.float() if eps is None else input.float().clamp(eps, 1 - eps)
+    return share.log() - (-share).log1p()
+
+
+def atanh(input: Tensor) -> Tensor:
+    return (input.log1p() - (-input.float()).log1p()) / 2

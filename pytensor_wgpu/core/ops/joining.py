@@ -1,0 +1,184 @@
+"""Ops that copy elements into a new arrangement."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from ...errors import ArgumentError, ShapeError
+from ...ir.layout import dense
+from ..dispatch import alias, expect_tensors, write
+from ..tape import track, track_many
+from .arithmetic import masked_fill
+from .checks import as_dim, as_dims, as_int, as_ints, as_shape, expect_choice
+from .creation import iota
+from .indexing import take_along
+from .pointwise import promote
+from .views import concatenated, diagonal, existing_dim, sliced, split
+
+if TYPE_CHECKING:
+    from ..tensor import Tensor
+
+
+def listed(op: str, tensors: Sequence[Tensor]) -> list[Tensor]:
+    if not isinstance(tensors, list | tuple) or not tensors:
+        raise ArgumentError(f"{op}: expected a list of at least one tensor")
+    expect_tensors(op, *tensors)
+    return promote(op, tensors)[0]
+
+
+def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    parts = listed("cat", tensors)
+    parts = [
+        part for part in parts if part.shape != (0,)
+    ] or parts  # PyTorch lets an empty vector join anything
+    dim = as_dim("cat", parts[0], dim)
+    if not parts[0].ndim or len({(p.ndim, p.shape[:dim], p.shape[dim + 1 :]) for p in parts}) > 1:
+        raise ShapeError(
+            f"cat: shapes {', '.join(str(part.shape) for part in parts)} cannot join along dim {dim}"
+        )
+    lengths, out = [part.shape[dim] for part in parts], concatenated(parts, dim)
+    track_many("cat", [out], parts, lambda g: split(g, lengths, dim))
+    return out
+
+
+def joined(parts: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """`cat`, without the copy if there is only one part."""
+    return parts[0] if len(parts) == 1 else cat(parts, dim)
+
+
+def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    parts = listed("stack", tensors)
+    if len({part.shape for part in parts}) > 1:
+        raise ShapeError(f"stack: shapes {', '.join(str(part.shape) for part in parts)} are not all the same")
+    dim = as_dim("stack", parts[0], dim, extra=1)
+    return cat([part.unsqueeze(dim) for part in parts], dim)
+
+
+def repeat(input: Tensor, *repeats: Any) -> Tensor:
+    counts = as_shape("repeat", repeats)
+    if len(counts) < input.ndim:
+        raise ShapeError(f"repeat: {counts} has fewer counts than shape {input.shape} has dimensions")
+    pairs = list(zip(counts, (1,) * (len(counts) - input.ndim) + input.shape, strict=True))
+    copies = input.view([n for _, size in pairs for n in (1, size)]).expand(
+        [n for pair in pairs for n in pair]
+    )
+    return copies.clone().view([count * size for count, size in pairs])
+
+
+def tile(input: Tensor, *dims: Any) -> Tensor:
+    counts = as_shape("tile", dims)
+    return repeat(input, (1,) * (input.ndim - len(counts)) + counts)
+
+
+def repeat_interleave(input: Tensor, repeats: int, dim: int | None = None) -> Tensor:
+    if dim is None:
+        input, dim = input.flatten(), 0
+    dim, repeats = (
+        as_dim("repeat_interleave", input, dim),
+        as_int("repeat_interleave", "repeats", repeats, minimum=0),
+    )
+    copies = input.unsqueeze(dim + 1).expand(*input.shape[: dim + 1], repeats, *input.shape[dim + 1 :])
+    return copies.clone().flatten(dim, dim + 1)
+
+
+def _positions(input: Tensor, dim: int) -> Tensor:
+    return iota(input.shape[dim], input._storage.backend)
+
+
+def flip(input: Tensor, *which: Any, dims: Sequence[int] | None = None) -> Tensor:
+    asked = as_ints("flip", which if dims is None else [dims], "each dim")
+    flipped = as_dims("flip", input, asked, empty_is_all=False)
+    out = input.detach()
+    for dim in flipped:
+        out = take_along(out, dim, input.shape[dim] - 1 - _positions(input, dim))
+    return track("flip", out if flipped else out.clone(), (input, lambda g: flip(g, flipped)))
+
+
+def roll(input: Tensor, shifts: int | Sequence[int], dims: int | Sequence[int] | None = None) -> Tensor:
+    if dims is None:
+        return roll(input.flatten(), shifts, 0).view(input.shape)
+    shifts, dims = as_ints("roll", [shifts], "each shift"), as_ints("roll", [dims], "each dim")
+    if len(shifts) != len(dims):
+        raise ArgumentError(f"roll: shifts {shifts} and dims {dims} do not pair up")
+    for shift, dim in zip(shifts, dims, strict=True):
+        size = input.shape[existing_dim("roll", input, dim)]
+        wrapped = shift % max(size, 1)
+        input = cat(split(input, [size - wrapped, wrapped], dim)[::-1], dim)
+    return input
+
+
+def _diagonal_numbers(op: str, input: Tensor) -> Tensor:
+    expect_tensors(op, input)
+    if input.ndim < 2:
+        raise ShapeError(f"{op}: expected at least 2 dimensions, got shape {input.shape}")
+    return _positions(input, -1) - _positions(input, -2).unsqueeze(1)
+
+
+def tril(input: Tensor, diagonal: int = 0) -> Tensor:
+    return masked_fill(input, _diagonal_numbers("tril", input) > diagonal, 0)
+
+
+def triu(input: Tensor, diagonal: int = 0) -> Tensor:
+    return masked_fill(input, _diagonal_numbers("triu", input) < diagonal, 0)
+
+
+def diag(input: Tensor) -> Tensor:
+    """A vector as a diagonal matrix, or a matrix's diagonal."""
+    expect_tensors("diag", input)
+    if input.ndim not in (1, 2):
+        raise ShapeError(f"diag: expected a vector or a matrix, got shape {input.shape}")
+    return diagonal(input).clone() if input.ndim == 2 else tril(triu(input.expand(len(input), -1)))
+
+
+def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Tensor:
+    """`pad` is (before, after) for the last dimension, then the one before it, and so on. Negative crops."""
+    expect_tensors("pad", input)
+    expect_choice("pad", "mode", mode, ("constant", "reflect", "replicate", "circular"))
+    amounts = as_ints("pad", [pad], "each amount")
+    if len(amounts) % 2 or len(amounts) > 2 * input.ndim:
+        raise ShapeError(
+            f"pad: {amounts} must be pairs, at most one for each dimension of shape {input.shape}"
+        )
+    margins = [(0, 0)] * (input.ndim - len(amounts) // 2) + [
+        amounts[i : i + 2] for i in range(0, len(amounts), 2)
+    ][::-1]
+    if any(
+        n + min(before, 0) + min(after, 0) < 0
+        for n, (before, after) in zip(input.shape, margins, strict=True)
+    ):
+        raise ShapeError(f"pad: {amounts} crops more than shape {input.shape} has")
+    if mode == "constant":
+        return _pad_with_constant(input, margins, value or 0)
+    out = input
+    for dim, (before, after) in enumerate(margins):
+        if before or after:
+            out = take_along(out, dim, _padded_positions(input, dim, before, after, mode))
+    return out.clone() if out is input else out
+
+
+def _pad_with_constant(input: Tensor, margins: Sequence[Sequence[int]], value: float) -> Tensor:
+    sides = list(zip(input.shape, margins, strict=True))
+    if any(amount < 0 for margin in margins for amount in margin):
+        input = sliced(input, [slice(max(-before, 0), n - max(-after, 0)) for n, (before, after) in sides])
+    out = input.new_full([n + before + after for n, (before, after) in sides], value)
+    inner = [
+        slice(max(before, 0), max(before, 0) + n) for n, (before, _) in zip(input.shape, margins, strict=True)
+    ]
+    region = dense(tuple(out.shape))
+    for dim, part in enumerate(inner):
+        region = region.narrowed(dim, part.start, part.stop - part.start)
+    write(alias(out, region), input)
+    return track("pad", out, (input, lambda g: sliced(g, inner)))
+
+
+def _padded_positions(input: Tensor, dim: int, before: int, after: int, mode: str) -> Tensor:
+    n = input.shape[dim]
+    if not n or max(before, after) > {"reflect": n - 1, "circular": n}.get(mode, max(before, after)):
+        raise ShapeError(
+            f"pad: {mode} padding of {(before, after)} is too wide for dim {dim} of shape {input.shape}"
+        )
+    position = iota(n + before + after, input._storage.backend) - before
+    if mode == "reflect":
+        return n - 1 - (n - 1 - position.abs()).abs()
+    return position % n if mode == "circular" else position.clamp(0, n - 1)

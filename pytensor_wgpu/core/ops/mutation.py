@@ -1,0 +1,101 @@
+"""In-place updates, and how a write through a view reaches the gradient of its base."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from ...errors import ArgumentError, DTypeError, GradientError, ShapeError
+from ...ir.graph import Scalar
+from ...ir.layout import Layout
+from ..dispatch import alias, is_tensor, write
+from ..grad_mode import enable_grad
+from ..tape import Result, Step, needs_grad, origin_of
+from .checks import expect_broadcastable
+from .creation import tensor
+from .pointwise import Operand, scalar
+from .views import spread
+
+if TYPE_CHECKING:
+    from ..tensor import Tensor
+
+
+def _overwrite(op: str, target: Tensor, source: Tensor | Scalar, source_used_target: bool = False) -> Tensor:
+    base = target if target._base is None else target._base
+    if target._layout.repeats:
+        raise ArgumentError(f"{op}: elements of this expanded tensor share memory; clone() it before writing")
+    if needs_grad(base) and base._source is None:
+        raise GradientError(
+            f"{op}: a leaf that requires a gradient (such as a parameter), or a view of one, can be changed "
+            "in place only inside `with pw.no_grad():`"
+        )
+    parents = [origin_of(source), origin_of(base)]
+    write(target, source)
+    if not target.dtype.is_floating_point or all(parent is None for parent in parents):
+        return target
+    region, whole, size = target._layout, base._layout, base._storage.data.size
+
+    def rule(gradient: Tensor) -> list[Tensor | None]:
+        if region == whole:
+            return [gradient, None if source_used_target else gradient.new_zeros(whole.shape)]
+        flat = spread(gradient, whole, (size,))
+        written = alias(flat, region).clone()
+        write(alias(flat, region), Scalar(0.0, flat.dtype))
+        return [written, alias(flat, whole)]
+
+    base._source = Result(Step(op, parents, rule), 0)
+    base._source.step.dtypes = [base.dtype]
+    if base._retained_at:
+        base.retain_grad()
+    return target
+
+
+def source_after_write(view: Layout, base: Tensor) -> Result:
+    """The origin of a view whose base has been written to since the view was taken."""
+    whole, size = base._layout, base._storage.data.size
+    with enable_grad():
+        return Result(Step("view", [origin_of(base)], lambda g: [alias(spread(g, view, (size,)), whole)]), 0)
+
+
+def copy_(input: Tensor, src: Any, non_blocking: bool = False) -> Tensor:
+    """Takes the values of a tensor or array on any device, cast and broadcast to fit."""
+    source = src if is_tensor(src) else tensor(src, dtype=input.dtype, device=input.device)
+    expect_broadcastable("copy_", "the source", source.shape, input.shape)
+    source = source.to(input.device, input.dtype)
+    return _overwrite("copy_", input, source if source.shape == input.shape else source.expand(input.shape))
+
+
+def fill_(input: Tensor, value: Operand) -> Tensor:
+    return (
+        copy_(input, value)
+        if is_tensor(value)
+        else _overwrite("fill_", input, scalar("fill_", value, input.dtype))
+    )
+
+
+def zero_(input: Tensor) -> Tensor:
+    return fill_(input, 0)
+
+
+def in_place(function: Callable[..., Tensor], saves_input: bool = True) -> Callable[..., Tensor]:
+    """The form of an op that writes its result to its first argument, as `add_` is to `add`."""
+    op = f"{function.__name__}_"
+
+    def method(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        before = input
+        if saves_input and any(map(needs_grad, (input, *args, *kwargs.values()))):
+            before = input.clone()
+        result = function(before, *(before if each is input else each for each in args), **kwargs)
+        if result.shape != input.shape:
+            raise ShapeError(
+                f"{op}: the result of shape {result.shape} does not fit a tensor of shape {input.shape}"
+            )
+        if result.dtype.rank > input.dtype.rank and not input.dtype.is_floating_point:
+            raise DTypeError(f"{op}: the {result.dtype} result cannot be stored in a tensor of {input.dtype}")
+        return _overwrite(op, input, result.to(input.dtype), source_used_target=True)
+
+    functools.update_wrapper(method, function)
+    method.__name__ = method.__qualname__ = op
+    method.__doc__ = f"`{function.__name__}`, in place."
+    return method

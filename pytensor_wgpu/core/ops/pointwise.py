@@ -1,0 +1,137 @@
+"""What all elementwise ops share: type promotion, broadcasting and the wiring of derivatives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from ...errors import ArgumentError, DTypeError
+from ...ir.dtypes import INT_MAX, INT_MIN, DType, bool_, float16, float32, float64, int32, summed_as
+from ...ir.graph import Scalar
+from ..dispatch import alias, emit, expect_tensors, is_tensor
+from ..tape import needs_grad, track
+from .checks import broadcast_shapes, expect_floats
+
+if TYPE_CHECKING:
+    from ..tensor import Tensor
+
+Operand: TypeAlias = "Tensor | float"
+Derivative: TypeAlias = "Callable[..., Tensor]"
+
+
+def dtype_of(op: str, thing: Any) -> DType:
+    if is_tensor(thing):
+        return thing.dtype
+    if isinstance(thing, bool | np.bool_):
+        return bool_
+    if isinstance(thing, int | np.integer):
+        return int32
+    if isinstance(thing, float | np.floating):
+        return float32
+    raise DTypeError(f"{op}: expected a tensor or a number, got {type(thing).__name__}; see pw.tensor(...)")
+
+
+def _plain(number: Any) -> Any:
+    return number.item() if isinstance(number, np.generic) else number
+
+
+def scalar(op: str, number: Any, dtype: DType) -> Scalar:
+    dtype_of(op, number)
+    if dtype is int32 and not INT_MIN <= number <= INT_MAX:
+        raise ArgumentError(f"{op}: {number} does not fit int32")
+    if dtype is float32 and abs(_plain(number)) > 3.4028235677973366e38:  # what rounds to infinity
+        return Scalar(np.inf if number > 0 else -np.inf, dtype)
+    if dtype is float16:
+        with np.errstate(over="ignore"):
+            return Scalar(float(np.float16(number)), dtype)
+    return Scalar(bool(number) if dtype is bool_ else int(number) if dtype is int32 else float(number), dtype)
+
+
+def cast(input: Tensor, dtype: DType) -> Tensor:
+    old = input.dtype
+    if dtype is old:
+        return input
+    return track("cast", emit("cast", [input], input._layout.shape, dtype), (input, lambda g: cast(g, old)))
+
+
+def promote(op: str, operands: Sequence[Any], at_least: DType = bool_) -> tuple[list[Any], DType]:
+    """Casts the tensors among `operands` to the widest dtype present. Numbers stay numbers.
+
+    As in PyTorch, float16 stays float16 beside a number or a tensor of shape ().
+    """
+    dtype = max(at_least, *(dtype_of(op, each) for each in operands), key=lambda each: each.rank)
+    if dtype is float32:
+        floats = [each for each in operands if is_tensor(each) and each.dtype.is_floating_point]
+        if floats and all(each.dtype is float16 for each in [x for x in floats if x.ndim] or floats):
+            return [
+                cast(x, float16) if is_tensor(x) and x.dtype is not float32 else x for x in operands
+            ], float16
+    return [cast(each, dtype) if is_tensor(each) else each for each in operands], dtype
+
+
+def mixed_floats(op: str, *tensors: Any) -> tuple[list[Any], DType]:
+    """For ops whose kernels load float16 and float32 alike: the tensors, and the widest of their dtypes."""
+    present = [each for each in tensors if each is not None]
+    expect_floats(op, *present)
+    dtype = max((each.dtype for each in present), key=lambda each: each.rank)
+    return promote_floats(op, *tensors) if dtype is float64 else list(tensors), dtype
+
+
+def promote_floats(op: str, *tensors: Any) -> list[Any]:
+    """For ops that refuse integers. An optional tensor may be None."""
+    present = [each for each in tensors if each is not None]
+    expect_floats(op, *present)
+    promoted = iter(promote(op, present)[0])
+    return [None if each is None else next(promoted) for each in tensors]
+
+
+def pointwise(
+    op: str, operands: Sequence[Any], dtype: DType, result: DType | None = None, **attrs: Any
+) -> Tensor:
+    """Emits an elementwise primitive, untracked. Numbers among the operands take `dtype`."""
+    shapes = [each._layout.shape for each in operands if is_tensor(each)]
+    if not shapes:
+        expect_tensors(op, *operands)
+    shape = broadcast_shapes(op, shapes)
+    inputs: list[Tensor | Scalar] = []
+    for each in operands:
+        if not is_tensor(each):
+            inputs.append(scalar(op, each, dtype if result else summed_as(dtype)))
+        else:
+            inputs.append(each if each._layout.shape == shape else alias(each, each._layout.expanded(shape)))
+    return emit(op, inputs, shape, result or dtype, **attrs)
+
+
+def with_derivatives(name: str, out: Tensor, operands: Sequence[Any], *derivatives: Derivative) -> Tensor:
+    """Tracks an elementwise result, given a derivative for each operand.
+
+    After the gradient `g`, a derivative names what it needs among `a`, `b`, `c` (the operands) and `out`.
+    Only those are kept for the backward pass.
+    """
+    edges = []
+    for each, derivative in zip(operands, derivatives, strict=False):
+        if needs_grad(each):
+            known = dict(zip("abc", operands, strict=False), out=out)
+            wanted = derivative.__code__.co_varnames[1 : derivative.__code__.co_argcount]
+            spread = each if each.shape == out.shape else each.expand(out.shape)  # whose gradient sums
+            edges.append((spread, derivative, *(known[name] for name in wanted)))
+    return track(name, out, *edges)
+
+
+def apply(op: str, operands: Sequence[Any], *derivatives: Derivative, at_least: DType = bool_) -> Tensor:
+    operands, dtype = promote(op, operands, at_least)
+    return with_derivatives(op, pointwise(op, operands, dtype), operands, *derivatives)
+
+
+def zero_derivative(g: Tensor) -> Tensor:
+    return g.new_zeros(g.shape)
+
+
+def require(holds: Tensor, value: Tensor, message: str, fallback: int = 0, is_index: bool = False) -> Tensor:
+    """The integers `value`, which must satisfy `holds`; `{}` in the message stands for one that does not.
+
+    A device cannot raise. It goes on with `fallback`, and the error comes with the next read-back.
+    """
+    return pointwise("require", [holds, value, fallback], int32, message=message, is_index=is_index)

@@ -1,0 +1,180 @@
+"""Random tensors, drawn on the device."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from ...errors import ArgumentError, DTypeError, ShapeError
+from ...ir.dtypes import INT_MAX, DType, float16, float32, int32
+from ...ir.layout import Shape
+from ..devices import backend_for
+from ..dispatch import is_tensor
+from ..generator import Generator, default_generator
+from .arithmetic import where
+from .checks import as_dtype, as_int, as_shape, broadcast_shapes, expect_floats
+from .creation import like, sized
+from .pointwise import Operand, cast, require
+
+if TYPE_CHECKING:
+    from ..tensor import Tensor
+
+
+def _draw(kind: str, shape: Shape, generator: Generator | None, device: str | None) -> Tensor:
+    if not isinstance(generator, Generator | None):
+        raise DTypeError(f"generator must be a pw.Generator or None, got {type(generator).__name__}")
+    return (generator or default_generator())._draw(kind, shape, backend_for(device))
+
+
+def _floats(
+    op: str,
+    kind: str,
+    shape: Shape,
+    *,
+    generator: Generator | None = None,
+    dtype: DType | None = None,
+    device: str | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    made = cast(_draw(kind, shape, generator, device), as_dtype(op, dtype, float32))
+    expect_floats(op, made)
+    if made.dtype is float16 and kind == "uniform":  # rounding would reach 1
+        made = made.clamp(max=1 - 2**-11)
+    return made.requires_grad_(requires_grad)
+
+
+def rand(*sizes: Any, size: Sequence[int] | None = None, **options: Any) -> Tensor:
+    """Uniform on [0, 1). Takes `generator`, `dtype`, `device` and `requires_grad`."""
+    return _floats("rand", "uniform", sized("rand", sizes, size), **options)
+
+
+def randn(*sizes: Any, size: Sequence[int] | None = None, **options: Any) -> Tensor:
+    """Standard normal. Takes `generator`, `dtype`, `device` and `requires_grad`."""
+    return _floats("randn", "normal", sized("randn", sizes, size), **options)
+
+
+def rand_like(input: Tensor, **options: Any) -> Tensor:
+    options = like("rand_like", input, options)
+    return rand(input.shape, **options)
+
+
+def randn_like(input: Tensor, **options: Any) -> Tensor:
+    options = like("randn_like", input, options)
+    return randn(input.shape, **options)
+
+
+def randint(
+    low: int = 0,
+    high: Any = None,
+    size: Any = None,
+    *,
+    generator: Generator | None = None,
+    dtype: DType | None = None,
+    device: str | None = None,
+) -> Tensor:
+    """`randint(high, size)` or `randint(low, high, size)`; `high` is left out of the range."""
+    if size is None:
+        high, size = None, high
+    if high is None:
+        low, high = 0, low
+    span = as_int("randint", "high", high) - as_int("randint", "low", low)
+    if not 0 < span <= INT_MAX or high > INT_MAX + 1:
+        raise ArgumentError(f"randint: [{low}, {high}) must hold between 1 and {INT_MAX} values of int32")
+    shape = as_shape("randint", [size])
+    offset = _draw("bits", shape, generator, device) % span
+    if span > 2**16:
+        # The remainder of 31 bits favours small values by up to span / 2**31. Adding further draws
+        # modulo the span keeps the result in range, and each multiplies that bias by itself again.
+        for _ in range(3):
+            offset = (offset - span + _draw("bits", shape, generator, device) % span) % span
+    return cast(offset + low if low else offset, as_dtype("randint", dtype, int32))
+
+
+def randperm(
+    n: int, *, generator: Generator | None = None, dtype: DType | None = None, device: str | None = None
+) -> Tensor:
+    order = _draw("bits", as_shape("randperm", [n]), generator, device).argsort()
+    return cast(order, as_dtype("randperm", dtype, int32))
+
+
+def normal(
+    mean: Operand = 0.0, std: Operand = 1.0, size: Sequence[int] | None = None, **options: Any
+) -> Tensor:
+    tensors = [each for each in (mean, std) if is_tensor(each)]
+    if not is_tensor(std) and not std >= 0:
+        raise ArgumentError(f"normal: std must not be negative, got {std}")
+    if size is None and not tensors:
+        raise ArgumentError("normal: give a size, or a tensor for mean or std")
+    shape = broadcast_shapes("normal", [each.shape for each in tensors]) if size is None else size
+    requires_grad = options.pop("requires_grad", False)
+    noise = randn(shape, **(like("normal", tensors[0], options) if tensors else options))
+    return (noise * std + mean).detach().requires_grad_(requires_grad)
+
+
+def bernoulli(input: Tensor, *, generator: Generator | None = None) -> Tensor:
+    expect_floats("bernoulli", input)
+    hits = cast(rand_like(input, generator=generator) < input, int32)
+    return cast(
+        require((input >= 0) & (input <= 1), hits, "bernoulli: probabilities must lie in [0, 1]"), input.dtype
+    )
+
+
+def multinomial(
+    input: Tensor, num_samples: int, replacement: bool = False, *, generator: Generator | None = None
+) -> Tensor:
+    """Draws indices from each row of weights, which need not sum to 1."""
+    expect_floats("multinomial", input)
+    count = as_int("multinomial", "num_samples", num_samples, minimum=1)
+    if input.ndim not in (1, 2) or input.shape[-1] < (1 if replacement else count):
+        manner = "with" if replacement else "without"
+        raise ShapeError(
+            f"multinomial: cannot draw {count} {manner} replacement from weights of shape {input.shape}"
+        )
+    weights = input.detach()
+    if replacement:
+        drawn = _draw_by_bisection(weights, count, generator)
+    else:  # each index waits an exponential time with its weight for a rate, and the first to arrive win
+        waits = -(1 - rand_like(weights, generator=generator)).log()
+        arrivals = where(weights > 0, waits / (weights / weights.amax(-1, keepdim=True)), math.inf)
+        drawn = (
+            arrivals.argmin(-1, keepdim=True) if count == 1 else arrivals.topk(count, largest=False).indices
+        )
+    usable = ((weights >= 0) & (weights < math.inf)).all(-1, keepdim=True) & (weights > 0).any(
+        -1, keepdim=True
+    )
+    return require(usable, drawn, "multinomial: weights must be finite, not negative, and not all zero")
+
+
+def _draw_by_bisection(weights: Tensor, count: int, generator: Generator | None) -> Tensor:
+    order = weights.argsort()  # zeros first, so that rounding in the running sum can never select one
+    totals, length = weights.gather(-1, order).cumsum(-1), weights.shape[-1]
+    targets = (
+        rand((*weights.shape[:-1], count), generator=generator, device=weights.device) * totals[..., -1:]
+    )
+    passed = targets.new_zeros(targets.shape, dtype=int32)
+    for bit in reversed(range(length.bit_length())):
+        further = (passed + 2**bit).clamp(max=length - 1)
+        passed = where(totals.gather(-1, (further - 1).clamp(min=0)) <= targets, further, passed)
+    return order.gather(-1, passed)
+
+
+def uniform_(
+    input: Tensor, low: float = 0.0, high: float = 1.0, *, generator: Generator | None = None
+) -> Tensor:
+    if not low <= high:
+        raise ArgumentError(f"uniform_: the range from {low} to {high} is empty")
+    noise = rand_like(input, generator=generator)
+    # Shift, then scale: a device may fuse a product and a following sum, and round otherwise than NumPy.
+    return input.copy_((noise + low / (high - low)) * (high - low) if high > low else low)
+
+
+def normal_(
+    input: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None
+) -> Tensor:
+    return input.copy_(normal(mean, std, input.shape, **like("normal_", input, {"generator": generator})))
+
+
+def bernoulli_(input: Tensor, p: Operand = 0.5, *, generator: Generator | None = None) -> Tensor:
+    odds = p if is_tensor(p) else input.new_full((), p, dtype=float32)  # type: ignore[arg-type]
+    return input.copy_(bernoulli(odds.expand(input.shape), generator=generator))

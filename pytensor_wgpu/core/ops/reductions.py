@@ -1,0 +1,266 @@
+"""Ops that combine the elements along some dimensions. Inside, `sum`, `max` and the like are the ops."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
+
+from ...errors import ArgumentError, OutOfRangeError
+from ...ir.dtypes import DType, bool_, float32, int32, summed_as
+from ..dispatch import composed_form, emit, expect_tensors, is_tensor
+from ..precision import in_float32, is_autocast_enabled
+from ..tape import track
+from .arithmetic import maximum, minimum, where
+from .checks import Dims, as_dim, as_dims, as_dtype, expect_floats
+from .creation import iota
+from .indexing import gathered
+from .joining import flip, pad
+from .pointwise import cast, promote
+
+if TYPE_CHECKING:
+    from ..tensor import Tensor
+
+SCAN_BLOCK = 256  # a longer running sum is built from blocks of this length
+
+
+class ValuesAndIndices(NamedTuple):
+    values: Tensor
+    indices: Tensor
+
+
+def _reduced(op: str, input: Tensor, dims: tuple[int, ...], identity: float | None = None) -> Tensor:
+    """The primitive, untracked, with the reduced dimensions kept at size 1."""
+    shape = tuple(1 if d in dims else n for d, n in enumerate(input.shape))
+    if builtins.all(input.shape[d] for d in dims):
+        return emit(op, [input], shape, input.dtype, dims=dims)
+    if identity is None:
+        raise OutOfRangeError(f"{op}: shape {input.shape} has no elements along dims {dims}")
+    return input.new_full(shape, identity)
+
+
+def _finished(out: Tensor, dims: tuple[int, ...], keepdim: bool) -> Tensor:
+    return out if keepdim else out.view([n for d, n in enumerate(out.shape) if d not in dims])
+
+
+def _summable(op: str, input: Tensor, dtype: DType | None) -> Tensor:
+    expect_tensors(op, input)
+    usual = summed_as(input.dtype) if is_autocast_enabled() else input.dtype
+    return promote(op, [cast(input, as_dtype(op, dtype, usual))], int32)[0][0]
+
+
+def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
+    input = _summable("sum", input, dtype)
+    dims, shape = as_dims("sum", input, dim), input.shape
+    return _finished(
+        track("sum", _reduced("sum", input, dims, 0), (input, lambda g: g.expand(shape))), dims, keepdim
+    )
+
+
+def prod(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
+    input = _summable("prod", input, dtype)
+    dims = as_dims("prod", input, dim)
+
+    def derivative(g: Tensor, x: Tensor) -> Tensor:  # the product of the others, without dividing by zero
+        zero = x == 0
+        nonzero = where(zero, 1.0, x)
+        return where(sum(zero, dims, True) > zero, 0.0, g * prod(nonzero, dims, True) / nonzero)
+
+    return _finished(
+        track("prod", _reduced("prod", input, dims, 1), (input, derivative, input)), dims, keepdim
+    )
+
+
+def _count(op: str, input: Tensor, dim: Dims) -> int:
+    return math.prod(input.shape[d] for d in as_dims(op, input, dim))
+
+
+@in_float32
+def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
+    count = _count("mean", input, dim)
+    input = cast(input, as_dtype("mean", dtype, input.dtype))
+    expect_floats("mean", input)
+    return sum(input, dim, keepdim) / count
+
+
+@in_float32
+def var(
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Tensor:
+    """Divides by `n - correction`; the correction is 1 unless `unbiased` is false."""
+    expect_floats("var", input)
+    if isinstance(dim, bool):
+        dim, unbiased = None, dim
+    if correction is None:
+        correction = 1 if unbiased is None else int(unbiased)
+    divisor = builtins.max(0, _count("var", input, dim) - correction)
+    return sum((input - mean(input, dim, keepdim=True)) ** 2, dim, keepdim) / divisor
+
+
+def _root(squares: Tensor, p: float = 2) -> Tensor:
+    """The p-th root, with a zero gradient at zero, as a norm has."""
+    root = squares.detach().sqrt() if p == 2 else squares.detach() ** (1 / p)
+    return track("root", root, (squares, lambda g, x, y: where(x == 0, 0.0, g * y / (p * x)), squares, root))
+
+
+@in_float32
+def std(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """The square root of `var`, with the same arguments."""
+    return _root(var(input, *args, **kwargs))
+
+
+@in_float32
+def norm(input: Tensor, p: float | str = 2, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """The vector p-norm over the given dimensions."""
+    expect_floats("norm", input)
+    as_dims("norm", input, dim)
+    if p in (2, "fro"):
+        return _root(sum(input**2, dim, keepdim))
+    if isinstance(p, str):
+        raise ArgumentError(f"norm: p must be a number or 'fro', got {p!r}")
+    if math.isinf(p):
+        return (amax if p > 0 else amin)(input.abs(), dim, keepdim)
+    if p in (0, 1):
+        return sum(input.abs() if p else cast(input != 0, input.dtype), dim, keepdim)
+    return _root(sum(input.abs() ** p, dim, keepdim), p)
+
+
+def _holds(x: Tensor, extreme: Tensor) -> Tensor:
+    return (x == extreme) | x.isnan() if x.dtype.is_floating_point else x == extreme
+
+
+def _extreme(op: str, input: Tensor, dim: Dims, keepdim: bool) -> Tensor:
+    dims = as_dims(op, input, dim)
+
+    def derivative(g: Tensor, x: Tensor, out: Tensor) -> Tensor:  # ties share the gradient
+        winners = _holds(x, out)
+        return where(winners, g / sum(winners, dims, keepdim=True), 0.0)
+
+    out = _reduced(op, input, dims)
+    return _finished(track(op, out, (input, derivative, input, out)), dims, keepdim)
+
+
+def amax(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    return _extreme("amax", input, dim, keepdim)
+
+
+def amin(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    return _extreme("amin", input, dim, keepdim)
+
+
+def _arg_extreme(op: str, input: Tensor, dim: int | None, keepdim: bool) -> Tensor:
+    dims = as_dims(op, input, None if dim is None else as_dim(op, input, dim))
+    if not _count(op, input, dims):
+        raise OutOfRangeError(f"{op}: shape {input.shape} has no elements along dims {dims}")
+    shape = tuple(1 if d in dims else n for d, n in enumerate(input.shape))
+    rows = input.detach().flatten() if dim is None or not input.ndim else input.detach().movedim(dim, -1)
+    return _finished(emit(op, [rows], tuple(rows.shape[:-1]), int32).view(shape), dims, keepdim)
+
+
+def _first_position(rows: Tensor, extreme: Tensor) -> Tensor:
+    length = rows.shape[-1]
+    return amin(where(_holds(rows, extreme), iota(length, rows._storage.backend), length), -1)
+
+
+composed_form("argmax")(lambda rows: _first_position(rows, amax(rows, -1, keepdim=True)))
+composed_form("argmin")(lambda rows: _first_position(rows, amin(rows, -1, keepdim=True)))
+
+
+def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    """The first of the largest; NaN counts as larger than any number."""
+    return _arg_extreme("argmax", input, dim, keepdim)
+
+
+def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    """The first of the smallest; NaN counts as smaller than any number."""
+    return _arg_extreme("argmin", input, dim, keepdim)
+
+
+def _picked(find: Callable[..., Tensor], input: Tensor, dim: int, keepdim: bool) -> ValuesAndIndices:
+    indices = find(input, dim, keepdim=True)
+    dims = as_dims(find.__name__, input, dim)
+    if not dims:
+        return ValuesAndIndices(input.clone(), indices)
+    spread = (input.shape[dim], *[1] * (input.ndim - dims[0] - 1))
+
+    def derivative(g: Tensor, chosen: Tensor) -> Tensor:  # one winner a row needs no scatter
+        return where(iota(spread[0], g._storage.backend).view(spread) == chosen, g, 0.0)
+
+    values = track(find.__name__, gathered(input.detach(), dims[0], indices), (input, derivative, indices))
+    return ValuesAndIndices(_finished(values, dims, keepdim), _finished(indices, dims, keepdim))
+
+
+@overload
+def max(input: Tensor, dim: Tensor | None = None) -> Tensor: ...
+@overload
+def max(input: Tensor, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
+def max(input: Tensor, dim: Any = None, keepdim: bool = False) -> Tensor | ValuesAndIndices:
+    """The largest element; with a `dim`, values and indices along it; with a second tensor, `maximum`."""
+    if is_tensor(dim):
+        return maximum(input, dim)
+    return amax(input) if dim is None else _picked(argmax, input, dim, keepdim)
+
+
+@overload
+def min(input: Tensor, dim: Tensor | None = None) -> Tensor: ...
+@overload
+def min(input: Tensor, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
+def min(input: Tensor, dim: Any = None, keepdim: bool = False) -> Tensor | ValuesAndIndices:
+    """The smallest element; with a `dim`, values and indices along it; with a second tensor, `minimum`."""
+    if is_tensor(dim):
+        return minimum(input, dim)
+    return amin(input) if dim is None else _picked(argmin, input, dim, keepdim)
+
+
+def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    dims = as_dims("all", input, dim, empty_is_all=False)
+    return _finished(_reduced("amin", cast(input, bool_), dims, identity=True), dims, keepdim)
+
+
+def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    dims = as_dims("any", input, dim, empty_is_all=False)
+    return _finished(_reduced("amax", cast(input, bool_), dims, identity=False), dims, keepdim)
+
+
+@in_float32
+def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
+    dims = as_dims("logsumexp", input, dim)
+    (input,), _ = promote("logsumexp", [input], float32)
+    x = input.detach()
+    peak = _reduced("amax", x, dims, identity=0)
+    peak = where(peak.isinf(), 0.0, peak)  # inf - inf would be NaN
+    out = sum((x - peak).exp(), dims, keepdim=True).log() + peak
+    return _finished(
+        track("logsumexp", out, (input, lambda g, x, y: g * (x - y).exp(), input, out)), dims, keepdim
+    )
+
+
+def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
+    input = _summable("cumsum", input, dtype)
+    dim = as_dim("cumsum", input, dim)
+    if not input.ndim:
+        return input.clone()
+    rows = input.movedim(dim, -1)
+    out = emit("cumsum", [rows], tuple(rows.shape), rows.dtype)
+    return (
+        track("cumsum", out, (rows, lambda g: flip(cumsum(flip(g, -1), -1), -1)))
+        .movedim(-1, dim)
+        .contiguous()
+    )
+
+
+@composed_form("cumsum")
+def _cumsum_by_blocks(rows: Tensor) -> Tensor:
+    length = rows.shape[-1]
+    blocks = -(-length // SCAN_BLOCK)
+    within = cumsum(
+        pad(rows, (0, blocks * SCAN_BLOCK - length)).view(*rows.shape[:-1], blocks, SCAN_BLOCK), -1
+    )
+    before = pad(cumsum(within[..., :-1, -1], -1), (1, 0))
+    return (within + before.unsqueeze(-1)).flatten(-2)[..., :length]

@@ -1,0 +1,113 @@
+"""Summaries of data and look-ups in it. Each is a few other ops."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from ...errors import ArgumentError, ShapeError
+from . import arithmetic
+from .checks import Dims, as_dim, expect_floats
+from .creation import as_tensor
+from .derived import bincount
+from .indexing import gather, index_select, nonzero, scatter
+from .joining import cat
+from .pointwise import Operand
+
+if TYPE_CHECKING:
+    from ..tensor import Tensor
+
+
+def where(condition: Tensor, input: Operand | None = None, other: Operand | None = None) -> Any:
+    """`input` where the condition holds and `other` elsewhere. With neither, the indices where it holds."""
+    if input is None and other is None:
+        return nonzero(condition, as_tuple=True)
+    if input is None or other is None:
+        raise ArgumentError("where: give both input and other, or neither")
+    return arithmetic.where(condition, input, other)
+
+
+def var_mean(
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> tuple[Tensor, Tensor]:
+    variance = input.var(dim, unbiased, keepdim, correction=correction)
+    return variance, input.mean(None if isinstance(dim, bool) else dim, keepdim)
+
+
+def std_mean(
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> tuple[Tensor, Tensor]:
+    deviation = input.std(dim, unbiased, keepdim, correction=correction)
+    return deviation, input.mean(None if isinstance(dim, bool) else dim, keepdim)
+
+
+def quantile(input: Tensor, q: Operand, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    """Interpolates linearly. Several quantiles come first in the result."""
+    expect_floats("quantile", input)
+    shares = as_tensor(q, input.dtype, input.device)
+    if not input.numel() or shares.ndim > 1:
+        raise ShapeError(f"quantile: cannot take quantiles of shape {shares.shape} from shape {input.shape}")
+    if isinstance(q, int | float) and not 0 <= q <= 1:
+        raise ArgumentError(f"quantile: q must lie between 0 and 1, got {q}")
+    dims = range(input.ndim) if dim is None else [as_dim("quantile", input, dim)]
+    rows = input.movedim(dim, 0) if dim is not None and input.ndim else input.reshape(-1)
+    ordered, places = rows.sort(0).values, shares.reshape(-1) * (len(rows) - 1)
+    below, above = (index_select(ordered, 0, each.long()) for each in (places.floor(), places.ceil()))
+    found = below.lerp(above, places.frac().view(-1, *[1] * (rows.ndim - 1)))
+    found = arithmetic.where(ordered[-1].isnan(), ordered[-1], found)  # NaN sorts last
+    kept = [1 if d in dims else n for d, n in enumerate(input.shape) if keepdim or d not in dims]
+    return found.reshape([*shares.shape, *kept])
+
+
+def searchsorted(sorted_sequence: Tensor, input: Operand, *, right: bool = False) -> Tensor:
+    """Where each value would go among sorted ones: before equal ones, or with `right` after them."""
+    values = as_tensor(input, device=sorted_sequence.device)
+    batch = sorted_sequence.shape[:-1]
+    if not sorted_sequence.ndim or (batch and values.shape[:-1] != batch):
+        raise ShapeError(
+            f"searchsorted: cannot look up shape {values.shape} in shape {sorted_sequence.shape}"
+        )
+    wanted, length = values if batch else values.reshape(values.numel()), sorted_sequence.shape[-1]
+    passed = wanted.long() * 0
+    for step in (2**n for n in reversed(range(length.bit_length()))):  # a binary search
+        bound = gather(sorted_sequence, -1, (passed + step).clamp(max=length) - 1)
+        is_beyond = bound > wanted if right else bound >= wanted
+        passed = arithmetic.where(is_beyond | (passed + step > length), passed, passed + step)
+    return passed.view(values.shape)
+
+
+def bucketize(input: Operand, boundaries: Tensor, *, right: bool = False) -> Tensor:
+    """The number of each value's bucket, between sorted boundaries."""
+    if boundaries.ndim != 1:
+        raise ShapeError(f"bucketize: the boundaries must be a vector, got shape {boundaries.shape}")
+    return searchsorted(boundaries, input, right=right)
+
+
+def isin(elements: Tensor, test_elements: Operand) -> Tensor:
+    known = as_tensor(test_elements, device=elements.device).detach().flatten().sort().values
+    return (searchsorted(known, elements) < searchsorted(known, elements, right=True)) & (
+        elements == elements
+    )
+
+
+def unique(
+    input: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False
+) -> Any:
+    """The distinct values in order. Their count is read back, since it decides the shape."""
+    ordered, order = input.detach().flatten().sort()
+    is_first = cat([ordered[:1].bool() | True, ordered[1:] != ordered[:-1]])
+    groups, found = is_first.cumsum(0) - 1, [ordered[is_first]]
+    if return_inverse:
+        found.append(scatter(groups, 0, order, groups).view(input.shape))
+    if return_counts:
+        found.append(bincount(groups))
+    return found[0] if len(found) == 1 else tuple(found)

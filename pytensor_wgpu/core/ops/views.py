@@ -1,0 +1,327 @@
+"""Ops that show the same storage in another layout."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ...errors import ArgumentError, OutOfRangeError, ShapeError
+from ...ir.layout import Layout, Shape, dense
+from ..dispatch import alias, composed_form, emit, expect_tensors, write
+from ..grad_mode import is_grad_enabled
+from ..tape import track, track_many
+from .checks import Dims, as_dim, as_dims, as_int, as_ints, broadcast_shapes, expect_broadcastable
+
+if TYPE_CHECKING:
+    from ..tensor import Tensor
+
+
+def _linked_view(input: Tensor, layout: Layout) -> Tensor:
+    """A view that knows its base, so that a write through either reaches the other's gradient."""
+    view = alias(input, layout)
+    if is_grad_enabled():
+        base = view._base = input if input._base is None else input._base
+        view._base_source = base._source
+    return view
+
+
+def _view(name: str, input: Tensor, layout: Layout, derivative: Callable[[Tensor], Tensor]) -> Tensor:
+    return track(name, _linked_view(input, layout), (input, derivative))
+
+
+def sum_to(gradient: Tensor, shape: Shape) -> Tensor:
+    """Undoes broadcasting from `shape`."""
+    padded = (1,) * (gradient.ndim - len(shape)) + tuple(shape)
+    dims = [dim for dim, n in enumerate(padded) if n != gradient.shape[dim]]
+    return reshape(gradient.sum(dims, keepdim=True) if dims else gradient, shape)
+
+
+def spread(gradient: Tensor, layout: Layout, shape: Shape) -> Tensor:
+    """The gradient of a dense tensor of `shape`, given that of its view `layout`."""
+    distinct = layout.unexpanded()
+    whole = gradient.new_zeros(shape)
+    write(alias(whole, distinct), sum_to(gradient, distinct.shape))
+    return whole
+
+
+def _restrided(name: str, input: Tensor, change: Callable[[Layout], Layout]) -> Tensor:
+    shape = input._layout.shape
+    return _view(name, input, change(input._layout), lambda g: spread(g, change(dense(shape)), shape))
+
+
+def clone(input: Tensor) -> Tensor:
+    """A contiguous copy."""
+    expect_tensors("clone", input)
+    return track("clone", emit("copy", [input], input._layout.shape, input.dtype), (input, lambda g: g))
+
+
+def barrier(input: Tensor) -> Tensor:
+    """The same values. Work that repeats earlier work on them is done again, so that its memory can go."""
+    return track("barrier", emit("barrier", [input], input._layout.shape, input.dtype), (input, lambda g: g))
+
+
+composed_form("barrier")(clone)
+
+
+def contiguous(input: Tensor) -> Tensor:
+    return input if input._layout.is_contiguous else clone(input)
+
+
+def _resolve(op: str, input: Tensor, sizes: Sequence[Any]) -> Shape:
+    expect_tensors(op, input)
+    asked = shape = as_ints(op, sizes)
+    if asked.count(-1) == 1 and (known := -math.prod(asked)) > 0:
+        shape = tuple(input.numel() // known if n == -1 else n for n in asked)
+    if any(n < 0 for n in shape) or math.prod(shape) != input.numel():
+        raise ShapeError(f"{op}: shape {input.shape} ({input.numel()} elements) cannot become shape {asked}")
+    return shape
+
+
+def view(input: Tensor, *sizes: Any) -> Tensor:
+    shape, old = _resolve("view", input, sizes), input._layout.shape
+    layout = input._layout.reshaped(shape)
+    if layout is None:
+        raise ShapeError(
+            f"view: shape {old} with strides {input.stride()} needs a copy to become {shape}; use reshape"
+        )
+    return _view("view", input, layout, lambda g: reshape(g, old))
+
+
+def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None) -> Tensor:
+    """A view where one is possible, and otherwise a copy."""
+    shape = _resolve("reshape", input, sizes if shape is None else [shape])
+    return view(clone(input) if input._layout.reshaped(shape) is None else input, shape)
+
+
+def view_as(input: Tensor, other: Tensor) -> Tensor:
+    return view(input, other.shape)
+
+
+def reshape_as(input: Tensor, other: Tensor) -> Tensor:
+    return reshape(input, other.shape)
+
+
+def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+    start, end = as_dim("flatten", input, start_dim), as_dim("flatten", input, end_dim) + 1
+    if start >= end:
+        raise ArgumentError(
+            f"flatten: start_dim {start_dim} comes after end_dim {end_dim} in shape {input.shape}"
+        )
+    shape = input.shape
+    return reshape(input, *shape[:start], math.prod(shape[start:end]), *shape[end:])
+
+
+def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
+    dim, sizes = existing_dim("unflatten", input, dim), as_ints("unflatten", [sizes])
+    return view(input, _resolve("unflatten", input, [*input.shape[:dim], *sizes, *input.shape[dim + 1 :]]))
+
+
+def squeeze(input: Tensor, dim: Dims = None) -> Tensor:
+    dims = as_dims("squeeze", input, dim, empty_is_all=False)
+    return view(input, [n for d, n in enumerate(input.shape) if n != 1 or d not in dims])
+
+
+def unsqueeze(input: Tensor, dim: int) -> Tensor:
+    dim = as_dim("unsqueeze", input, dim, extra=1)
+    return view(input, *input.shape[:dim], 1, *input.shape[dim:])
+
+
+def permute(input: Tensor, *order: Any, dims: Sequence[int] | None = None) -> Tensor:
+    asked = as_ints("permute", order if dims is None else [dims], "each dim")
+    found = [as_dim("permute", input, dim) for dim in asked]
+    if sorted(found) != list(range(input.ndim)):
+        raise ShapeError(f"permute: dims {asked} are not an order of the dimensions of shape {input.shape}")
+    inverse = sorted(range(len(found)), key=found.__getitem__)
+    return _view("permute", input, input._layout.permuted(found), lambda g: permute(g, inverse))
+
+
+def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
+    a, b = as_dim("transpose", input, dim0), as_dim("transpose", input, dim1)
+    return permute(input, [b if d == a else a if d == b else d for d in range(input.ndim)])
+
+
+def t(input: Tensor) -> Tensor:
+    expect_tensors("t", input)
+    if input.ndim > 2:
+        raise ShapeError(f"t: shape {input.shape} has more than 2 dimensions; use transpose or permute")
+    return transpose(input, 0, -1)
+
+
+def movedim(input: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
+    sources, places = (
+        [as_dim("movedim", input, d) for d in as_ints("movedim", [x])] for x in (source, destination)
+    )
+    if not len(sources) == len(places) == len(set(sources)) == len(set(places)):
+        raise ArgumentError(f"movedim: source {source} and destination {destination} do not pair up")
+    moved = dict(zip(places, sources, strict=True))
+    rest = (d for d in range(input.ndim) if d not in sources)
+    return permute(input, [moved[d] if d in moved else next(rest) for d in range(input.ndim)])
+
+
+def expand(input: Tensor, *sizes: Any) -> Tensor:
+    expect_tensors("expand", input)
+    asked, old = as_ints("expand", sizes), input._layout.shape
+    added = len(asked) - len(old)
+    shape = tuple(old[d - added] if n == -1 and d >= added >= 0 else n for d, n in enumerate(asked))
+    if any(n < 0 for n in shape):
+        raise ShapeError(f"expand: shape {old} cannot become shape {asked}")
+    expect_broadcastable("expand", "a tensor", old, shape)
+    return _view("expand", input, input._layout.expanded(shape), lambda g: sum_to(g, old))
+
+
+def expand_as(input: Tensor, other: Tensor) -> Tensor:
+    return expand(input, other.shape)
+
+
+def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
+    expect_tensors("broadcast_tensors", *tensors)
+    shape = broadcast_shapes("broadcast_tensors", [each.shape for each in tensors] or [()])
+    return tuple(expand(each, shape) for each in tensors)
+
+
+def meshgrid(*tensors: Any, indexing: str = "ij") -> tuple[Tensor, ...]:
+    axes = list(tensors[0] if len(tensors) == 1 and isinstance(tensors[0], list | tuple) else tensors)
+    expect_tensors("meshgrid", *axes)
+    if not axes or any(x.ndim > 1 for x in axes):
+        raise ShapeError(f"meshgrid: expected vectors, got shapes {[x.shape for x in axes]}")
+    if indexing not in ("ij", "xy"):
+        raise ArgumentError(f"meshgrid: indexing must be 'ij' or 'xy', got {indexing!r}")
+    grids = broadcast_tensors(*(reshape(x, -1, *[1] * (len(axes) - 1 - d)) for d, x in enumerate(axes)))
+    return tuple(transpose(grid, 0, 1) for grid in grids) if indexing == "xy" and len(axes) > 1 else grids
+
+
+def existing_dim(op: str, input: Tensor, dim: int) -> int:
+    dim = as_dim(op, input, dim)
+    if not input.ndim:
+        raise ShapeError(f"{op}: a tensor of shape () has no dimensions")
+    return dim
+
+
+def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
+    dim = existing_dim("narrow", input, dim)
+    size, length = input.shape[dim], as_int("narrow", "length", length, minimum=0)
+    first = as_int("narrow", "start", start) + (size if start < 0 else 0)
+    if first < 0 or first + length > size:
+        raise OutOfRangeError(
+            f"narrow: {length} elements from {start} do not fit dim {dim} of shape {input.shape}"
+        )
+    return _restrided("narrow", input, lambda layout: layout.narrowed(dim, first, length))
+
+
+def select(input: Tensor, dim: int, index: int) -> Tensor:
+    return sliced(
+        input, [*[slice(None)] * existing_dim("select", input, dim), as_int("select", "index", index)]
+    )
+
+
+def sliced(input: Tensor, items: Sequence[int | slice | None]) -> Tensor:
+    """Basic indexing: integers, slices and None for the leading dimensions."""
+    shape = input.shape
+
+    def change(layout: Layout) -> Layout:
+        dim = 0
+        for item in items:
+            if item is None:
+                layout = layout.inserted(dim)
+            elif isinstance(item, slice):
+                steps = range(*item.indices(layout.shape[dim]))
+                layout = layout.narrowed(dim, steps.start if steps else 0, len(steps), steps.step)
+            elif -layout.shape[dim] <= item < layout.shape[dim]:
+                layout = layout.replaced(dim, (), (), item % layout.shape[dim])
+                continue
+            else:
+                raise OutOfRangeError(
+                    f"index {item} is out of range for size {layout.shape[dim]} in shape {shape}"
+                )
+            dim += 1
+        return layout
+
+    return _restrided("slice", input, change)
+
+
+def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    matrices = movedim(input, (dim1, dim2), (-2, -1))
+    matrices = sliced(
+        matrices,
+        [*[slice(None)] * (input.ndim - 2), slice(max(-offset, 0), None), slice(max(offset, 0), None)],
+    )
+
+    def change(layout: Layout) -> Layout:
+        shape, strides, start = layout
+        return Layout((*shape[:-2], min(shape[-2:])), (*strides[:-2], sum(strides[-2:])), start)
+
+    return _restrided("diagonal", matrices, change)
+
+
+def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+    dim = existing_dim("split", tensor, dim)
+    size = tensor.shape[dim]
+    if isinstance(split_size_or_sections, list | tuple):
+        lengths = list(as_ints("split", split_size_or_sections))
+        if sum(lengths) != size or any(n < 0 for n in lengths):
+            raise ShapeError(f"split: sizes {lengths} do not add up to dim {dim} of shape {tensor.shape}")
+    else:
+        length = as_int("split", "the size", split_size_or_sections, minimum=min(size, 1))
+        lengths = [min(length, size - start) for start in range(0, size, length)] if size else [0]
+    parts, start = [], 0
+    for length in lengths:
+        parts.append(_linked_view(tensor, tensor._layout.narrowed(dim, start, length)))
+        start += length
+    shapes = [part.shape for part in parts]
+
+    def rule(*gradients: Tensor | None) -> list[Tensor | None]:
+        some = next((g for g in gradients if g is not None), None)
+        if some is None:
+            return [None]
+        zero = some.new_zeros(())
+        joined = [expand(zero, shape) if g is None else g for g, shape in zip(gradients, shapes, strict=True)]
+        return [concatenated(joined, dim)]
+
+    track_many("split", parts, [tensor], rule)
+    return tuple(parts)
+
+
+def concatenated(parts: Sequence[Tensor], dim: int) -> Tensor:
+    """The primitive under `cat`, untracked."""
+    shape = list(parts[0].shape)
+    shape[dim] = sum(part.shape[dim] for part in parts)
+    return emit("cat", parts, tuple(shape), parts[0].dtype, dim=dim)
+
+
+def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
+    dim, chunks = existing_dim("chunk", input, dim), as_int("chunk", "chunks", chunks, minimum=1)
+    return split(input, -(-input.shape[dim] // chunks) or [0] * chunks, dim)
+
+
+def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
+    dim = existing_dim("unbind", input, dim)
+    return tuple(squeeze(part, dim) for part in split(input, [1] * input.shape[dim], dim))
+
+
+def windows(input: Tensor, dim: int, size: int, step: int, dilation: int = 1) -> Tensor:
+    """Sliding windows along `dim`, their taps in a new last dimension. They overlap: never write there."""
+    length, stride = input.shape[dim], input._layout.strides[dim]
+    shape, strides, offset = input._layout.narrowed(
+        dim, 0, (length - dilation * (size - 1) - 1) // step + 1, step
+    )
+    result = alias(input, Layout((*shape, size), (*strides, stride * dilation), offset))
+    return track("windows", result, (input, lambda g: overlap_add(g, dim, length, step, dilation)))
+
+
+def overlap_add(parts: Tensor, dim: int, length: int, step: int, dilation: int) -> Tensor:
+    """Sums windows back into place: the transpose of `windows`."""
+    shape = (*parts.shape[:dim], length, *parts.shape[dim + 1 : -1])
+    if (
+        dilation == 1 and step == parts.shape[-1] and step * parts.shape[dim] == length
+    ):  # they lie side by side
+        return reshape(movedim(parts, -1, dim + 1), shape)
+    return emit("overlap_add", [parts], shape, parts.dtype, dim=dim, step=step, dilation=dilation)
+
+
+def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
+    """Sliding windows, as a copy."""
+    dim = existing_dim("unfold", input, dimension)
+    if as_int("unfold", "size", size, minimum=1) > input.shape[dim]:
+        raise ShapeError(f"unfold: a window of {size} does not fit dim {dim} of shape {input.shape}")
+    return clone(windows(input, dim, size, as_int("unfold", "step", step, minimum=1)))

@@ -1,0 +1,156 @@
+"""Collects the ops of a function that is being compiled, and what else its replays depend on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from functools import partial
+from typing import TYPE_CHECKING, Any
+from weakref import WeakSet, ref
+
+from ..backends.base import Backend
+from ..errors import CompileError
+from ..ir.graph import Attrs, Input, Node, Spec, Value
+from ..ir.layout import Layout
+from .storage import Storage
+
+if TYPE_CHECKING:
+    from .tensor import Tensor
+
+Placement = tuple[Storage, Layout, bool]
+
+
+def placement(tensor: Tensor) -> Placement:
+    """What a recording assumes of a tensor from outside."""
+    return tensor._storage, tensor._layout, tensor._requires_grad
+
+
+class Recording:
+    def __init__(self) -> None:
+        self.backend: Backend | None = None
+        self.nodes: list[Node] = []
+        self.path = ""  # of the running module; every node is tagged with it
+        self.module_paths: dict[int, str] = {}  # by id(module)
+        self.made: WeakSet[Storage] = WeakSet()
+        # State is storage from outside that the function touches.
+        self.initial: dict[Storage, Value] = {}
+        self.latest: dict[Storage, Value] = {}
+        # `.grad` of outside tensors: what it was when first read, and what it has been set to.
+        self.grads_read: dict[Tensor, Tensor | None] = {}
+        self.grads_set: dict[Tensor, Tensor | None] = {}
+        self.guards: dict[tuple[int, str], tuple[Callable[[], object], object]] = {}
+        # Held weakly: most are passing aliases, which nothing can change once the recording is over.
+        self.watched: dict[int, tuple[ref[Tensor], Placement]] = {}
+        self.before_replay: list[Callable[[], None]] = []
+        self.after_replay: list[Callable[[], None]] = []
+        self.gate: Tensor | None = None
+        self.ungated: set[Storage] = set()
+
+    def use(self, backend: Backend) -> None:
+        if self.backend is None:
+            self.backend = backend
+        elif backend is not self.backend:
+            raise CompileError(
+                f"a compiled function runs on one device, but this one uses both {self.backend.name} and "
+                f"{backend.name}. Move the tensors with .to(device) before the call."
+            )
+
+    def new_storage(self, backend: Backend, value: Value) -> Storage:
+        self.use(backend)
+        storage = Storage(backend, value)
+        self.made.add(storage)
+        return storage
+
+    def value_of(self, storage: Storage) -> Value:
+        if storage in self.made:
+            return storage.data
+        if storage not in self.latest:
+            self.use(storage.backend)
+            memory = storage.memory
+            self.initial[storage] = self.latest[storage] = Value(memory.shape, memory.dtype)
+        return self.latest[storage]
+
+    def overwrite(self, storage: Storage, value: Value) -> None:
+        if storage in self.made:
+            storage.data = value
+        else:
+            self.value_of(storage)
+            self.latest[storage] = value
+
+    def add(self, op: str, inputs: Sequence[Input], attrs: Attrs, results: Sequence[Spec]) -> list[Value]:
+        outputs = [Value(*spec) for spec in results]
+        self.nodes.append(Node(op, tuple(inputs), attrs, tuple(outputs), self.path))
+        return outputs
+
+    def read_grad(self, tensor: Tensor) -> Tensor | None:
+        """`.grad` as the call found it. Replays look for it in one lasting place, the tensor's home."""
+        if tensor not in self.grads_read:
+            self.grads_read[tensor] = None if tensor._grad is None else grad_home(tensor)
+        return self.grads_read[tensor]
+
+    def watch(self, owner: object, name: str, probe: Callable[[Any, str], object] = getattr) -> None:
+        """Makes the function record again whenever `probe(owner, name)` differs from what it is now."""
+        if (id(owner), name) not in self.guards:
+            self.guards[id(owner), name] = partial(probe, owner, name), probe(owner, name)
+
+    def watch_tensor(self, tensor: Tensor) -> None:
+        root = tensor if tensor._base is None else tensor._base
+        if root._source is None and not root._storage.is_symbolic:
+            known = self.watched.get(id(root))
+            if known is None or known[0]() is not root:
+                self.watched[id(root)] = ref(root), placement(root)
+
+
+_active: ContextVar[Recording | None] = ContextVar("recording", default=None)
+active_recording = _active.get
+_condition: ContextVar[Tensor | None] = ContextVar("write condition", default=None)
+write_condition = _condition.get
+
+
+@contextmanager
+def recording_into(recording: Recording | None) -> Iterator[None]:
+    token = _active.set(recording)
+    try:
+        with writing_if(None):
+            yield
+    finally:
+        _active.reset(token)
+
+
+@contextmanager
+def writing_if(flag: Tensor | None) -> Iterator[None]:
+    """In this block, eager or recorded, writes in place take effect only if the scalar `flag` is true."""
+    token = _condition.set(flag)
+    try:
+        yield
+    finally:
+        _condition.reset(token)
+
+
+def outside_recording() -> AbstractContextManager[None]:
+    """A block that runs at once even inside a compiled function: the place to create lasting state."""
+    return recording_into(None)
+
+
+def grad_home(tensor: Tensor) -> Tensor:
+    if tensor._grad_home is None:
+        with outside_recording():
+            tensor._grad_home = tensor.new_zeros(tensor.shape)
+    return tensor._grad_home
+
+
+def watch(owner: object, name: str, probe: Callable[[Any, str], object] = getattr) -> None:
+    if recording := active_recording():
+        recording.watch(owner, name, probe)
+
+
+def gate_writes(flag: Tensor) -> None:
+    """Makes the compiled function change no state in calls where the scalar `flag` is false.
+
+    Gradients and random counters still move, so that the next call sees another batch.
+    """
+    recording = active_recording()
+    if recording is None:
+        raise CompileError("gate_writes works only inside a compiled function")
+    recording.gate = flag

@@ -1,0 +1,279 @@
+"""Reverse-mode autograd: ops note how to pass a gradient back, and `backward` follows the notes.
+
+A step points to the steps and leaves that fed it, never to its own result, so there are no reference
+cycles and memory is freed the moment the last tensor goes.
+"""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+from ..errors import GradientError
+from ..ir.dtypes import DType
+from .dispatch import alias, is_tensor, owns_storage
+from .grad_mode import is_grad_enabled, no_grad
+from .precision import autocast
+from .recording import active_recording
+
+if TYPE_CHECKING:
+    from .tensor import Tensor
+
+Hook: TypeAlias = "Callable[[Tensor], Tensor | None]"
+Rule: TypeAlias = "Callable[..., Sequence[Tensor | None]]"
+
+_clock = itertools.count()
+
+
+class Step:
+    """One tracked op. `rule(*result_gradients, *saved)` gives a gradient, or None, for each parent."""
+
+    __slots__ = (
+        "dtypes",
+        "hooks",
+        "name",
+        "parents",
+        "path",
+        "results",
+        "retainers",
+        "rule",
+        "saved",
+        "time",
+        "versions",
+    )
+
+    def __init__(
+        self,
+        name: str,
+        parents: Sequence[Origin | None],
+        rule: Rule,
+        saved: Sequence[Any] = (),
+        results: int = 1,
+    ) -> None:
+        self.name = name
+        self.parents = parents
+        self.rule = rule
+        self.results = results
+        self.saved: list[Any] | None = [alias(each) if is_tensor(each) else each for each in saved]
+        self.versions = [each._storage.version if is_tensor(each) else None for each in saved]
+        self.dtypes: list[DType] = []  # of the results, where their gradients may come in another
+        self.hooks: dict[int, dict[int, Hook]] = {}
+        self.retainers: dict[int, Hook] = {}  # for `retain_grad`; unlike hooks, `autograd.grad` skips them
+        self.time = next(_clock)
+        recording = active_recording()
+        self.path = recording.path if recording else ""
+
+    def __repr__(self) -> str:
+        return f"<gradient of {self.name}>"
+
+    def unpack(self) -> list[Any]:
+        if self.saved is None:
+            raise GradientError(
+                f"backward: the tensors that {self.name} saved were freed by an earlier backward(). Pass "
+                "retain_graph=True to that call, or detach() what is carried from one step to the next."
+            )
+        for each, version in zip(self.saved, self.versions, strict=True):
+            if version is not None and each._storage.version != version:
+                raise GradientError(
+                    f"backward: a tensor of shape {each._layout.shape} that {self.name} saved for its "
+                    "gradient has since been changed in place. Use an op that makes a new tensor, or clone() "
+                    "it first."
+                )
+        return self.saved
+
+
+class Result(NamedTuple):
+    step: Step
+    position: int
+
+
+Origin: TypeAlias = "Result | Tensor"  # where a tensor's gradient goes: to a step, or into a leaf's `.grad`
+
+
+def needs_grad(thing: object) -> bool:
+    return is_grad_enabled() and is_tensor(thing) and thing.requires_grad
+
+
+def origin_of(thing: Any) -> Origin | None:
+    return (thing._current_source() or thing) if needs_grad(thing) else None
+
+
+def track_many(name: str, results: Sequence[Tensor], inputs: Sequence[Any], rule: Rule, *saved: Any) -> None:
+    """Tracks an op whose gradients are computed together. Unused results get None for a gradient."""
+    parents = [origin_of(each) for each in inputs]
+    if any(parent is not None for parent in parents):
+        step = Step(name, parents, rule, saved, len(results))
+        step.dtypes = [result.dtype for result in results]
+        for position, result in enumerate(results):
+            if result.dtype.is_floating_point:
+                result._source = Result(step, position)
+
+
+def track(name: str, result: Tensor, *edges: tuple[Any, ...]) -> Tensor:
+    """Tracks an op by one edge per input, `(input, derivative, *saved)`, and returns its result.
+
+    `derivative(gradient, *saved)` runs only if that input needs a gradient. It must take tensors through
+    `saved` and not through its closure, so that they are checked for changes and freed after use.
+    """
+    live = [edge for edge in edges if needs_grad(edge[0])]
+    if live:
+        derivatives = [(edge[1], len(edge) - 2) for edge in live]
+
+        def rule(gradient: Tensor, *saved: Any) -> list[Tensor]:
+            remaining = iter(saved)
+            return [derivative(gradient, *itertools.islice(remaining, n)) for derivative, n in derivatives]
+
+        track_many(name, [result], [edge[0] for edge in live], rule, *(x for edge in live for x in edge[2:]))
+    return result
+
+
+def expect_like(name: str, gradient: Any, like: Tensor) -> None:
+    def kind(x: Tensor) -> tuple[Any, ...]:
+        return x._storage.data.dtype, x._layout.shape, x._storage.backend
+
+    if not is_tensor(gradient) or kind(gradient) != kind(like):
+        wanted, found = (
+            f"{x.dtype} of shape {x.shape} on {x.device}" if is_tensor(x) else type(x).__name__
+            for x in (like, gradient)
+        )
+        raise GradientError(f"{name} must be None or a tensor of {wanted}, got {found}")
+
+
+def _hooked(gradient: Tensor, hooks: dict[int, Hook] | None) -> Tensor:
+    for hook in list((hooks or {}).values()):
+        changed = hook(gradient)
+        if changed is not None:
+            expect_like("a hook's result", changed, gradient)
+            gradient = changed
+    return gradient.clone() if hooks else gradient  # a hook may keep what it saw
+
+
+def _leads_to(origin: Origin | None, targets: set[Origin], useful: set[Step]) -> bool:
+    return origin in targets or (isinstance(origin, Result) and origin.step in useful)
+
+
+def _steps_toward(targets: set[Origin], starts: Sequence[Origin]) -> set[Step]:
+    """The steps behind `starts` that pass a gradient on to some target."""
+    reached: set[Step] = set()
+    pending: list[Origin | None] = list(starts)
+    while pending:
+        if isinstance(origin := pending.pop(), Result) and origin.step not in reached:
+            reached.add(origin.step)
+            pending += origin.step.parents
+    useful: set[Step] = set()
+    for step in sorted(reached, key=lambda step: step.time):
+        if any(_leads_to(parent, targets, useful) for parent in step.parents):
+            useful.add(step)
+    return useful
+
+
+def propagate(
+    seeds: Sequence[tuple[Origin, Tensor]], retain_graph: bool, targets: set[Origin] | None = None
+) -> dict[Any, Tensor]:
+    """The gradient of every leaf that the seeds reach, or of the targets alone."""
+    useful = set() if targets is None else _steps_toward(targets, [origin for origin, _ in seeds])
+    found: dict[Any, Tensor] = {}
+    waiting: dict[Origin, Tensor] = {}
+    queue: list[tuple[int, Step]] = []  # latest first: a step runs after all that used its results
+    queued: set[Step] = set()
+
+    def send(origin: Origin, gradient: Tensor) -> None:
+        if targets is not None and not _leads_to(origin, targets, useful):
+            return
+        if not isinstance(origin, Result) or origin.step.dtypes:
+            dtype = origin.step.dtypes[origin.position] if isinstance(origin, Result) else origin.dtype
+            gradient = gradient if gradient.dtype is dtype else gradient.to(dtype)
+        waiting[origin] = waiting[origin] + gradient if origin in waiting else gradient
+        if isinstance(origin, Result) and origin.step not in queued:
+            queued.add(origin.step)
+            heapq.heappush(queue, (-origin.step.time, origin.step))
+
+    def receive(result: Result) -> Tensor | None:
+        gradient = waiting.pop(result, None)
+        if gradient is None:
+            return None
+        gradient = _hooked(gradient, result.step.hooks.get(result.position))
+        if targets is None and result.position in result.step.retainers:
+            result.step.retainers[result.position](gradient)
+        if targets is not None and result in targets:
+            found[result] = gradient
+        return gradient
+
+    recording = active_recording()
+    outer_path = recording.path if recording else ""
+    with no_grad(), autocast(enabled=False):
+        for seed in seeds:
+            send(*seed)
+        while queue:
+            _, step = heapq.heappop(queue)
+            if recording:
+                recording.path = step.path
+            received = [receive(Result(step, n)) for n in range(step.results)]
+            if targets is not None and step not in useful:
+                continue
+            passed = step.rule(*received, *step.unpack())
+            if step.saved and not retain_graph:
+                step.saved = None
+            for parent, gradient in zip(step.parents, passed, strict=True):
+                if parent is not None and gradient is not None:
+                    send(parent, gradient)
+        if recording:
+            recording.path = outer_path
+        return found | {x: _hooked(g, x._hooks) for x, g in waiting.items() if not isinstance(x, Result)}
+
+
+def backward(seeds: Sequence[tuple[Origin, Tensor]], retain_graph: bool = False) -> None:
+    """Adds to the `.grad` of every leaf that the seeds reach."""
+    taken = {gradient._storage for _, gradient in seeds}
+    with no_grad():
+        for leaf, gradient in propagate(seeds, retain_graph).items():
+            if leaf.grad is not None:
+                leaf.grad.add_(gradient)
+                continue
+            # A `.grad` is later changed in place, so it must share its storage with nothing.
+            is_free = owns_storage(gradient) and gradient._storage not in taken
+            leaf.grad = alias(gradient) if is_free else gradient.clone()
+            taken.add(gradient._storage)
+
+
+def refuse_second_order(op: str, create_graph: bool) -> None:
+    if create_graph:
+        raise GradientError(f"{op}: gradients of gradients (create_graph=True) are not supported")
+
+
+def seed_for(op: str, output: Tensor, gradient: Tensor | None) -> tuple[Origin, Tensor]:
+    if not output.requires_grad:
+        raise GradientError(
+            f"{op}: this tensor does not require a gradient. It was made under no_grad, or none of the "
+            "tensors it came from has requires_grad=True."
+        )
+    if gradient is None:
+        if output.numel() != 1:
+            raise GradientError(
+                f"{op}: a tensor of shape {output.shape} needs a gradient; reduce it to a scalar"
+            )
+        gradient = output.new_ones(output.shape)
+    elif not is_tensor(gradient) or gradient.shape != output.shape:
+        found = gradient.shape if is_tensor(gradient) else type(gradient).__name__
+        raise GradientError(f"{op}: the gradient must be a tensor of shape {output.shape}, got {found}")
+    return output._current_source() or output, gradient.to(output.device, output.dtype)
+
+
+class HookHandle:
+    """Returned by every `register_*_hook`."""
+
+    def __init__(self, hooks: dict[int, Any], hook: Callable[..., Any]) -> None:
+        self._hooks = hooks
+        self._key = next(_clock)
+        hooks[self._key] = hook
+
+    def remove(self) -> None:
+        self._hooks.pop(self._key, None)
+
+    def __enter__(self) -> HookHandle:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.remove()

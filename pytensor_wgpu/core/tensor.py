@@ -1,0 +1,682 @@
+"""The `Tensor` class: its state, its place in autograd, and the ops as methods."""
+
+from __future__ import annotations
+
+import builtins
+import math
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import numpy as np
+
+from ..backends.select import default_backend
+from ..errors import ArgumentError, CannotWaitError, DTypeError, GradientError, ShapeError
+from ..ir import dtypes
+from ..ir.dtypes import DType
+from ..ir.layout import Layout, dense
+from . import tape
+from .devices import Device, backend_for
+from .dispatch import alias, expect_tensors, is_tensor, readable
+from .grad_mode import no_grad
+from .ops import (
+    arithmetic,
+    creation,
+    derived,
+    indexing,
+    joining,
+    matmul,
+    mutation,
+    random,
+    reductions,
+    softmax,
+    sorting,
+    statistics,
+    subscript,
+    unary,
+    views,
+)
+from .ops.checks import as_dtype
+from .ops.mutation import in_place
+from .ops.pointwise import cast
+from .recording import active_recording
+from .storage import Storage
+
+
+class Size(tuple[int, ...]):
+    """A shape. It is a tuple, and prints as one."""
+
+    def numel(self) -> int:
+        return math.prod(self)
+
+
+def _operator(
+    function: Callable[[Any, Any], Tensor], reflected: bool = False
+) -> Callable[[Tensor, Any], Tensor]:
+    def method(self: Tensor, other: Any) -> Tensor:
+        if isinstance(other, np.ndarray):
+            other = creation.tensor(other, device=self.device)
+        return function(other, self) if reflected else function(self, other)
+
+    return method
+
+
+def _equality(function: Callable[[Any, Any], Tensor]) -> Any:
+    compare = _operator(function)
+    comparable = (int, float, np.generic, np.ndarray)
+    return lambda self, other: (
+        compare(self, other) if is_tensor(other) or isinstance(other, comparable) else NotImplemented
+    )
+
+
+class Tensor:
+    """An array on a device: a storage seen through a shape, strides and an offset.
+
+    Make one with `pw.tensor`, `pw.zeros` and the like. Views share their storage, as in PyTorch.
+    """
+
+    _storage: Storage
+    _layout: Layout
+    _requires_grad: builtins.bool = False  # of a leaf
+    _source: tape.Result | None = None  # of anything else that requires a gradient
+    _base: Tensor | None = None  # of a view
+    _base_source: tape.Result | None = None  # the base's source when this view's own was made
+    _grad: Tensor | None = None
+    _grad_home: Tensor | None = None  # where compiled functions keep `.grad`
+    _hooks: dict[builtins.int, tape.Hook] | None = None
+    _retained_at: tape.Result | None = None  # the source that `retain_grad` listens to
+    _is_parameter: builtins.bool = False  # `compile` holds these by reference even as arguments
+    __array_priority__ = 1000  # so that `array * tensor` is a tensor
+
+    def __init__(self, *data: Any) -> None:
+        """`Tensor(2, 3)` is zeros of that shape, and `Tensor(data)` the data as float32."""
+        is_shape = builtins.all(isinstance(each, builtins.int) for each in data)
+        made = creation.zeros(data or 0) if is_shape else creation.tensor(*data, dtype=dtypes.float32)
+        self._storage, self._layout = made._storage, made._layout
+
+    # What it is
+
+    @property
+    def shape(self) -> Size:
+        return Size(self._layout.shape)
+
+    @property
+    def ndim(self) -> builtins.int:
+        return len(self._layout.shape)
+
+    @property
+    def dtype(self) -> DType:
+        return self._storage.data.dtype
+
+    @property
+    def device(self) -> Device:
+        return Device(self._storage.backend)
+
+    def size(self, dim: builtins.int | None = None) -> Any:
+        return self.shape if dim is None else self._layout.shape[views.existing_dim("size", self, dim)]
+
+    def stride(self, dim: builtins.int | None = None) -> Any:
+        return (
+            self._layout.strides
+            if dim is None
+            else self._layout.strides[views.existing_dim("stride", self, dim)]
+        )
+
+    def dim(self) -> builtins.int:
+        return self.ndim
+
+    def numel(self) -> builtins.int:
+        return self._layout.size
+
+    def is_contiguous(self) -> builtins.bool:
+        return self._layout.is_contiguous
+
+    def is_floating_point(self) -> builtins.bool:
+        return self.dtype.is_floating_point
+
+    def __len__(self) -> builtins.int:
+        if not self.ndim:
+            raise DTypeError("len: a tensor of shape () has no length")
+        return self._layout.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[row] for row in range(len(self)))
+
+    def __contains__(self, value: Any) -> builtins.bool:
+        return builtins.bool(arithmetic.eq(self, value).any())
+
+    __hash__ = object.__hash__
+    is_cuda = False
+
+    # Reading it back
+
+    def numpy(self) -> np.ndarray:
+        """A copy of the values. This waits for the device."""
+        return self._storage.backend.read(readable(self))
+
+    async def numpy_async(self) -> np.ndarray:
+        """A copy of the values, without blocking the event loop."""
+        return await self._storage.backend.read_async(readable(self))
+
+    def tolist(self) -> Any:
+        return self.numpy().tolist()
+
+    def item(self) -> Any:
+        if self.numel() != 1:
+            raise ShapeError(
+                f"item: a tensor of shape {self.shape} is not one number; see sum(), any() and tolist()"
+            )
+        return self.numpy().item()
+
+    def __array__(self, dtype: Any = None, copy: builtins.bool | None = None) -> np.ndarray:
+        return np.asarray(self.numpy(), dtype)
+
+    def __bool__(self) -> builtins.bool:
+        return builtins.bool(self.item())
+
+    def __int__(self) -> builtins.int:
+        return builtins.int(self.item())
+
+    def __float__(self) -> builtins.float:
+        return builtins.float(self.item())
+
+    def __index__(self) -> builtins.int:
+        if self.dtype.is_floating_point or self.numel() != 1:
+            raise DTypeError(f"a tensor of {self.dtype} and shape {self.shape} is not one integer")
+        return builtins.int(self.item())
+
+    def __format__(self, spec: str) -> str:
+        return (
+            format(self.item(), spec)
+            if not self.ndim and (spec or not active_recording())
+            else format(repr(self), spec)
+        )
+
+    def __repr__(self) -> str:
+        if active_recording() or self._storage.is_symbolic:
+            return f"tensor(shape={self.shape}, dtype={self.dtype!r}, being recorded)"
+        try:
+            parts = [np.array2string(self.numpy(), precision=4, separator=", ", prefix="tensor(")]
+        except CannotWaitError:
+            return f"tensor(shape={self.shape}, dtype={self.dtype!r}; await its numpy_async() for the values)"
+        if not self.numel():
+            parts.append(f"shape={self.shape}")
+        if self._storage.backend is not default_backend():
+            parts.append(f"device={str(self.device)!r}")
+        if self.requires_grad:
+            parts.append("requires_grad=True" if self.is_leaf else f"grad_fn={self.grad_fn}")
+        return f"tensor({', '.join(parts)})"
+
+    # Changing its dtype or device
+
+    def to(
+        self,
+        *targets: Any,
+        device: str | None = None,
+        dtype: DType | None = None,
+        copy: builtins.bool = False,
+        non_blocking: builtins.bool = False,
+        scale: Tensor | builtins.float | None = None,
+    ) -> Tensor:
+        """Takes a dtype, a device, both, or another tensor to match.
+
+        `scale` multiplies the values on the way, in float32, to bring them into or out of float16's range.
+        """
+        for target in targets:
+            if is_tensor(target):
+                device, dtype = target.device, target.dtype
+            elif isinstance(target, str):
+                device = target
+            elif target is not None:
+                dtype = target
+        if (
+            scale is not None
+            and not isinstance(scale, int | float)
+            and not (is_tensor(scale) and not scale.ndim)
+        ):
+            raise DTypeError(
+                f"to: scale must be a number or a tensor of shape (), got {type(scale).__name__}"
+            )
+        result = cast(self if scale is None else self.float() * scale, as_dtype("to", dtype, self.dtype))
+        if device is not None and (backend := backend_for(device)) is not self._storage.backend:
+            home = self.device
+            moved = creation.from_array(result.numpy(), result.dtype, backend)
+            result = tape.track("to", moved, (result, lambda g: g.to(home)))
+        return self.clone() if result is self and copy is True else result
+
+    def cpu(self) -> Tensor:
+        return self.to("cpu")
+
+    def float(self) -> Tensor:
+        return self if self.dtype is dtypes.float64 else cast(self, dtypes.float32)  # gradcheck's stays
+
+    def half(self) -> Tensor:
+        return cast(self, dtypes.float16)
+
+    def long(self) -> Tensor:
+        """As int32, the only integer type."""
+        return cast(self, dtypes.int32)
+
+    def bool(self) -> Tensor:
+        return cast(self, dtypes.bool_)
+
+    def type(self, dtype: DType) -> Tensor:
+        if not isinstance(dtype, DType):
+            raise DTypeError(f"type: expected a dtype such as pw.float32, got {dtype!r}")
+        return self.to(dtype=dtype)
+
+    def type_as(self, other: Tensor) -> Tensor:
+        expect_tensors("type_as", other)
+        return cast(self, other.dtype)
+
+    int = long
+
+    # Autograd
+
+    def _current_source(self) -> tape.Result | None:
+        base = self._base
+        if base is not None and base._source is not self._base_source:
+            self._base_source = base._source
+            self._source = mutation.source_after_write(self._layout, base)
+        return self._source
+
+    @property
+    def requires_grad(self) -> builtins.bool:
+        return self._requires_grad or self._current_source() is not None
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: builtins.bool) -> None:
+        if not self.is_leaf:
+            if not wanted:
+                raise GradientError("requires_grad can be turned off only on a leaf; use detach()")
+        elif wanted and not self.dtype.is_floating_point:
+            raise DTypeError(f"only floating point tensors can require a gradient, not {self.dtype}")
+        else:
+            self._requires_grad = builtins.bool(wanted)
+            if wanted:
+                self._base = None
+
+    def requires_grad_(self, requires_grad: builtins.bool = True) -> Self:
+        self.requires_grad = requires_grad
+        return self
+
+    @property
+    def is_leaf(self) -> builtins.bool:
+        return self._current_source() is None
+
+    @property
+    def grad_fn(self) -> tape.Step | None:
+        source = self._current_source()
+        return source and source.step
+
+    @property
+    def grad(self) -> Tensor | None:
+        recording = active_recording()
+        if recording is None or self._storage.is_symbolic:
+            return self._grad
+        return recording.grads_set[self] if self in recording.grads_set else recording.read_grad(self)
+
+    @grad.setter
+    def grad(self, gradient: Tensor | None) -> None:
+        if gradient is not None:
+            tape.expect_like("grad", gradient, self)
+        recording = active_recording()
+        if recording is None or self._storage.is_symbolic:
+            self._grad = gradient
+        else:
+            recording.grads_set[self] = gradient
+
+    def backward(
+        self,
+        gradient: Tensor | None = None,
+        retain_graph: builtins.bool | None = None,
+        create_graph: builtins.bool = False,
+    ) -> None:
+        """Adds this tensor's gradient to the `.grad` of every leaf that it came from."""
+        tape.refuse_second_order("backward", create_graph)
+        tape.backward([tape.seed_for("backward", self, gradient)], builtins.bool(retain_graph))
+
+    def detach(self) -> Tensor:
+        """The same storage, cut off from autograd."""
+        return alias(self)
+
+    def detach_(self) -> Self:
+        self._source, self._base, self._requires_grad = None, None, False
+        return self
+
+    @property
+    def data(self) -> Tensor:
+        return alias(self)
+
+    @data.setter
+    def data(self, new: Tensor) -> None:
+        expect_tensors("data", new)
+        if self._requires_grad and not new.dtype.is_floating_point:
+            raise DTypeError(f"data: a tensor that requires a gradient cannot hold {new.dtype}")
+        if new._storage is self._storage and new._layout == self._layout:  # as after `p.data -= x`
+            return
+        if active_recording():
+            alias(self).copy_(alias(new))
+        else:
+            self._storage, self._layout, self._base, self._grad_home = new._storage, new._layout, None, None
+
+    def register_hook(self, hook: tape.Hook) -> tape.HookHandle:
+        """Calls `hook(gradient)` during backward. A tensor that it returns replaces the gradient."""
+        if not self.requires_grad:
+            raise GradientError("register_hook: this tensor does not require a gradient")
+        if not callable(hook):
+            raise DTypeError(f"register_hook: expected a function, got {type(hook).__name__}")
+        if source := self._source:
+            return tape.HookHandle(source.step.hooks.setdefault(source.position, {}), hook)
+        if self._hooks is None:
+            self._hooks = {}
+        return tape.HookHandle(self._hooks, hook)
+
+    def retain_grad(self) -> None:
+        """Makes backward fill `.grad` although this tensor is not a leaf."""
+        if not self.requires_grad:
+            raise GradientError("retain_grad: this tensor does not require a gradient")
+        if self._source is None:
+            return
+        reference = weakref.ref(self)
+
+        def keep(gradient: Tensor) -> None:
+            if (tensor := reference()) is not None:
+                tensor.grad = gradient.clone() if tensor.grad is None else tensor.grad + gradient
+
+        if old := self._retained_at:
+            old.step.retainers.pop(old.position)
+        self._retained_at = self._source
+        self._source.step.retainers[self._source.position] = keep
+
+    def __deepcopy__(self, memo: dict[builtins.int, Any]) -> Self:
+        if not self.is_leaf:
+            raise GradientError("deepcopy: only leaves can be copied; detach() this tensor first")
+        twin = memo[id(self)] = object.__new__(builtins.type(self))
+        with no_grad():
+            twin._storage, twin._layout = self.clone()._storage, dense(self._layout.shape)
+            twin._grad = None if self._grad is None else self._grad.clone()
+        twin._requires_grad = self._requires_grad
+        return twin
+
+    def __reduce__(self) -> Any:
+        raise ArgumentError("tensors are not pickled; take their values with numpy()")
+
+    def __copy__(self) -> Tensor:
+        return alias(self).requires_grad_(self.requires_grad)
+
+    # The ops
+
+    @property
+    def T(self) -> Tensor:
+        return self.permute(*reversed(range(self.ndim)))
+
+    @property
+    def mT(self) -> Tensor:
+        return self.transpose(-2, -1)
+
+    def where(self, condition: Tensor, other: Tensor | builtins.float) -> Tensor:
+        return arithmetic.where(condition, self, other)
+
+    def split(self, split_size: Any, dim: builtins.int = 0) -> tuple[Tensor, ...]:
+        return views.split(self, split_size, dim)
+
+    def __pos__(self) -> Tensor:
+        return self
+
+    __add__ = _operator(arithmetic.add)
+    __radd__ = _operator(arithmetic.add, reflected=True)
+    __sub__ = _operator(arithmetic.sub)
+    __rsub__ = _operator(arithmetic.sub, reflected=True)
+    __mul__ = _operator(arithmetic.mul)
+    __rmul__ = _operator(arithmetic.mul, reflected=True)
+    __truediv__ = _operator(arithmetic.div)
+    __rtruediv__ = _operator(arithmetic.div, reflected=True)
+    __floordiv__ = _operator(arithmetic.floor_divide)
+    __rfloordiv__ = _operator(arithmetic.floor_divide, reflected=True)
+    __mod__ = _operator(arithmetic.remainder)
+    __rmod__ = _operator(arithmetic.remainder, reflected=True)
+    __pow__ = _operator(arithmetic.pow)
+    __rpow__ = _operator(arithmetic.pow, reflected=True)
+    __and__ = _operator(arithmetic.bitwise_and)
+    __rand__ = _operator(arithmetic.bitwise_and, reflected=True)
+    __or__ = _operator(arithmetic.bitwise_or)
+    __ror__ = _operator(arithmetic.bitwise_or, reflected=True)
+    __xor__ = _operator(arithmetic.bitwise_xor)
+    __rxor__ = _operator(arithmetic.bitwise_xor, reflected=True)
+    __matmul__ = _operator(matmul.matmul)
+    __rmatmul__ = _operator(matmul.matmul, reflected=True)
+    __lt__ = _operator(arithmetic.lt)
+    __le__ = _operator(arithmetic.le)
+    __gt__ = _operator(arithmetic.gt)
+    __ge__ = _operator(arithmetic.ge)
+    __eq__ = _equality(arithmetic.eq)
+    __ne__ = _equality(arithmetic.ne)
+    __neg__ = unary.neg
+    __abs__ = unary.abs
+    __invert__ = arithmetic.bitwise_not
+    __getitem__ = subscript.getitem
+    __setitem__ = subscript.setitem
+
+    add_ = in_place(arithmetic.add, saves_input=False)
+    __iadd__ = _operator(add_)
+    sub_ = in_place(arithmetic.sub, saves_input=False)
+    __isub__ = _operator(sub_)
+    mul_ = in_place(arithmetic.mul)
+    __imul__ = _operator(mul_)
+    div_ = in_place(arithmetic.div)
+    __itruediv__ = _operator(div_)
+    floor_divide_ = in_place(arithmetic.floor_divide)
+    __ifloordiv__ = _operator(floor_divide_)
+    remainder_ = in_place(arithmetic.remainder)
+    __imod__ = _operator(remainder_)
+    pow_ = in_place(arithmetic.pow)
+    __ipow__ = _operator(pow_)
+    bitwise_and_ = in_place(arithmetic.bitwise_and)
+    __iand__ = _operator(bitwise_and_)
+    bitwise_or_ = in_place(arithmetic.bitwise_or)
+    __ior__ = _operator(bitwise_or_)
+    bitwise_xor_ = in_place(arithmetic.bitwise_xor)
+    __ixor__ = _operator(bitwise_xor_)
+    addcmul_ = in_place(arithmetic.addcmul)
+    addcdiv_ = in_place(arithmetic.addcdiv)
+    lerp_ = in_place(arithmetic.lerp)
+    clamp_ = in_place(arithmetic.clamp)
+    clamp_min_ = in_place(arithmetic.clamp_min)
+    clamp_max_ = in_place(arithmetic.clamp_max)
+    masked_fill_ = in_place(arithmetic.masked_fill)
+    neg_ = in_place(unary.neg)
+    abs_ = in_place(unary.abs)
+    sign_ = in_place(unary.sign)
+    floor_ = in_place(unary.floor)
+    ceil_ = in_place(unary.ceil)
+    round_ = in_place(unary.round)
+    sqrt_ = in_place(unary.sqrt)
+    rsqrt_ = in_place(unary.rsqrt)
+    exp_ = in_place(unary.exp)
+    log_ = in_place(unary.log)
+    tanh_ = in_place(unary.tanh)
+    sigmoid_ = in_place(unary.sigmoid)
+    relu_ = in_place(unary.relu)
+    nan_to_num_ = in_place(unary.nan_to_num)
+    scatter_ = in_place(indexing.scatter)
+    scatter_add_ = in_place(indexing.scatter_add)
+    index_add_ = in_place(indexing.index_add)
+    index_copy_ = in_place(derived.index_copy)
+    tril_ = in_place(joining.tril)
+    triu_ = in_place(joining.triu)
+    copy_ = mutation.copy_
+    fill_ = mutation.fill_
+    zero_ = mutation.zero_
+
+    new_zeros = creation.new_zeros
+    new_ones = creation.new_ones
+    new_empty = creation.new_zeros
+    new_full = creation.new_full
+    new_tensor = creation.new_tensor
+
+    uniform_ = random.uniform_
+    normal_ = random.normal_
+    bernoulli_ = random.bernoulli_
+    bernoulli = random.bernoulli
+    multinomial = random.multinomial
+
+    add = arithmetic.add
+    sub = arithmetic.sub
+    mul = arithmetic.mul
+    div = arithmetic.div
+    floor_divide = arithmetic.floor_divide
+    remainder = arithmetic.remainder
+    fmod = arithmetic.fmod
+    pow = arithmetic.pow
+    atan2 = arithmetic.atan2
+    maximum = arithmetic.maximum
+    minimum = arithmetic.minimum
+    clamp = arithmetic.clamp
+    clip = arithmetic.clamp
+    clamp_min = arithmetic.clamp_min
+    clamp_max = arithmetic.clamp_max
+    lerp = arithmetic.lerp
+    addcmul = arithmetic.addcmul
+    addcdiv = arithmetic.addcdiv
+    masked_fill = arithmetic.masked_fill
+    eq = arithmetic.eq
+    ne = arithmetic.ne
+    lt = arithmetic.lt
+    le = arithmetic.le
+    gt = arithmetic.gt
+    ge = arithmetic.ge
+    isclose = arithmetic.isclose
+    allclose = arithmetic.allclose
+    equal = arithmetic.equal
+    logical_and = arithmetic.logical_and
+    logical_or = arithmetic.logical_or
+    logical_xor = arithmetic.logical_xor
+    logical_not = arithmetic.logical_not
+
+    neg = unary.neg
+    abs = unary.abs
+    sign = unary.sign
+    floor = unary.floor
+    ceil = unary.ceil
+    trunc = unary.trunc
+    round = unary.round
+    frac = unary.frac
+    square = unary.square
+    reciprocal = unary.reciprocal
+    sqrt = unary.sqrt
+    rsqrt = unary.rsqrt
+    exp = unary.exp
+    exp2 = unary.exp2
+    expm1 = unary.expm1
+    log = unary.log
+    log2 = unary.log2
+    log10 = unary.log10
+    log1p = unary.log1p
+    sin = unary.sin
+    cos = unary.cos
+    tan = unary.tan
+    asin = unary.asin
+    acos = unary.acos
+    atan = unary.atan
+    sinh = unary.sinh
+    cosh = unary.cosh
+    tanh = unary.tanh
+    sigmoid = unary.sigmoid
+    erf = unary.erf
+    relu = unary.relu
+    isnan = unary.isnan
+    isinf = unary.isinf
+    isfinite = unary.isfinite
+    nan_to_num = unary.nan_to_num
+
+    sum = reductions.sum
+    prod = reductions.prod
+    mean = reductions.mean
+    var = reductions.var
+    std = reductions.std
+    norm = reductions.norm
+    amax = reductions.amax
+    amin = reductions.amin
+    argmax = reductions.argmax
+    argmin = reductions.argmin
+    max = reductions.max
+    min = reductions.min
+    all = reductions.all
+    any = reductions.any
+    logsumexp = reductions.logsumexp
+    cumsum = reductions.cumsum
+
+    sort = sorting.sort
+    argsort = sorting.argsort
+    topk = sorting.topk
+
+    clone = views.clone
+    contiguous = views.contiguous
+    view = views.view
+    view_as = views.view_as
+    reshape = views.reshape
+    reshape_as = views.reshape_as
+    flatten = views.flatten
+    unflatten = views.unflatten
+    squeeze = views.squeeze
+    unsqueeze = views.unsqueeze
+    permute = views.permute
+    transpose = views.transpose
+    t = views.t
+    movedim = views.movedim
+    expand = views.expand
+    expand_as = views.expand_as
+    broadcast_to = views.expand
+    narrow = views.narrow
+    select = views.select
+    diagonal = views.diagonal
+    chunk = views.chunk
+    unbind = views.unbind
+    unfold = views.unfold
+
+    repeat = joining.repeat
+    tile = joining.tile
+    repeat_interleave = joining.repeat_interleave
+    flip = joining.flip
+    roll = joining.roll
+    tril = joining.tril
+    triu = joining.triu
+    diag = joining.diag
+
+    gather = indexing.gather
+    scatter = indexing.scatter
+    scatter_add = indexing.scatter_add
+    index_select = indexing.index_select
+    index_add = indexing.index_add
+    nonzero = indexing.nonzero
+
+    addmm = derived.addmm
+    baddbmm = derived.baddbmm
+    trace = derived.trace
+    logaddexp = derived.logaddexp
+    cumprod = derived.cumprod
+    diff = derived.diff
+    median = derived.median
+    count_nonzero = derived.count_nonzero
+    bincount = derived.bincount
+    masked_select = derived.masked_select
+    take_along_dim = derived.take_along_dim
+    index_copy = derived.index_copy
+    mv = derived.mv
+    diag_embed = derived.diag_embed
+    fill_diagonal_ = derived.fill_diagonal_
+    logit = derived.logit
+    atanh = derived.atanh
+    quantile = statistics.quantile
+    unique = statistics.unique
+
+    # These come last in their groups, because they hide their modules' names.
+    log_softmax = softmax.log_softmax
+    softmax = softmax.softmax
+
+    mm = matmul.mm
+    bmm = matmul.bmm
+    dot = matmul.dot
+    outer = matmul.outer
+    matmul = matmul.matmul

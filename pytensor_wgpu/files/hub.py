@@ -1,0 +1,186 @@
+"""A pretrained model's files, as the Hugging Face hub lays them out: there, in a folder, or in memory."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import mmap
+import os
+import re
+import sys
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..errors import ArgumentError, DTypeError, FileError
+from . import safetensors
+from .atomic import Chunk, StrPath
+from .fetching import MissingFile, fetched_blocks
+
+PREFIX = "hf:"
+CONFIG, WEIGHTS, WEIGHTS_INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
+TOKENIZER, VOCABULARY, MERGES = "tokenizer.json", "vocab.json", "merges.txt"
+_NAME = re.compile(r"(\w[\w.-]*(?:/\w[\w.-]*)?)(?:@(\w[\w.-]*))?", re.ASCII)  # owner/model@revision
+
+Source = StrPath | Mapping[str, Chunk]
+Progress = Callable[[str, int, int], None]  # what is being fetched, bytes so far, and of how many (or 0)
+
+
+class ModelFiles:
+    """Reads each file on demand. A folder goes before a hub name, unless that starts with "hf:"."""
+
+    def __init__(self, source: Source) -> None:
+        self._read: Callable[[str], Chunk]
+        if isinstance(source, Mapping):
+            self.name, self._read = getattr(source, "name", "the given files"), partial(_entry, source)
+        elif not isinstance(source, str | os.PathLike):
+            raise DTypeError(f"a pretrained model is a name on the hub or a folder, not {source!r}")
+        elif not str(source).startswith(PREFIX) and os.path.isdir(folder := os.path.expanduser(source)):
+            self.name, self._read = str(source), lambda file: _mapped(Path(folder, file))
+        else:
+            repository, revision = _parsed(source)
+            self.name = PREFIX + str(source).removeprefix(PREFIX)
+            self._read = partial(_downloaded, repository, revision)
+
+    def read(self, file: str) -> Chunk:
+        try:
+            return self._read(file)
+        except MissingFile as error:
+            raise MissingFile(f"cannot get {file} of {self.name}: {error}") from None
+
+    def json(self, file: str) -> dict[str, Any]:
+        try:
+            content = json.loads(bytes(self.read(file)))
+        except (ValueError, RecursionError):
+            content = None
+        if not isinstance(content, dict):
+            raise ArgumentError(f"{file} of {self.name} is damaged: it is not a JSON object")
+        return content
+
+    def weights(self) -> dict[str, np.ndarray]:
+        """Read-only views of one safetensors file, or of the several that an index lists."""
+        try:
+            parts = {WEIGHTS: self.read(WEIGHTS)}
+        except MissingFile as error:
+            try:
+                listed = self.parts()
+            except MissingFile:
+                raise _no_weights(error) from None
+            parts = {file: self.read(file) for file in listed}
+        return {
+            key: array
+            for file, content in parts.items()
+            for key, array in safetensors.decode(content, f"{file} of {self.name}").arrays.items()
+        }
+
+    def parts(self) -> list[str]:
+        places = self.json(WEIGHTS_INDEX).get("weight_map")
+        files = sorted(set(map(str, places.values()))) if isinstance(places, dict) else []
+        if not files or not all(re.fullmatch(r"[\w.-]+\.safetensors", file) for file in files):
+            raise ArgumentError(f"{WEIGHTS_INDEX} of {self.name} does not list safetensors files beside it")
+        return files
+
+
+def _no_weights(error: MissingFile) -> FileError:
+    return FileError(f"{error}. Only safetensors weights are read, because pytorch_model.bin can run code.")
+
+
+def _parsed(source: StrPath) -> tuple[str, str | None]:
+    match = _NAME.fullmatch(source.removeprefix(PREFIX)) if isinstance(source, str) else None
+    if match is None or os.path.isfile(source):
+        raise ArgumentError(
+            f"{str(source)!r} is neither a folder nor a name on the hub, such as distilbert/distilgpt2"
+        )
+    return match[1], match[2]
+
+
+def _entry(files: Mapping[str, Chunk], file: str) -> Chunk:
+    if file not in files:
+        raise MissingFile("it is not among them")
+    return files[file]
+
+
+def _mapped(path: Path) -> Chunk:
+    """Without a copy: the weights of a large model would otherwise be in memory twice."""
+    try:
+        if sys.platform == "emscripten" or path.suffix != ".safetensors" or not path.stat().st_size:
+            return path.read_bytes()
+        with path.open("rb") as file:
+            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    except OSError as error:
+        raise MissingFile(error.strerror) from None
+
+
+def _downloaded(repository: str, revision: str | None, file: str) -> Chunk:
+    if sys.platform == "emscripten":
+        raise ArgumentError("a browser cannot wait for a download; pass `await fetch_pretrained(name)`")
+    from huggingface_hub import hf_hub_download  # slow to import
+
+    try:
+        return _mapped(Path(hf_hub_download(repository, file, revision=revision)))
+    except ValueError as error:
+        raise ArgumentError(f"{repository!r} is not a name on the hub: {error}") from None
+    except Exception as error:  # the hub's errors, its HTTP client's and the disk's have no common base
+        cause = str(error).strip().partition("\n")[0].partition(". ")[0]
+        raise MissingFile(f"check the name and the connection ({type(error).__name__}: {cause})") from None
+
+
+class Fetched(dict[str, Chunk]):
+    """Files by their names. Messages call them `name`."""
+
+    name = "the fetched files"
+
+
+async def fetch(source: str, progress: Progress | None, check: Callable[[ModelFiles], object]) -> Fetched:
+    """All that a model and its tokenizer need. `check` sees the config before the weights are fetched."""
+    fetched = Fetched()
+    fetched.name, get = _getter(source, progress or (lambda *_: None))
+
+    async def add(*files: str) -> None:
+        for file in files:
+            fetched[file] = await get(file)
+
+    await add(CONFIG)
+    check(ModelFiles(fetched))
+    try:
+        await add(TOKENIZER)
+    except MissingFile:
+        await add(VOCABULARY, MERGES)
+    try:
+        await add(WEIGHTS)
+    except MissingFile as error:
+        try:
+            await add(WEIGHTS_INDEX)
+        except MissingFile:
+            raise _no_weights(error) from None
+        await add(*ModelFiles(fetched).parts())
+    return fetched
+
+
+def _getter(source: str, progress: Progress) -> tuple[str, Callable[[str], Awaitable[Chunk]]]:
+    if sys.platform == "emscripten":
+        if source.startswith(("http://", "https://", "/", "./")):
+            return source, partial(_streamed, source.rstrip("/"), progress)
+        repository, revision = _parsed(source)
+        address = f"https://huggingface.co/{repository}/resolve/{revision or 'main'}"
+        return PREFIX + source.removeprefix(PREFIX), partial(_streamed, address, progress)
+    files = ModelFiles(source)
+
+    async def get(file: str) -> Chunk:
+        progress(f"Downloading {file}", 0, 0)
+        return await asyncio.to_thread(files.read, file)
+
+    return files.name, get
+
+
+async def _streamed(folder: str, progress: Progress, file: str) -> Chunk:
+    content, done = bytearray(), 0
+    async for block, size in fetched_blocks(f"{folder}/{file}", f"{folder}/{file}"):
+        content = content or bytearray(size)  # at once, since growing would hold a large file twice
+        content[done : done + len(block)] = block
+        done += len(block)
+        progress(f"Downloading {file}", done, size and max(size, done))
+    return memoryview(content)[:done]

@@ -1,0 +1,137 @@
+"""The safetensors format, in NumPy alone, because the official package does not load in a browser.
+
+A file is the length of its header (8 bytes, little-endian), the header in JSON, and then the arrays.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..errors import ArgumentError, DTypeError
+from .atomic import Chunk
+
+METADATA = "__metadata__"
+MAX_HEADER_BYTES = 100_000_000  # the official reader's limit
+MAX_DIMENSIONS = 32
+
+# fmt: off
+DTYPES = {
+    "BOOL": np.dtype("?"),
+    "U8": np.dtype("u1"), "U16": np.dtype("<u2"), "U32": np.dtype("<u4"), "U64": np.dtype("<u8"),
+    "I8": np.dtype("i1"), "I16": np.dtype("<i2"), "I32": np.dtype("<i4"), "I64": np.dtype("<i8"),
+    "F16": np.dtype("<f2"), "F32": np.dtype("<f4"), "F64": np.dtype("<f8"),
+}
+# fmt: on
+_CODES = {dtype: code for code, dtype in DTYPES.items()}
+_READABLE = DTYPES | {"BF16": np.dtype("<u2")}  # NumPy has no bfloat16: it is widened to float32
+
+
+class Contents(NamedTuple):
+    arrays: dict[str, np.ndarray]
+    metadata: dict[str, str]
+
+
+def encode(arrays: Mapping[str, np.ndarray], metadata: Mapping[str, str] | None = None) -> Iterator[Chunk]:
+    """The file in chunks, which share memory with the arrays. Equal arguments give equal bytes."""
+    stored = {name: _storable(name, array) for name, array in arrays.items()}
+    widest_first = sorted(stored, key=lambda name: -stored[name].itemsize)  # so that each array is aligned
+    header: dict[str, Any] = {METADATA: dict(metadata)} if metadata else {}
+    header |= dict.fromkeys(stored)
+    end = 0
+    for name in widest_first:
+        array = stored[name]
+        offsets = [end, end := end + array.nbytes]
+        header[name] = {"dtype": _CODES[array.dtype], "shape": list(array.shape), "data_offsets": offsets}
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    yield len(text).to_bytes(8, "little") + text
+    for name in widest_first:
+        yield stored[name].reshape(-1).view(np.uint8).data
+
+
+def _storable(name: str, array: np.ndarray) -> np.ndarray:
+    if name == METADATA:
+        raise ArgumentError(f"safetensors keeps the name {METADATA} for itself")
+    dtype = array.dtype.newbyteorder("<")
+    if dtype not in _CODES:
+        raise DTypeError(f"safetensors cannot hold {name!r}, which is of type {array.dtype}")
+    return np.asarray(array, dtype, order="C")
+
+
+class _Damage(Exception):
+    """Why some bytes are not a safetensors file."""
+
+
+def decode(content: Chunk, name: str) -> Contents:
+    """Checks the whole file, and gives read-only views of it. Errors call the file `name`."""
+    try:
+        header, body = _split(memoryview(content))
+        metadata = header.pop(METADATA, None) or {}
+        if not (isinstance(metadata, dict) and all(isinstance(each, str) for each in metadata.values())):
+            raise _Damage("its metadata is not text")
+        _check_spans(sorted(_span(key, entry) for key, entry in header.items()), len(body))
+        return Contents({key: _array(key, entry, body) for key, entry in header.items()}, metadata)
+    except _Damage as damage:
+        raise ArgumentError(f"{name} cannot be read as safetensors: {damage}") from None
+
+
+def _split(content: memoryview) -> tuple[dict[str, Any], memoryview]:
+    size = int.from_bytes(content[:8], "little")
+    if len(content) < 10:
+        raise _Damage(f"it is cut short, at {len(content)} bytes" if content else "it is empty")
+    if size > MAX_HEADER_BYTES or content[8:9] != b"{":
+        if content[:2] == b"PK" or content[0] == 0x80:
+            raise _Damage(
+                "it is a zip or a pickle, as torch.save writes. A pickle can run code, so none is opened; "
+                "save the weights with safetensors.torch.save_file"
+            )
+        raise _Damage("it is some other kind of file")
+    if 8 + size > len(content):
+        raise _Damage("it is cut short, inside its header")
+    try:
+        return json.loads(bytes(content[8 : 8 + size])), content[8 + size :]
+    except (ValueError, RecursionError):
+        raise _Damage("its header is not valid JSON") from None
+
+
+def _are_counts(things: Any) -> bool:
+    return isinstance(things, list) and all(type(each) is int and each >= 0 for each in things)
+
+
+def _span(key: str, entry: Any) -> tuple[int, int]:
+    fields = entry if isinstance(entry, dict) else {}
+    code, shape, offsets = fields.get("dtype"), fields.get("shape", 0), fields.get("data_offsets", 0)
+    if not (_are_counts(shape) and len(shape) <= MAX_DIMENSIONS and _are_counts(offsets)):
+        raise _Damage(f"{key!r} has no valid shape and offsets")
+    if not (isinstance(code, str) and code in _READABLE):
+        raise _Damage(f"{key!r} has the type {code!r}, and only {', '.join(_READABLE)} can be read")
+    if len(offsets) != 2 or offsets[1] - offsets[0] != math.prod(shape) * _READABLE[code].itemsize:
+        raise _Damage(f"the offsets of {key!r} do not fit its shape {shape}")
+    return offsets[0], offsets[1]
+
+
+def _check_spans(spans: list[tuple[int, int]], length: int) -> None:
+    reached = 0
+    for start, end in spans:
+        if start != reached:
+            raise _Damage("its arrays overlap or leave gaps")
+        reached = end
+    if reached > length:
+        raise _Damage(f"it is cut short: {reached - length:,} bytes are missing")
+    if reached < length:
+        raise _Damage(f"{length - reached:,} bytes follow its last array")
+
+
+def _array(key: str, entry: dict[str, Any], body: memoryview) -> np.ndarray:
+    flat = np.frombuffer(body[slice(*entry["data_offsets"])], _READABLE[entry["dtype"]])
+    if entry["dtype"] == "BF16":
+        flat = (flat.astype(np.uint32) << 16).view(np.float32)
+    try:
+        return flat.reshape(entry["shape"])
+    except ValueError:  # an empty array whose other sizes are absurd
+        raise _Damage(f"{key!r} has the impossible shape {entry['shape']}") from None

@@ -1,0 +1,123 @@
+"""Activation functions."""
+
+from __future__ import annotations
+
+from ..core import Tensor
+from ..core.grad_mode import no_grad
+from ..core.ops import unary
+from ..core.ops.arithmetic import where
+from ..core.ops.checks import as_dim, expect_choice, expect_floats
+from ..core.ops.pointwise import apply, pointwise, with_derivatives
+from ..core.tape import needs_grad
+from ..errors import ArgumentError, ShapeError
+
+
+def _original(input: Tensor, inplace: bool) -> Tensor:
+    """The input as the backward pass must see it, even after it has been overwritten."""
+    return input.clone() if inplace and needs_grad(input) else input
+
+
+def _stored(input: Tensor, result: Tensor, inplace: bool) -> Tensor:
+    return input.copy_(result) if inplace else result
+
+
+def relu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`max(x, 0)`."""
+    return _stored(input, unary.relu(input), inplace)
+
+
+def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+    """`x` where it is positive, and `negative_slope * x` elsewhere."""
+    expect_floats("leaky_relu", input)
+    return _stored(input, where(input > 0, input, input * negative_slope), inplace)
+
+
+def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
+    expect_floats("elu", input)
+    x = _original(input, inplace)
+    return _stored(input, where(x > 0, x, alpha * x.clamp(max=0).expm1()), inplace)
+
+
+def gelu(input: Tensor, approximate: str = "none") -> Tensor:
+    """`x * Φ(x)`, with Φ the normal distribution function or, for "tanh", GPT-2's approximation of it."""
+    expect_floats("gelu", input)
+    expect_choice("gelu", "approximate", approximate, ("none", "tanh"))
+    op = "gelu" if approximate == "none" else "gelu_tanh"
+    return apply(op, [input], lambda g, a: g * pointwise(f"{op}_slope", [a], a.dtype))
+
+
+def silu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`x * sigmoid(x)`."""
+    expect_floats("silu", input)
+    x = _original(input, inplace)
+
+    def derivative(g: Tensor, a: Tensor) -> Tensor:
+        gate = a.sigmoid()
+        return g * gate * (1 + a * (1 - gate))
+
+    with no_grad():
+        out = x * x.sigmoid()
+    return _stored(input, with_derivatives("silu", out, [x], derivative), inplace)
+
+
+def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """`log(1 + exp(beta * x)) / beta`, and plainly `x` where `beta * x` exceeds the threshold."""
+    expect_floats("softplus", input)
+    with no_grad():
+        z = input * beta
+        out = where(z > threshold, input, (z.relu() + (-z.abs()).exp().log1p()) / beta)
+    return with_derivatives(
+        "softplus", out, [input], lambda g, a: where(a * beta > threshold, g, g * (a * beta).sigmoid())
+    )
+
+
+def logsigmoid(input: Tensor) -> Tensor:
+    """`log(sigmoid(x))`, without underflow."""
+    expect_floats("logsigmoid", input)
+    return -softplus(-input, threshold=float("inf"))
+
+
+def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
+    """`clamp`, but with no gradient at the bounds."""
+    expect_floats("hardtanh", input)
+    if not min_val <= max_val:
+        raise ArgumentError(f"hardtanh: the range from {min_val} to {max_val} is empty")
+    out = where(input <= min_val, min_val, where(input >= max_val, max_val, input))
+    return _stored(input, out, inplace)
+
+
+def relu6(input: Tensor, inplace: bool = False) -> Tensor:
+    """`min(max(x, 0), 6)`."""
+    return hardtanh(input, 0.0, 6.0, inplace)
+
+
+def mish(input: Tensor, inplace: bool = False) -> Tensor:
+    """`x * tanh(softplus(x))`."""
+    x = _original(input, inplace)
+    return _stored(input, x * softplus(x).tanh(), inplace)
+
+
+def glu(input: Tensor, dim: int = -1) -> Tensor:
+    """The first half along `dim`, times the sigmoid of the second."""
+    expect_floats("glu", input)
+    if not input.ndim or input.shape[as_dim("glu", input, dim)] % 2:
+        raise ShapeError(f"glu: dim {dim} of shape {input.shape} cannot be halved")
+    values, gates = input.chunk(2, dim)
+    return values * gates.sigmoid()
+
+
+def selu(input: Tensor, inplace: bool = False) -> Tensor:
+    """An ELU scaled so that activations keep a mean of 0 and a variance of 1."""
+    return _stored(input, 1.0507009873554805 * elu(_original(input, inplace), 1.6732632423543772), inplace)
+
+
+def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
+    """`relu6(x + 3) / 6`."""
+    return _stored(input, relu6(input + 3) / 6, inplace)
+
+
+def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
+    """`x * hardsigmoid(x)`."""
+    x = _original(input, inplace)
+    return _stored(input, x * hardsigmoid(x), inplace)

@@ -1,0 +1,233 @@
+"""Scaled dot-product attention. Neither pass keeps the weights of all queries and keys at once."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from ..core import Tensor
+from ..core.dispatch import composed_form, emit, emit_many, expect_tensors, is_tensor
+from ..core.generator import default_generator
+from ..core.ops.arithmetic import where
+from ..core.ops.checks import as_int, broadcast_shapes, expect_broadcastable
+from ..core.ops.creation import iota
+from ..core.ops.joining import joined
+from ..core.ops.pointwise import mixed_floats, scalar
+from ..core.ops.views import barrier
+from ..core.precision import activation_dtype
+from ..core.tape import needs_grad, track_many
+from ..errors import ShapeError
+from ..ir.dtypes import DType, bool_, finfo, float32, int32, summed_as
+from ..ir.graph import Scalar
+from ..ir.randomness import ATTENTION_BLOCK
+from .dropout import expect_probability, factors_from
+from .rotary import as_position
+
+OP = "scaled_dot_product_attention"
+
+
+def scaled_dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+    *,
+    past: int = 0,
+    window: int | None = None,
+) -> Tensor:
+    """`softmax(query @ key.T * scale + mask) @ value`, for `(..., L, E)`, `(..., S, E)` and `(..., S, V)`.
+
+    A boolean mask is true where a query may attend; a float mask is added to the scores. A query with every
+    key masked gives zeros. `scale` is `1 / sqrt(E)` unless given. With `enable_gqa`, several query heads
+    share each key and value head.
+
+    Query `i` stands at key `past + i`; `past` may be an int32 tensor, such as a cache's position. `is_causal`
+    hides the keys after that place, and `window` those that are `window` or more places away from it.
+    """
+    expect_probability(OP, dropout_p)
+    if attn_mask is not None:
+        expect_tensors(OP, attn_mask)
+        attn_mask = where(attn_mask, 0.0, -math.inf) if attn_mask.dtype is bool_ else attn_mask
+    (q, k, v, bias), _ = mixed_floats(OP, query, key, value, attn_mask)
+    dtype = activation_dtype(mixed_floats(OP, q, k, v)[1])
+    q, k, v = _broadcast(q, k, v, enable_gqa)
+    scores_shape = (*q.shape[:-1], k.shape[-2])
+    if bias is not None:
+        expect_broadcastable(OP, "a mask", bias.shape, scores_shape)
+        bias = bias.expand(scores_shape)
+    if 0 in scores_shape:
+        return q @ (k.mT @ v).sum(-3, keepdim=True) if enable_gqa else q @ k.mT @ v
+    settings = {
+        "scale": 1 / math.sqrt(max(q.shape[-1], 1)) if scale is None else float(scale),
+        "causal": bool(is_causal),
+        "window": None if window is None else as_int(OP, "window", window, minimum=1),
+        "dropout": float(dropout_p),
+    }
+    past = as_position(OP, "past", past)
+
+    # The primitive has the heads after the places. Where the query does too, joining them is then free.
+    heads_are_inner = q.ndim > 2 and q.stride(-3) < q.stride(-2)
+    if heads_are_inner or q.shape[:-2] != k.shape[:-2]:
+        q, k, v = (x.transpose(-3, -2) for x in (q, k, v))
+        out = _attend(q, k, v, bias, past, dtype, settings).transpose(-3, -2)
+        return out if heads_are_inner else out.contiguous()
+    q, k, v = (x.unsqueeze(-2) for x in (q, k, v))
+    return _attend(q, k, v, None if bias is None else bias.unsqueeze(-3), past, dtype, settings).squeeze(-2)
+
+
+def _broadcast(q: Tensor, k: Tensor, v: Tensor, shares_heads: bool) -> tuple[Tensor, ...]:
+    """With equal leading dimensions, but for shared heads."""
+    shapes = [q.shape, k.shape, v.shape]
+    own = 3 if shares_heads else 2
+    if min(map(len, shapes)) < own or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
+        raise ShapeError(
+            f"{OP}: query {q.shape}, key {k.shape} and value {v.shape} are not "
+            "(..., L, E), (..., S, E) and (..., S, V)"
+        )
+    if shares_heads:
+        if any(not x.shape[-3] or q.shape[-3] % x.shape[-3] for x in (k, v)):
+            raise ShapeError(
+                f"{OP}: the heads of key {k.shape} and value {v.shape} must divide the query's {q.shape}"
+            )
+        if k.shape[-3] != v.shape[-3]:
+            k, v = (x.repeat_interleave(q.shape[-3] // x.shape[-3], -3) for x in (k, v))
+    batch = broadcast_shapes(OP, [x.shape[:-own] for x in (q, k, v)], shown=shapes)
+    return tuple(x if x.shape[:-own] == batch else x.expand(*batch, *x.shape[-own:]) for x in (q, k, v))
+
+
+def _attend(
+    q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, past: Any, dtype: DType, settings: dict[str, Any]
+) -> Tensor:
+    """For `(..., place, head, feature)` and a bias `(..., head, query, key)`."""
+    absent, wide = Scalar(0, int32), summed_as(dtype)
+    stream = default_generator()._reserve(q._storage.backend) if settings["dropout"] else absent
+    inputs = [
+        q,
+        k,
+        v,
+        absent if bias is None else bias,
+        past if is_tensor(past) else scalar(OP, past, int32),
+        stream,
+    ]
+    results = [((*q.shape[:-1], v.shape[-1]), dtype), ((*q.shape[:-1], 2), wide)]
+    out, statistics = emit_many("attention", inputs, results, **settings)
+
+    # The gradient of a shared head comes once for each query head.
+    specs = {
+        name: (
+            tuple(x.shape) if name in ("q", "bias") else (*x.shape[:-2], q.shape[-2], x.shape[-1]),
+            x.dtype,
+        )
+        for name, x in {"q": q, "k": k, "v": v, "bias": bias}.items()
+        if x is not None and needs_grad(x)
+    }
+    key_heads, sharing = k.shape[-2], q.shape[-2] // k.shape[-2]
+
+    def rule(g: Tensor, *saved: Any) -> list[Tensor | None]:
+        made = emit_many(
+            "attention_backward",
+            [*saved, g.contiguous()],
+            list(specs.values()),
+            wanted=tuple(specs),
+            **settings,
+        )
+        found = dict(zip(specs, made, strict=True))
+        for name in found.keys() & {"k", "v"} if sharing > 1 else ():
+            found[name] = found[name].unflatten(-2, (key_heads, sharing)).sum(-2)
+        return [found.get(name) for name in ("q", "k", "v", "bias")]
+
+    track_many("attention", [out], [q, k, v, bias], rule, *inputs, out, statistics)
+    return out
+
+
+class _Block(NamedTuple):
+    """Some of the queries. Tensors here are `(..., key head, query head of it, place, feature)`."""
+
+    rows: slice
+    scores: Tensor
+    kept: Tensor | None  # dropout's factors
+
+    def dropped(self, weights: Tensor) -> Tensor:
+        return weights if self.kept is None else weights * self.kept
+
+
+def _by_head(x: Tensor, key_heads: int) -> Tensor:
+    return x.transpose(-3, -2).unflatten(-3, (key_heads, -1))
+
+
+def _by_place(x: Tensor) -> Tensor:
+    return x.flatten(-4, -3).transpose(-3, -2)
+
+
+def _blocks(
+    q: Tensor,
+    k: Tensor,
+    bias: Any,
+    past: Any,
+    stream: Any,
+    scale: float,
+    causal: bool,
+    window: int | None,
+    dropout: float,
+) -> Iterator[_Block]:
+    keys = iota(k.shape[-2], q._storage.backend)
+    for number, start in enumerate(range(0, q.shape[-2], ATTENTION_BLOCK)):
+        rows = slice(start, start + ATTENTION_BLOCK)
+        scores = (q[..., rows, :] * scale) @ k.mT
+        if is_tensor(bias):
+            scores = scores + bias[..., rows, :].unflatten(-3, scores.shape[-4:-2])
+        if causal or window:
+            gaps = iota(scores.shape[-2], q._storage.backend).unsqueeze(1) + (past + start) - keys
+            hidden = gaps < 0 if not window else (gaps >= window) | (gaps < (0 if causal else 1 - window))
+            scores = scores.masked_fill(hidden, -math.inf)
+        kept = None
+        if dropout:
+            shape = (scores.shape[-2], *scores.shape[:-2], scores.shape[-1])
+            drawn = emit("random", [stream[0], stream[1] + number, stream[2]], shape, float32, kind="uniform")
+            kept = factors_from(drawn.movedim(0, -2), dropout)
+        yield _Block(rows, scores, kept)
+
+
+@composed_form("attention")
+def _attention(q: Tensor, k: Tensor, v: Tensor, *extras: Any, **settings: Any) -> tuple[Tensor, Tensor]:
+    q, k, v = (_by_head(x, k.shape[-2]) for x in (q, k, v))
+    outs, statistics = [], []
+    for block in _blocks(q, k, *extras, **settings):
+        peak = block.scores.amax(-1, keepdim=True).clamp(min=finfo().min)  # -inf - -inf is NaN
+        powers = (block.scores - peak).exp()
+        total = powers.sum(-1, keepdim=True)
+        share = where(total == 0, 0.0, 1 / total)
+        outs.append(block.dropped(powers) @ v * share)
+        statistics.append(joined([peak, share], -1))
+    return _by_place(joined(outs, -2)), _by_place(joined(statistics, -2))
+
+
+@composed_form("attention_backward")
+def _attention_backward(*inputs: Any, wanted: tuple[str, ...], **settings: Any) -> tuple[Tensor, ...]:
+    q, k, v, bias, past, stream, out, statistics, g = inputs
+    q, k, v, out, statistics, g = (_by_head(x, k.shape[-2]) for x in (q, k, v, out, statistics, g))
+    if q.shape[-2] > ATTENTION_BLOCK:  # or the forward pass's scores would be kept for this one
+        q, stream = barrier(q), barrier(stream) if is_tensor(stream) else stream
+    expected = (g * out).sum(-1, keepdim=True)
+    parts: dict[str, list[Tensor]] = {name: [] for name in wanted}
+    for block in _blocks(q, k, bias, past, stream, **settings):
+        own_q, own_g, own_expected, own = (x[..., block.rows, :] for x in (q, g, expected, statistics))
+        weights = (block.scores - own[..., :1]).exp() * own[..., 1:]
+        slopes = weights * (block.dropped(own_g @ v.mT) - own_expected)
+        for name, so_far in parts.items():
+            if name in ("q", "bias"):
+                so_far.append(slopes @ k * settings["scale"] if name == "q" else slopes)
+            else:
+                part = (
+                    slopes.mT @ (own_q * settings["scale"])
+                    if name == "k"
+                    else block.dropped(weights).mT @ own_g
+                )
+                so_far[:] = [sum(so_far, part)]
+    whole = {name: joined(each, -2) for name, each in parts.items()}
+    return tuple(x.flatten(-4, -3) if name == "bias" else _by_place(x) for name, x in whole.items())

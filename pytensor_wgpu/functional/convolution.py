@@ -1,0 +1,243 @@
+"""Convolution. In its composed form, each of three products unfolds the windows and runs one matmul."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from ..core import Tensor
+from ..core.dispatch import composed_form, emit
+from ..core.ops.checks import as_int, expect_choice
+from ..core.ops.joining import joined
+from ..core.ops.pointwise import cast, mixed_floats
+from ..core.precision import activation_dtype
+from ..core.tape import track
+from ..errors import ArgumentError, ShapeError
+from ..ir.dtypes import summed_as
+from ..ir.windows import Window
+from .windows import PerDim, expect_channels_first, output_size, per_dim, slide, unslide
+
+MAX_UNFOLDED = 2**24  # elements; a larger batch is unfolded a part at a time
+
+
+def conv1d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: PerDim = 1,
+    padding: PerDim | str = 0,
+    dilation: PerDim = 1,
+    groups: int = 1,
+) -> Tensor:
+    """`(N, C, L)` with a weight `(out, C / groups, K)`. `padding` may be "same" or "valid"."""
+    return _convolve("conv1d", 1, input, weight, bias, stride, padding, dilation, groups)
+
+
+def conv2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: PerDim = 1,
+    padding: PerDim | str = 0,
+    dilation: PerDim = 1,
+    groups: int = 1,
+) -> Tensor:
+    """`(N, C, H, W)` with a weight `(out, C / groups, KH, KW)`. `padding` may be "same" or "valid"."""
+    return _convolve("conv2d", 2, input, weight, bias, stride, padding, dilation, groups)
+
+
+def conv_transpose1d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: PerDim = 1,
+    padding: PerDim = 0,
+    output_padding: PerDim = 0,
+    groups: int = 1,
+    dilation: PerDim = 1,
+) -> Tensor:
+    """The transpose of `conv1d`: `(N, C, L)` with a weight `(C, out / groups, K)`."""
+    return _spread(
+        "conv_transpose1d", 1, input, weight, bias, stride, padding, output_padding, groups, dilation
+    )
+
+
+def conv_transpose2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: PerDim = 1,
+    padding: PerDim = 0,
+    output_padding: PerDim = 0,
+    groups: int = 1,
+    dilation: PerDim = 1,
+) -> Tensor:
+    """The transpose of `conv2d`: `(N, C, H, W)` with a weight `(C, out / groups, KH, KW)`."""
+    return _spread(
+        "conv_transpose2d", 2, input, weight, bias, stride, padding, output_padding, groups, dilation
+    )
+
+
+def _spread(
+    op: str,
+    rank: int,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: PerDim,
+    padding: PerDim,
+    output_padding: PerDim,
+    groups: int,
+    dilation: PerDim,
+) -> Tensor:
+    expect_channels_first(op, input, rank)
+    (x, weight, bias), widest = mixed_floats(
+        op, input if input.ndim == rank + 2 else input[None], weight, bias
+    )
+    groups = as_int(op, "groups", groups, minimum=1)
+    shapes = f"an input of shape {input.shape} and a weight of shape {weight.shape}"
+    if weight.ndim != rank + 2 or not weight.numel() or x.shape[1] != len(weight) or len(weight) % groups:
+        raise ShapeError(f"{op}: {shapes} do not fit; the weight must be (in, out / {groups}, *kernel)")
+    channels = weight.shape[1] * groups
+    if bias is not None and bias.shape != (channels,):
+        raise ShapeError(f"{op}: {shapes} need a bias of shape {(channels,)}, got {bias.shape}")
+    geometry = _geometry(op, weight.shape[2:], stride, per_dim(op, "padding", padding, rank, 0), dilation)
+    sides = list(
+        zip(geometry, x.shape[2:], per_dim(op, "output_padding", output_padding, rank, 0), strict=True)
+    )
+    if any(extra >= window.stride for window, _, extra in sides):
+        raise ArgumentError(f"{op}: output_padding {output_padding} must be less than the stride {stride}")
+    size = tuple((n - 1) * w.stride + w.reach - w.before - w.after + extra for w, n, extra in sides)
+    if min(*size, *x.shape[2:]) < 1:
+        raise ShapeError(f"{op}: {shapes} with padding {padding} leave nothing")
+    x_shape, w_shape, dtype = tuple(x.shape), tuple(weight.shape), summed_as(widest)
+    attrs: dict[str, Any] = {"geometry": geometry, "groups": groups}
+    out = track(
+        op,
+        emit("conv_input_grad", [x, weight], (len(x), channels, *size), dtype, size=size, **attrs),
+        (x, lambda g, w: emit("conv", [g, w], x_shape, dtype, **attrs), weight),
+        (weight, lambda g, x: emit("conv_weight_grad", [x, g], w_shape, dtype, **attrs), x),
+    )
+    if bias is not None:
+        out = out + bias.view(-1, *[1] * rank)
+    return cast(out if input.ndim == rank + 2 else out.squeeze(0), activation_dtype(widest))
+
+
+def _geometry(
+    op: str, kernel: Sequence[int], stride: PerDim, padding: PerDim | str, dilation: PerDim
+) -> tuple[Window, ...]:
+    rank = len(kernel)
+    strides, dilations = per_dim(op, "stride", stride, rank), per_dim(op, "dilation", dilation, rank)
+    if isinstance(padding, str):
+        expect_choice(op, "padding", padding, ("same", "valid"))
+        if padding == "same" and max(strides) > 1:
+            raise ArgumentError(f"{op}: padding='same' needs a stride of 1, got {stride}")
+        totals = [d * (k - 1) if padding == "same" else 0 for k, d in zip(kernel, dilations, strict=True)]
+    else:
+        totals = [2 * each for each in per_dim(op, "padding", padding, rank, minimum=0)]
+    return tuple(
+        Window(k, s, d, total // 2, total - total // 2)
+        for k, s, d, total in zip(kernel, strides, dilations, totals, strict=True)
+    )
+
+
+def _convolve(
+    op: str,
+    rank: int,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: PerDim,
+    padding: PerDim | str,
+    dilation: PerDim,
+    groups: int,
+) -> Tensor:
+    expect_channels_first(op, input, rank)
+    (x, weight, bias), widest = mixed_floats(
+        op, input if input.ndim == rank + 2 else input.unsqueeze(0), weight, bias
+    )
+    groups = as_int(op, "groups", groups, minimum=1)
+    if (
+        weight.ndim != rank + 2
+        or not weight.numel()
+        or x.shape[1] != weight.shape[1] * groups
+        or len(weight) % groups
+    ):
+        raise ShapeError(
+            f"{op}: an input of shape {input.shape} does not fit a weight of shape {weight.shape} with "
+            f"groups={groups}; the weight must be (out channels, {x.shape[1]} / groups, *kernel)"
+        )
+    if bias is not None and bias.shape != weight.shape[:1]:
+        raise ShapeError(f"{op}: a bias of shape {bias.shape} does not fit a weight of shape {weight.shape}")
+    geometry = _geometry(op, weight.shape[2:], stride, padding, dilation)
+    x_shape, w_shape, dtype = tuple(x.shape), tuple(weight.shape), summed_as(widest)
+
+    def by_input(g: Tensor, w: Tensor) -> Tensor:
+        return emit(
+            "conv_input_grad", [g, w], x_shape, dtype, geometry=geometry, groups=groups, size=x_shape[2:]
+        )
+
+    def by_weight(g: Tensor, x: Tensor) -> Tensor:
+        return emit("conv_weight_grad", [g, x], w_shape, dtype, geometry=geometry, groups=groups)
+
+    shape = (len(x), len(weight), *output_size(op, input, geometry))
+    out = emit("conv", [x, weight], shape, dtype, geometry=geometry, groups=groups)
+    out = track(op, out, (x, by_input, weight), (weight, by_weight, x))
+    if bias is not None:
+        out = out + bias.view(-1, *[1] * rank)
+    return cast(out if input.ndim == rank + 2 else out.squeeze(0), activation_dtype(widest))
+
+
+def _batch_part(channels: int, size: Sequence[int], geometry: Sequence[Window]) -> int:
+    per_example = channels * math.prod(w.size * w.places(n) for w, n in zip(geometry, size, strict=True))
+    return max(MAX_UNFOLDED // per_example, 1)
+
+
+def _by_group(x: Tensor, groups: int, row_dims: int) -> Tensor:
+    """`(*row dims, *column dims)` as `(groups, rows, columns)`."""
+    return x.reshape(groups, math.prod(x.shape[:row_dims]) // groups, math.prod(x.shape[row_dims:]))
+
+
+def _columns(x: Tensor, geometry: Sequence[Window], groups: int) -> Tensor:
+    rank = len(geometry)
+    places, taps = range(2, 2 + rank), range(2 + rank, 2 + 2 * rank)
+    return _by_group(
+        slide(x, geometry).permute(1, *taps, 0, *places), groups, 1 + rank
+    )  # (G, C/G·taps, N·places)
+
+
+@composed_form("conv")
+def _conv(x: Tensor, weight: Tensor, geometry: Sequence[Window], groups: int) -> Tensor:
+    size, filters = output_size("conv", x, geometry), _by_group(weight, groups, 1)
+    parts = x.split(_batch_part(x.shape[1], x.shape[2:], geometry))
+    return joined(
+        [
+            (filters @ _columns(part, geometry, groups)).view(len(weight), len(part), *size).transpose(0, 1)
+            for part in parts
+        ]
+    )
+
+
+@composed_form("conv_input_grad")
+def _conv_input_grad(
+    g: Tensor, weight: Tensor, geometry: Sequence[Window], groups: int, size: Sequence[int]
+) -> Tensor:
+    rank, channels = len(geometry), weight.shape[1] * groups
+    taps, places = range(1, 1 + rank), range(2 + rank, 2 + 2 * rank)
+    gradients = []
+    for part in g.split(_batch_part(channels, size, geometry)):
+        columns = _by_group(weight, groups, 1).mT @ _by_group(part.transpose(0, 1), groups, 1)
+        columns = columns.view(channels, *weight.shape[2:], len(part), *part.shape[2:])
+        gradients.append(unslide(columns.permute(1 + rank, 0, *places, *taps), geometry, size))
+    return joined(gradients)
+
+
+@composed_form("conv_weight_grad")
+def _conv_weight_grad(g: Tensor, x: Tensor, geometry: Sequence[Window], groups: int) -> Tensor:
+    count = _batch_part(x.shape[1], x.shape[2:], geometry)
+    first, *rest = (
+        _by_group(g_part.transpose(0, 1), groups, 1) @ _columns(x_part, geometry, groups).mT
+        for g_part, x_part in zip(g.split(count), x.split(count), strict=True)
+    )
+    return sum(rest, first).view(g.shape[1], x.shape[1] // groups, *(window.size for window in geometry))

@@ -1,0 +1,49 @@
+"""Dropout."""
+
+from __future__ import annotations
+
+from ..core import Tensor
+from ..core.ops.arithmetic import where
+from ..core.ops.checks import expect_floats
+from ..core.ops.random import rand
+from ..errors import ArgumentError, ShapeError
+
+
+def expect_probability(op: str, p: float) -> None:
+    if not 0 <= p <= 1:
+        raise ArgumentError(f"{op}: the probability must lie between 0 and 1, got {p}")
+
+
+def factors_from(uniform: Tensor, p: float) -> Tensor:
+    """0 with probability `p`, and otherwise the factor that keeps the mean."""
+    return where(uniform >= p, 1 / (1 - p) if p < 1 else 0.0, 0.0)
+
+
+def _drop(op: str, input: Tensor, p: float, training: bool, inplace: bool, shared_dims: int) -> Tensor:
+    expect_floats(op, input)
+    expect_probability(op, p)
+    if not training or p == 0:
+        return input
+    shape = (*input.shape[: input.ndim - shared_dims], *[1] * shared_dims)
+    factors = factors_from(rand(shape, device=input.device), p).to(input.dtype)
+    return input.mul_(factors) if inplace else input * factors
+
+
+def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """Zeroes each element with probability `p`, and divides the rest by `1 - p`."""
+    return _drop("dropout", input, p, training, inplace, shared_dims=0)
+
+
+def dropout1d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """Dropout of whole channels of `(N, C, L)`."""
+    if input.ndim not in (2, 3):
+        raise ShapeError(f"dropout1d: expected (N, C, L), got shape {input.shape}")
+    return _drop("dropout1d", input, p, training, inplace, shared_dims=1)
+
+
+def dropout2d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """Dropout of whole channels of `(N, C, H, W)`."""
+    expect_floats("dropout2d", input)
+    if input.ndim not in (3, 4):
+        raise ShapeError(f"dropout2d: expected (N, C, H, W), got shape {input.shape}")
+    return _drop("dropout2d", input, p, training, inplace, shared_dims=input.ndim - 2)

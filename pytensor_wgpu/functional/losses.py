@@ -1,0 +1,282 @@
+"""Loss functions. `reduction` is "mean", "sum" or "none"."""
+
+from __future__ import annotations
+
+import warnings
+
+from ..core import Tensor
+from ..core.dispatch import composed_form, emit_many, expect_tensors
+from ..core.grad_mode import no_grad
+from ..core.ops.arithmetic import where
+from ..core.ops.checks import (
+    broadcast_shapes,
+    expect_broadcastable,
+    expect_choice,
+    expect_dtype,
+    expect_floats,
+)
+from ..core.ops.creation import arange
+from ..core.ops.indexing import gathered, in_range, take_along
+from ..core.ops.pointwise import require, with_derivatives
+from ..core.precision import in_float32
+from ..core.tape import track
+from ..errors import ArgumentError, ShapeError
+from ..ir.dtypes import int32, summed_as
+from .activations import logsigmoid
+
+
+def _reduce(op: str, losses: Tensor, reduction: str, total_weight: Tensor | None = None) -> Tensor:
+    expect_choice(op, "reduction", reduction, ("mean", "sum", "none"))
+    if reduction == "mean":
+        return losses.mean() if total_weight is None else losses.sum() / total_weight
+    return losses.sum() if reduction == "sum" else losses
+
+
+def _difference(op: str, input: Tensor, target: Tensor) -> Tensor:
+    expect_floats(op, input)
+    expect_tensors(op, target)
+    if input.shape != target.shape:
+        shape = broadcast_shapes(op, [input.shape, target.shape])
+        message = f"{op}: shapes {input.shape} and {target.shape} differ and broadcast to {shape}"
+        warnings.warn(f"{message}, which is rarely meant", stacklevel=5)
+    return input - target
+
+
+@in_float32
+def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
+    """`(input - target)²`."""
+    return _reduce("mse_loss", _difference("mse_loss", input, target) ** 2, reduction)
+
+
+@in_float32
+def l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
+    """`|input - target|`."""
+    return _reduce("l1_loss", _difference("l1_loss", input, target).abs(), reduction)
+
+
+def _huber(error: Tensor, delta: float) -> Tensor:
+    with no_grad():
+        size = error.abs()
+        out = where(size < delta, 0.5 * size * size, delta * (size - 0.5 * delta))
+    return with_derivatives("huber_loss", out, [error], lambda g, a: g * a.clamp(-delta, delta))
+
+
+@in_float32
+def huber_loss(input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0) -> Tensor:
+    """Half the squared error up to `delta`, and a straight line beyond."""
+    if not delta > 0:
+        raise ArgumentError(f"huber_loss: delta must be positive, got {delta}")
+    return _reduce("huber_loss", _huber(_difference("huber_loss", input, target), delta), reduction)
+
+
+@in_float32
+def smooth_l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean", beta: float = 1.0) -> Tensor:
+    """The Huber loss with `delta = beta`, divided by `beta`."""
+    if not beta >= 0:
+        raise ArgumentError(f"smooth_l1_loss: beta must not be negative, got {beta}")
+    error = _difference("smooth_l1_loss", input, target)
+    return _reduce("smooth_l1_loss", _huber(error, beta) / beta if beta else error.abs(), reduction)
+
+
+def _expect_pair(op: str, input: Tensor, target: Tensor, **weights: Tensor | None) -> None:
+    expect_floats(op, input, target)
+    if input.shape != target.shape:
+        raise ShapeError(f"{op}: the input has shape {input.shape}, but the target has shape {target.shape}")
+    for name, weight in weights.items():
+        if weight is not None:
+            expect_broadcastable(op, name, weight.shape, input.shape)
+
+
+@in_float32
+def binary_cross_entropy_with_logits(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    *,
+    reduction: str = "mean",
+    pos_weight: Tensor | None = None,
+) -> Tensor:
+    """`-(pos_weight * target * log σ(input) + (1 - target) * log σ(-input))`."""
+    op = "binary_cross_entropy_with_logits"
+    _expect_pair(op, input, target, weight=weight, pos_weight=pos_weight)
+    positives = target if pos_weight is None else target * pos_weight
+    losses = -(positives * logsigmoid(input) + (1 - target) * logsigmoid(-input))
+    return _reduce(op, losses if weight is None else losses * weight, reduction)
+
+
+@in_float32
+def binary_cross_entropy(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
+) -> Tensor:
+    """For probabilities, with each logarithm held above -100. The form with logits is more accurate."""
+    op = "binary_cross_entropy"
+    _expect_pair(op, input, target, weight=weight)
+    with no_grad():
+        zero = require(
+            (input >= 0) & (input <= 1),
+            input.new_zeros((), dtype=int32),
+            f"{op}: the input must lie in [0, 1]",
+        )
+        log_yes, log_no = input.log().clamp(min=-100), (-input).log1p().clamp(min=-100)
+        losses = zero - target * log_yes - (1 - target) * log_no
+    losses = track(
+        op,
+        losses,
+        (input, lambda g, p, t: g * (p - t) / (p * (1 - p)).clamp(min=1e-12), input, target),
+        (target, lambda g, difference: g * difference, log_no - log_yes),
+    )
+    return _reduce(op, losses if weight is None else losses * weight, reduction)
+
+
+@in_float32
+def kl_div(input: Tensor, target: Tensor, *, reduction: str = "mean", log_target: bool = False) -> Tensor:
+    """`target * (log(target) - input)`, for log-probabilities. "batchmean" gives the divergence itself."""
+    expect_floats("kl_div", input, target)
+    expect_choice("kl_div", "reduction", reduction, ("batchmean", "mean", "sum", "none"))
+    if log_target:
+        losses = target.exp() * (target - input)
+    else:
+        losses = target * (where(target == 0, 1.0, target).log() - input)
+    if reduction == "batchmean":
+        return losses.sum() / (len(input) if input.ndim else 1)
+    return _reduce("kl_div", losses, reduction)
+
+
+def _class_rows(op: str, input: Tensor, weight: Tensor | None) -> tuple[Tensor, tuple[int, ...]]:
+    """`(C,)`, `(N, C)` or `(N, C, ...)` as a matrix with a column per class, and the shape of the losses."""
+    expect_floats(op, input)
+    class_dim = min(input.ndim - 1, 1)
+    if not input.ndim or not input.shape[class_dim]:
+        raise ShapeError(f"{op}: expected scores of shape (N, classes), got shape {input.shape}")
+    scores = input.movedim(class_dim, -1)
+    if weight is not None and weight.shape != scores.shape[-1:]:
+        raise ShapeError(
+            f"{op}: scores of shape {input.shape} need one weight per class, got shape {weight.shape}"
+        )
+    return scores.reshape(-1, scores.shape[-1]), tuple(scores.shape[:-1])
+
+
+def labels_of(
+    op: str, input: Tensor, target: Tensor, shape: tuple[int, ...], classes: int, ignore_index: int
+) -> tuple[Tensor, Tensor]:
+    """The labels as a vector with ignored ones set to 0, and which of them count."""
+    expect_dtype(op, "class labels", target, int32)
+    if target.shape != shape:
+        raise ShapeError(
+            f"{op}: scores of shape {input.shape} need labels of shape {shape}, got {target.shape}; "
+            "the classes lie along dimension 1"
+        )
+    labels = target.reshape(target.numel())
+    counts = labels != ignore_index
+    return in_range(op, where(counts, labels, 0), classes), counts
+
+
+def expect_smoothing(op: str, label_smoothing: float) -> None:
+    if not 0 <= label_smoothing <= 1:
+        raise ArgumentError(f"{op}: label_smoothing must lie between 0 and 1, got {label_smoothing}")
+
+
+def reduce_labelled(
+    op: str, losses: Tensor, shape: tuple[int, ...], counts: Tensor, weights: Tensor | float, reduction: str
+) -> Tensor:
+    total_weight = where(counts, weights, 0.0).sum() if reduction == "mean" else None
+    return _reduce(op, where(counts, losses, 0.0).view(shape), reduction, total_weight)
+
+
+@in_float32
+def nll_loss(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+) -> Tensor:
+    """`-input[label]`, for log-probabilities."""
+    rows, shape = _class_rows("nll_loss", input, weight)
+    labels, counts = labels_of("nll_loss", input, target, shape, rows.shape[1], ignore_index)
+    weights = 1.0 if weight is None else take_along(weight, 0, labels)
+    losses = -gathered(rows, 1, labels.unsqueeze(1)).squeeze(1) * weights
+    return reduce_labelled("nll_loss", losses, shape, counts, weights, reduction)
+
+
+@in_float32
+def cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """`-log_softmax(input)[label]`, with the classes along dimension 1.
+
+    The target is integer labels, or probabilities of the input's shape. `label_smoothing` moves that share
+    of each target evenly onto all the classes.
+    """
+    op = "cross_entropy"
+    expect_smoothing(op, label_smoothing)
+    rows, shape = _class_rows(op, input, weight)
+    classes = rows.shape[1]
+    expect_tensors(op, target)
+    if target.dtype.is_floating_point and target.shape == input.shape:
+        odds = _class_rows(op, target, None)[0] * (1 - label_smoothing) + label_smoothing / classes
+        return _reduce(op, _expected_surprise(rows, odds, weight).view(shape), reduction)
+
+    labels, counts = labels_of(op, input, target, shape, classes, ignore_index)
+    losses = _surprise(rows, labels)
+    weights: Tensor | float = 1.0
+    if weight is not None:
+        weights = take_along(weight, 0, labels)
+        losses = losses * weights
+    if label_smoothing:
+        losses = losses * (1 - label_smoothing) + _expected_surprise(rows, label_smoothing / classes, weight)
+    return reduce_labelled(op, losses, shape, counts, weights, reduction)
+
+
+def _expected_surprise(logits: Tensor, odds: Tensor | float, weight: Tensor | None) -> Tensor:
+    return -(logits.log_softmax(1) * (odds if weight is None else odds * weight)).sum(1)
+
+
+def _surprise(logits: Tensor, labels: Tensor) -> Tensor:
+    labels, per_row = labels.unsqueeze(1), ((len(logits), 1), summed_as(logits.dtype))
+    losses, peak, log_sum = emit_many("cross_entropy", [logits, labels], [per_row] * 3)
+
+    def derivative(g: Tensor, logits: Tensor, labels: Tensor, peak: Tensor, log_sum: Tensor) -> Tensor:
+        is_label = labels == arange(logits.shape[1], device=g.device)
+        return ((logits - peak - log_sum).exp() - is_label) * g
+
+    return track("cross_entropy", losses, (logits, derivative, logits, labels, peak, log_sum)).squeeze(1)
+
+
+@composed_form("cross_entropy")
+def _cross_entropy(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    peak = logits.amax(1, keepdim=True)
+    log_sum = (logits - peak).exp().sum(1, keepdim=True).log()
+    return log_sum - (gathered(logits, 1, labels) - peak), peak, log_sum
+
+
+def pairwise_distance(
+    x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
+) -> Tensor:
+    """`‖x1 - x2 + eps‖ₚ` along the last dimension."""
+    expect_floats("pairwise_distance", x1, x2)
+    return (x1 - x2 + eps).norm(p, -1, keepdim)
+
+
+def triplet_margin_loss(
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    margin: float = 1.0,
+    p: float = 2.0,
+    eps: float = 1e-6,
+    swap: bool = False,
+    *,
+    reduction: str = "mean",
+) -> Tensor:
+    """`max(d(anchor, positive) - d(anchor, negative) + margin, 0)`. `swap` tries both as the anchor."""
+    near, far = (pairwise_distance(anchor, other, p, eps) for other in (positive, negative))
+    far = far.minimum(pairwise_distance(positive, negative, p, eps)) if swap else far
+    return _reduce("triplet_margin_loss", (margin + near - far).clamp(min=0), reduction)

@@ -1,0 +1,232 @@
+"""Normalisation. With `n = (x - mean) * rstd`, the gradient is `rstd * (g - mean(g) - n * mean(g * n))`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from ..core import Tensor
+from ..core.dispatch import composed_form, emit, emit_many
+from ..core.grad_mode import no_grad
+from ..core.ops.checks import Dims, as_int, as_shape, expect_floats
+from ..core.ops.pointwise import mixed_floats
+from ..core.ops.views import broadcast_tensors
+from ..core.precision import activation_dtype, in_float32
+from ..core.tape import track
+from ..errors import ArgumentError, ShapeError
+from ..ir.dtypes import finfo, summed_as
+from ..ir.graph import Scalar
+
+
+def _normalise_rows(
+    op: str, x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float, centred: bool
+) -> Tensor:
+    """`x` is (rows, width); the weight and the bias are (width,)."""
+    if not x.numel():
+        return x * (1 if weight is None else weight) + (0 if bias is None else bias)
+    shape, dtype = tuple(x.shape), x.dtype
+    gain = Scalar(1.0, dtype) if weight is None else weight
+    per_row = ((len(x), 1), summed_as(dtype))
+    inputs = [x, gain, Scalar(0.0, dtype) if bias is None else bias]
+    out, mean, rstd = emit_many(
+        "layer_norm", inputs, [(shape, activation_dtype(dtype)), per_row, per_row], eps=eps, centred=centred
+    )
+    return track(
+        op,
+        out,
+        (weight, lambda g, x, mean, rstd: (g * ((x - mean) * rstd)).sum(0), x, mean, rstd),
+        (bias, lambda g: g.float().sum(0)),
+        (
+            x,
+            lambda g, *saved: emit("layer_norm_backward", [g, *saved], shape, dtype, centred=centred),
+            x,
+            gain,
+            mean,
+            rstd,
+        ),
+    )
+
+
+@composed_form("layer_norm")
+def _layer_norm(
+    x: Tensor, weight: Tensor | float, bias: Tensor | float, eps: float, centred: bool
+) -> tuple[Tensor, ...]:
+    mean = x.mean(-1, keepdim=True) if centred else x.new_zeros(len(x), 1)
+    deviation = x - mean if centred else x
+    rstd = (deviation.square().mean(-1, keepdim=True) + eps).rsqrt()
+    return deviation * rstd * weight + bias, mean, rstd
+
+
+@composed_form("layer_norm_backward")
+def _layer_norm_backward(
+    g: Tensor, x: Tensor, weight: Tensor | float, mean: Tensor, rstd: Tensor, centred: bool
+) -> Tensor:
+    return _through_normalisation(g * weight, (x - mean) * rstd, rstd, -1, centred)
+
+
+def _through_normalisation(
+    g: Tensor, normalised: Tensor, rstd: Tensor, dims: Dims, centred: bool = True
+) -> Tensor:
+    residual = g - normalised * (g * normalised).mean(dims, keepdim=True)
+    return rstd * (residual - g.mean(dims, keepdim=True) if centred else residual)
+
+
+def _over_trailing(
+    op: str,
+    input: Tensor,
+    trailing: int | Sequence[int],
+    weight: Tensor | None,
+    bias: Tensor | None,
+    eps: float,
+    centred: bool,
+) -> Tensor:
+    (input, weight, bias), _ = mixed_floats(op, input, weight, bias)
+    shape = as_shape(op, [trailing])
+    if not shape or input.shape[-len(shape) :] != shape:
+        raise ShapeError(f"{op}: an input of shape {input.shape} does not end in normalized_shape {shape}")
+    _expect_shapes(op, input, shape, weight=weight, bias=bias)
+    rows = input.reshape(math.prod(input.shape[: -len(shape)]), math.prod(shape))
+    weight, bias = (each if each is None else each.flatten() for each in (weight, bias))
+    return _normalise_rows(op, rows, weight, bias, eps, centred).view(input.shape)
+
+
+def _expect_shapes(op: str, input: Tensor, shape: tuple[int, ...], **tensors: Tensor | None) -> None:
+    for name, tensor in tensors.items():
+        if tensor is not None and tensor.shape != shape:
+            raise ShapeError(
+                f"{op}: an input of shape {input.shape} needs a {name} of shape {shape}, got {tensor.shape}"
+            )
+
+
+def layer_norm(
+    input: Tensor,
+    normalized_shape: int | Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """`(x - mean) / sqrt(variance + eps) * weight + bias` over the last dimensions."""
+    return _over_trailing("layer_norm", input, normalized_shape, weight, bias, eps, centred=True)
+
+
+def rms_norm(
+    input: Tensor,
+    normalized_shape: int | Sequence[int],
+    weight: Tensor | None = None,
+    eps: float | None = None,
+) -> Tensor:
+    """`x / sqrt(mean(x²) + eps) * weight` over the last dimensions."""
+    return _over_trailing(
+        "rms_norm", input, normalized_shape, weight, None, finfo().eps if eps is None else eps, centred=False
+    )
+
+
+def _channels(op: str, input: Tensor, **per_channel: Tensor | None) -> int:
+    if input.ndim < 2:
+        raise ShapeError(f"{op}: expected (N, C, ...), got shape {input.shape}")
+    _expect_shapes(op, input, (input.shape[1],), **per_channel)
+    return input.shape[1]
+
+
+def _per_channel(values: Tensor, like: Tensor) -> Tensor:
+    return values.view(len(values), *[1] * (like.ndim - 2))
+
+
+def _scaled_and_shifted(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+    out = x if weight is None else x * _per_channel(weight, x)
+    return (out if bias is None else out + _per_channel(bias, x)).to(activation_dtype(x.dtype))
+
+
+def group_norm(
+    input: Tensor,
+    num_groups: int,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalises each example of `(N, C, ...)` over each group of its channels."""
+    (input, weight, bias), _ = mixed_floats("group_norm", input, weight, bias)
+    if _channels("group_norm", input, weight=weight, bias=bias) % as_int(
+        "group_norm", "num_groups", num_groups, 1
+    ):
+        raise ShapeError(
+            f"group_norm: the channels of shape {input.shape} do not divide into {num_groups} groups"
+        )
+    rows = input.reshape(len(input) * num_groups, math.prod(input.shape[1:]) // num_groups)
+    return _scaled_and_shifted(
+        _normalise_rows("group_norm", rows, None, None, eps, True).view(input.shape), weight, bias
+    )
+
+
+def batch_norm(
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float | Tensor = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalises each channel of `(N, C, ...)`.
+
+    Training uses the batch's statistics, and moves the running ones toward them by `momentum`.
+    """
+    (input, weight, bias), _ = mixed_floats("batch_norm", input, weight, bias)
+    channels = _channels(
+        "batch_norm", input, weight=weight, bias=bias, running_mean=running_mean, running_var=running_var
+    )
+    if not training:
+        if running_mean is None or running_var is None:
+            raise ArgumentError("batch_norm: outside training, running_mean and running_var are needed")
+        normalised = (input - _per_channel(running_mean, input)) * _per_channel(
+            (running_var + eps).rsqrt(), input
+        )
+        return _scaled_and_shifted(normalised.to(input.dtype), weight, bias)
+
+    count = len(input) * math.prod(input.shape[2:])
+    if count < 2:
+        raise ShapeError(
+            f"batch_norm: training needs more than one value per channel, got shape {input.shape}"
+        )
+    statistic, others = ((channels,), summed_as(input.dtype)), _other_dims(input)
+    normalised, mean, variance = emit_many(
+        "batch_norm", [input], [(tuple(input.shape), input.dtype), statistic, statistic], eps=eps
+    )
+    with no_grad():
+        for running, seen in ((running_mean, mean), (running_var, variance * count / (count - 1))):
+            if running is not None:
+                running.lerp_(seen, momentum)
+
+    def derivative(g: Tensor, x: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
+        rstd = _per_channel((variance + eps).rsqrt(), x)
+        return _through_normalisation(g.float(), (x - _per_channel(mean, x)) * rstd, rstd, others)
+
+    return _scaled_and_shifted(
+        track("batch_norm", normalised, (input, derivative, input, mean, variance)), weight, bias
+    )
+
+
+def _other_dims(x: Tensor) -> tuple[int, ...]:
+    return (0, *range(2, x.ndim))
+
+
+@composed_form("batch_norm")
+def _batch_norm(x: Tensor, eps: float) -> tuple[Tensor, ...]:
+    mean = x.mean(_other_dims(x))
+    deviation = x - _per_channel(mean, x)
+    variance = deviation.square().mean(_other_dims(x))
+    return deviation * _per_channel((variance + eps).rsqrt(), x), mean, variance
+
+
+@in_float32
+def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) -> Tensor:
+    """`x / max(‖x‖ₚ, eps)` along `dim`."""
+    expect_floats("normalize", input)
+    return input / input.norm(p, dim, keepdim=True).clamp(min=eps)
+
+
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    """The dot product along `dim`, of vectors that `normalize` has scaled."""
+    a, b = (normalize(x, dim=dim, eps=eps) for x in broadcast_tensors(x1, x2))
+    return (a * b).sum(dim)

@@ -1,0 +1,105 @@
+"""A classifier's output layer and its loss in one op, for vocabularies whose logits would not fit."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from ..core import Tensor
+from ..core.dispatch import composed_form, emit_many, is_tensor
+from ..core.ops.arithmetic import where
+from ..core.ops.creation import iota
+from ..core.ops.indexing import gathered
+from ..core.ops.joining import joined
+from ..core.ops.pointwise import mixed_floats
+from ..core.ops.views import barrier
+from ..core.tape import needs_grad, track_many
+from ..errors import ShapeError
+from ..ir.dtypes import summed_as
+from ..ir.graph import Scalar
+from .losses import expect_smoothing, labels_of, reduce_labelled
+
+OP = "linear_cross_entropy"
+FEWEST_LOGITS, MOST_LOGITS = 2**18, 2**24  # that exist at once; between these, an eighth of all
+
+
+def linear_cross_entropy(
+    input: Tensor,
+    weight: Tensor,
+    target: Tensor,
+    bias: Tensor | None = None,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """`cross_entropy(linear(input, weight, bias), target)`, for `(..., C)`, `(V, C)` and labels `(...)`.
+
+    The logits are made for a part of the classes at a time, and made again in the backward pass.
+    """
+    expect_smoothing(OP, label_smoothing)
+    (x, weight, bias), dtype = mixed_floats(OP, input, weight, bias)
+    if weight.ndim != 2 or not len(weight) or x.shape[-1:] != weight.shape[1:]:
+        raise ShapeError(f"{OP}: an input of shape {x.shape} does not fit a weight of shape {weight.shape}")
+    if bias is not None and bias.shape != weight.shape[:1]:
+        raise ShapeError(f"{OP}: a bias of shape {bias.shape} does not fit a weight of shape {weight.shape}")
+    shape = tuple(x.shape[:-1])
+    labels, counts = labels_of(OP, x, target, shape, len(weight), ignore_index)
+    x = x.reshape(len(labels), x.shape[-1])
+    inputs = [x, weight, Scalar(0.0, dtype) if bias is None else bias, labels]
+    per_row, smoothing = ((len(x), 1), summed_as(dtype)), float(label_smoothing)
+    losses, log_totals = emit_many(OP, inputs, [per_row, per_row], smoothing=smoothing)
+    named = {"x": x, "weight": weight, "bias": bias}
+    specs = {name: (tuple(each.shape), each.dtype) for name, each in named.items() if needs_grad(each)}
+
+    def rule(g: Tensor, *saved: Any) -> list[Tensor | None]:
+        made = emit_many(
+            f"{OP}_backward", [*saved, g], list(specs.values()), smoothing=smoothing, wanted=tuple(specs)
+        )
+        found = dict(zip(specs, made, strict=True))
+        return [found.get(name) for name in ("x", "weight", "bias")]
+
+    track_many(OP, [losses], [x, weight, bias], rule, *inputs, log_totals)
+    return reduce_labelled(OP, losses.squeeze(1), shape, counts, 1.0, reduction)
+
+
+def _parts(x: Tensor, weight: Tensor, bias: Any) -> Iterator[tuple[int, Tensor, Tensor]]:
+    """The first class of each part, its rows of the weight, and its logits."""
+    logits = min(max(len(x) * len(weight) // 8, FEWEST_LOGITS), MOST_LOGITS)
+    count = max(logits // max(len(x), 1) // 64, 1) * 64
+    for start in range(0, len(weight), count):
+        rows = weight[start : start + count]
+        yield start, rows, x @ rows.T + bias[start : start + count] if is_tensor(bias) else x @ rows.T
+
+
+@composed_form(OP)
+def _forward(x: Tensor, weight: Tensor, bias: Any, labels: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
+    log_totals, labels = [], labels.unsqueeze(1)
+    expected: Any = 0.0  # the logit that the target weighs in
+    for start, rows, logits in _parts(x, weight, bias):
+        log_totals.append(logits.logsumexp(1, keepdim=True))
+        within = (labels - start).clamp(0, len(rows) - 1)
+        expected = expected + where(within + start == labels, gathered(logits, 1, within), 0.0) * (
+            1 - smoothing
+        )
+        if smoothing:
+            expected = expected + logits.sum(1, keepdim=True) * (smoothing / len(weight))
+    log_total = log_totals[0] if len(log_totals) == 1 else joined(log_totals, 1).logsumexp(1, keepdim=True)
+    return log_total - expected, log_total
+
+
+@composed_form(f"{OP}_backward")
+def _backward(*inputs: Any, smoothing: float, wanted: tuple[str, ...]) -> tuple[Tensor, ...]:
+    x, weight, bias, labels, log_total, g = inputs
+    x = barrier(x) if len(x) * len(weight) > FEWEST_LOGITS else x
+    parts: dict[str, list[Tensor]] = {name: [] for name in wanted}
+    for start, rows, logits in _parts(x, weight, bias):
+        is_label = labels.unsqueeze(1) - start == iota(len(rows), x._storage.backend)
+        even = smoothing / len(weight)
+        slopes = ((logits - log_total).exp() - where(is_label, 1 - smoothing + even, even)) * g
+        for name, so_far in parts.items():
+            if name == "x":
+                so_far[:] = [sum(so_far, slopes @ rows)]
+            else:
+                so_far.append(slopes.T @ x if name == "weight" else slopes.sum(0))
+    return tuple(joined(each, 0) for each in parts.values())

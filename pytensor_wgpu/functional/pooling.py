@@ -1,0 +1,242 @@
+"""Max, average and adaptive pooling over the last one or two dimensions."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from ..core import Tensor
+from ..core.ops.arithmetic import where
+from ..core.ops.checks import expect_floats
+from ..core.ops.creation import arange
+from ..core.ops.indexing import take_along
+from ..core.ops.joining import pad
+from ..core.tape import track
+from ..errors import ArgumentError, ShapeError
+from ..ir.dtypes import INT_MIN, int32
+from ..ir.windows import Window
+from .windows import PerDim, expect_channels_first, output_size, per_dim, slide
+
+OutputSize = int | Sequence[int | None] | None
+FEW_TAPS = 9
+
+
+def _geometry(
+    op: str,
+    rank: int,
+    input: Tensor,
+    kernel: PerDim,
+    stride: PerDim | None,
+    padding: PerDim,
+    dilation: PerDim,
+    ceil_mode: bool,
+) -> list[Window]:
+    expect_channels_first(op, input, rank)
+    settings = zip(
+        per_dim(op, "kernel_size", kernel, rank),
+        per_dim(
+            op,
+            "stride",
+            kernel if stride is None or (isinstance(stride, Sequence) and not stride) else stride,
+            rank,
+        ),
+        per_dim(op, "dilation", dilation, rank),
+        per_dim(op, "padding", padding, rank, minimum=0),
+        input.shape[-rank:],
+        strict=True,
+    )
+    geometry = []
+    for size, step, gap, margin, length in settings:
+        if 2 * margin > size:
+            raise ArgumentError(f"{op}: padding {padding} is more than half of kernel_size {kernel}")
+        window = Window(size, step, gap, margin, margin)
+        extra = -(length + 2 * margin - window.reach) % step
+        if (
+            ceil_mode and window.places(length) * step < margin + length
+        ):  # a window must start inside the input
+            window = window._replace(after=margin + extra)
+        geometry.append(window)
+    output_size(op, input, geometry)
+    return geometry
+
+
+def _flat_positions(input: Tensor, rank: int) -> Tensor:
+    return arange(math.prod(input.shape[-rank:]), device=input.device).view(input.shape[-rank:])
+
+
+def _largest_of_few(taps: Tensor, rank: int) -> tuple[Tensor, Tensor]:
+    """Compares the taps one by one where they lie, which fuses into a single kernel."""
+    window = taps.shape[-rank:]
+    values, *rest = (taps.detach()[(..., *tap)] for tap in itertools.product(*map(range, window)))
+    chosen = values.new_zeros(values.shape, dtype=int32)
+    for number, tap in enumerate(rest, 1):
+        wins = (tap > values) | tap.isnan()
+        values, chosen = where(wins, tap, values), where(wins, number, chosen)
+
+    def derivative(g: Tensor, chosen: Tensor) -> Tensor:
+        numbers, spread = arange(math.prod(window), device=g.device).view(window), (..., *[None] * rank)
+        return where(chosen[spread] == numbers, g[spread], 0.0)
+
+    return track("max_pool", values if rest else values.clone(), (taps, derivative, chosen)), chosen
+
+
+def _largest(taps: Tensor, positions: Tensor | None, rank: int) -> Any:
+    if math.prod(taps.shape[-rank:]) <= FEW_TAPS:
+        values, chosen = (x.unsqueeze(-1) for x in _largest_of_few(taps, rank))
+    else:
+        values, chosen = taps.flatten(-rank).max(-1, keepdim=True)
+    if positions is None:
+        return values.squeeze(-1)
+    return values.squeeze(-1), positions.flatten(-rank).expand(*values.shape[:-1], -1).gather(
+        -1, chosen
+    ).squeeze(-1)
+
+
+def _max_pool(input: Tensor, geometry: Sequence[Window], return_indices: bool) -> Any:
+    rank = len(geometry)
+    taps = slide(input, geometry, -math.inf if input.dtype.is_floating_point else INT_MIN)
+    return _largest(taps, slide(_flat_positions(input, rank), geometry) if return_indices else None, rank)
+
+
+def max_pool1d(
+    input: Tensor,
+    kernel_size: PerDim,
+    stride: PerDim | None = None,
+    padding: PerDim = 0,
+    dilation: PerDim = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """The largest of each window of `(N, C, L)`. The stride is the kernel's size unless given."""
+    geometry = _geometry("max_pool1d", 1, input, kernel_size, stride, padding, dilation, ceil_mode)
+    return _max_pool(input, geometry, return_indices)
+
+
+def max_pool2d(
+    input: Tensor,
+    kernel_size: PerDim,
+    stride: PerDim | None = None,
+    padding: PerDim = 0,
+    dilation: PerDim = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """The largest of each window of `(N, C, H, W)`. The stride is the kernel's size unless given."""
+    geometry = _geometry("max_pool2d", 2, input, kernel_size, stride, padding, dilation, ceil_mode)
+    return _max_pool(input, geometry, return_indices)
+
+
+def _avg_pool(
+    op: str, input: Tensor, geometry: Sequence[Window], count_include_pad: bool, divisor: int | None
+) -> Tensor:
+    expect_floats(op, input)
+    if divisor == 0:
+        raise ArgumentError(f"{op}: divisor_override must not be zero")
+    taps = tuple(range(-len(geometry), 0))
+    total = slide(input, geometry).sum(taps)
+    if divisor or all(w.after == (w.before if count_include_pad else 0) for w in geometry):
+        return total / (divisor or math.prod(window.size for window in geometry))
+    counted = input.new_ones(input.shape[-len(geometry) :])
+    if count_include_pad:  # the padding that was asked for counts; what ceil_mode added does not
+        counted = pad(counted, [window.before for window in reversed(geometry) for _ in range(2)], value=1)
+        geometry = [window._replace(before=0, after=window.after - window.before) for window in geometry]
+    return total / slide(counted, geometry).sum(taps)
+
+
+def avg_pool1d(
+    input: Tensor,
+    kernel_size: PerDim,
+    stride: PerDim | None = None,
+    padding: PerDim = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Tensor:
+    """The mean of each window of `(N, C, L)`."""
+    geometry = _geometry("avg_pool1d", 1, input, kernel_size, stride, padding, 1, ceil_mode)
+    return _avg_pool("avg_pool1d", input, geometry, count_include_pad, None)
+
+
+def avg_pool2d(
+    input: Tensor,
+    kernel_size: PerDim,
+    stride: PerDim | None = None,
+    padding: PerDim = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
+    """The mean of each window of `(N, C, H, W)`."""
+    geometry = _geometry("avg_pool2d", 2, input, kernel_size, stride, padding, 1, ceil_mode)
+    return _avg_pool("avg_pool2d", input, geometry, count_include_pad, divisor_override)
+
+
+def _adaptive_sizes(op: str, rank: int, input: Tensor, size: OutputSize) -> tuple[int, ...]:
+    expect_channels_first(op, input, rank)
+    expect_floats(op, input)
+    lengths = input.shape[-rank:]
+    if 0 in lengths:
+        raise ShapeError(f"{op}: shape {input.shape} has nothing to pool")
+    asked: list[Any] = list(size) if isinstance(size, tuple | list) else [size] * rank
+    if len(asked) == rank:
+        asked = [length if n is None else n for n, length in zip(asked, lengths, strict=True)]
+    return per_dim(op, "output_size", asked, rank)
+
+
+def _bins(input: Tensor, dim: int, count: int) -> tuple[Tensor, Tensor | None]:
+    """Dimension `dim` as `(count, taps)`, and which taps are real: a short bin repeats its last element."""
+    length = input.shape[dim]
+    if length % count == 0:
+        return input.unflatten(dim, (count, length // count)), None
+    widest = (count - math.gcd(length, count) + length - 1) // count + 1
+    bins = arange(count, device=input.device).unsqueeze(1)
+    positions, last = (
+        bins * length // count + arange(widest, device=input.device),
+        ((bins + 1) * length - 1) // count,
+    )
+    return take_along(input, dim, positions.minimum(last).flatten()).unflatten(
+        dim, (count, widest)
+    ), positions <= last
+
+
+def _adaptive_avg(input: Tensor, size: Sequence[int]) -> Tensor:
+    for dim, count in enumerate(size, input.ndim - len(size)):
+        taps, is_real = _bins(input, dim, count)
+        if is_real is None:
+            input = taps.mean(dim + 1)
+        else:
+            is_real = is_real.view(*is_real.shape, *[1] * (input.ndim - dim - 1))
+            input = where(is_real, taps, 0.0).sum(dim + 1) / is_real.sum(1)
+    return input
+
+
+def _adaptive_max(input: Tensor, size: Sequence[int], return_indices: bool) -> Any:
+    def taps(x: Tensor) -> Tensor:
+        for dim, count in enumerate(size, x.ndim - len(size)):
+            x = _bins(x, dim, count)[0].movedim(dim + 1, -1)
+        return x
+
+    return _largest(
+        taps(input), taps(_flat_positions(input, len(size))) if return_indices else None, len(size)
+    )
+
+
+def adaptive_avg_pool1d(input: Tensor, output_size: OutputSize) -> Tensor:
+    """The means of `output_size` near-equal parts of `(N, C, L)`."""
+    return _adaptive_avg(input, _adaptive_sizes("adaptive_avg_pool1d", 1, input, output_size))
+
+
+def adaptive_avg_pool2d(input: Tensor, output_size: OutputSize) -> Tensor:
+    """The means over a grid of `output_size` on `(N, C, H, W)`. None keeps a dimension's size."""
+    return _adaptive_avg(input, _adaptive_sizes("adaptive_avg_pool2d", 2, input, output_size))
+
+
+def adaptive_max_pool1d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
+    """The largest in each of `output_size` near-equal parts of `(N, C, L)`."""
+    return _adaptive_max(input, _adaptive_sizes("adaptive_max_pool1d", 1, input, output_size), return_indices)
+
+
+def adaptive_max_pool2d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
+    """The largest in each cell of a grid of `output_size` on `(N, C, H, W)`."""
+    return _adaptive_max(input, _adaptive_sizes("adaptive_max_pool2d", 2, input, output_size), return_indices)

@@ -1,0 +1,95 @@
+"""`pw.profile`: the time of each kernel and each layer."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from .backends.profiling import KernelTime, Timing, timings
+from .core.ops.checks import expect_choice
+
+
+class Profile:
+    """The kernels that ran in a `with pw.profile()` block, in order."""
+
+    def __init__(self) -> None:
+        self._pending: list[Timing] = []
+        self._kernels: list[KernelTime] = []
+
+    def kernels(self) -> list[KernelTime]:
+        """Each has `name`, `layer`, `ms`, its WGSL `source`, `workgroups`, `flops` and `bytes`."""
+        while self._pending:
+            self._kernels += self._pending.pop(0).wait()
+        return list(self._kernels)
+
+    async def kernels_async(self) -> list[KernelTime]:
+        """`kernels` without blocking. After it, the other methods wait for nothing."""
+        while self._pending:
+            self._kernels += await self._pending.pop(0).wait_async()
+        return list(self._kernels)
+
+    def table(self, by: str = "kernel", rows: int = 20) -> str:
+        """Times summed by "kernel" or by "layer", longest first."""
+        expect_choice("table", "by", by, ("kernel", "layer"))
+        kernels = self.kernels()
+        groups = _grouped(kernels, lambda each: each.name if by == "kernel" else each.layer or "(no layer)")
+        if len(groups) > rows:
+            groups[rows:] = [
+                (f"{len(groups) - rows} others", [x for _, group in groups[rows:] for x in group])
+            ]
+        groups.append(("total", kernels))
+        total, width = sum(each.ms for each in kernels), max(len(by), *(len(name) for name, _ in groups))
+        lines = [f"{by:{width}}  {'calls':>6} {'ms':>9} {'share':>6} {'GFLOP/s':>8} {'GB/s':>7}"]
+        for name, group in groups:
+            ms = sum(each.ms for each in group)
+            flops, nbytes = (
+                sum(getattr(x, part) for x in group) / (ms or math.inf) / 1e6 for part in ("flops", "bytes")
+            )
+            share = ms / (total or 1)
+            lines.append(f"{name:{width}}  {len(group):6} {ms:9.3f} {share:6.1%} {flops:8.1f} {nbytes:7.1f}")
+        if math.isnan(total):
+            lines.append("This adapter has no timestamp-query feature, so its kernels cannot be timed.")
+        return "\n".join(lines)
+
+    def chrome_trace(self) -> str:
+        """JSON for chrome://tracing or Perfetto, with the kernels back to back."""
+        events, clock = [], 0.0
+        for kernel in self.kernels():
+            length = 0.0 if math.isnan(kernel.ms) else kernel.ms * 1e3
+            details = {name: getattr(kernel, name) for name in ("layer", "workgroups", "flops", "bytes")}
+            event = {"name": kernel.name, "cat": kernel.layer, "ph": "X", "pid": 0, "tid": 0, "args": details}
+            events.append(event | {"ts": clock, "dur": length})
+            clock += length
+        return json.dumps({"traceEvents": events, "displayTimeUnit": "ms"})
+
+    def export_chrome_trace(self, path: str | os.PathLike[str]) -> None:
+        Path(path).write_text(self.chrome_trace(), "utf-8")
+
+
+def _grouped(
+    kernels: Sequence[KernelTime], key: Callable[[KernelTime], str]
+) -> list[tuple[str, list[KernelTime]]]:
+    groups = defaultdict(list)
+    for kernel in kernels:
+        groups[key(kernel)].append(kernel)
+    return sorted(groups.items(), key=lambda item: -sum(each.ms for each in item[1]))
+
+
+@contextmanager
+def profile() -> Iterator[Profile]:
+    """Times every kernel in the block by the device's own clock. No result changes.
+
+    Kernels know their layer only inside a compiled function. Run it once beforehand: some drivers finish
+    compiling a shader on its first use.
+    """
+    found = Profile()
+    token = timings.set(found._pending)
+    try:
+        yield found
+    finally:
+        timings.reset(token)

@@ -1,0 +1,122 @@
+"""autocast and the loss scaler. float16 itself is in tests/ops/cases_half.py."""
+
+import numpy as np
+import pytest
+
+import pytensor_wgpu as pw
+from pytensor_wgpu import functional as F
+from pytensor_wgpu import nn, optim
+
+
+def test_float16_takes_two_bytes_and_reads_back_from_any_offset(device):
+    array = np.arange(15, dtype=np.float16).reshape(3, 5) / 8
+    before = pw.stats().live_bytes
+    x = pw.tensor(array)
+    assert (x.dtype, pw.stats().live_bytes - before) == (pw.float16, 30)
+    np.testing.assert_array_equal(x[1].numpy(), array[1], strict=True)
+    np.testing.assert_array_equal(pw.compile(lambda row: row + row)(x[1]).numpy(), array[1] * 2, strict=True)
+
+
+def test_promotion_is_pytorchs():
+    half, single = pw.ones(2).half(), pw.ones(2)
+    assert [(half * other).dtype for other in (2.5, pw.tensor(2.5), single.long(), single)] == [
+        *[pw.float16] * 3,
+        pw.float32,
+    ]
+    assert (half / 4 * pw.tensor(131072.0)).tolist() == [32768, 32768]  # the factor itself is past the range
+
+
+def test_autocast_halves_activations_but_not_weights_sums_or_losses():
+    layer, x = nn.Linear(4, 3), pw.randn(5, 4)
+    with pw.autocast():
+        hidden = layer(x)
+        loss = F.cross_entropy(hidden, pw.zeros(5).long())
+        assert {each.dtype for each in (hidden, x @ x.T, F.layer_norm(x, (4,)), hidden.relu())} == {
+            pw.float16
+        }
+        assert {each.dtype for each in (loss, hidden.sum(), hidden.mean(), x + 1)} == {pw.float32}
+        with pw.autocast(enabled=False):
+            assert layer(x).dtype is pw.float32
+        loss.backward()
+    assert layer.weight.grad.dtype is pw.float32
+    assert not pw.is_autocast_enabled()
+
+
+def test_a_compiled_function_records_again_under_autocast():
+    square = pw.compile(lambda x: x @ x)
+    assert square(pw.eye(2)).dtype is pw.float32
+    assert pw.autocast()(square)(pw.eye(2)).dtype is pw.float16
+
+
+def training(optimizer_of, mixed, compiled, **scaling):
+    pw.manual_seed(0)
+    model = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 1))
+    optimizer, scaler = optimizer_of(model.parameters()), pw.GradScaler(enabled=mixed, **scaling)
+
+    def step(x, weight):
+        optimizer.zero_grad()
+        with pw.autocast(enabled=mixed):
+            loss = F.mse_loss(model(x), x[:, :1]) * weight
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        return loss
+
+    return model, optimizer, scaler, pw.compile(step) if compiled else step
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_scaling_saves_gradients_that_float16_would_lose(compiled):
+    weights = []
+    for mixed in (False, True):
+        model, _, _, step = training(lambda p: optim.SGD(p, lr=1e7), mixed, compiled)
+        for _ in range(3):
+            step(pw.randn(16, 4), pw.tensor(1e-8))
+        weights.append(model[0].weight.numpy())
+    np.testing.assert_allclose(*weights, atol=1e-3)
+    pw.manual_seed(0)
+    assert abs(weights[0] - nn.Linear(4, 8).weight.numpy()).max() > 0.02
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_an_overflowed_step_changes_nothing_but_the_scale(device, compiled):
+    model, optimizer, scaler, step = training(optim.Adam, True, compiled, init_scale=1024, growth_interval=2)
+    x = pw.randn(16, 4)
+
+    def state():
+        return [x.numpy() for p in model.parameters() for x in (p, *optimizer.state[p].values())]
+
+    step(x, pw.tensor(1.0))
+    before, readbacks = state(), pw.stats().readbacks
+    step(x, pw.tensor(1e6))
+    assert pw.stats().readbacks == readbacks
+    np.testing.assert_equal(state(), before)
+    scales = [scaler.get_scale()]
+    for _ in range(2):
+        step(x, pw.tensor(1.0))
+        scales.append(scaler.get_scale())
+    assert scales == [512, 512, 1024]
+    assert optimizer.state[model[0].weight]["step"].item() == 3
+
+
+def test_a_scaler_is_saved_and_loaded():
+    _, _, scaler, step = training(optim.Adam, True, False, init_scale=8)
+    step(pw.randn(4, 4), pw.tensor(1.0))
+    other = pw.GradScaler()
+    other.load_state_dict(scaler.state_dict())
+    assert other.state_dict() == {"scale": 8, "_growth_tracker": 1}
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: pw.autocast(dtype=pw.float32), "the only dtype is pw.float16"),
+        (lambda: pw.autocast(False), "did you mean enabled"),
+        (lambda: pw.GradScaler(backoff_factor=2), "backoff_factor between"),
+        (lambda: pw.GradScaler().update(), r"call step\(optimizer\) before"),
+        (lambda: pw.GradScaler().step(optim.SGD(nn.Linear(1, 1).parameters())), "no scaled gradients"),
+    ],
+)
+def test_mistakes(mistake, message):
+    with pytest.raises(pw.Error, match=message):
+        mistake()

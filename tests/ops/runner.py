@@ -1,0 +1,79 @@
+"""Turns a case into results and gradients, and compares them. It never reads a tensor back itself."""
+
+import zlib
+
+import numpy as np
+
+MODES = ["eager", "strided", "compiled"]
+
+
+def modes_of(case):
+    return [mode for mode in MODES if case.compiles or mode != "compiled"]
+
+
+def _seeded(name):
+    return np.random.RandomState(zlib.crc32(name.encode()))
+
+
+def _scrambled(array):
+    """The array transposed, and spread out between values that would spoil any result that read them."""
+    junk = {"f": np.nan, "i": -77777, "b": True}[array.dtype.kind]
+    stored = np.full((*array.T.shape, 3), junk, array.dtype)
+    stored[..., 1] = array.T
+    return stored
+
+
+def _unscrambled(stored):
+    return stored[..., 1].permute(tuple(reversed(range(stored.ndim - 1))))
+
+
+def run(case, lib, mode="eager"):
+    """Tensors by label. Every mode must give the same ones."""
+    random = _seeded(case.name)
+    arrays = [each.draw(random) for each in case.inputs]
+    leaves = [
+        lib.tensor(_scrambled(array) if mode == "strided" else array, requires_grad=each.requires_grad)
+        for array, each in zip(arrays, case.inputs, strict=True)
+    ]
+    seen = _unscrambled if mode == "strided" else lambda tensor: tensor
+
+    def forward_and_backward(*leaves):
+        returned = case.function(*map(seen, leaves))
+        results = list(returned) if isinstance(returned, tuple | list) else [returned]
+        for n, result in enumerate(results):
+            if result.requires_grad:
+                upstream = _seeded(f"{case.name} {n}").uniform(-1, 2, tuple(result.shape)).astype(np.float32)
+                gradient = seen(lib.tensor(_scrambled(upstream) if mode == "strided" else upstream))
+                result.backward(gradient, retain_graph=True)
+        return [result.detach() for result in results]
+
+    lib.manual_seed(7)
+    results = (lib.compile(forward_and_backward) if mode == "compiled" else forward_and_backward)(*leaves)
+    return {f"result {n}": result for n, result in enumerate(results)} | {
+        f"gradient {n}": seen(leaf.grad) for n, leaf in enumerate(leaves) if leaf.grad is not None
+    }
+
+
+def faults(case, found, expected):
+    """A line for each way in which two dicts of arrays differ."""
+    if found.keys() != expected.keys():
+        return [f"got {list(found)}, expected {list(expected)}"]
+    return [f"{label}: {fault}" for label in found if (fault := _fault(case, found[label], expected[label]))]
+
+
+def _fault(case, found, expected):
+    if (found.dtype.kind, found.shape) != (expected.dtype.kind, expected.shape):
+        return f"got {found.dtype} {found.shape}, expected {expected.dtype} {expected.shape}"
+    if expected.dtype.kind == "f":
+        sizes = np.abs(expected[np.isfinite(expected)]).astype(np.float64)
+        atol = case.rtol * sizes.sum() / max(sizes.size, 1) if case.atol is None else case.atol
+        right = np.isclose(
+            found.astype(np.float64), expected.astype(np.float64), case.rtol, atol, equal_nan=True
+        )
+    else:
+        right = found == expected
+    if np.all(right):
+        return None
+    wrong = [tuple(place.tolist()) for place in np.argwhere(~np.asarray(right))]
+    shown = "; ".join(f"at {place} got {found[place]}, expected {expected[place]}" for place in wrong[:3])
+    return f"{len(wrong)} of {found.size} differ: {shown}"

@@ -1,0 +1,78 @@
+"""Every style of kernels, with and without the optional features, at sizes where its fast paths begin."""
+
+import numpy as np
+import pytest
+
+import pytensor_wgpu as pw
+from pytensor_wgpu import functional as F
+from pytensor_wgpu.backends.webgpu import opening
+from pytensor_wgpu.backends.webgpu.backend import WebGpuBackend
+from pytensor_wgpu.backends.webgpu.tuning import ALL_KERNELS
+from pytensor_wgpu.core.devices import inside, new_scope
+
+from ..ops.oracle import CASES, expected
+from ..ops.runner import faults, run
+
+
+def use(kernels, **target):
+    backend = WebGpuBackend(pw.get_default_device()._backend.device, kernels)
+    backend.target = backend.target._replace(**target)
+    pw.set_device(pw.device(backend))
+
+
+def block(x, w, image, filters):
+    hidden = F.gelu(F.linear(F.layer_norm(x, (128,)), w))
+    q, k, v = (each.view(2, 65, 4, 16).transpose(1, 2) for each in hidden.chunk(3, -1))
+    mixed = F.scaled_dot_product_attention(q, k, v, is_causal=True)
+    loss = mixed.square().mean() + F.conv2d(image, filters, padding=1).tanh().square().mean()
+    return pw.autograd.grad(loss, [x, w, image, filters])
+
+
+def gradients():
+    pw.manual_seed(0)
+    shapes = (130, 128), (192, 128), (3, 8, 17, 18), (20, 8, 3, 3)
+    return [each.numpy() for each in pw.compile(block)(*((pw.randn(x) / 8).requires_grad_() for x in shapes))]
+
+
+@pytest.mark.parametrize("kernels", ALL_KERNELS)
+def test_a_style_gives_numpys_gradients(webgpu, kernels):
+    with inside(new_scope("cpu")):
+        right = gradients()
+    use(kernels)
+    with pw.profile() as profile:
+        found = gradients()
+    for ours, numpys in zip(found, right, strict=True):
+        np.testing.assert_allclose(ours, numpys, atol=1e-4 * abs(numpys).max())
+    assert any("textureStore" in each.source for each in profile.kernels()) == kernels.endswith("textures")
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name.startswith("half/")][:8])
+def test_float16_without_shader_f16(webgpu, name):
+    use("software", has_f16=False)
+    found = {label: tensor.numpy() for label, tensor in run(CASES[name], pw).items()}
+    assert faults(CASES[name], found, expected(name)) == []
+
+
+@pytest.mark.parametrize("has_subgroups", [False, True])
+def test_teams_with_and_without_subgroups(webgpu, has_subgroups):
+    use("gpu", has_subgroups=has_subgroups and pw.get_default_device()._backend.target.has_subgroups)
+    for length in (33, 130, 1000):
+        x = pw.randn(5, length)
+        np.testing.assert_allclose(x.sum(1).numpy(), x.numpy().sum(1), atol=1e-4)
+        np.testing.assert_allclose(x.softmax(1).numpy(), x.cpu().softmax(1).numpy(), rtol=1e-4)
+
+
+def test_a_tuned_choice_is_remembered_and_a_corrupt_one_ignored(webgpu, tmp_path, monkeypatch):
+    def reopened():
+        pw.set_device("webgpu", limits="spec")
+        return pw.get_default_device().kernels
+
+    monkeypatch.setenv("PYTENSOR_WGPU_CACHE", str(tmp_path))
+    usual = reopened()
+    opening.remember_kernels(new_scope(kernels="software/registers").backend)
+    assert reopened() == "software/registers" != usual
+    assert new_scope(kernels=usual).backend.kernels == usual  # as when a run is resumed
+    assert new_scope(kernels="gpu/small-tiles").backend.kernels == "software/registers"
+    for junk in (b"\xff\xfe", b"software/warp-drive", b"gpu/small-tiles"):
+        next(tmp_path.glob("tuned adapters/*")).write_bytes(junk)
+        assert reopened() == usual
