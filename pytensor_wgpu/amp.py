@@ -1,0 +1,125 @@
+"""Training in half precision, under PyTorch's names."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from .core import Tensor
+from .core.dispatch import expect_tensors
+from .core.grad_mode import no_grad
+from .core.ops.arithmetic import where
+from .core.ops.checks import as_int
+from .core.ops.creation import tensor
+from .core.ops.joining import stack
+from .core.precision import autocast
+from .core.recording import active_recording, outside_recording, writing_if
+from .errors import ArgumentError, GradientError
+from .optim import Optimizer
+
+__all__ = ["GradScaler", "autocast"]
+
+_SMALLEST_SCALE, _LARGEST_SCALE = 2.0**-14, 2.0**40
+
+
+class GradScaler:
+    """Multiplies the loss by a large factor, so that small float16 gradients do not vanish.
+
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)  # divides the gradients again; does nothing if one of them overflowed
+        scaler.update()         # shrinks the factor after an overflow, and grows it after a run without one
+
+    All of this happens on the device, with no read-back, and works inside `pw.compile`. To clip gradients,
+    call `unscale_(optimizer)` first. `device` is accepted for PyTorch's sake: the loss's device is used.
+    """
+
+    def __init__(
+        self,
+        device: str | None = None,
+        init_scale: float = 2.0**16,
+        growth_factor: float = 2.0,
+        backoff_factor: float = 0.5,
+        growth_interval: int = 2000,
+        enabled: bool = True,
+    ) -> None:
+        if not (init_scale > 0 and growth_factor > 1 and 0 < backoff_factor < 1):
+            raise ArgumentError(
+                "GradScaler: init_scale must be positive, growth_factor above 1 and backoff_factor between 0 "
+                f"and 1, got {init_scale}, {growth_factor} and {backoff_factor}"
+            )
+        self._growth, self._backoff, self._enabled = growth_factor, backoff_factor, enabled
+        self._interval = as_int("GradScaler", "growth_interval", growth_interval, minimum=1)
+        self._initial = [float(init_scale), 0.0]
+        self._state: Tensor | None = None  # the factor, and the steps since it last changed
+        self._finite: dict[Optimizer, Tensor] = {}  # for those unscaled since the last update
+
+    def _state_on(self, device: str) -> Tensor:
+        with outside_recording():
+            self._state = (
+                tensor(self._initial, device=device) if self._state is None else self._state.to(device)
+            )
+        if recording := active_recording():  # it must shrink in the very steps that change nothing else
+            recording.ungated.add(self._state._storage)
+        return self._state
+
+    def scale(self, outputs: Tensor) -> Tensor:
+        expect_tensors("GradScaler.scale", outputs)
+        return outputs.float() * self._state_on(outputs.device)[0].clone() if self._enabled else outputs
+
+    @no_grad()
+    def unscale_(self, optimizer: Optimizer) -> None:
+        if not self._enabled:
+            return
+        if optimizer in self._finite:
+            raise GradientError(
+                "GradScaler: these gradients are unscaled already; call update() after each step"
+            )
+        grads = [g for group in optimizer.param_groups for x in group["params"] if (g := x.grad) is not None]
+        if self._state is None or not grads:
+            raise GradientError(
+                "GradScaler: there are no scaled gradients; call scale(loss).backward() first"
+            )
+        factor = self._state[0]
+        self._finite[optimizer] = stack([grad.div_(factor).isfinite().all() for grad in grads]).all()
+
+    def step(self, optimizer: Optimizer) -> Any:
+        if not self._enabled:
+            return optimizer.step()
+        if optimizer not in self._finite:
+            self.unscale_(optimizer)
+        with writing_if(self._finite[optimizer]):
+            return optimizer.step()
+
+    @no_grad()
+    def update(self) -> None:
+        if not self._enabled:
+            return
+        if self._state is None or not self._finite:
+            raise GradientError("GradScaler: call step(optimizer) before update()")
+        finite = stack(list(self._finite.values())).all()
+        self._finite.clear()
+        factor, streak = self._state[0], where(finite, self._state[1] + 1, 0.0)
+        grows = streak >= self._interval
+        factor = factor * where(finite, where(grows, self._growth, 1.0), self._backoff)
+        self._state.copy_(stack([factor.clamp(_SMALLEST_SCALE, _LARGEST_SCALE), where(grows, 0.0, streak)]))
+
+    def is_enabled(self) -> bool:
+        return self._enabled
+
+    def get_scale(self) -> float:
+        """This reads the factor back."""
+        return float(self.state_dict().get("scale", 1.0))
+
+    def state_dict(self) -> dict[str, Any]:
+        """Its values are tensors once training has begun, so that taking it waits for nothing."""
+        scale, streak = self._initial if self._state is None else self._state.clone()
+        return {"scale": scale, "_growth_tracker": streak} if self._enabled else {}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        if not self._enabled:
+            return
+        if not {"scale", "_growth_tracker"} <= state_dict.keys():
+            raise ArgumentError(f"GradScaler: expected 'scale' and '_growth_tracker', got {list(state_dict)}")
+        self._initial = [float(state_dict["scale"]), float(state_dict["_growth_tracker"])]
+        if self._state is not None:
+            self._state.copy_(self._initial)

@@ -1,0 +1,23 @@
+"""Whole models, their fine-tuning, and the JSON spec that describes one as data."""
+
+from .freezing import freeze
+from .gpt import GPT
+from .lora import add_lora, load_lora, merge_lora, save_lora
+from .overview import summary
+from .positions import PositionEmbedding
+from .pretrained import fetch_pretrained, load_pretrained
+from .sampler import Sampler
+from .spec import builtin as _builtin
+from .spec.mistakes import SpecError
+from .spec.registry import register_layer, registered_layers
+from .spec.spec import Spec
+
+_builtin.register_all()
+
+# fmt: off
+__all__ = [
+    "GPT", "PositionEmbedding", "Sampler", "load_pretrained", "fetch_pretrained", "summary",
+    "freeze", "add_lora", "merge_lora", "save_lora", "load_lora",
+    "Spec", "SpecError", "register_layer", "registered_layers",
+]
+# fmt: on

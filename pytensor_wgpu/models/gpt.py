@@ -1,0 +1,264 @@
+"""A decoder-only transformer, with nanoGPT's names for its parts."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Literal, get_args
+
+from .. import functional as F
+from .. import nn
+from ..core import Tensor
+from ..core.dispatch import expect_tensors
+from ..core.ops.checks import as_int, expect_choice, expect_dtype
+from ..core.ops.creation import arange
+from ..errors import ArgumentError, ShapeError
+from ..ir.dtypes import int32
+from ..nn.attention import attention_map, join_heads, split_heads
+from ..nn.init import parameters_left_blank
+from ..nn.linear import _stored_weight
+from ..utils.checkpoint import checkpoint
+from .kv_cache import KVCache
+
+Activation = Literal["gelu", "gelu_tanh", "relu", "relu2", "swiglu"]
+Positions = Literal["learned", "rotary"]
+Norm = Literal["layer", "rms"]
+
+# Logits from this many on (64 MiB) are never made whole for a loss. Fewer are not worth making twice.
+FUSED_FROM = 2**24
+
+
+class CausalSelfAttention(nn.Module):
+    def __init__(
+        self,
+        layer: int,
+        width: int,
+        n_head: int,
+        n_kv_head: int,
+        dropout: float,
+        bias: bool,
+        qk_norm: bool,
+        rotary_base: float | None,
+    ) -> None:
+        super().__init__()
+        self.head_size, self.sharing = width // n_head, n_head // n_kv_head
+        self._layer, self._widths = layer, (width, width // self.sharing, width // self.sharing)
+        self.dropout, self.rotary_base = dropout, rotary_base
+        self.c_attn = nn.Linear(width, sum(self._widths), bias)
+        self.c_proj = nn.Linear(width, width, bias)
+        self.q_norm = nn.RMSNorm(self.head_size, 1e-6) if qk_norm else None
+        self.k_norm = nn.RMSNorm(self.head_size, 1e-6) if qk_norm else None
+        self.resid_dropout = nn.Dropout(dropout)
+
+    def forward(self, x: Tensor, cache: KVCache | None = None) -> Tensor:
+        q, k, v = (split_heads(each, self.head_size) for each in self.c_attn(x).split(self._widths, -1))
+        if self.q_norm is not None and self.k_norm is not None:
+            q, k = self.q_norm(q), self.k_norm(k)
+        past: Any = 0 if cache is None else cache.position
+        if self.rotary_base is not None:
+            q, k = (F.rotary_embedding(each, past, self.rotary_base) for each in (q, k))
+        if cache is None:
+            nn.report_attention(
+                self, lambda: attention_map(q, k.repeat_interleave(self.sharing, 1), None, True)
+            )
+        else:
+            k, v = cache.extend(self._layer, k, v)
+        dropout = self.dropout if self.training else 0.0
+        mixed = F.scaled_dot_product_attention(  # (B, heads, T, head_size)
+            q, k, v, dropout_p=dropout, is_causal=True, enable_gqa=self.sharing > 1, past=past
+        )
+        return self.resid_dropout(self.c_proj(join_heads(mixed)))
+
+
+def _swiglu(x: Tensor) -> Tensor:
+    gate, value = x.chunk(2, -1)
+    return F.silu(gate) * value
+
+
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "gelu": F.gelu,
+    "gelu_tanh": partial(F.gelu, approximate="tanh"),
+    "relu": F.relu,
+    "relu2": lambda x: x.relu().square(),
+    "swiglu": _swiglu,
+}
+
+
+class MLP(nn.Module):
+    def __init__(self, width: int, inner: int, activation: Activation, dropout: float, bias: bool) -> None:
+        super().__init__()
+        self.activation = activation
+        self.c_fc = nn.Linear(width, 2 * inner if activation == "swiglu" else inner, bias)
+        self.c_proj = nn.Linear(inner, width, bias)
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.dropout(self.c_proj(_ACTIVATIONS[self.activation](self.c_fc(x))))
+
+
+class Block(nn.Module):
+    def __init__(self, make_norm: Callable[[], nn.Module], attn: CausalSelfAttention, mlp: MLP) -> None:
+        super().__init__()
+        self.ln_1, self.attn, self.ln_2, self.mlp = make_norm(), attn, make_norm(), mlp
+
+    def forward(self, x: Tensor, cache: KVCache | None = None) -> Tensor:
+        x = x + self.attn(self.ln_1(x), cache)
+        return x + self.mlp(self.ln_2(x))
+
+
+class GPT(nn.Module):
+    """A language model: at each position, scores for the token that comes next.
+
+    Maps ids `(B, T)`, with T up to `block_size`, to logits `(B, T, vocab_size)`. As in GPT-2, weights start
+    normal with a deviation of 0.02, divided by `sqrt(2 * n_layer)` where they write to the residual stream,
+    and biases start at zero.
+
+    Args:
+        n_kv_head: key and value heads, each shared by `n_head / n_kv_head` query heads; `n_head` by default.
+        n_inner: the feed-forward width; `4 * n_embd` by default, or two thirds of that for "swiglu".
+        positions: a learned table, or rotation of feature `i` with `i + head_size / 2` in queries and keys.
+        qk_norm: RMS norm on each head's queries and keys.
+        activation: GELU, its tanh form (GPT-2's), ReLU, its square, or `silu(a) * b`.
+        tie_embeddings: the output layer uses the token table as its weight.
+        gradient_checkpointing: keeps only each block's input for the backward pass, which runs it again.
+    """
+
+    def __init__(
+        self,
+        vocab_size: int,
+        block_size: int = 64,
+        n_layer: int = 4,
+        n_head: int = 4,
+        n_embd: int = 128,
+        dropout: float = 0.0,
+        bias: bool = True,
+        *,
+        n_kv_head: int | None = None,
+        n_inner: int | None = None,
+        positions: Positions = "learned",
+        norm: Norm = "layer",
+        qk_norm: bool = False,
+        activation: Activation = "gelu",
+        tie_embeddings: bool = True,
+        norm_eps: float = 1e-5,
+        rotary_base: float = 10000.0,
+        gradient_checkpointing: bool = False,
+    ) -> None:
+        super().__init__()
+        self.vocab_size = as_int("GPT", "vocab_size", vocab_size, 1)
+        self.block_size = as_int("GPT", "block_size", block_size, 1)
+        self.n_layer = as_int("GPT", "n_layer", n_layer, 1)
+        self.n_head = as_int("GPT", "n_head", n_head, 1)
+        self.n_embd = as_int("GPT", "n_embd", n_embd, 1)
+        self.n_kv_head = n_head if n_kv_head is None else as_int("GPT", "n_kv_head", n_kv_head, 1)
+        usual_inner = 8 * math.ceil(n_embd / 3) if activation == "swiglu" else 4 * n_embd
+        self.n_inner = usual_inner if n_inner is None else as_int("GPT", "n_inner", n_inner, 1)
+        self.positions, self.rotary_base = positions, rotary_base
+        self.gradient_checkpointing = gradient_checkpointing
+        self._check(norm, activation, norm_eps)
+
+        def make_norm() -> nn.Module:
+            if norm == "rms":
+                return nn.RMSNorm(n_embd, norm_eps)
+            return nn.LayerNorm(n_embd, norm_eps, bias=bias)
+
+        turning = rotary_base if positions == "rotary" else None
+        with parameters_left_blank():
+            self.transformer = parts = nn.ModuleDict({"wte": nn.Embedding(vocab_size, n_embd)})
+            if positions == "learned":
+                parts["wpe"] = nn.Embedding(block_size, n_embd)
+            parts["drop"] = nn.Dropout(dropout)
+            parts["h"] = nn.ModuleList(
+                Block(
+                    make_norm,
+                    CausalSelfAttention(
+                        layer, n_embd, n_head, self.n_kv_head, dropout, bias, qk_norm, turning
+                    ),
+                    MLP(n_embd, self.n_inner, activation, dropout, bias),
+                )
+                for layer in range(n_layer)
+            )
+            parts["ln_f"] = make_norm()
+            self.lm_head = nn.Linear(n_embd, 0 if tie_embeddings else vocab_size, bias=False)
+        if tie_embeddings:  # made empty above, to spare a second table of the vocabulary's size
+            self.lm_head.out_features, self.lm_head.weight = vocab_size, parts["wte"].weight
+        self.reset_parameters()
+
+    def _check(self, norm: str, activation: str, norm_eps: float) -> None:
+        expect_choice("GPT", "positions", self.positions, get_args(Positions))
+        expect_choice("GPT", "norm", norm, get_args(Norm))
+        expect_choice("GPT", "activation", activation, get_args(Activation))
+        if self.n_embd % self.n_head:
+            raise ArgumentError(f"GPT: n_head={self.n_head} must divide n_embd={self.n_embd}")
+        if self.n_head % self.n_kv_head:
+            raise ArgumentError(f"GPT: n_kv_head={self.n_kv_head} must divide n_head={self.n_head}")
+        if self.positions == "rotary" and self.n_embd // self.n_head % 2:
+            raise ArgumentError(
+                f"GPT: rotary positions need an even n_embd / n_head, got {self.n_embd} / {self.n_head}"
+            )
+        if not norm_eps >= 0:
+            raise ArgumentError(f"GPT: norm_eps must not be negative, got {norm_eps}")
+        if not self.rotary_base > 0:
+            raise ArgumentError(f"GPT: rotary_base must be positive, got {self.rotary_base}")
+
+    def reset_parameters(self) -> None:
+        for name, param in self.named_parameters():
+            if param.ndim == 1:
+                nn.init.constant_(param, 0 if name.endswith("bias") else 1)
+            else:
+                depth = 2 * self.n_layer if name.endswith("c_proj.weight") else 1
+                nn.init.normal_(param, std=0.02 / math.sqrt(depth))
+
+    def forward(self, ids: Tensor) -> Tensor:
+        return self.lm_head(self._features(ids))
+
+    def loss(
+        self,
+        ids: Tensor,
+        targets: Tensor,
+        *,
+        ignore_index: int = -100,
+        reduction: str = "mean",
+        label_smoothing: float = 0.0,
+    ) -> Tensor:
+        """The cross-entropy of `self(ids)` against `targets` `(B, T)`. Many logits never exist at once."""
+        expect_tensors("GPT.loss", ids, targets)
+        if ids.shape != targets.shape:
+            raise ShapeError(f"GPT.loss: the targets {targets.shape} must have the ids' shape, {ids.shape}")
+        options: dict[str, Any] = {
+            "ignore_index": ignore_index,
+            "reduction": reduction,
+            "label_smoothing": label_smoothing,
+        }
+        if self._fuses_loss(ids.numel()):
+            return F.linear_cross_entropy(
+                self._features(ids), _stored_weight(self.lm_head), targets, self.lm_head.bias, **options
+            )
+        losses = F.cross_entropy(self(ids).flatten(0, 1), targets.flatten(), **options)
+        return losses.view(targets.shape) if reduction == "none" else losses
+
+    def _fuses_loss(self, tokens: int) -> bool:
+        is_plain = self._runs_as(GPT) and self.lm_head._runs_as(nn.Linear)
+        return is_plain and tokens * self.vocab_size >= FUSED_FROM
+
+    def _features(self, ids: Tensor, cache: KVCache | None = None) -> Tensor:
+        """`(B, T, n_embd)`. With a cache, the ids follow those in it; the caller then moves its position."""
+        expect_dtype("GPT", "the ids", ids, int32)
+        if ids.ndim != 2 or not 0 < ids.shape[1] <= self.block_size:
+            raise ShapeError(
+                f"GPT: expected ids (B, T), T from 1 to block_size={self.block_size}, got {ids.shape}"
+            )
+        self._name_layers()
+        parts, length = self.transformer, ids.shape[1]
+        x = parts.wte(ids)  # (B, T, n_embd)
+        if self.positions == "learned":
+            x = x + parts.wpe(arange(length, device=ids.device) if cache is None else cache.places(length))
+        x = parts.drop(x)
+        for block in parts.h:
+            x = checkpoint(block, x, cache) if self.gradient_checkpointing else block(x, cache)
+        return parts.ln_f(x)
+
+    def _new_cache(self, length: int) -> KVCache:
+        shape = (1, self.n_kv_head, length, self.n_embd // self.n_head)
+        return KVCache(self.n_layer, shape, like=self.transformer.wte.weight)

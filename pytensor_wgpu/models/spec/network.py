@@ -1,0 +1,98 @@
+"""The module that a spec builds."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from ... import nn
+from ...errors import ArgumentError
+from .nodes import Block, Layer, Node, Ref, picked
+from .starts import restart
+
+
+def make_unit(unit: Layer | Block) -> nn.Module:
+    return Network(unit) if isinstance(unit, Block) else unit.info.layer(**unit.settings(at_call=False))
+
+
+def make_node(node: Node) -> nn.Module:
+    modules = [make_unit(unit) for unit in node.units]
+    if node.weight_init:
+        for module in modules:
+            restart(module, node.weight_init)
+    return modules[0] if node.repeat is None else nn.ModuleList(modules)
+
+
+def call_unit(unit: Layer | Block, module: nn.Module, inputs: list[Any], keywords: Mapping[str, Any]) -> Any:
+    if isinstance(unit, Block):
+        return module(*inputs)
+    return module(*unit.filled(inputs), **keywords, **unit.settings(at_call=True))
+
+
+def call_node(owner: Node, module: Any, times: int, inputs: list[Any], keywords: Mapping[str, Any]) -> Any:
+    """Runs all the repeats of `owner`, `times` over. Each takes the last one's output as its first input."""
+    steps = list(zip(owner.units, [module] if owner.repeat is None else module, strict=True)) * times
+    for unit, each in steps:
+        output = call_unit(unit, each, inputs, keywords)
+        inputs = [picked(output, owner.carry), *inputs[1:]]
+    return output
+
+
+class Network(nn.Module):
+    """Has a child for each node that owns its layer, under that node's name."""
+
+    def __init__(self, block: Block) -> None:
+        super().__init__()
+        self._block = block
+        self._owners = {node.name: node for node in block.nodes if node.units}
+        for name, node in self._owners.items():
+            module = make_node(node)
+            if node.tie:
+                module.weight = self.get_submodule(node.tie).weight
+            self.add_module(name, module.requires_grad_(False) if node.frozen else module)
+
+    def forward(self, *inputs: Any) -> Any:
+        block = self._block
+        if len(inputs) != len(block.inputs):
+            raise ArgumentError(
+                f"this model takes the inputs ({', '.join(block.inputs)}), but got {len(inputs)}"
+            )
+        values = dict(zip(block.inputs, inputs, strict=True))
+        last_readers = {
+            ref.name: node.name for node in block.nodes for ref in (*node.sources, *node.keywords.values())
+        } | {ref.name: "" for ref in block.outputs}
+
+        def value_of(ref: Ref) -> Any:
+            return picked(values[ref.name], ref.indices)
+
+        for node in block.nodes:
+            owner = self._owners[node.share or node.name]
+            values[node.name] = call_node(
+                owner,
+                self._modules[owner.name],
+                (node.repeat or 1) if node.share else 1,
+                [value_of(ref) for ref in node.sources],
+                {key: value_of(ref) for key, ref in node.keywords.items()},
+            )
+            for ref in (*node.sources, *node.keywords.values()):  # so that memory does not grow with depth
+                if last_readers[ref.name] == node.name:
+                    values.pop(ref.name, None)
+        outputs = tuple(map(value_of, block.outputs))
+        if block.is_residual:
+            return inputs[0] + outputs[0]
+        return outputs if len(outputs) > 1 else outputs[0]
+
+
+def sole_layer(model: nn.Module) -> nn.Module:
+    """The layer of a network that is nothing else, such as a GPT; any other model as it is."""
+    if isinstance(model, Network) and len(model._block.nodes) == 1 and not model._block.is_residual:
+        (node,) = model._block.nodes
+        is_plain = isinstance(node.units[0], Layer) and not node.units[0].settings(at_call=True)
+        if (
+            is_plain
+            and node.repeat is None
+            and len(node.sources) == 1
+            and model._block.outputs == (Ref(node.name),)
+        ):
+            return model.get_submodule(node.name)
+    return model

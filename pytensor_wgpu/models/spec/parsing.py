@@ -1,0 +1,227 @@
+"""Turns JSON from anyone into nodes, or says what is wrong with it."""
+
+from __future__ import annotations
+
+import keyword
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ... import nn
+from ...nn.tree import joined
+from .arguments import MAX_LIST, MAX_SIZE, Argument
+from .mistakes import SpecError, nearest, shown
+from .nodes import Block, Layer, Node, Ref
+from .registry import BLOCK_TYPES, NODE_KEYS, LayerInfo, find_layer, registered_layers
+from .starts import STARTED_LAYERS, STARTS
+
+MAX_NODES = 2000  # with every repeat counted
+MAX_DEPTH = 8
+MAX_INPUTS = 32
+
+NAME = re.compile(r"[a-z][A-Za-z0-9_]{0,63}")
+_REF = re.compile(rf"({NAME.pattern})((?:\[\d\]){{0,3}})")
+# A name is also an attribute and a variable in exported code, ours and PyTorch's.
+_TAKEN = {
+    *dir(nn.Module), *keyword.kwlist, "forward", "self", "h", "layer", "len", "range", "nn", "pw", "torch",
+    "bfloat16", "call_super_init", "compile", "cuda", "double", "dump_patches", "half", "ipu", "mtia",
+    "type", "xpu",
+}  # fmt: skip
+_OPTIONS = {
+    "repeat": Argument("repeat", ("int",)),
+    "frozen": Argument("frozen", ("bool",)),
+    "lr_factor": Argument("lr_factor", ("float",)),
+}
+
+
+def is_size_name(value: Any) -> bool:
+    return isinstance(value, str) and value[:1] == "$" and bool(NAME.fullmatch(value[1:]))
+
+
+def expect_keys(path: str, given: Mapping[Any, Any], known: Iterable[str]) -> None:
+    known = list(known)
+    for key in given:
+        if key not in known:
+            raise SpecError(path, f"it has no setting {shown(key)}", nearest(key, known))
+
+
+def expect_value(path: str, argument: Argument, value: Any) -> None:
+    if not argument.accepts(value):
+        raise SpecError(path, f"{argument.name} cannot be {shown(value)}", f"Give {argument.wanted()}.")
+
+
+def _new_name(path: str, name: Any, used: Iterable[str]) -> str:
+    if not (isinstance(name, str) and NAME.fullmatch(name)):
+        fix = "Use up to 64 letters, digits and underscores, starting with a lower-case letter."
+        raise SpecError(path, f"{shown(name)} cannot be a name", fix)
+    if name in _TAKEN or name in used:
+        raise SpecError(joined(path, name), f"the name {name!r} is taken", f"Call it {name + '_2'!r}, say.")
+    return name
+
+
+def _listed(path: str, key: str, value: Any) -> list[Any]:
+    values = list(value) if isinstance(value, list | tuple) else [value]
+    if not 0 < len(values) <= MAX_INPUTS:
+        raise SpecError(path, f"{key!r} has {len(values)} entries", f"Give from 1 to {MAX_INPUTS}.")
+    return values
+
+
+def _ref(path: str, text: Any, known: list[str]) -> Ref:
+    match = _REF.fullmatch(text) if isinstance(text, str) else None
+    if match is None or match[1] not in known:
+        raise SpecError(
+            path, f"{shown(text)} is no input or earlier layer of its block", nearest(text, known)
+        )
+    return Ref(match[1], tuple(map(int, re.findall(r"\d", match[2]))))
+
+
+def parse_block(path: str, given: Mapping[str, Any], is_residual: bool = False) -> Block:
+    layers = given.get("layers")
+    if not isinstance(layers, list | tuple) or not layers:
+        raise SpecError(
+            path, "it has no layers", 'Give "layers" a list, such as [{"type": "Linear", ...}, "ReLU"].'
+        )
+    if path.count(".") >= MAX_DEPTH:
+        raise SpecError(path, f"blocks are nested more than {MAX_DEPTH} deep", "Flatten some of them.")
+    inputs: list[str] = []
+    named = given.get("inputs", "x")
+    for name in _listed(path, "inputs", list(named) if isinstance(named, dict) and not path else named):
+        inputs.append(_new_name(path, name, inputs))
+    entries = [{"type": each} if isinstance(each, str) else each for each in layers]
+    chosen = {
+        name for each in entries if isinstance(each, dict) and isinstance(name := each.get("name"), str)
+    }
+    nodes: dict[str, Node] = {}
+    size = 0
+    for number, entry in enumerate(entries, 1):
+        if not isinstance(entry, dict):
+            fix = 'Write a type, such as "ReLU", or an object with a "type".'
+            raise SpecError(path, f"entry {number} of its layers is {shown(entry)}", fix)
+        used = [*inputs, *nodes]
+        name = (
+            _new_name(path, entry["name"], used) if "name" in entry else _free_name(entry, {*used, *chosen})
+        )
+        nodes[name] = _parse_node(joined(path, name), name, entry, inputs, nodes)
+        size += _size(nodes[name], nodes)
+        if size > MAX_NODES:
+            problem = f"the model has more than {MAX_NODES} layers"
+            raise SpecError(joined(path, name), problem, "Use fewer layers or repeats.")
+    outputs = [
+        _ref(path, each, [*inputs, *nodes]) for each in _listed(path, "outputs", given.get("outputs", name))
+    ]
+    if is_residual and len(outputs) > 1:
+        raise SpecError(path, "a Residual has one output", 'Use a "Block" with an "Add" inside.')
+    return Block(tuple(inputs), tuple(nodes.values()), tuple(outputs), is_residual)
+
+
+def _free_name(entry: Mapping[str, Any], used: set[str]) -> str:
+    """`linear1`, `linear2`, `conv2d_1`: adding a layer of another type renames none of these."""
+    kind = entry.get("type", "shared" if "share" in entry else "layer")
+    stem = kind.lower() if isinstance(kind, str) and NAME.fullmatch(kind.lower()) else "layer"
+    stem += "_" * any(map(str.isdigit, stem))
+    return next(f"{stem}{n}" for n in range(1, len(used) + 2) if f"{stem}{n}" not in used)
+
+
+def _size(node: Node, siblings: Mapping[str, Node]) -> int:
+    unit = node.units[0] if node.units else None
+    inner = {each.name: each for each in unit.nodes} if isinstance(unit, Block) else {}
+    once = (
+        _size(siblings[node.share], siblings)
+        if node.share
+        else 1 + sum(_size(n, inner) for n in inner.values())
+    )
+    return (node.repeat or 1) * once
+
+
+def _parse_node(
+    path: str, name: str, entry: dict[str, Any], inputs: list[str], earlier: dict[str, Node]
+) -> Node:
+    for key, argument in _OPTIONS.items():
+        if key in entry:
+            expect_value(path, argument, entry[key])
+    repeat, factor = entry.get("repeat"), entry.get("lr_factor", 1.0)
+    if repeat is not None and not 1 <= repeat <= MAX_NODES:
+        raise SpecError(path, f"repeat cannot be {repeat}", f"Give from 1 to {MAX_NODES}.")
+    if factor < 0:
+        raise SpecError(
+            path, f"lr_factor cannot be {factor}", "Give 0 or more; 1 is the optimizer's own rate."
+        )
+    owners = [key for key, node in earlier.items() if node.units]
+    for key in {"share", "tie"} & entry.keys():
+        if entry[key] not in owners:
+            problem = f"{key} names {shown(entry[key])}, which is no earlier, unshared layer of its block"
+            raise SpecError(path, problem, nearest(entry[key], owners))
+    if "share" in entry:
+        expect_keys(path, entry, ("name", "share", "from", "with", "repeat"))
+    unit = earlier[entry["share"]].units[0] if "share" in entry else _parse_unit(path, entry)
+
+    known = [*inputs, *earlier]
+    previous = known[-1] if earlier else inputs[0]
+    sources = tuple(_ref(path, each, known) for each in _listed(path, "from", entry.get("from", previous)))
+    keywords = entry.get("with", {})
+    _expect_inputs(path, unit, len(sources), keywords)
+    return Node(
+        name,
+        () if "share" in entry else (unit,) * (repeat or 1),
+        sources,
+        {key: _ref(path, text, known) for key, text in keywords.items()},
+        repeat,
+        entry.get("share"),
+        entry.get("tie"),
+        entry.get("frozen", False),
+        float(factor),
+        _weight_init(path, unit, entry.get("weight_init")),
+    )
+
+
+def _weight_init(path: str, unit: Layer | Block, start: Any) -> str | None:
+    if start is None:
+        return None
+    if not (isinstance(unit, Layer) and issubclass(unit.info.layer, STARTED_LAYERS)):
+        raise SpecError(path, "only Linear and the convolutions take weight_init", "Leave it out.")
+    if not isinstance(start, str) or start not in STARTS:
+        raise SpecError(path, f"weight_init cannot be {shown(start)}", f"Choose from: {', '.join(STARTS)}.")
+    return start
+
+
+def _expect_inputs(path: str, unit: Layer | Block, count: int, keywords: Any) -> None:
+    least, most = (1, unit.info._most_inputs) if isinstance(unit, Layer) else (len(unit.inputs),) * 2
+    if not least <= count <= most:
+        fix = 'Change "from", or merge them first with "Add" or "Concat".'
+        raise SpecError(path, f"it gets {count} inputs, but takes {most}", fix)
+    if not isinstance(keywords, dict):
+        raise SpecError(
+            path, f"'with' cannot be {shown(keywords)}", 'Give an object: {"attn_mask": "mask"}, say.'
+        )
+    free = unit.info.inputs[max(count, unit.info._least_inputs) :] if isinstance(unit, Layer) else ()
+    expect_keys(path, keywords, free)
+
+
+def _parse_unit(path: str, entry: dict[str, Any]) -> Layer | Block:
+    kind = entry.get("type")
+    if kind in BLOCK_TYPES:
+        expect_keys(path, entry, (*NODE_KEYS, "layers", "inputs", "outputs"))
+        return parse_block(path, entry, kind == "Residual")
+    info = find_layer(kind) if isinstance(kind, str) else None
+    if info is None:
+        problem = "it has no type" if kind is None else f"there is no layer of type {shown(kind)}"
+        raise SpecError(path, problem, nearest(kind or "", [*registered_layers(), *BLOCK_TYPES]))
+    expect_keys(path, entry, (*info.arguments, *NODE_KEYS))
+    return Layer(info, {**info._preset, **_parse_arguments(path, info, entry)})
+
+
+def _parse_arguments(path: str, info: LayerInfo, entry: dict[str, Any]) -> dict[str, Any]:
+    arguments = {}
+    for name, argument in info.arguments.items():
+        if name in entry:
+            value = entry[name]
+            is_list = isinstance(value, list | tuple) and len(value) <= MAX_LIST
+            arguments[name] = value = tuple(value) if is_list else value
+            if any(map(is_size_name, value if is_list else [value])):  # checked again once it is known
+                value = [MAX_SIZE if is_size_name(each) else each for each in value] if is_list else MAX_SIZE
+            expect_value(path, argument, value)
+        elif argument.required:
+            example = "..." if argument.default is None else argument.default
+            example = list(example) if isinstance(example, tuple) else example
+            raise SpecError(path, f"{info.name} needs {name}", f'Add it: "{name}": {example}, say.')
+    return arguments

@@ -1,0 +1,28 @@
+"""`Parameter`: a tensor that a module learns."""
+
+from __future__ import annotations
+
+from ..core import Tensor
+from ..core.dispatch import expect_tensors
+from ..core.ops.creation import zeros
+from ..ir.dtypes import DType
+
+
+class Parameter(Tensor):
+    """A leaf on the storage of `data`. Set as a module's attribute, it joins that module's `parameters()`."""
+
+    _is_parameter = True
+
+    def __init__(self, data: Tensor | None = None, requires_grad: bool = True) -> None:
+        data = zeros(0) if data is None else data
+        expect_tensors("Parameter", data)
+        self._storage, self._layout = data._storage, data._layout
+        self.requires_grad = requires_grad
+
+    def __repr__(self) -> str:
+        return f"Parameter containing:\n{super().__repr__()}"
+
+
+def blank(*shape: int, device: str | None = None, dtype: DType | None = None) -> Parameter:
+    """A parameter that its layer has yet to initialise."""
+    return Parameter(zeros(shape, device=device, dtype=dtype))

@@ -1,0 +1,220 @@
+"""The part of `Module` that holds parameters, buffers and children, and notices when any of them changes."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any, cast
+
+from ..core import Tensor
+from ..core.recording import Recording, active_recording
+from ..errors import ArgumentError, DTypeError
+from .parameter import Parameter
+
+if TYPE_CHECKING:
+    from .module import Module
+
+_KINDS = {"_parameters": "parameter", "_buffers": "buffer", "_modules": "module"}
+_ABSENT = object()
+
+
+def joined(prefix: str, name: str) -> str:
+    return f"{prefix}.{name}" if prefix and name else prefix or name
+
+
+def _is_plain(value: object) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_is_plain, value))
+    return value is None or isinstance(value, bool | int | float | str)
+
+
+class Tree:
+    _parameters: dict[str, Any]
+    _buffers: dict[str, Any]
+    _modules: dict[str, Any]
+    _non_persistent: set[str]
+    _settings: dict[str, Any]  # the attributes that are numbers, strings, or tuples of them
+    _revision: int  # counts every other change
+    # All that a recording assumes of this module, in one object, so that a replay checks one identity.
+    # Settings count by value: going back to `train()` finds the earlier recording again.
+    _stamp: tuple[Any, ...]
+    _made_in: weakref.ref[Recording] | None
+
+    def __init__(self) -> None:
+        recording = active_recording()
+        vars(self).update({table: {} for table in (*_KINDS, "_settings")})
+        vars(self).update(_non_persistent=set(), _revision=0, _stamp=())
+        vars(self)["_made_in"] = recording and weakref.ref(recording)
+
+    def _watch(self) -> Recording | None:
+        """The recording, if any, that now depends on this module. One that made the module does not."""
+        recording = active_recording()
+        if recording is None or (self._made_in is not None and self._made_in() is recording):
+            return None
+        recording.watch(self, "_stamp")
+        return recording
+
+    def _changed(self, structure: bool = True) -> None:
+        self._watch()
+        revision = self._revision + structure
+        vars(self).update(_revision=revision, _stamp=(revision, *self._settings.items()))
+
+    # Attributes
+
+    def __getattr__(self, name: str) -> Any:
+        own = vars(self)
+        for table in _KINDS:
+            if name in own.get(table, ()):
+                self._watch()
+                return own[table][name]
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        table = "_parameters" if isinstance(value, Parameter) else None
+        table = "_modules" if isinstance(value, Tree) else table
+        if "_stamp" not in vars(self) and table is None:
+            object.__setattr__(self, name, value)
+        elif table := table or self._table_of(name):
+            self._put(table, name, value)
+        elif _is_plain(value) and not isinstance(getattr(type(self), name, None), property):
+            object.__setattr__(self, name, value)
+            self._set(name, value)
+        elif vars(self).get(name, _ABSENT) is not value:
+            object.__setattr__(self, name, value)
+            self._settings.pop(name, None)
+            self._changed()
+
+    def _set(self, name: str, value: Any) -> None:
+        if recording := self._watch():  # as when a compiled function calls `model.train()`
+            recording.after_replay.append(partial(setattr, self, name, value))
+        if self._settings.get(name, _ABSENT) != value:
+            replaces_object = name not in self._settings
+            self._settings[name] = value
+            self._changed(structure=replaces_object)
+
+    def __delattr__(self, name: str) -> None:
+        if table := self._table_of(name):
+            del vars(self)[table][name]
+        else:
+            object.__delattr__(self, name)
+        self._settings.pop(name, None)
+        self._non_persistent.discard(name)
+        self._changed()
+
+    def __dir__(self) -> list[str]:
+        members = (name for table in _KINDS for name in vars(self)[table] if name.isidentifier())
+        return sorted({*super().__dir__(), *members})
+
+    def _table_of(self, name: str) -> str | None:
+        return next((table for table in _KINDS if name in vars(self).get(table, ())), None)
+
+    def _put(self, table: str, name: str, value: Any) -> None:
+        owner, kind = type(self).__name__, _KINDS[table]
+        if "_stamp" not in vars(self):
+            raise ArgumentError(f"{owner}: call super().__init__() before setting the {kind} {name!r}")
+        expected = {"_parameters": Parameter, "_buffers": Tensor, "_modules": Tree}[table]
+        if value is not None and not isinstance(value, expected):
+            wanted = "a tensor" if expected is Tensor else f"an nn.{kind.title()}"
+            raise DTypeError(
+                f"{owner}: the {kind} {name!r} takes {wanted} or None, got {type(value).__name__}"
+            )
+        if vars(self)[table].get(name, _ABSENT) is value:
+            return
+        if name in vars(self) or self._table_of(name) not in (None, table):
+            delattr(self, name)
+        vars(self)[table][name] = value
+        self._changed()
+
+    def _register(self, table: str, name: str, value: Any) -> None:
+        owner, kind = type(self).__name__, _KINDS[table]
+        if not isinstance(name, str) or not name or "." in name:
+            raise ArgumentError(f"{owner}: a {kind}'s name must be a string without dots, got {name!r}")
+        if hasattr(self, name) and self._table_of(name) != table:
+            raise ArgumentError(f"{owner}: cannot add the {kind} {name!r}: an attribute has that name")
+        self._put(table, name, value)
+
+    def register_parameter(self, name: str, param: Parameter | None) -> None:
+        self._register("_parameters", name, param)
+
+    def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
+        """Adds a tensor that moves with the module but is not learned. If persistent, it is saved."""
+        self._register("_buffers", name, tensor)
+        (self._non_persistent.discard if persistent else self._non_persistent.add)(name)
+
+    def add_module(self, name: str, module: Module | None) -> None:
+        self._register("_modules", name, module)
+
+    register_module = add_module
+
+    # Walking the tree
+
+    def named_children(self) -> Iterator[tuple[str, Module]]:
+        self._watch()
+        seen = set()
+        for name, child in list(self._modules.items()):
+            if child is not None and id(child) not in seen:
+                seen.add(id(child))
+                yield name, child
+
+    def named_modules(
+        self, memo: set[Any] | None = None, prefix: str = "", remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Module]]:
+        """This module and all below it, parents first."""
+        memo = set() if memo is None else memo
+        if remove_duplicate and self in memo:
+            return
+        memo.add(self)
+        self._watch()
+        yield prefix, cast("Module", self)
+        for name, child in list(self._modules.items()):
+            if child is not None:
+                yield from child.named_modules(memo, joined(prefix, name), remove_duplicate)
+
+    def _named(self, table: str, prefix: str, recurse: bool, distinct: bool) -> Iterator[tuple[str, Any]]:
+        self._watch()
+        seen = set()
+        for path, module in self.named_modules(None, prefix, distinct) if recurse else [(prefix, self)]:
+            for name, tensor in list(vars(module)[table].items()):
+                if tensor is not None and not (distinct and id(tensor) in seen):
+                    seen.add(id(tensor))
+                    yield joined(path, name), tensor
+
+    def named_parameters(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Parameter]]:
+        return self._named("_parameters", prefix, recurse, remove_duplicate)
+
+    def named_buffers(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Tensor]]:
+        return self._named("_buffers", prefix, recurse, remove_duplicate)
+
+    def children(self) -> Iterator[Module]:
+        return (child for _, child in self.named_children())
+
+    def modules(self) -> Iterator[Module]:
+        return (module for _, module in self.named_modules())
+
+    def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        return (param for _, param in self.named_parameters(recurse=recurse))
+
+    def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        return (buffer for _, buffer in self.named_buffers(recurse=recurse))
+
+    def _member(self, table: str, target: str) -> Any:
+        path, _, name = target.rpartition(".")
+        members = vars(self.get_submodule(path))[table]
+        if members.get(name) is None:
+            raise AttributeError(f"{type(self).__name__} has no {_KINDS[table]} {target!r}")
+        return members[name]
+
+    def get_submodule(self, target: str) -> Module:
+        """The module at a dotted path, as `named_modules` gives it."""
+        return self._member("_modules", target) if target else cast("Module", self)
+
+    def get_parameter(self, target: str) -> Parameter:
+        return self._member("_parameters", target)
+
+    def get_buffer(self, target: str) -> Tensor:
+        return self._member("_buffers", target)

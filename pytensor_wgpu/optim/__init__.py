@@ -1,0 +1,10 @@
+"""Optimizers, like `torch.optim`. Their updates, settings and step counts live on the device."""
+
+from . import lr_scheduler
+from .adam import Adam, AdamW
+from .adam_mini import AdamMini
+from .adaptive import Adadelta, RMSprop
+from .optimizer import Optimizer
+from .sgd import SGD
+
+__all__ = ["SGD", "Adam", "AdamW", "AdamMini", "RMSprop", "Adadelta", "Optimizer", "lr_scheduler"]

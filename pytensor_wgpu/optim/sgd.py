@@ -1,0 +1,93 @@
+"""Stochastic gradient descent."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..core import Tensor
+from ..core.dispatch import composed_form
+from ..core.ops.arithmetic import where
+from ..core.ops.joining import cat
+from ..core.recording import watch
+from ..errors import ArgumentError
+from .on_device import DeviceOptimizer, apply_update, penalised
+from .optimizer import Params
+
+
+class SGD(DeviceOptimizer):
+    """Gradient descent with momentum, and L2 and L1 penalties.
+
+        g = grad + weight_decay * p + l1 * sign(p)
+        b = momentum * b + (1 - dampening) * g        (b = g on the first step)
+        p = p - lr * (g + momentum * b if nesterov else b)
+
+    The penalties are the gradient of `weight_decay / 2 * sum(p²) + l1 * sum(|p|)`. `foreach` and `fused` are
+    accepted for PyTorch's sake and change nothing.
+    """
+
+    NOT_NEGATIVE = (*DeviceOptimizer.NOT_NEGATIVE, "momentum", "dampening")
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-3,
+        momentum: float = 0,
+        dampening: float = 0,
+        weight_decay: float = 0,
+        nesterov: bool = False,
+        *,
+        l1: float = 0,
+        maximize: bool = False,
+        foreach: bool | None = None,
+        fused: bool | None = None,
+    ) -> None:
+        settings = {
+            "lr": lr,
+            "momentum": momentum,
+            "dampening": dampening,
+            "weight_decay": weight_decay,
+            "l1": l1,
+        }
+        super().__init__(params, settings | {"nesterov": nesterov, "maximize": maximize})
+        if nesterov and (not momentum or dampening):
+            raise ArgumentError("SGD: nesterov needs a momentum and no dampening")
+
+    def _restore(self, param: Tensor, entries: dict[str, Any]) -> None:
+        if entries.get("momentum_buffer") is not None:  # PyTorch counts no steps, but this one has taken some
+            entries.setdefault("step", param.new_ones(()))
+        super()._restore(param, entries)
+
+    def _settings(self, group: Mapping[str, Any]) -> tuple[float, ...]:
+        return group["lr"], group["weight_decay"], group["l1"], group["momentum"], 1 - group["dampening"]
+
+    def _coefficients(self, settings: Tensor, steps: Tensor) -> Tensor:
+        intake = where(steps == 1, 1.0, settings[-1])
+        return cat([settings[:-1].expand(len(steps), -1), intake.unsqueeze(1)], 1)
+
+    def _update(
+        self, group: dict[str, Any], param: Tensor, grad: Tensor, coefficients: Sequence[Tensor]
+    ) -> None:
+        watch(group, "has momentum", lambda group, _: bool(group.get("momentum")))
+        velocity = [self._buffer(param, "momentum_buffer")] if group.get("momentum") else []
+        apply_update("sgd_update", [param, *velocity], [*coefficients, grad], nesterov=group["nesterov"])
+
+
+@composed_form("sgd_update")
+def _sgd_update(
+    lr: Tensor,
+    l2: Tensor,
+    l1: Tensor,
+    momentum: Tensor,
+    intake: Tensor,
+    grad: Tensor,
+    param: Tensor,
+    velocity: Tensor | None = None,
+    *,
+    nesterov: bool,
+) -> tuple[Tensor, ...]:
+    grad = penalised(grad, param, l2, l1)
+    if velocity is None:
+        return (param - lr * grad,)
+    velocity = momentum * velocity + intake * grad
+    return param - lr * (grad + momentum * velocity if nesterov else velocity), velocity

@@ -1,0 +1,5 @@
+"""Like `torch.utils`."""
+
+from . import checkpoint, data
+
+__all__ = ["checkpoint", "data"]

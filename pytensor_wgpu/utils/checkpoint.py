@@ -1,0 +1,166 @@
+"""Gradient checkpointing: less memory for a second forward pass.
+
+The function runs and is tracked as usual, but its steps then let go of the tensors that they saved. When the
+backward pass reaches the first of them, the function runs again, and each step takes what its twin saved.
+"""
+
+from __future__ import annotations
+
+import contextvars
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, TypeVar
+
+from ..core import Tensor, tape
+from ..core.dispatch import is_tensor
+from ..core.generator import State, state_filters
+from ..core.grad_mode import enable_grad, is_grad_enabled, no_grad
+from ..core.nested import map_leaves
+from ..core.ops.views import barrier
+from ..core.recording import active_recording
+from ..errors import DTypeError, GradientError
+from ..nn import Module
+from ..nn.collector import close_collectors
+
+__all__ = ["checkpoint"]
+
+T = TypeVar("T")
+_TENSOR = object()  # stands for one in the arguments
+
+
+def checkpoint(
+    function: Callable[..., T],
+    *args: Any,
+    use_reentrant: bool | None = None,
+    preserve_rng_state: bool = True,
+    **kwargs: Any,
+) -> T:
+    """`function(*args, **kwargs)`, which keeps only its arguments for the backward pass, and runs again then.
+
+    Results and gradients are unchanged. Every generator gives the same numbers both times, and if `function`
+    is a module, its buffers move once. The two options are accepted for PyTorch's sake and change nothing.
+    """
+    if not callable(function):
+        raise DTypeError(f"checkpoint: expected a function or a module, got {type(function).__name__}")
+    if not is_grad_enabled():
+        return function(*args, **kwargs)
+    inputs = _tensors_in((args, kwargs))
+    rerun = _Rerun(function, (args, kwargs), inputs)
+    start = _noted(inputs)
+    with _filtering_draws(rerun.note_stream):
+        outputs = function(*args, **kwargs)
+    steps, leaves = _made_since(start, outputs)
+    rerun.expect(steps)
+    # The steps save the inputs and the weights instead, so the tape checks them for changes and frees them.
+    weights = _noted(leaves)
+    saved, versions = [*(start.saved or []), *(weights.saved or [])], [*start.versions, *weights.versions]
+    for number, step in enumerate(steps):
+        step.rule = partial(rerun.apply, number, step.rule, step.results)
+        step.saved, step.versions = saved, versions
+    return outputs
+
+
+def _tensors_in(thing: Any) -> list[Tensor]:
+    found: list[Tensor] = []
+    map_leaves(lambda leaf: found.append(leaf) if is_tensor(leaf) else leaf, thing)
+    return found
+
+
+def _noted(tensors: Sequence[Tensor]) -> tape.Step:
+    """A step outside every graph, for its time and for the tensors' versions."""
+    return tape.Step("checkpoint", [], list, tensors)
+
+
+def _made_since(start: tape.Step, outputs: Any) -> tuple[list[tape.Step], list[Tensor]]:
+    """The steps behind `outputs` that came after `start` and saved a tensor, in order; and their leaves."""
+    steps: set[tape.Step] = set()
+    leaves: dict[Tensor, None] = {}
+    pending = [tape.origin_of(each) for each in _tensors_in(outputs)]
+    while pending:
+        origin = pending.pop()
+        if is_tensor(origin):
+            leaves[origin] = None
+        elif isinstance(origin, tape.Result) and origin.step.time > start.time and origin.step not in steps:
+            steps.add(origin.step)
+            pending += origin.step.parents
+    saving = [step for step in steps if any(map(is_tensor, step.saved or []))]
+    return sorted(saving, key=lambda step: step.time), list(leaves)
+
+
+def _outline(steps: Sequence[tape.Step]) -> list[Any]:
+    return [(step.name, [x.shape for x in step.saved or [] if is_tensor(x)]) for step in steps]
+
+
+def _apart(tensor: Tensor) -> Tensor:
+    """The same values. A compiler would else see that the second run repeats the first, and keep that."""
+    return barrier(tensor.detach()) if active_recording() else tensor.detach()
+
+
+@contextmanager
+def _filtering_draws(choose: Callable[[State], State]) -> Iterator[None]:
+    token = state_filters.set((*state_filters.get(), choose))
+    try:
+        yield
+    finally:
+        state_filters.reset(token)
+
+
+class _Rerun:
+    """All that the first run depended on, other than its tensor arguments. It refers to no step."""
+
+    @no_grad()
+    def __init__(self, function: Callable[..., Any], arguments: Any, inputs: Sequence[Tensor]) -> None:
+        self._function = function
+        self._arguments = map_leaves(lambda leaf: _TENSOR if is_tensor(leaf) else leaf, arguments)
+        self._needs_grad = [each.requires_grad for each in inputs]
+        self._context = contextvars.copy_context()  # autocast and the recording
+        self._context.run(close_collectors)
+        self._streams: dict[Tensor, State] = {}  # as the first run found them, by their live key
+        buffers = function.buffers() if isinstance(function, Module) else ()
+        self._buffers = [(buffer, buffer.clone(), buffer._storage.version) for buffer in buffers]
+        self._outline: list[Any] = []
+        self._saved: dict[int, list[Any]] = {}
+
+    def note_stream(self, state: State) -> State:
+        key, draws = state
+        if key not in self._streams:
+            self._streams[key] = key.clone(), draws.clone()
+        return state
+
+    def expect(self, steps: Sequence[tape.Step]) -> None:
+        self._outline = _outline(steps)
+        self._buffers = [each for each in self._buffers if each[0]._storage.version != each[2]]
+
+    def apply(self, number: int, rule: tape.Rule, results: int, *received: Any) -> Sequence[Tensor | None]:
+        if number not in self._saved:
+            self._context.copy().run(self._run, received[results:])
+        return rule(*received[:results], *self._saved.pop(number))
+
+    def _run(self, saved: Sequence[Tensor]) -> None:
+        inputs = (
+            _apart(each).requires_grad_(needed) for each, needed in zip(saved, self._needs_grad, strict=False)
+        )
+        args, kwargs = map_leaves(lambda leaf: next(inputs) if leaf is _TENSOR else leaf, self._arguments)
+        start = _noted([])
+        with self._as_before(), enable_grad():
+            steps, _ = _made_since(start, self._function(*args, **kwargs))
+            if _outline(steps) != self._outline:
+                raise GradientError(
+                    "checkpoint: the function did other work when it ran again for the backward pass. Keep "
+                    "its mode and its settings the same until backward() has been called."
+                )
+            self._saved = {number: step.unpack() for number, step in enumerate(steps)}
+
+    @contextmanager
+    def _as_before(self) -> Iterator[None]:
+        streams = {live: (key.clone(), _apart(draws).clone()) for live, (key, draws) in self._streams.items()}
+        latest = [(buffer, buffer.clone()) for buffer, _, _ in self._buffers]
+        try:
+            for buffer, earlier, _ in self._buffers:
+                buffer.copy_(earlier)
+            with _filtering_draws(lambda state: streams.get(state[0], state)):
+                yield
+        finally:
+            for buffer, values in latest:
+                buffer.copy_(values)

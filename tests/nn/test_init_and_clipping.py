@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+import torch
+
+import pytensor_wgpu as pw
+from pytensor_wgpu import nn
+from tests.nn.oracle import assert_close, floats
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("uniform_", {"a": -1, "b": 3}),
+        ("normal_", {"mean": 1, "std": 2}),
+        ("trunc_normal_", {"mean": 0.5, "a": -1, "b": 1}),
+        ("trunc_normal_", {"std": 0.02}),
+        ("xavier_uniform_", {"gain": 2}),
+        ("xavier_normal_", {}),
+        ("kaiming_uniform_", {"a": 5**0.5}),
+        ("kaiming_normal_", {"mode": "fan_out", "nonlinearity": "relu"}),
+        ("orthogonal_", {"gain": 3}),
+    ],
+)
+def test_draws_from_pytorchs_distribution(name, settings):
+    torch.manual_seed(0)
+    ours = getattr(nn.init, name)(nn.Parameter(pw.zeros(200, 20, 5)), **settings).numpy()
+    theirs = getattr(torch.nn.init, name)(torch.zeros(200, 20, 5), **settings).numpy()
+    levels = [0.02, 0.2, 0.5, 0.8, 0.98]
+    np.testing.assert_allclose(
+        np.quantile(ours, levels), np.quantile(theirs, levels), atol=0.07 * theirs.std()
+    )
+
+
+@pytest.mark.parametrize("shape", [(3, 5), (5, 3)])
+def test_orthogonal_and_eye(device, shape):
+    matrix = nn.init.orthogonal_(pw.zeros(shape)).numpy()
+    np.testing.assert_allclose(np.linalg.svd(matrix, compute_uv=False), 1, rtol=1e-5)
+    np.testing.assert_array_equal(nn.init.eye_(pw.ones(shape)).numpy(), np.eye(*shape))
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("clip_grad_norm_", (1.0,)),
+        ("clip_grad_norm_", (100.0,)),
+        ("clip_grad_norm_", (1.0, 1)),
+        ("clip_grad_norm_", (0.5, float("inf"))),
+        ("clip_grad_value_", (0.3,)),
+    ],
+)
+def test_compiled_clipping_matches_pytorch(device, name, arguments):
+    ours, theirs = ([each.nn.Parameter(each.zeros(n, 3)) for n in (2, 4, 1)] for each in (pw, torch))
+    clip = pw.compile(lambda: getattr(nn.utils, name)(ours, *arguments))
+    for scale in (1, 2):
+        for library, params in ((pw, ours), (torch, theirs)):
+            for param in params[:2]:
+                param.grad = library.tensor(scale * floats(*param.shape))
+        assert_close(clip(), getattr(torch.nn.utils, name)(theirs, *arguments))
+        for mine, wanted in zip(ours, theirs, strict=True):
+            assert_close(mine.grad, wanted.grad)
+
+
+def test_a_norm_that_is_not_finite_can_be_an_error(device):
+    param = nn.Parameter(pw.zeros(2))
+    param.grad = pw.tensor([1.0, float("inf")])
+    with pytest.raises(pw.Error, match="not finite"):
+        nn.utils.clip_grad_norm_(param, 1.0, error_if_nonfinite=True).item()
