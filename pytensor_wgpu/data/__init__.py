@@ -1,0 +1,20 @@
+"""Data sets from built-in names, files, uploads and arrays. All of it stays on the host, in NumPy."""
+
+from .arrays import from_arrays
+from .builtin.catalog import catalog
+from .dataset import Dataset
+from .images.pixels import decode_images
+from .loading import inspect, load
+from .options import Options
+from .preprocessor import Preprocessor
+from .sources import Upload
+from .splits import IGNORE, Examples, Split, TokenStream, Windows
+from .tokenizers import BPETokenizer, CharTokenizer, Tokenizer
+
+# fmt: off
+__all__ = [
+    "load", "inspect", "from_arrays", "catalog", "Options", "Upload", "decode_images",
+    "Dataset", "Split", "Examples", "Windows", "TokenStream", "IGNORE", "Preprocessor",
+    "Tokenizer", "CharTokenizer", "BPETokenizer",
+]
+# fmt: on

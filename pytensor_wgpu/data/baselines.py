@@ -1,0 +1,83 @@
+"""What a model must beat: the scores of guessing without one, on the validation split."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .splits import IGNORE, Examples, Split, TokenStream, Windows
+
+_MOST_TOKENS = 2**22  # of each split, so that a large corpus costs no more than a small one
+_BACKOFF = 1.0  # how many imagined followers of each token are drawn from the unigram counts
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """`scores` has "loss", in the units of the training loss, and "accuracy" or "r2"."""
+
+    name: str
+    scores: dict[str, float]
+
+
+def baseline_of(task: str, train: Split, validation: Split, outputs: int) -> Baseline:
+    if isinstance(validation, Windows):
+        return _last_value(validation)
+    if task in ("language", "sequence"):
+        return _bigram(train, validation, outputs)
+    assert isinstance(train, Examples) and isinstance(validation, Examples)
+    if task == "classification":
+        seen, truth = (split.targets[split.targets != IGNORE] for split in (train, validation))
+        counts = np.bincount(seen, minlength=outputs)
+        odds = (counts + 0.5) / (counts + 0.5).sum()
+        loss = -np.log(odds[truth]).mean()
+        accuracy = (truth == counts.argmax()).mean()
+        return Baseline("majority class", {"loss": float(loss), "accuracy": float(accuracy)})
+    truth = validation.targets.astype(np.float64)
+    loss = ((truth - train.targets.mean(0, dtype=np.float64)) ** 2).mean()
+    return Baseline("mean", _squared_error_scores(loss, truth.var(0).mean()))
+
+
+def _squared_error_scores(loss: float, variance: float) -> dict[str, float]:
+    return {"loss": float(loss), "r2": float(1 - loss / variance) if variance > 0 else 0.0}
+
+
+def _last_value(split: Windows) -> Baseline:
+    series, count = split.values[:, list(split.target_channels)].astype(np.float64), len(split)
+    last = series[split.window - 1 :][:count]
+    errors, variances = [], []
+    for step in range(split.horizon):
+        truth = series[split.window + step :][:count]
+        errors.append(((truth - last) ** 2).mean())
+        variances.append(truth.var(0).mean())
+    return Baseline("last value", _squared_error_scores(np.mean(errors).item(), np.mean(variances).item()))
+
+
+def _pairs(split: Split) -> tuple[np.ndarray, np.ndarray]:
+    if isinstance(split, TokenStream):
+        tokens = np.array(split.tokens[:_MOST_TOKENS], np.int64)
+        return tokens[:-1], tokens[1:]
+    assert isinstance(split, Examples)
+    rows = max(1, _MOST_TOKENS // split.inputs.shape[1])
+    scored = split.targets[:rows] != IGNORE
+    return split.inputs[:rows][scored].astype(np.int64), split.targets[:rows][scored].astype(np.int64)
+
+
+def _bigram(train: Split, validation: Split, vocabulary: int) -> Baseline:
+    first, second = _pairs(train)
+    seen, counts = np.unique(first * vocabulary + second, return_counts=True)
+    totals = np.bincount(first, minlength=vocabulary)
+    unigram = (np.bincount(second, minlength=vocabulary) + 0.5) / (len(second) + vocabulary / 2)
+    likeliest, by_count = np.full(vocabulary, unigram.argmax()), seen[np.argsort(-counts, kind="stable")]
+    leaders, best = np.unique(by_count // vocabulary, return_index=True)
+    likeliest[leaders] = by_count[best] % vocabulary
+
+    first, second = _pairs(validation)
+    asked, weights = np.unique(first * vocabulary + second, return_counts=True)
+    first, second = np.divmod(asked, vocabulary)
+    found = np.minimum(np.searchsorted(seen, asked), len(seen) - 1)
+    hits = np.where(seen[found] == asked, counts[found], 0)
+    odds = (hits + _BACKOFF * unigram[second]) / (totals[first] + _BACKOFF)
+    loss = np.average(-np.log(odds), weights=weights)
+    accuracy = np.average(likeliest[first] == second, weights=weights)
+    return Baseline("bigram", {"loss": float(loss), "accuracy": float(accuracy)})

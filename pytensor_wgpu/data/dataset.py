@@ -1,0 +1,100 @@
+"""A data set, ready to train on."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .baselines import Baseline, baseline_of
+from .splits import Split
+
+if TYPE_CHECKING:
+    from .preprocessor import Preprocessor
+    from .tokenizers import Tokenizer
+
+
+@dataclass(eq=False, repr=False)
+class Dataset:
+    """Encoded training and validation examples, and how they came to be.
+
+    Attributes:
+        task: "classification", "regression", "forecast", "language", "sequence", or "generation",
+            whose targets are its inputs.
+        hash: of the raw content. With the same options and seed, equal hashes mean equal examples.
+        details: the decisions made in reading, which `report` shows.
+        origin: the `source`, `options` and `seed` to load it again with. Uploads and arrays have no source.
+    """
+
+    name: str
+    task: str
+    train: Split
+    validation: Split
+    preprocessor: Preprocessor
+    hash: str
+    warnings: list[str] = field(default_factory=list)
+    details: dict[str, Any] = field(default_factory=dict)
+    origin: dict[str, Any] = field(default_factory=lambda: {"source": None, "options": {}, "seed": 0})
+
+    @property
+    def kind(self) -> str:
+        """What an example is: "points", "table", "series", "images", "text" or "arrays"."""
+        return self.preprocessor.kind
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """Of one example."""
+        return self.train.take(np.arange(1))[0].shape[1:]
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        """Of what a model must give for one example: logits last, where targets are classes or tokens."""
+        shape = self.train.take(np.arange(1))[1].shape[1:]
+        if self.tokenizer is not None:
+            return (*shape, self.tokenizer.vocab_size)
+        return shape if self.classes is None else (*shape, len(self.classes))
+
+    @property
+    def classes(self) -> list[str] | None:
+        return self.preprocessor.classes
+
+    @property
+    def tokenizer(self) -> Tokenizer | None:
+        return self.preprocessor.tokenizer
+
+    @cached_property
+    def baseline(self) -> Baseline:
+        return baseline_of(self.task, self.train, self.validation, self.output_shape[-1])
+
+    def report(self) -> dict[str, Any]:
+        """Every decision, as JSON."""
+        return {
+            "name": self.name,
+            "kind": self.kind,
+            "task": self.task,
+            **self.details,
+            "train_examples": len(self.train),
+            "val_examples": len(self.validation),
+            "input_shape": list(self.input_shape),
+            "output_shape": list(self.output_shape),
+            "classes": self.classes,
+            "baseline": {"name": self.baseline.name, **self.baseline.scores},
+            "warnings": self.warnings,
+            "hash": self.hash,
+        }
+
+    def __repr__(self) -> str:
+        return (
+            f"Dataset({self.name!r}, {self.task}, train={len(self.train)}, validation={len(self.validation)})"
+        )
+
+
+def hash_of(*arrays: np.ndarray) -> str:
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(f"{array.dtype.str}{array.shape}".encode())
+        digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()

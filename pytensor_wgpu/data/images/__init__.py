@@ -1,0 +1,1 @@
+"""Images: files in a folder per class, IDX and npz."""

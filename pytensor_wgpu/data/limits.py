@@ -1,0 +1,22 @@
+"""The sizes beyond which data is refused, before the work that they would cause is done."""
+
+from ..errors import ArgumentError
+
+GIB = 2**30
+
+TABLE_BYTES = 1 * GIB
+TEXT_BYTES = 64 * GIB
+UNPACKED_BYTES = 4 * GIB  # of a zip, gz, npz or xlsx file
+FILES = 1_000_000
+COLUMNS = 20_000
+SHEET_ROWS = 2**20  # all that a spreadsheet has
+CLASSES = 10_000
+CATEGORIES = 200  # of an input column; rarer ones share one input
+WORDS = 1_000  # of a text column; rarer ones are left out
+PIXELS = 64_000_000  # of one image
+VALUES = 2**29  # in the encoded arrays of one data set: 2 GiB of float32
+
+
+def check(what: str, amount: int, limit: int, unit: str, advice: str = "") -> None:
+    if amount > limit:
+        raise ArgumentError(f"{what} has {amount:,} {unit}, and the limit is {limit:,}. {advice}".strip())

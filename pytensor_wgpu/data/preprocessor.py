@@ -1,0 +1,136 @@
+"""What was fitted on the training split: it encodes new raw data, and decodes a model's outputs."""
+
+from __future__ import annotations
+
+import dataclasses
+import types
+import typing
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ..errors import ArgumentError
+from .options import Options, quoted
+from .scaling import Targets
+from .sources import File, Source, open_source
+from .splits import Split
+from .tokenizers import Tokenizer
+
+FORMAT = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Encoded:
+    """Inputs for a model. `keys` are columns that say which is which: a row's number, a file's name."""
+
+    inputs: np.ndarray
+    keys: dict[str, list[Any]]
+    warnings: list[str] = field(default_factory=list)
+
+
+class Preprocessor(ABC):
+    """Each kind of data has a dataclass under this one, whose fields are all that is saved."""
+
+    kind: ClassVar[str]
+    _kinds: ClassVar[dict[str, type[Preprocessor]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        if "kind" in vars(cls):
+            Preprocessor._kinds[cls.kind] = cls
+
+    @property
+    def classes(self) -> list[str] | None:
+        return None
+
+    @property
+    def tokenizer(self) -> Tokenizer | None:
+        return None
+
+    def fields(self) -> list[dict[str, Any]]:
+        """The entries of a typed row: each has a `name`, a `type`, an `example`, and perhaps `choices`."""
+        return []
+
+    @abstractmethod
+    def encode(self, value: Any) -> np.ndarray:
+        """One raw example as a batch of one."""
+
+    @abstractmethod
+    def decode(self, outputs: np.ndarray) -> dict[str, list[Any]]:
+        """A model's raw outputs as named columns, in the data's own units and words."""
+
+    def read(self, source: Source, *, allow_paths: bool = True, **options: Any) -> Encoded:
+        """The inputs in a new file, which needs no targets."""
+        return self._read(open_source(source, allow_paths), Options.from_dict(options))
+
+    def examples(self, source: Source, *, allow_paths: bool = True, **options: Any) -> Split:
+        """The inputs and targets in a new file, to score a model on."""
+        return self._examples(open_source(source, allow_paths), Options.from_dict(options))
+
+    @abstractmethod
+    def _read(self, files: list[File], options: Options) -> Encoded: ...
+
+    @abstractmethod
+    def _examples(self, files: list[File], options: Options) -> Split: ...
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format": FORMAT, "kind": self.kind, **_plain(self)}
+
+    @staticmethod
+    def from_json(saved: Mapping[str, Any]) -> Preprocessor:
+        if not isinstance(saved, Mapping) or not isinstance(saved.get("format"), int):
+            raise ArgumentError("the saved preprocessing is damaged: it names no format")
+        if saved["format"] > FORMAT or str(saved.get("kind")) not in Preprocessor._kinds:
+            raise ArgumentError(
+                f"the saved preprocessing (format {saved['format']}, kind {quoted(saved.get('kind'))}) "
+                "is from a newer version; upgrade pytensor-wgpu"
+            )
+        fields = {name: value for name, value in saved.items() if name not in ("format", "kind")}
+        return _built(Preprocessor._kinds[saved["kind"]], fields, "it")
+
+
+@dataclass(frozen=True)
+class Supervised(Preprocessor):
+    """The kinds of data whose examples each have a class or some numbers to predict."""
+
+    targets: Targets
+
+    @property
+    def classes(self) -> list[str] | None:
+        return self.targets.classes
+
+    def decode(self, outputs: np.ndarray) -> dict[str, list[Any]]:
+        return self.targets.decode(outputs)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Tokenizer):
+        return value.to_json()
+    if isinstance(value, Options):
+        return value.to_dict()
+    if dataclasses.is_dataclass(value):
+        return {field.name: _plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    return [_plain(each) for each in value] if isinstance(value, list) else value
+
+
+def _built(kind: Any, saved: Any, where: str) -> Any:
+    """The inverse of `_plain`. It checks JSON, which may be anyone's, against the annotation `kind`."""
+    arguments = typing.get_args(kind)
+    if isinstance(kind, types.UnionType):
+        return None if saved is None else _built(arguments[0], saved, where)
+    if typing.get_origin(kind) is list and isinstance(saved, list):
+        return [_built(arguments[0], each, where) for each in saved]
+    if kind in (str, int, float, bool) and (type(saved) is kind or (kind is float and type(saved) is int)):
+        return saved
+    if isinstance(saved, dict):
+        if kind is Tokenizer:
+            return Tokenizer.from_json(saved)
+        if kind is Options:
+            return Options.from_dict(saved)
+        if dataclasses.is_dataclass(kind) and set(saved) == {each.name for each in dataclasses.fields(kind)}:
+            hints = typing.get_type_hints(kind)
+            built = {name: _built(hints[name], value, quoted(name)) for name, value in saved.items()}
+            return typing.cast(Any, kind)(**built)
+    raise ArgumentError(f"the saved preprocessing is damaged: {where} holds {quoted(saved)}")

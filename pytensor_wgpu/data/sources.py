@@ -1,0 +1,230 @@
+"""Paths, uploads, folders and archives, all as one flat list of files."""
+
+from __future__ import annotations
+
+import gzip
+import hashlib
+import io
+import os
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+
+import numpy as np
+
+from ..errors import ArgumentError, Error, FileError
+from . import limits
+from .options import quoted
+
+CHUNK = 2**22
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".psv", ".xlsx", ".xlsm", ".xls")
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+TEXT_SUFFIXES = (".txt", ".md", ".markdown", ".text", ".rst")
+_LITTER = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "icon\r"}
+_HELD_OUT = {"val", "valid", "validation", "dev", "test", "testing", "t10k"}
+# zipfile raises RuntimeError for an unknown packing, and ValueError for a damaged name or offset.
+_READ_ERRORS = (OSError, EOFError, zlib.error, zipfile.BadZipFile, RuntimeError, ValueError)
+
+
+@dataclass(frozen=True, eq=False)
+class Upload:
+    """A file that is not on this machine's disk. `name` may hold folders, as in "cats/1.png".
+
+    `pixels` is an image that something else has decoded: uint8, (H, W) or (H, W, 1 to 4), upright.
+    """
+
+    name: str
+    content: bytes = field(repr=False)
+    pixels: np.ndarray | None = field(default=None, repr=False)
+
+
+Source = str | os.PathLike[str] | Upload | Sequence[Upload]
+
+
+@dataclass(frozen=True, eq=False)
+class File:
+    """`name` is relative to the source, with forward slashes. `size` is a lower bound for a gz file."""
+
+    name: str
+    size: int
+    opener: Callable[[], Any]
+    pixels: np.ndarray | None = None
+    limit: int = limits.TEXT_BYTES
+
+    @property
+    def suffix(self) -> str:
+        return PurePosixPath(self.name).suffix.lower()
+
+    def chunks(self, size: int = CHUNK) -> Iterator[bytes]:
+        total = 0
+        try:
+            with self.opener() as stream:
+                while chunk := stream.read(size):
+                    total += len(chunk)
+                    limits.check(quoted(self.name), total, self.limit, "bytes or more")
+                    yield chunk
+        except Error:
+            raise
+        except _READ_ERRORS as error:
+            raise unreadable(self.name, error) from None
+
+    def head(self, size: int = 2**16) -> bytes:
+        return next(self.chunks(size), b"")
+
+    def read(self, limit: int = limits.UNPACKED_BYTES) -> bytes:
+        limits.check(quoted(self.name), self.size, limit, "bytes")
+        return b"".join(replace(self, limit=limit).chunks())
+
+
+def unreadable(name: str, error: BaseException) -> FileError:
+    cause = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
+    return FileError(f"cannot read {quoted(name)}: {cause}")
+
+
+def in_memory(name: str, content: bytes, pixels: np.ndarray | None = None) -> File:
+    return File(name, len(content), partial(io.BytesIO, content), pixels)
+
+
+def open_source(source: Source, allow_paths: bool) -> list[File]:
+    """The files of a source in the order of their names, unpacked and without litter."""
+    if isinstance(source, str | os.PathLike):
+        if not allow_paths:
+            raise ArgumentError(f"{quoted(source)} is a path, and only uploaded files can be read here")
+        files = on_disk(Path(os.path.expanduser(source)), str(source))
+    else:
+        files = [_uploaded(upload) for upload in (source if isinstance(source, Sequence) else [source])]
+    files = [each for file in files for each in _unpacked(file)]
+    if len(files) > 1:
+        files = [file for file in files if not _is_litter(file.name)]
+    if not files:
+        raise ArgumentError(f"{quoted(name_of(source))} holds no files")
+    limits.check(quoted(name_of(source)), len(files), limits.FILES, "files")
+    return sorted(files, key=lambda file: file.name)
+
+
+def name_of(source: Source) -> str:
+    if isinstance(source, str | os.PathLike):
+        return os.path.basename(os.path.abspath(source))
+    uploads = [source] if isinstance(source, Upload) else source
+    if len(uploads) == 1:
+        return uploads[0].name
+    folders = {upload.name.split("/")[0] for upload in uploads}
+    return folders.pop() if len(folders) == 1 else f"{len(uploads)} uploads"
+
+
+def hash_files(files: Sequence[File]) -> str:
+    """Of the contents and the folders that they lie in, which may be classes. A renamed file is the same."""
+    digest = hashlib.sha256()
+    for file in files:
+        digest.update(PurePosixPath(file.name).parent.name.encode(errors="replace") + b"\0")
+        for chunk in file.chunks():
+            digest.update(chunk)
+        if file.pixels is not None and not file.size:
+            digest.update(file.pixels.tobytes())
+    return digest.hexdigest()
+
+
+def _uploaded(upload: object) -> File:
+    if not (isinstance(upload, Upload) and isinstance(upload.content, bytes | bytearray | memoryview)):
+        raise ArgumentError(
+            f"data comes from a name, a path or Upload(name, bytes), not from {type(upload).__name__}. "
+            "For arrays, use data.from_arrays."
+        )
+    return in_memory(str(upload.name).replace("\\", "/"), bytes(upload.content), upload.pixels)
+
+
+def on_disk(path: Path, typed: str) -> list[File]:
+    """The file, or those in the folder, as they are. Errors call the path `typed`."""
+    try:
+        if not typed or not path.exists():
+            raise FileError(f"there is no file or folder {typed!r}")
+        if path.is_file():
+            return [File(path.name, path.stat().st_size, partial(open, path, "rb"))]
+        if not path.is_dir():  # a pipe can be read only once
+            return [
+                in_memory(path.name, File(path.name, 0, partial(open, path, "rb")).read(limits.TABLE_BYTES))
+            ]
+        files: list[File] = []
+        visited = set()
+        for folder, folders, names in os.walk(path, followlinks=True):
+            visited.add(os.path.realpath(folder))
+            folders[:] = [
+                name
+                for name in sorted(folders)
+                if not _is_litter(name) and os.path.realpath(os.path.join(folder, name)) not in visited
+            ]
+            for found in (Path(folder, name) for name in names if not _is_litter(name)):
+                if found.is_file():
+                    name = os.fsencode(found.relative_to(path).as_posix()).decode(errors="replace")
+                    files.append(File(name, found.stat().st_size, partial(open, found, "rb")))
+            limits.check(quoted(typed), len(files), limits.FILES, "files or more")
+        return files
+    except (OSError, ValueError) as error:
+        raise error if isinstance(error, Error) else unreadable(typed, error) from None
+
+
+def _is_litter(name: str) -> bool:
+    parts = PurePosixPath(name).parts
+    return any(part.startswith((".", "~$")) or part.lower() in _LITTER for part in parts)
+
+
+def _unpacked(file: File) -> list[File]:
+    if file.suffix == ".gz":
+        return [File(file.name[:-3], file.size, partial(_Gunzipped, file), limit=limits.UNPACKED_BYTES)]
+    if file.suffix != ".zip":
+        return [file]
+    archive, folder = open_zip(file), PurePosixPath(file.name).parent
+    members = [
+        File(str(folder / _member_name(info)), info.file_size, partial(archive.open, info))
+        for info in archive.infolist()
+        if not info.filename.endswith(("/", "\\"))
+    ]
+    members = [member for member in members if not _is_litter(member.name)]
+    return [
+        each for member in members for each in (_unpacked(member) if member.suffix == ".gz" else [member])
+    ]
+
+
+def open_zip(file: File) -> zipfile.ZipFile:
+    """An archive whose stated sizes are within the limits. zipfile itself holds each member to its size."""
+    content = file.read()
+    try:
+        archive = zipfile.ZipFile(io.BytesIO(content))
+    except _READ_ERRORS as error:
+        raise unreadable(file.name, error) from None
+    members = archive.infolist()
+    limits.check(quoted(file.name), len(members), limits.FILES, "files")
+    unpacked = sum(info.file_size for info in members)
+    limits.check(quoted(file.name), unpacked, limits.UNPACKED_BYTES, "bytes when unpacked")
+    if any(info.flag_bits & 1 for info in members):
+        raise ArgumentError(f"{quoted(file.name)} is locked with a password; unpack it first")
+    return archive
+
+
+def _member_name(info: zipfile.ZipInfo) -> str:
+    name = info.filename
+    if not info.flag_bits & 0x800:  # macOS writes UTF-8 names without saying so
+        try:
+            name = name.encode("cp437").decode("utf-8")
+        except UnicodeError:
+            name = info.filename
+    return name.replace("\\", "/").lstrip("/")
+
+
+class _Gunzipped(gzip.GzipFile):
+    def __init__(self, file: File) -> None:
+        self._packed: IO[bytes] = file.opener()
+        super().__init__(fileobj=self._packed)
+
+    def close(self) -> None:
+        super().close()
+        self._packed.close()
+
+
+def is_held_out(name: str) -> bool:
+    return bool(_HELD_OUT & set(re.split(r"[\W_]+", name.lower())))

@@ -1,0 +1,59 @@
+"""Labels, with their different spellings brought together."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from .cells import MISSING, SOMETIMES_MISSING, Cells
+from .numbers import plain
+
+_DECIMAL = re.compile(r"[-+]?(?:0|[1-9]\d{0,14})(?:[.,](?:0|0{4,}|00)|(?:\.\d+)?[eE][-+]?\d\d?|\.\d+)")
+
+
+def _canonical(cell: str) -> str:
+    """1.0 is the label 1."""
+    return plain(float(cell.replace(",", "."))) if _DECIMAL.fullmatch(cell) else cell
+
+
+def label_key(label: str) -> str:
+    folded = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+    return _canonical(folded.removesuffix(".") or folded)
+
+
+def natural_order(label: str) -> tuple[list[float | str], str]:
+    """Puts 2 before 10, and -1 before both."""
+    parts = re.split(r"((?:^-)?[0-9]{1,18}(?:\.[0-9]{1,18})?)", label_key(label))
+    return [float(part) if place % 2 else part for place, part in enumerate(parts)], label
+
+
+def parse_categories(cells: Cells, is_target: bool) -> tuple[np.ndarray, list[str], list[tuple[str, str]]]:
+    """Each row's label number, or -1; the labels in order; and each spelling that was read as another."""
+    counts = Counter(cells)
+    missing = MISSING - SOMETIMES_MISSING if is_target else MISSING
+    spellings = defaultdict(list)
+    for cell, _ in counts.most_common():
+        if cell.lower() not in missing:
+            spellings[label_key(cell)].append(cell)
+    groups = list(spellings.values())
+    if sum(len(group) > 1 and len(group[0]) == 1 for group in groups) >= 5:  # an alphabet: "a" is not "A"
+        groups = [[cell] for group in groups for cell in group]
+    groups.sort(key=lambda group: natural_order(group[0]))
+    numbers = dict.fromkeys(counts, -1) | {cell: code for code, group in enumerate(groups) for cell in group}
+    codes = np.fromiter(map(numbers.__getitem__, cells), np.int32)
+    merged = [
+        (cell, group[0]) for group in groups for cell in group if _canonical(cell) != _canonical(group[0])
+    ]
+    return codes, [_canonical(group[0]) for group in groups], merged
+
+
+def recode(codes: np.ndarray, labels: Sequence[str], known: Sequence[str]) -> np.ndarray:
+    """Numbers labels as `known` does. A missing one is -1, and a stranger is -2."""
+    exact = {label: code for code, label in enumerate(known)}
+    alike = {label_key(label): code for label, code in reversed(exact.items())}
+    table = [exact[label] if label in exact else alike.get(label_key(label), -2) for label in labels]
+    return np.array([*table, -1], np.int32)[codes]

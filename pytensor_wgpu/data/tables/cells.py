@@ -1,0 +1,124 @@
+"""A table as text: named columns of cleaned cells."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from ...errors import ArgumentError
+from ..options import listing, quoted, suggestion
+from .dates import parse_date
+from .numbers import parse_number
+
+# In a target these are answers, as in "pain: none".
+SOMETIMES_MISSING = frozenset({"none", "nil", "missing", "-"})
+MISSING = SOMETIMES_MISSING | {
+    *("", "na", "n/a", "n.a.", "n/d", "nan", "-nan", "nat", "null", "(null)", "<na>", "\\n", "(blank)"),
+    *("?", ".", "..", "--", "---", "–", "—"),
+    *("#n/a", "#na", "#nv", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"),
+}
+_INVISIBLE = re.compile("\x1b\\[[0-9;]*m|[\0\u200b\u200e\u200f\ufeff]")
+
+
+def clean(cell: str) -> str:
+    return _INVISIBLE.sub("", cell).strip()
+
+
+def is_missing(cell: str) -> bool:
+    return cell.lower() in MISSING
+
+
+def is_value(cell: str) -> bool:
+    return parse_number(cell) is not None or bool(parse_date(cell))
+
+
+def name_key(name: str) -> str:
+    """Equal for "Body mass (g)" and "body_mass_g"."""
+    folded = unicodedata.normalize("NFKC", name).casefold()
+    return re.sub(r"[\s_.()\[\]-]", "", folded) or folded
+
+
+class Cells:
+    """One column. Each block of cells is one string, at a fraction of the memory that a list would take."""
+
+    def __init__(self, cells: Sequence[str] = ()) -> None:
+        self._blocks: list[str] = []
+        self.size = 0  # characters
+        if cells:
+            self.extend(cells)
+
+    def extend(self, cells: Sequence[str]) -> None:
+        block = "\0".join(map(str.strip, cells))
+        if not block.isascii() or "\x1b" in block or block.count("\0") >= len(cells):
+            block = unicodedata.normalize("NFC", "\0".join(map(clean, cells)))
+        self._blocks.append(block)
+        self.size += len(block) - len(cells) + 1
+
+    def blocks(self, having: str = "") -> Iterator[list[str]]:
+        """All blocks, or only those with one of the characters in `having`."""
+        wanted = (block for block in self._blocks if not having or any(each in block for each in having))
+        return (block.split("\0") for block in wanted)
+
+    def __iter__(self) -> Iterator[str]:
+        return chain.from_iterable(self.blocks())
+
+    def __getitem__(self, row: int) -> str:
+        for block in self._blocks:
+            if row <= (last := block.count("\0")):
+                return block.split("\0")[row]
+            row -= last + 1
+        raise IndexError(row)
+
+
+@dataclass
+class Table:
+    """`lines` has each row's line in its file. `layout` and `warnings` say how the file was read."""
+
+    name: str
+    cells: dict[str, Cells]
+    lines: np.ndarray
+    layout: dict[str, Any] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.cells)
+
+    def match(self, name: str) -> str | None:
+        """The column of this name, or the only one that differs from it just in case and punctuation."""
+        if name in self.cells:
+            return name
+        alike = [each for each in self.cells if name_key(each) == name_key(name)]
+        return alike[0] if len(alike) == 1 else None
+
+    def find(self, name: str, asked_by: str) -> str:
+        if (found := self.match(name)) is None:
+            raise ArgumentError(
+                f"{asked_by} names the column {quoted(name)}, which {quoted(self.name)} does not have. "
+                + suggestion(name, self.cells)
+            )
+        return found
+
+    def require(self, names: Sequence[str]) -> None:
+        if absent := [name for name in names if self.match(name) is None]:
+            raise ArgumentError(
+                f"{quoted(self.name)} lacks the column{'s' * (len(absent) > 1)} {listing(absent)}, which the "
+                f"model was trained with. It has {listing(self.cells, 12)}."
+            )
+
+    def where(self, name: str, row: int) -> str:
+        line = f" on line {self.lines[row]}" if self.lines[row] else ""
+        return f"{quoted(self.cells[name][row])}{line}"
+
+    def preview(self, rows: int = 8) -> list[list[str]]:
+        firsts = [next(cells.blocks())[:rows] for cells in self.cells.values()]
+        return [[cell[:80] for cell in row] for row in zip(*firsts, strict=True)]

@@ -1,0 +1,267 @@
+"""Typed columns: infers what each holds, and settles the decimal mark and the order of dates."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cache, cached_property, lru_cache
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from ...errors import ArgumentError
+from ..options import Options, quoted
+from .categories import parse_categories
+from .cells import Cells, Table, is_missing
+from .dates import format_date, is_named_as_time, numbers_as_dates, parse_date
+from .numbers import LARGEST, parse_number
+
+_SAMPLE = 300  # cells, spread over the column, that decide its type
+_MOSTLY = 0.8
+_ORDER_MATTERS = re.compile(r"\D*\d\d?\W+\d\d?\W+\d\d")
+_THREE_DECIMALS = re.compile(r"\.\d{3}(?!\d)")
+_MIGHT_BE_GROUPED = re.compile(r"(?:^|\0)[-+]?[1-9]\d{0,2}\.\d{3}(?:\0|$)")
+
+
+@dataclass(eq=False)
+class Column:
+    """`values` are numbers or seconds, NaN if missing; or label numbers (0 for text), -1 if missing."""
+
+    name: str
+    type: str
+    values: np.ndarray
+    cells: Cells
+    labels: list[str] = field(default_factory=list)
+    facts: dict[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def missing(self) -> np.ndarray:
+        return np.isnan(self.values) if self.type in ("number", "date") else self.values < 0
+
+    @cached_property
+    def distinct(self) -> int:
+        if self.type == "text":
+            return len(set(map(hash, (cell for cell in self.cells if not is_missing(cell)))))
+        return len(np.unique(self.values[~self.missing]))
+
+    @cached_property
+    def is_whole(self) -> bool:
+        return self.type == "number" and not (self.values[~self.missing] % 1).any()
+
+    def report(self) -> dict[str, Any]:
+        known = self.values[~self.missing]
+        report = {"name": self.name, "type": self.type, "missing": int(self.missing.sum())}
+        if self.type == "number":
+            figures: dict[str, Any] = {"mean": np.mean, "std": np.std, "min": np.min, "max": np.max}
+            report |= {name: float(figure(known)) if known.size else None for name, figure in figures.items()}
+        elif self.type == "date" and known.size:
+            report |= {"min": format_date(known.min()), "max": format_date(known.max())}
+        elif self.type == "category":
+            report |= {"distinct": len(self.labels), "categories": self.labels[:20]}
+        return report | self.facts
+
+
+class ColumnReader:
+    """Reads a table's columns on demand. `habits` settle what neither `options` nor the table itself does."""
+
+    def __init__(self, table: Table, options: Options, habits: Options | None = None) -> None:
+        self.table, self._options, self._habits = table, options, habits or Options()
+        self.settled: dict[str, str] = {}
+        self._sample = cache(self._take_sample)
+        self._own_mark = cache(self._find_mark)
+        self._own_orders = cache(self._find_orders)
+
+    def read(self, name: str, kind: str | None = None, is_target: bool = False) -> Column:
+        cells, inferred = self.table.cells[name], kind is None
+        kind = kind or self._infer(name)
+        if kind == "text":
+            return Column(name, kind, -np.fromiter(map(is_missing, cells), np.int8), cells)
+        if kind == "category":
+            codes, labels, merged = parse_categories(cells, is_target)
+            if merged:
+                pairs = ", ".join(f"{quoted(odd)} as {quoted(usual)}" for odd, usual in merged[:3])
+                self.table.warnings.append(
+                    f"In {quoted(name)}, read {pairs}{', and so on' * (len(merged) > 3)}."
+                )
+            return Column(name, kind, codes, cells, labels)
+        spelled = kind == "date" and not any(parse_number(cell) for cell in self._sample(name)[:1])
+        column = self._dates(name) if spelled else self._numbers(name)
+        if not spelled and (kind == "date" or (inferred and not is_target and is_named_as_time(name))):
+            if found := numbers_as_dates(column.values, certain=kind == "date"):
+                column = Column(name, "date", found[0], cells, facts={"read_as": found[1]})
+                if inferred:
+                    self.table.warnings.append(
+                        f"The numbers in {quoted(name)} are read as dates: {found[1]}. If they are amounts, "
+                        f"set the option types to {quoted(name + ':number')}."
+                    )
+            elif kind == "date":
+                raise ArgumentError(
+                    f"{quoted(name)} holds numbers that are not dates, such as {self._first(name)}"
+                )
+        self._account_for_gaps(column)
+        return column
+
+    def _take_sample(self, name: str) -> list[str]:
+        cells = self.table.cells[name]
+        sample = [
+            cell for cell in islice(cells, 0, None, len(self.table) // _SAMPLE or 1) if not is_missing(cell)
+        ]
+        return sample if len(sample) > 20 else list(islice((c for c in cells if not is_missing(c)), _SAMPLE))
+
+    def _first(self, name: str) -> str:
+        return quoted(self._sample(name)[0])
+
+    def _infer(self, name: str) -> str:
+        if not (sample := self._sample(name)):
+            return "number"
+        counts = Counter(sample)
+        numbers = {cell: number for cell in counts if (number := parse_number(cell))}
+        units: Counter[str] = Counter()
+        for cell, number in numbers.items():
+            units[_measure(number.unit)] += counts[cell]
+        is_code = any(re.fullmatch(r"0\d{2,}", cell) for cell in numbers)  # a postcode's zeros matter
+        enough = min(_MOSTLY * len(sample), max(len(sample) - 1, 3))
+        if max(units.values(), default=0) >= enough and not is_code:
+            return "number"
+        if sum(counts[cell] for cell in counts if cell not in numbers and parse_date(cell)) >= enough:
+            return "date"
+        if 2 * units.total() > len(sample) and not is_code and len(counts) > 10:
+            usual = units.most_common(1)[0][0]
+            odd = next(
+                cell for cell in counts if cell not in numbers or _measure(numbers[cell].unit) != usual
+            )
+            self.table.warnings.append(
+                f"{quoted(name)} is not read as numbers, because of the likes of {quoted(odd)}. "
+                f"If it should be, set the option types to {quoted(name + ':number')}."
+            )
+        words = sum(len(cell.split()) for cell in sample) / len(sample)
+        varied = len(counts) > max(20, (0.5 if words > 1.5 else 0.95) * len(sample))
+        return "text" if varied or (words >= 6 and len(counts) > 0.5 * len(sample)) else "category"
+
+    def _numbers(self, name: str) -> Column:
+        cells, sampled = self.table.cells[name], filter(None, map(parse_number, set(self._sample(name))))
+        unit = max(sorted(units := Counter(each.unit for each in sampled)), key=units.__getitem__, default="")
+
+        @lru_cache(maxsize=2**16)
+        def value_of(cell: str) -> float:
+            number = parse_number(cell)
+            if number is None or _measure(number.unit) not in ("", _measure(unit)):
+                return math.nan
+            ambiguous = number.with_point != number.with_comma
+            return number.with_comma if ambiguous and self._mark(name, cell) == "," else number.with_point
+
+        blocks, point_is_safe = [], False
+        for block in cells.blocks():
+            joined = "\0".join(block)
+            is_suspect = not point_is_safe and _THREE_DECIMALS.search(joined)  # a far quicker search
+            if doubtful := is_suspect and _MIGHT_BE_GROUPED.search(joined):
+                point_is_safe = self._mark(name, doubtful[0].strip("\0")) == "."
+            values = _plain_floats(block) if (point_is_safe or not doubtful) and "_" not in joined else None
+            blocks.append(np.fromiter(map(value_of, block), float) if values is None else values)
+        values = np.concatenate(blocks)
+        values[~(np.abs(values) <= LARGEST)] = math.nan
+        if mark := self._options.decimal or self._own_mark(name):
+            self.settled.setdefault("decimal", mark)
+        return Column(name, "number", values, cells, facts={"unit": unit} if unit else {})
+
+    def _find_mark(self, name: str) -> str:
+        if not any(map(parse_number, self._sample(name)[:5])):
+            return ""
+        cells = (
+            cell for block in self.table.cells[name].blocks(having=".,") for cell in dict.fromkeys(block)
+        )
+        return next((number.mark for number in filter(None, map(parse_number, cells)) if number.mark), "")
+
+    def _mark(self, name: str, cell: str) -> str:
+        mark = self._options.decimal or self._own_mark(name) or self._shared_mark
+        if not mark and "," not in cell and self.table.layout.get("separator") != ";":
+            mark = "."
+        if not mark:
+            number = parse_number(cell)
+            assert number is not None
+            raise ArgumentError(
+                f"in the column {quoted(name)}, {self._where(name, cell)} could be {number.with_point:g} or "
+                f"{number.with_comma:g}. Set the option decimal to '.' for the first, or ',' for the other."
+            )
+        self.settled.setdefault("decimal", mark)
+        return mark
+
+    @cached_property
+    def _shared_mark(self) -> str | None:
+        marks = set(map(self._own_mark, self.table.cells)) - {""}
+        same_dialect = self.table.layout.get("separator") in (None, self._habits.separator)
+        return marks.pop() if len(marks) == 1 else self._habits.decimal if same_dialect else None
+
+    def _find_orders(self, name: str) -> list[str]:
+        """The orders that read the most of a column's dates, or none if the order makes no difference."""
+        if not any(parse_date(cell) and _ORDER_MATTERS.match(cell) for cell in self._sample(name)):
+            return []
+        counts = Counter(order for cell in self.table.cells[name] for order in parse_date(cell))
+        best = [order for order in counts if counts[order] == max(counts.values())]
+        return [order for order in best if order != "ymd"] or best  # a year seldom leads with two digits
+
+    def _order(self, name: str) -> str:
+        if not (orders := self._own_orders(name)):
+            return self._options.date_order or self._habits.date_order or "dmy"
+        if self._options.date_order:
+            orders = [self._options.date_order]
+        if len(orders) > 1:
+            proven = {found[0] for each in self.table.cells if len(found := self._own_orders(each)) == 1}
+            dotted = "dmy" if "." in self._sample(name)[0][:3] else None  # nobody writes the month first so
+            order = proven.pop() if len(proven) == 1 else self._habits.date_order or dotted
+            cells = self.table.cells[name]
+            doubtful = next((c for c in cells if len({parse_date(c).get(each) for each in orders}) > 1), None)
+            if order not in orders and doubtful:
+                raise ArgumentError(
+                    f"in the column {quoted(name)}, {self._where(name, doubtful)} could have the day or the "
+                    "month first. Set the option date_order to dmy or mdy."
+                )
+            orders = [order] if order in orders else orders
+        self.settled.setdefault("date_order", orders[0])
+        return orders[0]
+
+    def _dates(self, name: str) -> Column:
+        cells, order = self.table.cells[name], self._order(name)
+        time_of = lru_cache(maxsize=2**16)(lambda cell: parse_date(cell).get(order, math.nan))
+        values = np.fromiter(map(time_of, cells), float)
+        in_another = (cell for cell in cells if (found := parse_date(cell)) and order not in found)
+        if np.isnan(values).any() and (wrong := next(in_another, None)) and self._options.date_order:
+            raise ArgumentError(
+                f"in {quoted(name)}, {self._where(name, wrong)} is not a date in {order} order"
+            )
+        return Column(name, "date", values, cells)
+
+    def _where(self, name: str, cell: str) -> str:
+        return self.table.where(
+            name, next(row for row, each in enumerate(self.table.cells[name]) if each == cell)
+        )
+
+    def _account_for_gaps(self, column: Column) -> None:
+        """Says so if a cell that was not empty could not be read; refuses a column with nothing else."""
+        if not column.missing.any():
+            return
+        gaps = zip(column.missing.tolist(), column.cells, strict=True)
+        if unread := [row for row, (gap, cell) in enumerate(gaps) if gap and not is_missing(cell)]:
+            first = f"{self.table.where(column.name, unread[0])} in the column {quoted(column.name)}"
+            if column.missing.all():
+                raise ArgumentError(f"{first} is not a {column.type}")
+            others = f", like {len(unread) - 1:,} more" * (len(unread) > 1)
+            self.table.warnings.append(f"{first} is not a {column.type}, and counts as missing{others}.")
+
+
+def _measure(unit: str) -> str:
+    """A unit that changes what a number means. A currency sign on just some cells does not."""
+    return unit.casefold() if unit.strip("$€£¥₹₽₩₺₪") else ""
+
+
+def _plain_floats(block: list[str]) -> np.ndarray | None:
+    """The quick way, for a block that holds only gaps and numbers as Python writes them."""
+    for attempt in (block, ("nan" if len(cell) < 9 and is_missing(cell) else cell for cell in block)):
+        try:
+            return np.fromiter(map(float, attempt), float, len(block))
+        except ValueError:
+            continue
+    return None

@@ -1,0 +1,118 @@
+"""Data sets from tables: classification and regression here; forecasts and text are passed on."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ...errors import ArgumentError
+from .. import limits
+from ..dataset import Dataset
+from ..draws import split_indices
+from ..options import listing, quoted
+from ..request import Request
+from ..scaling import Scaling, Targets
+from ..sources import File, hash_files
+from ..splits import Examples
+from .columns import Column
+from .encoding import Field
+from .preprocessing import TablePreprocessor, encode_targets, labelled_rows
+from .reading import read_table
+from .roles import gives_away, task_for
+from .survey import Survey
+
+
+def table_dataset(request: Request, survey: Survey, files: list[File], val_files: list[File]) -> Dataset:
+    request.expect_task("classification", "regression")
+    options, table, fitted = request.options, survey.table, request.reused(TablePreprocessor)
+    survey.announce_target(options)
+    task = _settle_task(survey, options.task)
+    rows = labelled_rows(table, survey.targets)
+    labels = survey.targets[0].values[rows] if task == "classification" else None
+    train, held = (rows[part] for part in split_indices(len(rows), options.val_share, request.seed, labels))
+    if val_files:
+        train = np.concatenate([train, held])
+
+    fitted = fitted or _fit(survey, train)
+    columns = [survey.columns[table.find(each.name, "the model")] for each in fitted.inputs]
+    inputs = fitted.encode_columns(columns, table.warnings)
+    targets = encode_targets(fitted.targets, survey.targets)
+    if val_files:
+        other = read_table(val_files, options.replace(sheet=None), list(fitted.input_types()))
+        validation = fitted.table_examples(other, options)
+        table.warnings += other.warnings
+    else:
+        validation = Examples(inputs[held], targets[held])
+    _warn_of_leaks(survey, columns, train)
+    if labels is not None and (lone := np.flatnonzero(np.bincount(labels) == 1)).size:
+        names = listing(survey.targets[0].labels[code] for code in lone)
+        table.warnings.append(f"Only one row has the class {names}; check for a slip of the keyboard.")
+
+    details = survey.report({column.name: "input" for column in columns})
+    details["split"] = (
+        "a separate file" if val_files else "at random" + ", class by class" * (labels is not None)
+    )
+    examples, digest = Examples(inputs[train], targets[train]), hash_files(files + val_files)
+    return Dataset(request.name, task, examples, validation, fitted, digest, survey.warnings(), details)
+
+
+def _settle_task(survey: Survey, task: str | None) -> str:
+    """Also gives the targets the type that the task needs."""
+    first = survey.targets[0]
+    if task is None:
+        task = "regression" if survey.types.get(first.name) == "number" else task_for(survey.targets)
+        if task == "classification" and first.type == "number" and first.distinct > 2:
+            survey.table.warnings.append(
+                f"The {first.distinct} whole numbers in {quoted(first.name)} are taken for classes. "
+                "If they are amounts, set the option task to regression."
+            )
+    if task == "classification" and len(survey.targets) > 1:
+        raise ArgumentError(f"classification takes one target, not {listing(survey.target_names)}")
+    kind = "category" if task == "classification" else "number"
+    for target in survey.targets:
+        if target.type != kind:
+            survey.retype(target.name, kind)
+    return task
+
+
+def _fit(survey: Survey, train: np.ndarray) -> TablePreprocessor:
+    if survey.targets[0].type == "category":
+        targets = Targets(survey.target_names, classes=survey.targets[0].labels)
+    else:
+        values = np.stack([target.values[train] for target in survey.targets], 1)
+        if not np.ptp(values, axis=0).any():
+            raise ArgumentError(f"the target {listing(survey.target_names)} never changes: nothing to learn")
+        targets = Targets(survey.target_names, scaling=Scaling.fit(values))
+    fields = []
+    for column in survey.inputs():
+        field = Field.fit(column, train)
+        if not field.width:
+            survey.unused[column.name] = "no word in it comes up three times"
+            continue
+        fields.append(field)
+        column.facts["inputs"] = field.width
+        if column.type == "category" and len(field.labels) == limits.CATEGORIES < column.distinct:
+            survey.table.warnings.append(
+                f"{quoted(column.name)} has {column.distinct:,} categories. The commonest "
+                f"{limits.CATEGORIES} each get an input, and the rest share one."
+            )
+    if not fields:
+        reasons = "".join(
+            f"; {quoted(name)} is left out, as {why}" for name, why in list(survey.unused.items())[:5]
+        )
+        raise ArgumentError(
+            f"{quoted(survey.table.name)} has no column to predict {listing(survey.target_names)} from"
+            f"{reasons}. Check the option separator, or set the option task to forecast for a series."
+        )
+    return TablePreprocessor(targets, survey.habits(), fields)
+
+
+def _warn_of_leaks(survey: Survey, columns: list[Column], train: np.ndarray) -> None:
+    for target in survey.targets:
+        for column in columns:
+            if gives_away(column, target, train):
+                column.facts["gives_away"] = target.name
+                survey.table.warnings.append(
+                    f"{quoted(column.name)} gives the target {quoted(target.name)} away. If it would not be "
+                    "known when predicting, leave it out: set the option types to "
+                    f"{quoted(column.name + ':ignore')}."
+                )

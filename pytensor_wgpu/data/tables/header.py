@@ -1,0 +1,127 @@
+"""Finds the header among the first rows, below any title, and above any row of units."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ...errors import ArgumentError
+from .cells import is_missing, is_value, name_key
+from .grids import Row
+
+_SEARCHED = 40  # rows
+_SAMPLED_COLUMNS = 200
+
+
+@dataclass(frozen=True)
+class Heading:
+    """Places among the first rows: of the header, if there is one, and of the first row of data."""
+
+    header: int | None
+    data: int
+
+
+def find_heading(rows: list[Row], line: int | None, expected: Sequence[str]) -> Heading:
+    """`rows` are cleaned and none is empty. `line` is the option header; `expected` are names to look for."""
+    if line == 0:
+        return Heading(None, 0)
+    grid = [cells for _, cells in rows]
+    valued = _value_columns(grid)
+    if line is not None:
+        header = next((place for place, row in enumerate(rows) if row[0] == line), None)
+        if header is None:
+            raise ArgumentError(f"the option header names line {line}, which is empty or past the end")
+    elif (header := _row_naming(grid, expected)) is None:
+        full = _full_rows(grid)
+        header = _guess(rows, full, valued)
+        if header is None:
+            return Heading(None, full[0])
+    data = header + 1
+    while data < len(grid) - 1 and data <= header + 2 and _holds_units(grid[data], valued):
+        data += 1
+    return Heading(header, data)
+
+
+def _value_columns(grid: list[list[str]]) -> list[int]:
+    """Those that hold numbers or dates, judging by the lower half of the rows."""
+    lower, found = grid[len(grid) // 2 :][:30], []
+    for column in range(min(max(map(len, lower)), _SAMPLED_COLUMNS)):
+        cells = [row[column] for row in lower if column < len(row) and not is_missing(row[column])]
+        if cells and sum(map(is_value, cells)) > 0.6 * len(cells):
+            found.append(column)
+    return found
+
+
+def _row_naming(grid: list[list[str]], expected: Sequence[str]) -> int | None:
+    keys = set(map(name_key, expected))
+    hits = [len(keys & set(map(name_key, row))) for row in grid[:_SEARCHED]] if keys else [0]
+    return hits.index(max(hits)) if 2 * max(hits) > len(keys) else None
+
+
+def _full_rows(grid: list[list[str]]) -> list[int]:
+    """The rows that span the table, unlike a title or a note."""
+    lower = grid[len(grid) // 2 :]
+    width = Counter(map(len, reversed(lower[:30]))).most_common(1)[0][0]
+    used = len({column for row in lower for column, cell in enumerate(row[:width]) if cell})
+    full = []
+    for place, row in enumerate(grid[:_SEARCHED]):
+        filled = sum(map(bool, row)) + (not row[0] and all(row[1:]))  # an index column has no name
+        if filled > used / 2 and (len(row) >= width - 1 or filled >= used):
+            full.append(place)
+    return full or [0]
+
+
+def _guess(rows: list[Row], full: list[int], valued: list[int]) -> int | None:
+    grid = [cells for _, cells in rows]
+    header = full[0]
+    # Details of an export can be as wide as a narrow table; an empty line then parts them from it.
+    for place in full[1:12]:
+        if rows[place][0] > rows[place - 1][0] + 1 and _all_words(grid[place], valued):
+            header = place
+    words = [cell for cell in _cells(grid[header], valued) if not is_missing(cell) and not is_value(cell)]
+    if valued and not words and not _counts_up(grid, header, valued):
+        below = next((place for place in full[1:12] if _all_words(grid[place], valued)), None)
+        narrow = below is not None and all(len(set(row) - {""}) <= 2 for row in grid[:below])
+        if not narrow or (len(valued) < 2 and any(map(is_value, grid[below or 0]))):
+            return None
+        header = below or 0
+    while header + 2 < len(grid) and _names_better(grid[header + 1], grid[header], valued):
+        header += 1
+    return header
+
+
+def _cells(row: list[str], columns: list[int]) -> list[str]:
+    return [row[column] for column in columns if column < len(row)]
+
+
+def _all_words(row: list[str], valued: list[int]) -> bool:
+    cells = [cell for cell in _cells(row, valued) if cell]
+    return bool(cells) and not any(is_missing(cell) or is_value(cell) for cell in cells)
+
+
+def _names_better(lower: list[str], upper: list[str], valued: list[int]) -> bool:
+    """Whether `upper` only groups the columns that `lower` names."""
+    return _all_words(lower, valued) and len(set(lower) - {""}) > len(set(upper) - {""})
+
+
+def _holds_units(row: list[str], valued: list[int]) -> bool:
+    if valued and set(row) <= {"", "-", "–", "—", "[-]", "(-)"}:  # each says that it has no unit
+        return True
+    cells = _cells(row, valued)
+    words = [cell for cell in cells if not is_missing(cell)]
+    bracketed = all(re.fullmatch(r"[(\[].*[)\]]", word) for word in words)
+    others_empty = all(is_missing(cell) for column, cell in enumerate(row) if column not in valued)
+    return bool(words) and not any(map(is_value, words)) and (len(words) > 1 or bracketed or others_empty)
+
+
+def _counts_up(grid: list[list[str]], place: int, valued: list[int]) -> bool:
+    """A header of years, or of 0, 1, 2 and so on."""
+    cells = [cell for cell in _cells(grid[place], valued) if cell]
+    if len(cells) < 2 or not all(re.fullmatch("[0-9]{1,5}", cell) for cell in cells):
+        return False
+    first = int(cells[0])
+    in_order = [int(cell) for cell in cells] == list(range(first, first + len(cells)))
+    unlike_data = any(not cell.isdigit() for row in grid[place + 1 :][:5] for cell in _cells(row, valued))
+    return in_order and (first > 1000 or (first == 0 and (len(cells) > 3 or unlike_data)))

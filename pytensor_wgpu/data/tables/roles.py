@@ -1,0 +1,96 @@
+"""Which column is the target, what task that makes, and which columns a model should not lean on."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+
+from ...errors import ArgumentError
+from ..options import quoted
+from .cells import name_key
+from .columns import Column
+
+_TARGET_NAMES = ("target", "label", "labels", "outcome")
+# These name inputs as often as targets, so they count only at either end of a table.
+_LIKELY_NAMES = ("y", "class", "category", "species", "survived", "diagnosis", "sentiment", "price", "churn")
+_ID_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|uuid|index|key|no|nr|row)\.?$|^unnamed|^#$)|[a-z]I[dD]$")
+_MOST_NUMBERED_CLASSES = 20
+_LEAK_ROWS = 20_000
+
+
+def is_named_as_id(name: str) -> bool:
+    return bool(_ID_NAME.search(name))
+
+
+def is_id(column: Column) -> bool:
+    count = int((~column.missing).sum())
+    if count < 5 or column.type == "date" or (column.type == "number" and not column.is_whole):
+        return False
+    if column.type == "number":
+        known = column.values[~column.missing]
+        counts_rows = count >= 20 and known[0] in (0, 1) and bool((np.diff(known) == 1).all())
+        return counts_rows or (is_named_as_id(column.name) and column.distinct > 0.95 * count)
+    wordy = column.type == "text" and sum(" " in cell for cell in next(column.cells.blocks())[:20]) > 2
+    return not wordy and column.distinct > 0.95 * count and (count > 20 or is_named_as_id(column.name))
+
+
+def default_target(columns: list[Column]) -> tuple[Column | None, str]:
+    """With the reason."""
+    usable = [each for each in columns if each.type in ("number", "category") and each.distinct > 1]
+    usable = [each for each in usable if not is_id(each)]
+    if not usable:
+        return None, ""
+    named = [each for each in usable if name_key(each.name) in _TARGET_NAMES]
+    named += [each for each in (usable[-1], usable[0]) if name_key(each.name) in _LIKELY_NAMES]
+    if named:
+        return named[0], "its name suggests so"
+    if usable[-1].missing.any() and usable[0].type == "category" and not usable[0].missing.any():
+        return usable[0], "it is the first column, and the last has gaps"
+    return usable[-1], "it is the last column that can be one"
+
+
+def task_for(targets: list[Column]) -> str:
+    for target in targets:
+        if target.missing.all():
+            raise ArgumentError(f"the target {quoted(target.name)} has no values")
+        if target.type in ("date", "text"):
+            raise ArgumentError(
+                f"the target {quoted(target.name)} is of the type {target.type}, not numbers or classes. "
+                "If each value is a class, set the option task to classification; "
+                "to learn to write such text, name the column in the option text."
+            )
+    target, *others = targets
+    count = int((~target.missing).sum())
+    few = target.distinct <= max(2, min(_MOST_NUMBERED_CLASSES, count / 4))
+    named = name_key(target.name) in ("label", "labels", "class") and target.distinct <= count / 2
+    is_classes = target.type == "category" or (target.is_whole and (few or named))
+    return "classification" if is_classes and not others else "regression"
+
+
+def gives_away(column: Column, target: Column, rows: np.ndarray) -> bool:
+    """Whether, on the training rows, this column alone tells the target all but perfectly."""
+    rows = rows[:_LEAK_ROWS]
+    if column.type == "text" or len(rows) < 20:
+        return False
+    given, truth = column.values[rows], target.values[rows]
+    if column.type != "category" and target.type != "category":
+        known = ~np.isnan(given)
+        if known.mean() < 0.5 or not (np.ptp(given[known]) and np.ptp(truth[known])):
+            return False
+        return bool(abs(np.corrcoef(given[known], truth[known])[0, 1]) > 0.9995)
+    groups = np.unique(given, return_inverse=True)[1]
+    sizes = np.bincount(groups)
+    if target.type != "category":
+        residue = truth - (np.bincount(groups, truth) / sizes)[groups]
+        return len(sizes) <= len(rows) / 5 and bool(residue.var() < 0.001 * truth.var())
+    allowed = 0.02 * (len(rows) - np.bincount(truth).max())  # of the mistakes that guessing makes
+    pairs, counts = np.unique(groups * len(target.labels) + truth, return_counts=True)
+    best = np.zeros(len(sizes), int)
+    np.maximum.at(best, pairs // len(target.labels), counts)
+    if len(rows) - best.sum() > allowed:
+        return False
+    if len(sizes) <= len(rows) / 5:
+        return True
+    switches = int(np.count_nonzero(np.diff(truth[np.argsort(given)])))  # do thresholds part the classes?
+    return column.type != "category" and len(target.labels) <= len(rows) / 5 and switches < len(target.labels)

@@ -1,0 +1,1 @@
+"""Text: plain corpora, conversations, and tasks on strings of digits."""

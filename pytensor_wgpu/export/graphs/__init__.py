@@ -1,0 +1,1 @@
+"""A model as a graph in a small, lasting vocabulary, with free sizes. Saving and ONNX start here."""

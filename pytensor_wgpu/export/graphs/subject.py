@@ -1,0 +1,167 @@
+"""The module or function that is being recorded, kept from any lasting change."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from ...core import Tensor
+from ...core.compile import Compiled
+from ...core.dispatch import owns_storage
+from ...core.grad_mode import no_grad
+from ...core.recording import Recording, recording_into
+from ...errors import ArgumentError, DTypeError
+from ...nn import Module
+from ...nn.tree import joined
+from .program import Stored
+
+Replaced = list[tuple[Tensor, Tensor | None, str]]  # the old tensor, the new one, and the module's path
+
+
+class Refusal(ArgumentError):
+    """A model does something that the export cannot hold."""
+
+
+class _Kept:
+    """A module's attributes, with what its lists and dicts hold."""
+
+    def __init__(self, module: Module) -> None:
+        self.module, self._attributes = module, dict(vars(module))
+        self._contents: list[tuple[Any, Any]] = [
+            (box, box.copy()) for box in self._attributes.values() if isinstance(box, list | dict)
+        ]
+
+    def restore(self) -> None:
+        for box, items in [*self._contents, (vars(self.module), self._attributes)]:
+            box.clear()
+            box.extend(items) if isinstance(box, list) else box.update(items)
+
+
+class _Noticing(Recording):
+    """A module is watched before it runs, which is when to note how it was."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.seen: dict[int, _Kept] = {}
+
+    def watch(self, owner: object, name: str, probe: Callable[[Any, str], object] = getattr) -> None:
+        if isinstance(owner, Module) and id(owner) not in self.seen:
+            self.seen[id(owner)] = _Kept(owner)
+
+
+class Subject:
+    """`root` is the model itself or, for a function, a module that holds those that it calls."""
+
+    def __init__(self, model: Callable[..., Any]) -> None:
+        while isinstance(model, Compiled):
+            model = model._function
+        if not callable(model) or isinstance(model, type):
+            raise DTypeError(f"expected a module or a function to record, got {type(model).__name__}")
+        self.call, self.is_module = model, isinstance(model, Module)
+        self.root = model if isinstance(model, Module) else Module()
+
+    def find_modules(self, call: Callable[[Recording], Any]) -> None:
+        """Records a function once to see which modules it calls. Its tensors take their names from them."""
+        recording = _Noticing()
+        try:
+            with recording_into(recording), suppress(Exception):  # the next recording will say what is wrong
+                call(recording)
+        finally:
+            for kept in recording.seen.values():
+                kept.restore()
+        paths = recording.module_paths
+        called = {paths[key]: kept.module for key, kept in recording.seen.items() if key in paths}
+        inner = {id(child) for module in called.values() for child in module.children()}
+        outer = {path: module for path, module in called.items() if id(module) not in inner}
+        if len(outer) == 1:
+            (self.root,) = outer.values()
+        else:
+            for path, module in outer.items():
+                self.root.add_module(path.replace(".", "_") or type(module).__name__.lower(), module)
+
+    def tensors(self) -> dict[Tensor, Stored]:
+        """The parameters and buffers, each with all its names."""
+        found: dict[Tensor, Stored] = {}
+        for path, module in self.root.named_modules(remove_duplicate=False):
+            for name, tensor in (module._parameters | module._buffers).items():
+                if tensor is None:
+                    continue
+                if name in module._parameters:
+                    kind = "parameter" if tensor.requires_grad else "frozen"
+                else:
+                    kind = "constant" if name in module._non_persistent else "buffer"
+                known = found.get(tensor, Stored((), kind))
+                found[tensor] = known._replace(names=(*known.names, joined(path, name)))
+        return found
+
+    @property
+    def carries_state(self) -> bool:
+        return any(type(module).reset_state is not Module.reset_state for module in self.root.modules())
+
+    def layer_at(self, path: str) -> str:
+        """A layer in words, for a message."""
+        module = dict(self.root.named_modules()).get(path)
+        if not path:
+            return f"the model {type(module).__name__}" if self.is_module else "the function"
+        return f"the layer {path!r}" + ("" if module is None else f" ({type(module).__name__})")
+
+    def layer_raising(self, error: BaseException) -> str:
+        paths = {id(module): path for path, module in self.root.named_modules()}
+        owners = [id(frame.f_locals.get("self")) for frame, _ in traceback.walk_tb(error.__traceback__)]
+        return self.layer_at(next((paths[each] for each in reversed(owners) if each in paths), ""))
+
+    @contextmanager
+    def borrowed(self, training: bool | None, thaw: bool) -> Iterator[Callable[[], Replaced]]:
+        """Sets the mode, and with `thaw` unfreezes. Whatever a module stores meanwhile is taken back.
+
+        Gives a function that lists the tensors that modules have put others in the place of.
+        """
+        modules = dict(self.root.named_modules())
+        kept = list(map(_Kept, modules.values()))
+        held = {path: _tensors_held(module) for path, module in modules.items()}
+        flags = [
+            (param, param.requires_grad) for param in self.root.parameters() if param.is_floating_point()
+        ]
+
+        def replaced() -> Replaced:
+            found = []
+            for path, module in modules.items():
+                now = _tensors_held(module)
+                found += [
+                    (x, now.get(name), path) for name, x in held[path].items() if now.get(name) is not x
+                ]
+            return found
+
+        try:
+            if training is not None:
+                self.root.train(training)
+            for param, was_wanted in flags:
+                param.requires_grad = was_wanted or thaw
+            yield replaced
+        finally:
+            for param, was_wanted in flags:
+                param.requires_grad = was_wanted
+            for each in kept:
+                each.restore()
+
+    @contextmanager
+    def with_own_storages(self) -> Iterator[None]:
+        """A parameter that is a view, or shares its memory, is recorded as a tensor of its own."""
+        taken, originals = set(), []
+        try:
+            for tensor in self.tensors():
+                if not owns_storage(tensor) or tensor._storage in taken:
+                    with no_grad():
+                        originals.append((tensor, tensor.detach()))
+                        tensor.data = tensor.clone()
+                taken.add(tensor._storage)
+            yield
+        finally:
+            for tensor, original in originals:
+                tensor.data = original
+
+
+def _tensors_held(module: Module) -> dict[str, Tensor]:
+    return {name: x for name, x in (vars(module) | module._buffers).items() if isinstance(x, Tensor)}

@@ -1,0 +1,1 @@
+"""ONNX from a portable graph, with no package but NumPy."""

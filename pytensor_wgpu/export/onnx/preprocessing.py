@@ -1,0 +1,187 @@
+"""A run's preprocessing as ONNX ops, so that the file takes raw values and gives what `predict` prints."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ...data import Preprocessor
+from ...data.arrays import ArraysPreprocessor
+from ...data.images.datasets import ImagePreprocessor
+from ...data.points import PointsPreprocessor
+from ...data.preprocessor import Supervised
+from ...data.scaling import FARTHEST, Scaling
+from ...data.tables.categories import recode
+from ...data.tables.encoding import Field
+from ...data.tables.preprocessing import TablePreprocessor
+from ...data.tables.series import SeriesPreprocessor
+from ..graphs.program import Slot
+from ..graphs.vocabulary import FLOAT
+from .builder import Builder
+from .protobuf import STRING
+
+DOUBLE = "float64"
+_FAR_FROM_ZERO = 4096  # deviations; beyond, float32 keeps too few digits of a value's distance from the mean
+
+
+class Inputs:
+    """`columns` says, for each input of the file, what lies along its last dimension."""
+
+    def __init__(self, builder: Builder) -> None:
+        self._b = builder
+        self.columns: dict[str, list[Any]] = {}
+
+    def encoded(self, fitted: Preprocessor, slot: Slot) -> str:
+        b = self._b
+        b.layer = "preprocessing"
+        match fitted:
+            case TablePreprocessor():
+                return self._table(fitted.inputs)
+            case PointsPreprocessor():
+                return self._points(fitted)
+            case SeriesPreprocessor():
+                values = self._numbers("series", fitted.channels, slot.shape[:-1], [fitted.scaling])
+                return self._scaled(self._filled(values, fitted.window), fitted.scaling)
+            case ImagePreprocessor():
+                pixels = b.input("pixels", FLOAT, slot.shape, "Images, channels first, from 0 to 255.")
+                scaling = fitted.scaling
+                mean, spread = (np.reshape(each, (-1, 1, 1)) for each in (scaling.mean, scaling.deviation))
+                return b("Div", b("Sub", pixels, b.constant(mean, FLOAT)), b.constant(spread, FLOAT))
+            case ArraysPreprocessor(scaling=Scaling() as scaling):
+                values = b.input("input", _precision([scaling]), slot.shape)
+                return self._scaled(b.cast(values, DOUBLE), scaling)
+        return plain_input(b, "input" if fitted.tokenizer is None else "ids", slot)
+
+    def _input(
+        self, name: str, dtype: str, columns: list[Any], doc: str, rows: Sequence[Any] = ("batch",)
+    ) -> str:
+        self.columns[name] = columns
+        return self._b.input(name, dtype, [*rows, len(columns)], doc)
+
+    def _numbers(
+        self, name: str, columns: list[str], rows: Sequence[Any], scalings: Sequence[Scaling]
+    ) -> str:
+        doc = "In the data's own units, with NaN where one is missing."
+        return self._b.cast(self._input(name, _precision(scalings), columns, doc, rows), DOUBLE)
+
+    def _known(self, values: str) -> str:
+        return self._b("Where", self._b("IsNaN", values), self._b.constant(0, DOUBLE), values)
+
+    def _scaled(self, values: str, scaling: Scaling) -> str:
+        b = self._b
+        scaled = b(
+            "Div", b("Sub", values, b.constant(scaling.mean, DOUBLE)), b.constant(scaling.deviation, DOUBLE)
+        )
+        return b(
+            "Clip", b.cast(self._known(scaled), FLOAT), *(b.constant(x * FARTHEST, FLOAT) for x in (-1, 1))
+        )
+
+    def _column(self, values: str, place: int) -> str:
+        return self._b("Gather", values, self._b.constant([place]), axis=1)
+
+    def _filled(self, series: str, steps: int) -> str:
+        """A gap takes the last value before it. Each pass reaches twice as far back."""
+        b = self._b
+        for distance in (2**n for n in range(math.ceil(math.log2(steps)))):
+            earlier = b("Gather", series, b.constant(np.maximum(np.arange(steps) - distance, 0)), axis=1)
+            series = b("Where", b("IsNaN", series), earlier, series)
+        return series
+
+    def _points(self, fitted: PointsPreprocessor) -> str:
+        b = self._b
+        points = self._numbers("numbers", ["x", "y"], ["batch"], [fitted.scaling])
+        x, y = self._column(points, 0), self._column(points, 1)
+        features = {"x": x, "y": y, "x²": b("Mul", x, x), "y²": b("Mul", y, y), "xy": b("Mul", x, y)}
+        features |= {"sin x": b("Sin", x), "sin y": b("Sin", y)}
+        return self._scaled(b("Concat", *map(features.__getitem__, fitted.features), axis=1), fitted.scaling)
+
+    def _table(self, fields: Sequence[Field]) -> str:
+        """The columns of one type share an input, so that no name of the user's has to name a tensor."""
+        b = self._b
+        parts: dict[str, list[str]] = {}
+        by_type = {
+            kind: [x for x in fields if x.type == kind] for kind in ("number", "category", "date", "text")
+        }
+        names = {kind: [each.name for each in some] for kind, some in by_type.items()}
+        if numbers := by_type["number"]:
+            values = self._numbers(
+                "numbers", names["number"], ["batch"], [x.scaling for x in numbers if x.scaling]
+            )
+            parts |= {x.name: self._amount(x, self._column(values, n)) for n, x in enumerate(numbers)}
+        if categories := by_type["category"]:
+            doc = "Labels as the metadata spells them. Any other counts as missing."
+            values = self._input("categories", STRING, names["category"], doc)
+            parts |= {x.name: self._one_hot(x, self._column(values, n)) for n, x in enumerate(categories)}
+        if dates := by_type["date"]:
+            values = self._input("dates", DOUBLE, names["date"], "Seconds since 1970, or NaN.")
+            parts |= {x.name: self._amount(x, self._column(values, n)) for n, x in enumerate(dates)}
+        if words := [[each.name, word] for each in by_type["text"] for word in each.labels]:
+            values = self._input("words", FLOAT, words, "1 where a text column has a word, and else 0.")
+            for each in by_type["text"]:
+                places = [n for n, (column, _) in enumerate(words) if column == each.name]
+                parts[each.name] = [b("Gather", values, b.constant(places), axis=1)]
+        return b("Concat", *(part for each in fields if each.width for part in parts[each.name]), axis=1)
+
+    def _amount(self, field: Field, values: str) -> list[str]:
+        b = self._b
+        assert field.scaling is not None
+        parts = [self._scaled(values, field.scaling)]
+        for cycle in field.cycles:
+            turns = b("Div", values, b.constant(cycle, DOUBLE))
+            phase = b("Mul", b("Sub", turns, b("Floor", turns)), b.constant(2 * math.pi, DOUBLE))
+            shifted = b("Add", phase, b.constant([0, math.pi / 2], DOUBLE))  # its sine, then its cosine
+            parts.append(b.cast(self._known(b("Sin", shifted)), FLOAT))
+        return parts + [b.cast(b("IsNaN", values), FLOAT)] * field.spare
+
+    def _one_hot(self, field: Field, cells: str) -> list[str]:
+        b = self._b
+        cases = (str, str.lower, str.upper, str.title, str.capitalize)
+        spellings = list(dict.fromkeys(case(label) for label in field.labels for case in cases)) or [""]
+        codes = np.maximum(recode(np.arange(len(spellings)), spellings, field.labels), -1).tolist()
+        found = b(
+            "LabelEncoder",
+            cells,
+            domain="ai.onnx.ml",
+            keys_strings=spellings,
+            values_int64s=codes,
+            default_int64=-1,
+        )
+        return [
+            b.cast(b("Equal", found, b.constant([*range(len(field.labels)), *[-1] * field.spare])), FLOAT)
+        ]
+
+
+def _precision(scalings: Sequence[Scaling]) -> str:
+    pairs = (pair for each in scalings for pair in zip(each.mean, each.deviation, strict=True))
+    return DOUBLE if any(abs(mean) > _FAR_FROM_ZERO * deviation for mean, deviation in pairs) else FLOAT
+
+
+def plain_input(b: Builder, name: str, slot: Slot) -> str:
+    """Integers come in as int64, as is usual in ONNX."""
+    if slot.dtype == "int32":
+        return b.cast(b.input(name, "int64", slot.shape), slot.dtype)
+    return b.input(name, slot.dtype, slot.shape)
+
+
+def add_predictions(b: Builder, fitted: Preprocessor, outputs: str, shape: Sequence[Any]) -> dict[str, Any]:
+    """Gives what lies along the last dimension of each output."""
+    b.layer = "predictions"
+    if not isinstance(fitted, Supervised):
+        b.output("logits", outputs, FLOAT, shape, "At each position, scores for the token that follows.")
+        return {}
+    targets = fitted.targets
+    if targets.scaling is None:
+        b.output("probabilities", b("Softmax", outputs), FLOAT, shape)
+        classes = b.weight("classes", np.array(targets.classes, STRING))
+        b.output("label", b("Gather", classes, b("ArgMax", outputs, axis=-1, keepdims=0)), STRING, shape[:-1])
+        return {"probabilities": targets.classes}
+    dtype, scaling = _precision([targets.scaling]), targets.scaling
+    rows = b("Reshape", b.cast(outputs, dtype), b.constant([-1, len(targets.names)]))
+    values = b("Add", b("Mul", rows, b.constant(scaling.deviation, dtype)), b.constant(scaling.mean, dtype))
+    b.output(
+        "prediction", b("Reshape", values, b("Shape", outputs)), dtype, shape, "In the data's own units."
+    )
+    return {"prediction": targets.names}

@@ -1,0 +1,60 @@
+"""The size of every layer's weights, gradients, update and output."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from ..core import Tensor
+from ..core.ops.joining import stack
+from .reductions import is_dead, rms
+from .subject import Subject
+from .tracing import can_die
+
+MEASURES = ("weight", "gradient", "update", "output", "dead")
+
+
+@dataclass(frozen=True)
+class Depth:
+    """A row of `table` for each of `paths`, and a column for each measure; NaN where a layer has none.
+
+    "weight", "gradient" and "update" are root mean squares over the layer's own parameters, and "output" over
+    its output. "dead" is the share of an activation's units that are dead.
+    """
+
+    paths: tuple[str, ...]
+    table: Any
+    loss: Any
+    step: int = 0  # how many had been taken
+
+    def of(self, measure: str) -> dict[str, float]:
+        """By path, from input to output, for the layers that have this measure."""
+        values = self.table[:, MEASURES.index(measure)].tolist()
+        return {path: value for path, value in zip(self.paths, values, strict=True) if not math.isnan(value)}
+
+
+def measure_depth(subject: Subject, inputs: Tensor, targets: Tensor) -> Depth:
+    trace, loss = subject.traced(inputs, targets)
+    absent = loss.new_full((), math.nan).float()
+
+    def size(tensors: list[Tensor]) -> Tensor:
+        return rms(*tensors).nan_to_num(nan=math.inf, posinf=math.inf) if tensors else absent
+
+    owned: dict[str, list[Tensor]] = {path: [] for path, _ in subject.model.named_modules()}
+    for name, param in subject.model.named_parameters():
+        owned[name.rpartition(".")[0]] += [param] if param.numel() else []
+    calls = {path: call for path, call in trace.calls.items() if call.computes}
+    weights = {path: size(params) for path, params in owned.items() if params or path in calls}
+    changes, rows = subject.changes(trace), []
+    for path, weight in weights.items():
+        call = calls.get(path)
+        is_activation = call is not None and can_die(call.module)
+        rows += [
+            weight,
+            size([trace.gradients[param] for param in owned[path] if param in trace.gradients]),
+            size([changes[param] for param in owned[path] if param in changes]),
+            size([call.output] if call else []),
+            is_dead(call.output, call.unit_dim).float().mean() if call and is_activation else absent,
+        ]
+    return Depth(tuple(weights), stack(rows).view(-1, len(MEASURES)), loss)

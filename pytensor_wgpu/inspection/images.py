@@ -1,0 +1,57 @@
+"""The filters of a model's convolutions, and what each makes of one image."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from .. import nn
+from ..core import Tensor
+from .reductions import MOST_TILES, Picture, output_picture
+from .subject import Subject
+from .tracing import Trace
+
+MOST_LAYERS = 8
+MOST_CHANNELS = 8  # of each filter
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """`filters` is (outputs, inputs, rows, columns), cut to the first few of the layer's whole `shape`."""
+
+    path: str
+    shape: tuple[int, ...]
+    filters: Any
+    maps: Picture
+    is_first: bool  # so that its three channels, if it has three, are colours
+
+
+@dataclass(frozen=True)
+class Features:
+    """`outputs` is the model's for the image: probabilities, if it classifies."""
+
+    convolutions: list[Convolution]
+    outputs: Any
+
+
+def convolutions_of(model: nn.Module) -> dict[str, nn.Module]:
+    kinds = nn.Conv2d | nn.ConvTranspose2d
+    return {path: module for path, module in model.named_modules() if isinstance(module, kinds)}
+
+
+def find_features(subject: Subject, classifies: bool, image: Tensor) -> Features:
+    trace, found = Trace(subject.model), list[Convolution]()
+    outputs = trace.forward(subject.objective, image)
+    for path, layer in convolutions_of(subject.model).items():
+        if path in trace.calls and len(found) < MOST_LAYERS:
+            weight = layer.weight.detach()
+            weight = weight.transpose(0, 1) if isinstance(layer, nn.ConvTranspose2d) else weight
+            filters = weight[:MOST_TILES, :MOST_CHANNELS].float().clone()
+            found.append(
+                Convolution(
+                    path, tuple(weight.shape), filters, output_picture(trace.calls[path].output), not found
+                )
+            )
+    if not (classifies and subject.objective.fits(outputs)):
+        return Features(found, None)
+    return Features(found, subject.objective.shaped(outputs)[0].detach().float().softmax(-1))

@@ -1,0 +1,268 @@
+"""`Inspector`: every way to look inside a trainer's model."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from .. import nn
+from ..backends.profiling import KernelTime
+from ..core.ops.checks import as_int
+from ..core.ops.creation import tensor
+from ..data import Tokenizer
+from ..data.options import suggestion
+from ..data.text.preprocessing import TextPreprocessor
+from ..errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError
+from ..optim.on_device import DeviceOptimizer
+from ..profiler import Profile, profile
+from ..training import Trainer
+from ..training.aside import carries_state
+from ..training.waiting import off_loop
+from . import language
+from .depth import Depth, measure_depth
+from .descriptions import Description, describe
+from .dry_run import dry
+from .hardware import LayerMemory, count_activations, memory_by_layer, rehearse
+from .images import Features, convolutions_of, find_features
+from .layer import LayerDetail, examine_layer
+from .samples import Samples, compared_part, diffusion_in, draw_frames
+from .splitting import Comparison, Splitting, compare, splittable
+from .subject import Subject
+from .walk import Walk, walk_through
+
+MOST_EXAMPLES = 256  # small examples are probed in a batch this large, or rarely active units would seem dead
+_MOST_INPUT_VALUES = 2**12
+
+
+class Inspector:
+    """Measures a trainer's model, between two of its steps or while it is paused.
+
+    Each coroutine runs a pass of its own over the same weights, and changes no state. The inspector holds the
+    working memory of its latest pass of each kind; drop it, or call `release`, to free that.
+
+    Args:
+        examples: indices of the training examples that `layer` and `depth` use. By default an even spread.
+    """
+
+    def __init__(self, trainer: Trainer, examples: Any = None) -> None:
+        if not isinstance(trainer, Trainer):
+            raise DTypeError(f"Inspector: expected a pw.Trainer, got a {type(trainer).__name__}")
+        self.trainer = trainer
+        optimizer = trainer.optimizer if type(trainer.optimizer).step is DeviceOptimizer.step else None
+        self._subject = Subject(trainer.model, trainer._session.objective, optimizer, trainer.settings.clip)
+        self._is_stateful = carries_state(trainer.model)
+        self.examples = self._spread() if examples is None else self._checked(examples)
+        self._probes: dict[str, tuple[Hashable, Callable[..., Any]]] = {}
+        self._embedding_map: language.EmbeddingMap | None = None
+
+    def release(self) -> None:
+        self._probes.clear()
+
+    @cached_property
+    def layers(self) -> dict[str, Description]:
+        """Every module that can be called, by its path, parents first. The model's own path is ""."""
+        modules = self.trainer.model.named_modules()
+        containers = nn.ModuleList | nn.ModuleDict | nn.ParameterList | nn.ParameterDict
+        return {path: describe(path, each) for path, each in modules if not isinstance(each, containers)}
+
+    def parameters(self, path: str) -> dict[str, tuple[int, ...]]:
+        """The shapes of the parameters in and below a layer, by their names there."""
+        found = self._module(path).named_parameters()
+        return {name: tuple(param.shape) for name, param in found if param.numel()}
+
+    # Any model
+
+    async def layer(self, path: str, parameter: str | None = None) -> LayerDetail:
+        """A layer's output and one parameter, each with its gradient, on a batch in training mode."""
+        names = self.parameters(path)
+        if parameter is not None and parameter not in names:
+            raise ArgumentError(
+                f"layer {path!r} has no parameter {parameter!r}. {suggestion(parameter, names)}"
+            )
+        parameter = parameter or max(names, key=lambda name: len(names[name]) > 1, default=None)
+        return await self._probe(examine_layer, (self._subject, path, parameter), *self._batch, training=True)
+
+    async def depth(self) -> Depth:
+        """The sizes in every layer, with the update that the optimizer would make now from this batch."""
+        step, found = await self._dated_probe(measure_depth, (self._subject,), *self._batch, training=True)
+        return replace(found, step=step)
+
+    async def walk(self, example: int = 0) -> Walk:
+        """One training example, through every layer and back, in evaluation mode."""
+        indices = self._checked([as_int("walk", "example", example)])
+        return await self._probe(
+            walk_through, (self._subject,), *self.trainer.data.train.take(self._lanes(indices))
+        )
+
+    # Images
+
+    @property
+    def has_convolutions(self) -> bool:
+        return bool(convolutions_of(self.trainer.model))
+
+    async def features(self, image: np.ndarray) -> Features:
+        """Filters and feature maps for one image (C, H, W), encoded as the data's inputs are."""
+        data, image = self.trainer.data, np.asarray(image, np.float32)
+        if not self.has_convolutions:
+            raise ArgumentError("this model has no Conv2d layer, and so no filters to show")
+        if image.shape != tuple(data.input_shape):
+            raise ShapeError(f"features: expected one image of shape {data.input_shape}, got {image.shape}")
+        classifies = data.classes is not None and len(data.output_shape) == 1
+        return await self._probe(find_features, (self._subject, classifies), self._lanes(image[None]))
+
+    # Text
+
+    async def text(
+        self,
+        prompt: str,
+        layer: str | None = None,
+        *,
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+    ) -> language.TextReading:
+        """The odds for the token after `prompt`, as `Sampler` would draw it, and one layer's attention."""
+        preprocessor = self._text_preprocessor()
+        if not (isinstance(temperature, Real) and 0 <= temperature < math.inf):
+            raise ArgumentError(f"text: temperature must be 0 or more, got {temperature!r}")
+        if top_p is not None and not (isinstance(top_p, Real) and 0 < top_p <= 1):
+            raise ArgumentError(f"text: top_p must be above 0 and at most 1, got {top_p!r}")
+        top_k = None if top_k is None else as_int("text", "top_k", top_k, 1)
+        ids = preprocessor.encode(prompt)[:, -min(preprocessor.context, language.MOST_TOKENS) :]
+        controls = language.sampling_controls(temperature, top_k, top_p)
+        return await self._probe(language.read_text, (self.trainer.model, layer), self._lanes(ids), controls)
+
+    async def embeddings(self) -> language.EmbeddingMap:
+        """The commonest tokens of the training data, laid out in a plane by their embeddings."""
+        path = language.token_table(self.trainer.model, self._text_preprocessor().tokenizer)
+        if path is None:
+            raise ArgumentError("this model has no Embedding with a row for each token")
+        ids, table = self._common_tokens, self._module(path)
+        vectors = await self.trainer.look(lambda model: table(tensor(ids)).float())
+        self._embedding_map = await off_loop(language.project, path, ids, vectors, self._embedding_map)
+        return self._embedding_map
+
+    @property
+    def tokenizer(self) -> Tokenizer | None:
+        return self.trainer.data.tokenizer
+
+    @cached_property
+    def _common_tokens(self) -> np.ndarray:
+        return language.common_tokens(self.trainer.data.train)
+
+    def _text_preprocessor(self) -> TextPreprocessor:
+        if not isinstance(preprocessor := self.trainer.data.preprocessor, TextPreprocessor):
+            raise ArgumentError(f"{self.trainer.data.name!r} is not text, so there are no tokens to show")
+        return preprocessor
+
+    # Diffusion
+
+    @cached_property
+    def can_sample(self) -> bool:
+        data = self.trainer.data
+        is_plane = data.task == "generation" and tuple(data.input_shape) == (2,)
+        return is_plane and diffusion_in(self.trainer.model) is not None
+
+    async def samples(self) -> Samples:
+        """Points that the model draws. The noise is the same each time, so only learning moves them."""
+        if not self.can_sample:
+            raise ArgumentError("samples need a Diffusion layer, and points with the task 'generation'")
+        train = self.trainer.data.train
+        frames = await self.trainer.look(draw_frames)
+        return Samples(frames, compared_part(train.take(np.arange(len(train)))[0]))
+
+    # The device
+
+    async def memory(self) -> list[LayerMemory]:
+        """The bytes that each layer takes in training, at the run's batch size."""
+        inputs = self.trainer.data.train.take(np.zeros(self.trainer.settings.batch_size, int))[0]
+        activations = await self._probe(count_activations, (self._subject,), inputs, training=True)
+        optimizer = self.trainer.optimizer
+        return await self.trainer.look(lambda model: memory_by_layer(self._subject, optimizer, activations))
+
+    async def kernels(self) -> list[KernelTime]:
+        """Each kernel of the coming training step, timed in a rehearsal of it."""
+        session = self.trainer._session
+        if self._subject.optimizer is None:
+            raise ArgumentError(
+                "an optimizer whose step is your own cannot rehearse; use trainer.profile_step"
+            )
+
+        def run(model: nn.Module) -> Profile:
+            arguments = session.feed.at(session.position)
+            step = self._prepared(rehearse, (session.step,), arguments, training=True)
+            step(*arguments)  # some drivers finish compiling a shader on its first use
+            with profile() as timed:
+                step(*arguments)
+            self._probes.pop(rehearse.__name__, None)  # it holds as much memory as training does
+            return timed
+
+        return await (await self.trainer.look(run)).kernels_async()
+
+    async def compare_split(self, path: str, splitting: Splitting, steps: int = 20) -> Comparison:
+        """Trains two copies from the present weights: one whole, and one with this weight in shards."""
+        if path not in (paths := splittable(self.trainer.model)):
+            raise ArgumentError(f"{path!r} is no Linear or Embedding of the model. {suggestion(path, paths)}")
+        return await compare(self.trainer, path, splitting, steps)
+
+    # Probing
+
+    async def _probe(self, *arguments: Any, training: bool = False) -> Any:
+        return (await self._dated_probe(*arguments, training=training))[1]
+
+    async def _dated_probe(
+        self, measure: Callable[..., Any], fixed: tuple[Any, ...], *arrays: np.ndarray, training: bool = False
+    ) -> tuple[int, Any]:
+        """The count of steps so far, and a dry run of `measure(*fixed, *tensors)`."""
+        session = self.trainer._session
+        return await self.trainer.look(
+            lambda model: (session.submitted, self._prepared(measure, fixed, arrays, training)(*arrays))
+        )
+
+    def _prepared(
+        self, measure: Callable[..., Any], fixed: tuple[Any, ...], arguments: Sequence[Any], training: bool
+    ) -> Callable[..., Any]:
+        """Call it within `Trainer.look`, which restores the mode. Each `measure` keeps one recording."""
+        session, key = self.trainer._session, (fixed, tuple(tuple(each.shape) for each in arguments))
+        known = self._probes.get(measure.__name__)
+        if known is None or known[0] != key:
+            known = self._probes[measure.__name__] = key, dry(partial(measure, *fixed))
+        if not session.groups.is_users:  # the rate of the coming step, which it would set anyway
+            session.groups.apply(session.settings, session.submitted)
+        self.trainer.model.train(training)
+        return known[1]
+
+    def _module(self, path: str) -> nn.Module:
+        modules = dict(self.trainer.model.named_modules())
+        if path not in modules:
+            raise ArgumentError(f"the model has no layer {path!r}. {suggestion(path, filter(None, modules))}")
+        return modules[path]
+
+    @cached_property
+    def _batch(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.trainer.data.train.take(self.examples)
+
+    def _spread(self) -> np.ndarray:
+        data, count = self.trainer.data, self.trainer.settings.batch_size
+        if not (self._is_stateful or data.tokenizer):
+            affordable = min(_MOST_INPUT_VALUES // math.prod(data.input_shape), MOST_EXAMPLES)
+            count = min(max(count, affordable), len(data.train))
+        return np.arange(count) * len(data.train) // count
+
+    def _checked(self, examples: Any) -> np.ndarray:
+        indices, count = np.asarray(examples), len(self.trainer.data.train)
+        if indices.ndim != 1 or not indices.size or indices.dtype.kind not in "iu":
+            raise DTypeError("Inspector: examples must be a list of whole numbers, with at least one")
+        if indices.min() < 0 or indices.max() >= count:
+            raise OutOfRangeError(f"the training examples are numbered from 0 to {count - 1:,}")
+        return indices
+
+    def _lanes(self, one: np.ndarray) -> np.ndarray:
+        """Carried state is made for one batch size."""
+        return one.repeat(self.trainer.settings.batch_size if self._is_stateful else 1, 0)

@@ -1,0 +1,118 @@
+"""What a language model makes of a text: its odds for each next token, its attention, and its embeddings."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .. import nn
+from ..core import Tensor
+from ..core.ops.arithmetic import where
+from ..core.ops.creation import arange
+from ..data import Split, Tokenizer, TokenStream
+from ..training.objective import first_of
+
+MOST_TOKENS = 64  # of a text, the last so many are read
+LIKELIEST = 12
+MOST_MAPPED = 256
+_MOST_COUNTED = 2**18  # tokens of the training data, to find the common ones
+_COLDEST = 1e-30
+
+
+@dataclass(frozen=True)
+class NextTokens:
+    """The likeliest `ids`, the model's probabilities, and the odds of a draw among the `kept` tokens."""
+
+    ids: Any
+    probabilities: Any
+    odds: Any
+    kept: Any
+
+
+@dataclass(frozen=True)
+class TextReading:
+    """`expected[i]` is the probability that the model gave to token `i + 1`, from the tokens before it.
+
+    `attention` is (heads, queries, keys), of `layer`, which is one of `layers`.
+    """
+
+    ids: Any
+    expected: Any
+    next: NextTokens
+    layers: tuple[str, ...]
+    layer: str | None
+    attention: Any
+
+
+@dataclass(frozen=True)
+class EmbeddingMap:
+    """`points` is (tokens, 2), along the two principal components, which hold `explained` of the variance."""
+
+    path: str
+    ids: np.ndarray
+    points: np.ndarray
+    explained: float
+
+
+def read_text(model: nn.Module, layer: str | None, ids: Tensor, controls: Tensor) -> TextReading:
+    with nn.Collector(model, attention=True) as found:
+        logits = first_of(model(ids)).detach()[0].float()  # (T, vocabulary)
+    layer = layer if layer in found.attention else next(iter(found.attention), None)
+    followers = ids[0].roll(-1).unsqueeze(1)
+    expected = (logits.gather(1, followers)[:, 0] - logits.logsumexp(1)).exp()[:-1]
+    attention = None if layer is None else found.attention[layer][0].float()
+    return TextReading(
+        ids[0], expected, _next(logits[-1], controls), tuple(found.attention), layer, attention
+    )
+
+
+def sampling_controls(temperature: float, top_k: int | None, top_p: float | None) -> np.ndarray:
+    """As an array, so that moving a slider needs no new recording."""
+    is_greedy = temperature < _COLDEST
+    top_k = 1 if is_greedy else min(top_k or 2**30, 2**30)
+    return np.array([1 if is_greedy else temperature, top_k, 2 if top_p in (None, 1) else top_p], np.float32)
+
+
+def _next(logits: Tensor, controls: Tensor) -> NextTokens:
+    """The distribution that `models.Sampler` draws from."""
+    temperature, top_k, top_p = controls
+    scores, order = (logits - logits.amax()).sort(descending=True)
+    rank = arange(len(scores), device=scores.device)
+    odds = (scores / temperature).masked_fill(rank >= top_k, -math.inf).softmax(-1)
+    is_kept = (rank < top_k) & ((odds.cumsum(0) - odds < top_p) | (rank == 0))
+    odds = where(is_kept, odds, 0.0)
+    return NextTokens(
+        order[:LIKELIEST], scores.softmax(-1)[:LIKELIEST], (odds / odds.sum())[:LIKELIEST], is_kept.sum()
+    )
+
+
+def token_table(model: nn.Module, tokenizer: Tokenizer) -> str | None:
+    """The path of the first embedding with a row for every token."""
+    tables = ((path, each) for path, each in model.named_modules() if isinstance(each, nn.Embedding))
+    return next((path for path, each in tables if each.num_embeddings >= tokenizer.vocab_size), None)
+
+
+def common_tokens(split: Split) -> np.ndarray:
+    """The ids that the training data uses most, the commonest first."""
+    if isinstance(split, TokenStream):
+        tokens = split.tokens[:_MOST_COUNTED]
+    else:
+        tokens = split.take(np.arange(min(len(split), 1024)))[0]
+    counts = np.bincount(np.asarray(tokens, np.int64).reshape(-1))
+    return np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), MOST_MAPPED)].astype(np.int32)
+
+
+def project(path: str, ids: np.ndarray, vectors: np.ndarray, earlier: EmbeddingMap | None) -> EmbeddingMap:
+    """An axis has no direction of its own; it keeps that of the `earlier` map, so that points do not jump."""
+    centred = np.nan_to_num(vectors.astype(np.float64), posinf=0, neginf=0)
+    centred -= centred.mean(0)
+    variances, axes = np.linalg.eigh(centred @ centred.T)
+    variances, axes = variances[::-1].clip(0), axes[:, ::-1]
+    points = np.zeros((len(ids), 2))
+    points[:, : len(ids)] = (axes * np.sqrt(variances))[:, :2]
+    if earlier is not None and np.array_equal(earlier.ids, ids):
+        points *= np.where((points * earlier.points).sum(0) < 0, -1, 1)
+    return EmbeddingMap(path, ids, points, float(variances[:2].sum() / (variances.sum() or 1)))

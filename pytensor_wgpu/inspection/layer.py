@@ -1,0 +1,85 @@
+"""One layer in detail."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from ..core import Tensor
+from .descriptions import Description, describe
+from .reductions import (
+    TILE_SIDE,
+    Picture,
+    Summary,
+    by_unit,
+    is_dead,
+    output_picture,
+    picture_of,
+    summarise,
+    weight_picture,
+)
+from .subject import Subject
+
+MOST_UNITS = 256  # that are listed; all are counted
+MOST_ATTENTION_MAPS = 4
+
+
+@dataclass(frozen=True)
+class Units:
+    """For the first few of `count` units: whether each is dead, and how often it is above zero."""
+
+    count: int
+    dead_count: Any
+    dead: Any
+    active_share: Any
+
+
+@dataclass(frozen=True)
+class LayerDetail:
+    """What is None does not exist: a frozen weight has no gradient, and a ReLU no weight."""
+
+    about: Description
+    input_shapes: tuple[tuple[int, ...], ...]
+    parameter: str | None
+    weight: Summary | None
+    weight_gradient: Summary | None
+    output: Summary | None
+    output_gradient: Summary | None
+    units: Units | None
+    attention: dict[str, Picture]  # of the first example, a tile for each head
+
+
+def examine_layer(
+    subject: Subject, path: str, parameter: str | None, inputs: Tensor, targets: Tensor
+) -> LayerDetail:
+    module = subject.model.get_submodule(path)
+    trace, _ = subject.traced(inputs, targets, attention=True)
+    call = trace.calls.get(path)
+    weight = None if parameter is None else module.get_parameter(parameter)
+    maps = [
+        key for key in trace.attention if not path or key == path or key.startswith((f"{path}.", f"{path}#"))
+    ]
+    return LayerDetail(
+        describe(path, module),
+        call.input_shapes if call else (),
+        parameter,
+        _of_weight(weight),
+        _of_weight(None if weight is None else trace.gradients.get(weight)),
+        _of_output(call.output if call else None),
+        _of_output(call.gradient if call else None),
+        _units(call.output, call.unit_dim) if call else None,
+        {key: picture_of(trace.attention[key][0], TILE_SIDE * 2) for key in maps[:MOST_ATTENTION_MAPS]},
+    )
+
+
+def _of_weight(weight: Tensor | None) -> Summary | None:
+    return None if weight is None else summarise(weight, weight_picture(weight))
+
+
+def _of_output(output: Tensor | None) -> Summary | None:
+    return None if output is None else summarise(output, output_picture(output))
+
+
+def _units(output: Tensor, unit_dim: int) -> Units:
+    dead, active = is_dead(output, unit_dim), (by_unit(output, unit_dim) > 0).float().mean(0)
+    return Units(len(dead), dead.sum(), dead[:MOST_UNITS], active[:MOST_UNITS])

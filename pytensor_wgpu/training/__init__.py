@@ -1,0 +1,24 @@
+"""Training with validation, checkpoints and resume, and using a run afterwards."""
+
+from .examples import EXAMPLES
+from .fine_tuning import data_for, pretrained_run
+from .predictor import Predictor
+from .presets import PRESETS, Preset, default_preset
+from .run import Run
+from .settings import Settings
+from .tensorboard import TensorBoard
+from .trainer import Trainer
+
+__all__ = [
+    "Trainer",
+    "Settings",
+    "Run",
+    "Predictor",
+    "PRESETS",
+    "EXAMPLES",
+    "Preset",
+    "default_preset",
+    "pretrained_run",
+    "data_for",
+    "TensorBoard",
+]

@@ -1,0 +1,195 @@
+"""From what a user hands the trainer to a data set, a model, an optimizer and settings."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Mapping
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+
+from .. import data as datasets
+from ..core.devices import inside, new_scope
+from ..data import Dataset, Preprocessor
+from ..data.text.preprocessing import TextPreprocessor
+from ..errors import ArgumentError, DTypeError
+from ..models import Spec
+from ..nn import Module
+from ..nn.init import parameters_left_blank
+from ..optim import Optimizer
+from . import fine_tuning, memory, streams
+from .aside import carries_state
+from .objective import Loss
+from .optimizing import Groups, slots_of
+from .presets import PRESETS, Preset, default_preset, preset_named
+from .run import Run
+from .session import Session
+from .settings import Settings
+
+
+def _is_arrays(data: Any) -> bool:
+    return isinstance(data, tuple | list) and len(data) == 2 and not isinstance(data[0], datasets.Upload)
+
+
+def as_dataset(
+    data: Any, model: Any, validation: Any, settings: Mapping[str, Any], init: Run | None = None
+) -> Dataset:
+    seed = Settings(seed=settings.get("seed", 0)).seed
+    if _is_arrays(data):
+        return datasets.from_arrays(*data, validation=validation, seed=seed)
+    if validation is not None:
+        raise ArgumentError("`validation` goes with arrays; for a file, use data.load(path, val_file=...)")
+    if isinstance(data, Dataset):
+        return data
+    if init is not None:
+        return fine_tuning.data_for(init, data, seed=seed)
+    return datasets.load(data, seed=seed, **(preset_named(model).data if isinstance(model, str) else {}))
+
+
+def data_of(run: Run, data: Any, validation: Any) -> Dataset:
+    """A run's data again: as given, or from a given place, or from where it first came."""
+    origin = run.data["origin"]
+    if _is_arrays(data) or isinstance(data, Dataset):
+        dataset = as_dataset(data, None, validation, {"seed": origin["seed"]})
+    elif data is None and (origin["source"] is None or _has_gone(origin["source"])):
+        place = f"is no longer at {origin['source']}" if origin["source"] else "is not part of it"
+        raise ArgumentError(f"the run's data, {run.data['name']!r}, {place}; pass the same data again")
+    else:
+        options = datasets.Options.from_dict(origin["options"])
+        source = origin["source"] if data is None else data
+        dataset = datasets.load(source, options, seed=origin["seed"], fitted=run.preprocessor)
+    if dataset.hash != run.data["hash"]:
+        raise ArgumentError(
+            f"{dataset.name!r} is not the data that this run was trained on: its content has changed. "
+            "Restore it, or start a new run."
+        )
+    return dataset
+
+
+def _has_gone(source: str) -> bool:
+    return any(slash in source for slash in "/\\") and not os.path.exists(source)
+
+
+def bound_spec(layers: Any, data: Dataset) -> Spec:
+    """The spec with the sizes that the data decides: the input's, "$outputs" and "$vocab"."""
+    spec = layers if isinstance(layers, Spec) else Spec(layers)
+    sizes = {"outputs": data.output_shape[-1] if data.tokenizer else math.prod(data.output_shape)}
+    example = data.train.take(np.arange(1))[0]
+    if data.tokenizer:
+        sizes["vocab"] = data.tokenizer.vocab_size
+        example = np.zeros((1, context_of(data.preprocessor)), np.int32)
+    return spec.with_inputs(example, **sizes)
+
+
+def context_of(preprocessor: Preprocessor) -> int:
+    """The tokens that a model of text must take at once. The conversations at hand may all be shorter."""
+    assert isinstance(preprocessor, TextPreprocessor)
+    return preprocessor.context
+
+
+def assemble(
+    model: Any,
+    data: Dataset,
+    loss: Loss | None,
+    optimizer: str | Optimizer | None,
+    device: str | None,
+    changes: Mapping[str, Any],
+    init: Run | None = None,
+) -> tuple[Session, dict[str, Any]]:
+    """The session, and what a saved run says of its model."""
+    if init is None:
+        preset = _preset_for(model, data)
+    else:
+        model, preset = fine_tuning.model_for(init, model, data), fine_tuning.preset_of(init, changes)
+    settings = _settings(preset.settings, optimizer, changes)
+    if loss is not None and not callable(loss):
+        raise DTypeError(f"loss must be a function of outputs and targets, not {loss!r}")
+    model = getattr(model, "__wrapped__", model)  # the whole step is compiled anyway
+    custom = [
+        name for name, part in [("loss", loss), ("optimizer", optimizer)] if not isinstance(part, str | None)
+    ]
+    about: dict[str, Any] = {
+        "name": preset.name,
+        "spec": None,
+        "source": None,
+        "arguments": {},
+        "custom": custom,
+    }
+    factors: Mapping[str, float] = {}
+
+    if isinstance(model, Module):
+        _check_trainable(model, frozen_will_do=bool(settings.lora_rank))
+        scope = new_scope(device or next(iter(model.parameters())).device)
+        with inside(scope):
+            model.to(device or next(iter(model.parameters())).device)
+        with inside(streams.with_stream(scope, settings.seed, streams.WEIGHTS)):
+            fine_tuning.prepare(model, settings, init)
+        about["name"] = type(model).__name__
+    elif isinstance(optimizer, Optimizer):
+        raise ArgumentError("an optimizer of your own needs the module whose parameters it holds")
+    else:
+        scope = new_scope(device)
+        is_preset = isinstance(model, Preset | str | None)
+        with inside(streams.with_stream(scope, settings.seed, streams.WEIGHTS)):
+            spec = bound_spec(preset.layers if is_preset else model, data)
+            count = spec.summary().parameters
+            if memory.BYTES * count > scope.memory_budget() / 4:  # too large to make just to measure a step
+                learning = 0 if settings.lora_rank or settings.freeze else count
+                memory.check_budget(count, memory.lasting_bytes(count, learning, slots_of(settings)))
+            with nullcontext() if init is None else parameters_left_blank():
+                model = spec.build()
+            fine_tuning.prepare(model, settings, init)
+        factors = spec.lr_factors(model)
+        about |= {"name": preset.name if is_preset or init else "spec", "spec": spec.to_dict()}
+    _check_trainable(model)
+
+    if not carries_state(model):  # whose buffers are made for one batch size
+        settings = settings.replace(batch_size=min(settings.batch_size, len(data.train)))
+    with inside(scope):
+        memory.check_batch(settings.batch_size * settings.accumulate, data.input_shape)
+    groups = (
+        Groups.around(optimizer)
+        if isinstance(optimizer, Optimizer)
+        else Groups.made_for(model, settings, factors)
+    )
+    groups.check(settings)
+    return Session(model, data, settings, groups, loss, scope), about
+
+
+def _preset_for(model: Any, data: Dataset) -> Preset:
+    if isinstance(model, type):
+        raise DTypeError(f"the model is the class {model.__name__}; make an instance of it")
+    if not isinstance(
+        getattr(model, "__wrapped__", model), Module | Spec | Preset | list | dict | str | None
+    ):
+        raise DTypeError(
+            f"the model must be an nn.Module, a spec or a preset's name, not a {type(model).__name__}"
+        )
+    if not isinstance(model, Preset | str):
+        if model is None and data.tokenizer is None and data.train.take(np.arange(1))[0].dtype.kind != "f":
+            raise ArgumentError("there is no default model for integer inputs; pass one with an Embedding")
+        return default_preset(data)
+    preset = preset_named(model) if isinstance(model, str) else model
+    if preset.name in PRESETS and data.tokenizer is None:
+        raise ArgumentError(f"the preset {preset.name} is for text, and {data.name!r} is read as {data.kind}")
+    return preset
+
+
+def _settings(usual: Settings, optimizer: str | Optimizer | None, changes: Mapping[str, Any]) -> Settings:
+    if isinstance(optimizer, Optimizer):
+        lr = optimizer.param_groups[0].get("lr", 0)
+        usual = usual.replace(lr=lr, weight_decay=0, clip=0, schedule="constant", warmup=0)
+    elif optimizer is not None:
+        usual = usual.replace(optimizer=optimizer.lower() if isinstance(optimizer, str) else optimizer)
+        if usual.optimizer not in ("adamw", "adam-mini"):  # AdamW's decay would be a crushing L2 penalty
+            usual = usual.replace(weight_decay=0, lr=0.03 if usual.optimizer == "sgd" else usual.lr)
+    if changes.get("minutes") is not None:
+        usual = usual.replace(steps=None)
+    return usual.replace(**changes)
+
+
+def _check_trainable(model: Module, frozen_will_do: bool = False) -> None:
+    if not any(param.requires_grad or frozen_will_do for param in model.parameters()):
+        raise ArgumentError("there is nothing to train: the model has no parameters, or all are frozen")

@@ -1,0 +1,92 @@
+"""Brings examples to a compiled function: drawn on the device if they fit there, else uploaded."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..backends.scope import current_scope
+from ..core import Tensor
+from ..core.ops.creation import arange, tensor
+from ..core.ops.indexing import take_along
+from ..data import Examples, Split, TokenStream, Windows
+from ..errors import LimitError
+from ..ir.dtypes import int32
+from .order import BLOCK, Order
+
+MOST_RESIDENT_BYTES = 2**27  # what every WebGPU device can bind at once
+
+Arguments = tuple[Tensor, ...]
+
+
+class Batches:
+    """One split. `arguments` runs outside the compiled function, and `batch` inside it."""
+
+    def __init__(self, split: Split) -> None:
+        self.split = split
+        self._resident = _resident(split)
+
+    @property
+    def is_resident(self) -> bool:
+        return bool(self._resident)
+
+    @property
+    def resident_bytes(self) -> int:
+        return 4 * sum(each.numel() for each in self._resident)
+
+    def arguments(self, indices: np.ndarray) -> Arguments:
+        return (tensor(indices),) if self.is_resident else tuple(map(tensor, self.split.take(indices)))
+
+    def batch(self, arguments: Arguments) -> tuple[Tensor, Tensor]:
+        """Inputs and targets, as the split's own `take` would give them."""
+        if not self.is_resident:
+            return arguments[0], arguments[1]
+        split, (indices,) = self.split, arguments
+        if isinstance(split, Examples):
+            return take_along(self._resident[0], 0, indices), take_along(self._resident[1], 0, indices)
+        if isinstance(split, TokenStream):
+            return self._runs(0, indices, split.context), self._runs(0, indices + 1, split.context)
+        return self._runs(0, indices, split.window), self._runs(1, indices + split.window, split.horizon)
+
+    def _runs(self, which: int, starts: Tensor, length: int) -> Tensor:
+        places = starts.unsqueeze(1) + arange(length)  # (B, length)
+        return take_along(self._resident[which], 0, places.flatten()).unflatten(0, places.shape)
+
+
+def _resident(split: Split) -> list[Tensor]:
+    """The split's arrays on the device, or none of them."""
+    if isinstance(split, Windows):
+        arrays = [split.values, split.values[:, list(split.target_channels)]]
+    else:
+        arrays = [split.tokens] if isinstance(split, TokenStream) else [split.inputs, split.targets]
+    if 4 * sum(array.size for array in arrays) > min(
+        MOST_RESIDENT_BYTES, current_scope().memory_budget() // 8
+    ):
+        return []
+    try:
+        uploaded = [tensor(array) for array in arrays]
+        for each in uploaded:  # a device with low limits may hold an array that it cannot draw from
+            take_along(each, 0, each.new_zeros(1, dtype=int32))
+    except LimitError:
+        return []
+    return uploaded
+
+
+class Feed:
+    """The arguments of training steps, each prepared while the device is busy with the step before."""
+
+    def __init__(self, batches: Batches, order: Order, size: int) -> None:
+        self.batches, self.order, self.size = batches, order, size
+        self._start = self._end = 0
+        self._page: Arguments = ()
+
+    def at(self, position: int) -> Arguments:
+        """For the step that follows `position` earlier examples."""
+        self.prepare(position)
+        offset = position - self._start
+        return tuple(each[offset : offset + self.size] for each in self._page)
+
+    def prepare(self, position: int) -> None:
+        if not self._start <= position <= self._end - self.size:
+            count = self.size * (max(BLOCK // self.size, 1) if self.batches.is_resident else 1)
+            self._page = self.batches.arguments(self.order.indices(position, count))
+            self._start, self._end = position, position + count

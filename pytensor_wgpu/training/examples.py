@@ -1,0 +1,110 @@
+"""A ready model for each family of the zoo, with built-in data on which it beats the baseline."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..data import Windows
+from ..data.options import suggestion
+from ..errors import ArgumentError
+from .presets import DIFFUSION, Layers, Preset, from_last_value
+from .settings import Settings
+
+
+@dataclass(frozen=True, kw_only=True)
+class Example(Preset):
+    """A preset named after a family, and the built-in data set that it is for."""
+
+    source: str
+
+
+_SETTINGS = Settings(
+    steps=300, lr=6e-3, clip=1, schedule="cosine", warmup=20, final_lr_share=0.01, val_batches=16
+)
+
+
+def _layer(kind: str, /, **arguments: Any) -> dict[str, Any]:
+    return {"type": kind, **arguments}
+
+
+def _linear(width: int | str) -> dict[str, Any]:
+    return _layer("Linear", out_features=width)
+
+
+def _reshape(*shape: int) -> dict[str, Any]:
+    return _layer("Reshape", shape=list(shape))
+
+
+def _example(family: str, about: str, source: str, layers: Layers, **data: Any) -> Example:
+    return Example(family, about, layers, _SETTINGS, data, source=source)
+
+
+def _on_text(family: str, about: str, source: str, layer: dict[str, Any], **data: Any) -> Example:
+    """The layer must be causal, or it would read the answer."""
+    layers = [_layer("Embedding", embedding_dim=32), "PositionEmbedding", layer, _linear("$vocab")]
+    return _example(family, about, source, layers, **data)
+
+
+def _on_digits(family: str, about: str, *layers: Any) -> Example:
+    """Each row of the picture is a token."""
+    return _example(family, about, "digits", [_reshape(8, 8), _linear(24), *layers, _linear("$outputs")])
+
+
+def _on_waves(family: str, about: str, *layers: Any) -> Example:
+    windows = Windows(np.zeros((0, 2), np.float32), window=96, horizon=24, target_channels=(1,))
+    return _example(family, about, "waves", from_last_value(windows, [*layers, "Flatten"]))
+
+
+_CAUSAL = _layer("TransformerEncoder", causal=True, layers=2)
+
+# fmt: off
+_EXAMPLES = [
+    _on_text("core", "A causal transformer reverses digits.", "reverse", _CAUSAL, length=5, size=4000),
+    _on_text("kv-sharing", "Two layers of four heads sort digits with one set of keys and values.", "sort",
+             _CAUSAL | {"heads": 4, "kv_heads": 1, "layers_per_kv": 2, "activation": "leaky_relu"},
+             length=5, size=4000),
+    _on_digits("sparse", "Each row of a digit attends to its best half of the rows.",
+               "PositionEmbedding", _layer("TransformerEncoder", keep_ratio=0.5), "Mean"),
+    _on_text("linear", "Attention with a running sum in place of a softmax sorts digits.", "sort",
+             _layer("Residual", layers=["GatedLinearAttention", _linear(64), "GELU", _linear(32)]),
+             length=5, size=4000),
+    _on_digits("relative", "Rows of a digit know only how far apart they are.", "RelativeEncoder", "Mean"),
+    _on_waves("complex", "A transformer in complex numbers forecasts a rhythm.",
+              _reshape(-1, 16), _linear(16), "PositionEmbedding", _reshape(-1, 8, 2),
+              "ComplexTransformerEncoder"),
+    _on_waves("multiscale", "A U-shaped encoder sees four days at two scales.",
+              _reshape(-1, 16), _linear(16), "PositionEmbedding", _layer("UShapedEncoder", depth=1)),
+    _example("graph", "The measures of a wine are nodes, whose edges are learned.", "wine",
+             [_reshape(-1, 1), _linear(8), "PositionEmbedding", "LearnedGraphAttention", "Flatten",
+              _linear("$outputs")]),
+    _example("ode", "A learned flow pulls a disc out of its ring.", "circle",
+             [_linear(8), _reshape(1, 1, 8), "NeuralODEBlock", "Flatten", _linear("$outputs")]),
+    _on_digits("decoder", "Four learned queries question the rows of a digit.",
+               "PositionEmbedding", "LearnedQueryDecoder", "Flatten"),
+    _on_waves("timeseries", "Temperature and demand attend to each other, each as one token.",
+              "Transpose", _layer("ClientForecaster", horizon=24, head_dim=8, bounded=False)),
+    _example("recommender", "Each pair of a wine's measures has its own affinity.", "wine",
+             [_layer("FieldTokenizer", dim=8), "FieldAwareAttention", "Flatten", _linear("$outputs")]),
+    Example("diffusion", "Noise takes the shape of two moons.", DIFFUSION.layers, DIFFUSION.settings,
+            {"task": "generation", "size": 2000, "noise": 0.03}, source="moons"),
+    _on_digits("pooling", "Learned queries pool a digit's rows, and an auxiliary loss keeps them apart.",
+               "PositionEmbedding", "LearnedQueryPooling", "Flatten"),
+    _on_digits("feedforward", "Each row of a digit has a network of its own, and no attention.",
+               "PerTokenFeedForward", "Mean"),
+    _on_digits("norm", "Two blocks keep a normalised and a raw stream side by side.",
+               _layer("SiameseNormBlock", name="first"),
+               _layer("SiameseNormBlock", merge=True) | {"from": ["first[0]", "first[1]"]}, "Mean"),
+    _on_digits("plumbing", "Swapping axes lets plain linear maps mix a digit's columns, and then its rows.",
+               "GELU", "SwapAxes", _linear(8), "GELU", "SwapAxes", "Flatten"),
+]
+# fmt: on
+EXAMPLES = {example.name: example for example in _EXAMPLES}
+
+
+def example_named(family: str) -> Example:
+    if family not in EXAMPLES:
+        raise ArgumentError(f"there is no example {family!r}. {suggestion(family, EXAMPLES)}")
+    return EXAMPLES[family]

@@ -1,0 +1,134 @@
+"""Keeps the device busy, but never more than about 100 ms of work, or one step, ahead.
+
+Work goes out in bursts, and each ends in a read-back whose arrival shows that the burst is done. Reads
+overlap with later bursts, so a slow one (100 ms in Firefox) delays the news and not the training.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import math
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any
+
+IN_FLIGHT = 0.1  # seconds of work
+BURST = 0.04  # seconds of work, or of the host's time, between two reads
+LONGEST_BURST, MOST_BURSTS = 128, 8
+MEMORY = 0.5  # seconds over which the speed is averaged
+
+
+class Speed:
+    """Seconds for a unit of work, lately and overall. The first burst compiles, and is left out."""
+
+    def __init__(self) -> None:
+        self._first: float | None = None
+        self._recent_seconds = self._recent_units = self._seconds = self._units = 0.0
+
+    def add(self, seconds: float, units: int) -> None:
+        if self._first is None:
+            self._first = seconds / units
+            return
+        kept = math.exp(-seconds / MEMORY)
+        self._recent_seconds = self._recent_seconds * kept + seconds
+        self._recent_units = self._recent_units * kept + units
+        self._seconds += seconds
+        self._units += units
+
+    @property
+    def recent(self) -> float | None:
+        return self._recent_seconds / self._recent_units if self._units else self._first
+
+    @property
+    def overall(self) -> float | None:
+        return self._seconds / self._units if self._units else self._first
+
+
+@dataclass
+class _Burst:
+    read: asyncio.Task[tuple[Any, float]]
+    receive: Callable[[Any], Awaitable[None]]
+    started: float
+    units: int
+    speed: Speed | None
+
+    @property
+    def seconds(self) -> float:
+        return self.units * (self.speed.recent or math.inf) if self.speed and self.units else 0.0
+
+
+class Flight:
+    """The bursts that have been submitted and not yet heard of. They are received in order."""
+
+    def __init__(self, should_stop: Callable[[], bool]) -> None:
+        self._should_stop = should_stop
+        self._bursts: deque[_Burst] = deque()
+        self._latency = 0.0
+        self._last_arrival = -math.inf
+
+    async def measure_latency(self, read: Callable[[], Awaitable[Any]]) -> None:
+        """`read` is of something tiny, on an idle device."""
+        started = perf_counter()
+        await read()
+        self._latency = min(perf_counter() - started, 2 * IN_FLIGHT)
+
+    async def send(
+        self,
+        work: Callable[[Iterator[int]], Awaitable[Awaitable[Any]]],
+        receive: Callable[[Any], Awaitable[None]],
+        speed: Speed | None = None,
+        most: int = LONGEST_BURST,
+    ) -> None:
+        """Waits for room, then calls `work(turns)`. That submits one unit for each turn, and gives a read."""
+        unit = (speed.recent if speed else 0.0) or math.inf
+        allowed = min(max(int(BURST / unit), 1), most, LONGEST_BURST)
+        while self._bursts and (self._bursts[0].read.done() or not self._has_room(allowed * unit, speed)):
+            await self._receive_oldest()
+        started, units = perf_counter(), 0
+
+        def turns() -> Iterator[int]:
+            nonlocal started, units
+            started = perf_counter()  # the wait for a thread, if counted, would shrink a crowd's bursts
+            deadline = started + BURST
+            while units < allowed and not self._should_stop() and not (units and perf_counter() > deadline):
+                units += 1
+                yield units
+
+        read = asyncio.ensure_future(_timed(await work(turns())))
+        self._bursts.append(_Burst(read, receive, started, units, speed))
+        await asyncio.sleep(0)  # lets the read begin
+
+    def _has_room(self, seconds: float, speed: Speed | None) -> bool:
+        if len(self._bursts) >= MOST_BURSTS:
+            return False
+        ahead = [burst.seconds for burst in self._bursts if burst.seconds]
+        if speed is None or not ahead or sum(ahead) + seconds <= IN_FLIGHT + self._latency:
+            return True
+        # The device must not run dry while the news of the oldest travels.
+        return self._latency > max(sum(ahead[1:]), ahead[0] / 20)
+
+    async def _receive_oldest(self) -> None:
+        burst = self._bursts.popleft()
+        value, arrival = await burst.read
+        if burst.speed and burst.units:
+            seconds = arrival - max(self._last_arrival, burst.started)
+            without_travel = arrival - max(self._last_arrival, burst.started + self._latency)
+            burst.speed.add(max(without_travel, seconds / 2, 1e-6), burst.units)  # the latency is a guess
+        self._last_arrival = max(arrival, self._last_arrival)
+        await burst.receive(value)
+
+    async def land(self) -> None:
+        while self._bursts:
+            await self._receive_oldest()
+
+    async def abandon(self) -> None:
+        """Waits for the reads, and ignores what they bring."""
+        reads = [burst.read for burst in self._bursts]
+        self._bursts.clear()
+        await asyncio.gather(*reads, return_exceptions=True)
+
+
+async def _timed(read: Awaitable[Any]) -> tuple[Any, float]:
+    return await read, perf_counter()

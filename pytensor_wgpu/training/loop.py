@@ -1,0 +1,249 @@
+"""The coroutine at the heart of the trainer: steps, validations and checkpoints, each when it is due."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import nullcontext
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from ..errors import DivergenceError
+from . import divergence
+from .destination import Destination
+from .flight import Flight, Speed
+from .history import History
+from .reading import Reading
+from .run import Run
+from .session import Session
+from .waiting import off_loop
+
+LONGEST_UNSAVED = 300  # seconds, if the settings name no period
+
+MakeRun = Callable[[dict[str, np.ndarray], dict[str, Any]], Run]
+
+
+class _Diverged(Exception):
+    """Carries the count of steps before the first bad one."""
+
+
+class Loop:
+    """What lasts from one `run` to the next: the history, the speeds, and the last good checkpoint."""
+
+    def __init__(
+        self, session: Session, destination: Destination | None, baseline: float, is_text: bool
+    ) -> None:
+        self.session, self.destination = session, destination
+        self.history, self.speed = History(), Speed()
+        self.checkpoint: Run | None = None
+        self.activity = "paused"  # or "training", "validating"
+        self.pause_wanted = False
+        self._baseline, self._usual_val_batches = baseline, 20 if is_text else 64
+        self._validation_speed = Speed()
+        self._earlier_seconds, self._started, self._saved_at = 0.0, 0.0, 0.0
+
+    @property
+    def seconds(self) -> float:
+        return self._earlier_seconds + (0 if self.activity == "paused" else perf_counter() - self._started)
+
+    @property
+    def ms_per_step(self) -> float | None:
+        if self.speed.overall is None:
+            return self.checkpoint.report.get("ms_per_step") if self.checkpoint else None
+        return 1000 * self.speed.overall
+
+    def adopt(self, run: Run) -> None:
+        """Follows a `restore` of the session."""
+        assert run.state is not None
+        self.history, self.checkpoint = History(run.state["losses"], run.validations), run
+        self._earlier_seconds = max(self._earlier_seconds, run.report["seconds"])
+
+    async def run(self, until: int | None, make_run: MakeRun, on_update: Callable[[], Any]) -> None:
+        self.activity, self._started = "training", perf_counter()
+        self._saved_at = self._started
+        leg = _Leg(self, until, make_run, on_update)
+        try:
+            with self.destination.held() if self.destination else nullcontext():
+                await leg.run()
+        finally:
+            self._earlier_seconds, self.activity, self.pause_wanted = self.seconds, "paused", False
+
+
+class _Leg:
+    """One call of `fit`."""
+
+    def __init__(
+        self, loop: Loop, until: int | None, make_run: MakeRun, on_update: Callable[[], Any]
+    ) -> None:
+        self._loop, self._session, self._until = loop, loop.session, until
+        self._make_run, self._on_update = make_run, on_update
+        self._flight = Flight(lambda: loop.pause_wanted)
+        self._validated = loop.history.step if loop.history.is_validated else 0  # the latest that was sent
+        self._captured = self._session.submitted
+
+    async def run(self) -> None:
+        try:
+            await self._begin()
+            await self._train()
+            await self._end()
+        except _Diverged as diverged:
+            await self._flight.abandon()
+            raise await self._go_back(*diverged.args) from None
+        except Exception:
+            if self._loop.destination and not self._session.submitted:
+                self._loop.destination.withdraw()  # or it would be in the way of the mended command
+            raise
+        finally:
+            await self._flight.abandon()
+
+    async def _begin(self) -> None:
+        loop, session = self._loop, self._session
+        if loop.checkpoint is None:
+            # A run that is being replaced stays until a step of the new one has worked.
+            await self._capture(always=True, write=bool(loop.destination and loop.destination.is_new))
+        await self._send(lambda turns: session.train(iter(())), self._receive_losses)  # any that an error hid
+        await self._flight.land()
+        await self._flight.measure_latency(
+            partial(session.read, await session.do(Reading, session.step.losses))
+        )
+
+    async def _train(self) -> None:
+        loop, session = self._loop, self._session
+        while not loop.pause_wanted:
+            settings, step = session.settings, session.submitted
+            last = min(settings.steps or math.inf, math.inf if self._until is None else self._until)
+            if step >= last or perf_counter() - loop._started > 60 * (settings.minutes or math.inf):
+                return
+            is_overdue = not settings.checkpoint_every and perf_counter() - loop._saved_at > LONGEST_UNSAVED
+            if step % settings.validation_period == 0 and step > self._validated:
+                await self._validate(thorough=False)
+            elif (step % settings.checkpoint_period == 0 or is_overdue) and step > self._captured:
+                await self._capture()
+            else:
+                periods = (settings.validation_period, settings.checkpoint_period)
+                most = min(last - step, *(period - step % period for period in periods))
+                await self._send(session.train, self._receive_losses, loop.speed, int(most))
+
+    async def _end(self) -> None:
+        loop, step = self._loop, self._session.submitted
+        if step > self._validated and not loop.pause_wanted:
+            await self._validate(thorough=step == self._session.settings.steps)
+        await self._flight.land()
+        if step and step == loop.history.skipped == self._session.settings.steps:
+            raise _Diverged(0)
+        await self._capture(always=True)
+        await self._flight.land()
+
+    async def _send(
+        self,
+        work: Callable[[Iterator[int]], Reading],
+        receive: Callable[[Any], Awaitable[None]],
+        speed: Speed | None = None,
+        most: int = 1,
+    ) -> None:
+        async def submit(turns: Iterator[int]) -> Awaitable[Any]:
+            return self._session.read(await self._session.do(work, turns))
+
+        await self._flight.send(submit, receive, speed, most)
+
+    async def _tell(self) -> None:
+        if inspect.isawaitable(outcome := self._on_update()):
+            await outcome
+
+    # Steps
+
+    async def _receive_losses(self, news: tuple[int, np.ndarray]) -> None:
+        loop, (step, losses) = self._loop, news
+        if not (new := step - loop.history.step):
+            return
+        loop.history.extend(losses[-new:])
+        if loop.destination and loop.destination.step is None and loop.checkpoint:
+            await off_loop(loop.destination.write, loop.checkpoint)
+        if (first := loop.history.refused_from(new)) is not None:
+            raise _Diverged(first)
+        await self._tell()
+
+    # Validation
+
+    async def _validate(self, thorough: bool) -> None:
+        """The last one may take ten times as long as the others, if the run was long enough to pay for it."""
+        loop, session, step = self._loop, self._session, self._session.submitted
+        most = session.settings.val_batches or loop._usual_val_batches
+        one_pass = await session.do(session.begin_validation, most * (min(step // 100, 10) * thorough or 1))
+
+        def work(turns: Iterator[int]) -> Reading:
+            reading = session.validate(one_pass, turns)
+            is_last.append(not one_pass.left)
+            return reading
+
+        async def receive(sums: np.ndarray) -> None:
+            if not is_last.pop(0):
+                return await self._tell()
+            scores = await off_loop(one_pass.scores, sums)
+            if not all(map(math.isfinite, scores.values())):
+                raise _Diverged(step, "validation")
+            if loop.history.is_validated:
+                loop.history.validations.pop()
+            loop.history.validations.append({"step": step, "train_loss": loop.history.train_loss, **scores})
+            return await self._tell()
+
+        is_last: list[bool] = []
+        loop.activity = "validating"
+        while one_pass.left and not loop.pause_wanted:
+            await self._send(work, receive, loop._validation_speed, one_pass.left)
+        loop.activity, self._validated = "training", step
+
+    # Checkpoints
+
+    async def _capture(self, always: bool = False, write: bool = True) -> None:
+        """Unless `always`, weights that are blowing up do not replace the last good ones."""
+        loop, must_wait = self._loop, False
+
+        def work(turns: Iterator[int]) -> Reading:
+            nonlocal must_wait
+            reading, must_wait = self._session.capture()
+            return reading
+
+        async def receive(captured: tuple[int, dict[str, np.ndarray], dict[str, Any]]) -> None:
+            step, weights, state = captured
+            is_sound = loop.checkpoint is None or loop.history.looks_sound(loop._baseline)
+            if loop.checkpoint and not await off_loop(_stayed_finite, weights, loop.checkpoint.weights):
+                raise _Diverged(step)
+            run = self._make_run(weights, state)
+            if is_sound:
+                loop.checkpoint = run
+            if loop.destination and write and (is_sound or always):
+                await off_loop(loop.destination.write, run)
+
+        await self._send(work, receive)
+        self._captured, loop._saved_at = self._session.submitted, perf_counter()
+        if must_wait:
+            await self._flight.land()
+
+    async def _go_back(self, step: int, where: str = "training") -> DivergenceError:
+        loop, session, good = self._loop, self._session, self._loop.checkpoint
+        assert good is not None
+        try:
+            seen = await session.read(await session.do(session.diagnose, step))
+        finally:
+            await session.do(session.restore, good)
+            loop.adopt(good)
+        if loop.destination:
+            await off_loop(loop.destination.write, good)
+        cause, is_in_data = divergence.explain(seen, in_validation=where == "validation")
+        cure = divergence.cure(session.settings, is_in_data)
+        return DivergenceError(
+            f"training diverged at step {step + 1}: {cause}. The last good weights, from step {good.step}, "
+            f"are kept. {cure}"
+        )
+
+
+def _stayed_finite(weights: dict[str, np.ndarray], before: dict[str, np.ndarray]) -> bool:
+    """A mask may have held infinities from the start."""
+    return all(
+        np.isfinite(x).all() or not np.isfinite(before.get(name, 0)).all() for name, x in weights.items()
+    )

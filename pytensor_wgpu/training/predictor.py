@@ -1,0 +1,187 @@
+"""Uses a trained run on new raw data, with the preprocessing that it was trained with."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import AsyncIterator, Callable, Iterator
+from typing import Any
+from warnings import warn
+
+import numpy as np
+
+from ..core import Tensor
+from ..core.compile import compile
+from ..core.devices import inside, new_scope
+from ..core.ops.creation import tensor
+from ..data import Tokenizer
+from ..data.sources import Source
+from ..data.tokenizers.streaming import Stop
+from ..errors import ArgumentError
+from ..files.atomic import StrPath
+from ..models import Sampler
+from ..nn import Module
+from . import streams
+from .aside import aside, carries_state
+from .assembly import context_of
+from .fine_tuning import run_or_pretrained
+from .flight import Flight, Speed
+from .objective import Objective
+from .reading import Reading
+from .run import Run
+from .validation import Pass, Scorer
+from .waiting import IN_BROWSER, blocking, off_loop
+
+Progress = Callable[[int, int], None]  # batches done, and of how many
+ROWS_AT_ONCE = 1024  # of a table, where an example is cheap
+
+
+class Predictor:
+    """The model of a run or of "hf:NAME", on a device. Each method has an `_async` twin, for event loops.
+
+    A run of a Python class needs an instance as `model`. Options of `predict` and `evaluate` say how a file
+    is read, as for `data.load`.
+    """
+
+    def __init__(self, run: Run | StrPath, *, model: Module | None = None, device: str | None = None) -> None:
+        self.run = run_or_pretrained(run)
+        self._scope = streams.with_stream(new_scope(device), self.run.settings.seed, streams.VALIDATION)
+        with inside(self._scope):
+            self.model = self.run.build(model if model is None or device is None else model.to(device)).eval()
+            self._scope.backend = next(iter(self.model.parameters())).device._backend
+        self._objective = Objective(tuple(self.run.data["output_shape"]))
+        is_cheap = self.run.preprocessor.kind in ("table", "points") and not carries_state(self.model)
+        self._batch_size = max(self.run.settings.batch_size, ROWS_AT_ONCE * is_cheap)
+        objective, network = self._objective, self.model
+        self._forward = compile(lambda inputs: objective.outputs(network, inputs))
+        self._sampler: Sampler | None = None
+        self._lock = threading.RLock()
+
+    def predict(self, source: Source, **options: Any) -> dict[str, list[Any]]:
+        """Named columns: those that say which example is which, then the predictions."""
+        return blocking(self.predict_async(source, **options))
+
+    async def predict_async(
+        self, source: Source, *, on_warning: Callable[[str], Any] = warn, **options: Any
+    ) -> dict[str, list[Any]]:
+        preprocessor = self.run.preprocessor
+        if preprocessor.tokenizer is not None:
+            raise ArgumentError("this run continues text, so it has no predictions for a file; use generate")
+        if self.run.data["task"] == "generation":
+            raise ArgumentError(
+                "this run draws new points, so it has no predictions for a file; use generate"
+            )
+        encoded = await off_loop(lambda: preprocessor.read(source, **options))
+        for warning in encoded.warnings:
+            on_warning(warning)
+        predictions = preprocessor.decode(await self.outputs_async(encoded.inputs))
+        return {
+            name + "_" * (name in predictions): column for name, column in encoded.keys.items()
+        } | predictions
+
+    async def outputs_async(self, inputs: np.ndarray) -> np.ndarray:
+        """The model's raw outputs for inputs that are encoded already."""
+        size = self._batch_size if carries_state(self.model) else max(min(self._batch_size, len(inputs)), 1)
+        starts, parts = list(range(0, len(inputs), size))[::-1], []
+
+        def work(turns: Iterator[int]) -> list[Tensor]:
+            outputs = []
+            for _ in turns:
+                start = starts.pop()
+                rows = np.minimum(np.arange(start, start + size), len(inputs) - 1)  # the last batch is padded
+                with aside(self.model):
+                    outputs.append(self._forward(tensor(inputs[rows])))
+            return outputs
+
+        for burst in await self._in_bursts(work, lambda: len(starts)):
+            parts += burst
+        return np.concatenate([np.zeros((0, *self._objective.output_shape), np.float32), *parts])[
+            : len(inputs)
+        ]
+
+    def evaluate(self, source: Source, **options: Any) -> dict[str, float]:
+        """`loss`, `examples`, and `accuracy`, `r2`, `exact_match` or `bits_per_byte` where they apply."""
+        return blocking(self.evaluate_async(source, **options))
+
+    async def evaluate_async(self, source: Source, **options: Any) -> dict[str, float]:
+        preprocessor = self.run.preprocessor
+
+        def begin() -> Pass:
+            split = preprocessor.examples(source, **options)
+            if not len(split):
+                raise ArgumentError("there is no whole example to score in this data")
+            return Pass(Scorer(self.model, split, self._objective, self._batch_size, preprocessor.tokenizer))
+
+        with inside(self._scope):
+            one_pass = await off_loop(begin)
+        sums = await self._in_bursts(one_pass.advance, lambda: one_pass.left)
+        return await off_loop(one_pass.scores, sums[-1])
+
+    async def _in_bursts(self, work: Callable[[Iterator[int]], Any], left: Callable[[], int]) -> list[Any]:
+        flight, speed, results = Flight(lambda: False), Speed(), []
+
+        def locked(turns: Iterator[int]) -> Reading:
+            with self._lock:
+                return Reading(work(turns))
+
+        async def submit(turns: Iterator[int]) -> Any:
+            return (await off_loop(locked, turns)).result()
+
+        async def receive(result: Any) -> None:
+            results.append(result)
+
+        with inside(self._scope):
+            try:
+                while left():
+                    await flight.send(submit, receive, speed, left())
+                await flight.land()
+            finally:
+                await flight.abandon()
+        return results
+
+    def generate(
+        self, prompt: str, tokens: int = 200, *, stop: Stop = None, **sampling: Any
+    ) -> Iterator[str]:
+        """Streams what follows the prompt, up to a `stop` text. `sampling` is as for `Sampler.generate`."""
+        sampler, tokenizer, ids = self._for_text(prompt)
+        return tokenizer.stream(sampler.generate(ids, tokens, **sampling), stop)
+
+    async def generate_async(
+        self, prompt: str, tokens: int = 200, *, stop: Stop = None, **sampling: Any
+    ) -> AsyncIterator[str]:
+        if not IN_BROWSER:
+            pieces = await off_loop(lambda: self.generate(prompt, tokens, stop=stop, **sampling))
+            while (piece := await off_loop(lambda: next(pieces, None))) is not None:
+                yield piece
+            return
+        sampler, tokenizer, ids = self._for_text(prompt)
+        async for piece in tokenizer.stream_async(sampler.generate_async(ids, tokens, **sampling), stop):
+            yield piece
+
+    def sample(self, count: int, *, seed: int | None = None) -> dict[str, list[Any]]:
+        """New examples from a model with a `zoo.Diffusion`, as named columns in the data's own units."""
+        return blocking(self.sample_async(count, seed=seed))
+
+    async def sample_async(self, count: int, *, seed: int | None = None) -> dict[str, list[Any]]:
+        from ..zoo import Diffusion  # here, since most runs need none of the zoo
+
+        layers = [each for each in self.model.modules() if isinstance(each, Diffusion)]
+        if self.run.data["task"] != "generation" or len(layers) != 1:
+            raise ArgumentError("only a run with one Diffusion layer, on the task generation, draws samples")
+
+        def draw() -> Reading:
+            with self._lock, aside(self.model):
+                return Reading(layers[0].sample(count))
+
+        with inside(
+            self._scope if seed is None else streams.with_stream(self._scope, seed, streams.SAMPLING)
+        ):
+            return self.run.preprocessor.decode(await (await off_loop(draw)).result())
+
+    def _for_text(self, prompt: str) -> tuple[Sampler, Tokenizer, np.ndarray]:
+        preprocessor = self.run.preprocessor
+        if preprocessor.tokenizer is None:
+            raise ArgumentError(f"this run was trained on {preprocessor.kind}, not on text; use predict")
+        if self._sampler is None:
+            context = context_of(preprocessor)  # reading a long one again for every token would take seconds
+            self._sampler = Sampler(self.model, context, stride=context // 8 if context > 256 else 1)
+        return self._sampler, preprocessor.tokenizer, preprocessor.encode(prompt)[0]

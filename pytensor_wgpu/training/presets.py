@@ -1,0 +1,197 @@
+"""Ready models with their settings: the named GPTs, and a default for each kind of data."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..data import Dataset, Windows
+from ..data.options import suggestion
+from ..errors import ArgumentError
+from .settings import Settings
+
+Layers = list[Any]
+
+
+@dataclass(frozen=True)
+class Preset:
+    """`layers` is a model's spec, and `data` the options to load a data set with."""
+
+    name: str
+    description: str
+    layers: Layers
+    settings: Settings
+    data: dict[str, Any] = field(default_factory=dict)
+
+
+def _gpt(layers: int, heads: int, width: int, **others: Any) -> Layers:
+    return [
+        {
+            "type": "GPT",
+            "name": "gpt",
+            "n_layer": layers,
+            "n_head": heads,
+            "n_embd": width,
+            "bias": False,
+            **others,
+        }
+    ]
+
+
+_GPT = Settings(lr=1e-3, beta2=0.99, weight_decay=0.1, clip=1, schedule="cosine", warmup=100)
+
+PRESETS = {
+    preset.name: preset
+    for preset in [
+        Preset(
+            "gpt-tiny",
+            "0.1 million parameters, on characters: a minute without a GPU.",
+            _gpt(2, 4, 64),
+            _GPT.replace(steps=1000, batch_size=16, lr=4e-3, warmup=50),
+            {"context": 32},
+        ),
+        Preset(
+            "gpt-small",
+            "0.8 million parameters, on characters: minutes without a GPU.",
+            _gpt(4, 4, 128),
+            _GPT.replace(steps=2000, batch_size=12),
+            {"context": 64},
+        ),
+        Preset(
+            "gpt-10m",
+            "10.7 million parameters, on characters: for a GPU.",
+            _gpt(6, 6, 384, dropout=0.2),
+            _GPT.replace(steps=5000, batch_size=16, accumulate=4, validate_every=250),
+            {"context": 256},
+        ),
+        Preset(
+            "gpt-124m",
+            "GPT-2's size and tokens: for a large corpus, and a GPU with 8 GB.",
+            _gpt(12, 12, 768, bias=True, activation="gelu_tanh"),
+            _GPT.replace(steps=20_000, batch_size=1, accumulate=16, lr=6e-4, beta2=0.95, warmup=500),
+            {"context": 1024, "tokenizer": "gpt2"},
+        ),
+    ]
+}
+
+DIFFUSION = Preset(
+    "diffusion",
+    "Learns to turn noise into points like the data's.",
+    [{"type": "Diffusion", "name": "diffusion", "width": 48}],
+    Settings(steps=2000, batch_size=128, lr=8e-3, schedule="cosine", warmup=50, final_lr_share=0.01),
+)
+
+
+def preset_named(name: str) -> Preset:
+    if name not in PRESETS:
+        raise ArgumentError(f"there is no preset {name!r}. {suggestion(name, PRESETS)}")
+    return PRESETS[name]
+
+
+def default_preset(data: Dataset) -> Preset:
+    """The model and the settings that the data alone picks. Each is cheap enough for a software adapter."""
+    if data.task == "language":
+        return PRESETS["gpt-tiny"]
+    if data.task == "sequence":
+        settings = _GPT.replace(steps=1500, batch_size=32, lr=3e-3)
+        return Preset("transformer", "A small causal transformer.", _gpt(2, 4, 64, bias=True), settings)
+    if data.task == "generation":
+        return DIFFUSION
+    if isinstance(data.train, Windows):
+        return _forecaster(data.train)
+    return _cnn(data) if len(data.input_shape) == 3 else _mlp(data)
+
+
+def _steps_for(examples: int, batch_size: int, epochs: int, fewest: int, most: int) -> int:
+    return min(max(100 * math.ceil(epochs * examples / batch_size / 100), fewest), most)
+
+
+def _linear(name: str, width: int) -> dict[str, Any]:
+    return {"type": "Linear", "name": name, "out_features": width}
+
+
+def _head(data: Dataset) -> Layers:
+    last = _linear("output", math.prod(data.output_shape))
+    return (
+        [last]
+        if len(data.output_shape) == 1
+        else [last, {"type": "Reshape", "shape": list(data.output_shape)}]
+    )
+
+
+def _mlp(data: Dataset) -> Preset:
+    examples = len(data.train)
+    settings = Settings(schedule="cosine", final_lr_share=0.01)
+    if data.kind == "points":
+        hidden: Layers = [_linear("hidden1", 16), "Tanh", _linear("hidden2", 16), "Tanh"]
+        settings = settings.replace(steps=2000, lr=0.02)
+    else:
+        width, batch_size = (128, 128) if examples > 10_000 else (64, 32)
+        hidden = [_linear("hidden1", width), "ReLU", _linear("hidden2", width), "ReLU"]
+        steps = _steps_for(examples, batch_size, 20, 400, 5000)
+        settings = settings.replace(steps=steps, batch_size=batch_size, lr=3e-3, weight_decay=0.1)
+    shape = data.input_shape
+    flat: Layers = [] if len(shape) == 1 else [{"type": "Reshape", "shape": [math.prod(shape)]}]
+    return Preset("mlp", "Two hidden layers.", [*flat, *hidden, *_head(data)], settings)
+
+
+def _cnn(data: Dataset) -> Preset:
+    layers: Layers = []
+    side, channels = min(data.input_shape[1:]), 8 if data.input_shape[0] == 1 else 16
+    while side > 7 or not layers:
+        convolution = {
+            "type": "Conv2d",
+            "name": f"conv{len(layers) // 3 + 1}",
+            "out_channels": channels,
+            "kernel_size": 3,
+            "padding": 1,
+        }
+        layers += [convolution, "ReLU", *[{"type": "MaxPool2d", "kernel_size": 2}] * (side > 1)]
+        side, channels = side // 2, min(2 * channels, 64)
+    layers += ["Flatten", _linear("hidden", 64), "ReLU", *_head(data)]
+    steps = _steps_for(len(data.train), 32, 4, 400, 4000)
+    settings = Settings(
+        steps=steps,
+        lr=5e-3,
+        weight_decay=0.05,
+        schedule="cosine",
+        warmup=30,
+        final_lr_share=0.01,
+        val_batches=16,
+    )
+    return Preset("cnn", "Convolutions and pooling, down to 7 pixels a side.", layers, settings)
+
+
+def from_last_value(split: Windows, body: Layers) -> Layers:
+    """`body` turns a window into flat features, from which a linear map forecasts the change.
+
+    It sees each channel relative to its last value, so a level that drifts after training does no harm.
+    """
+    channels, targets = split.values.shape[1], split.target_channels
+    layers: Layers = [
+        {"type": "Select", "name": "last"},
+        {"type": "Reshape", "name": "level", "shape": [1, channels]},
+        {"type": "Subtract", "name": "relative", "from": ["x", "level"]},
+        *body,
+        _linear("output", split.horizon * len(targets)),
+        {"type": "Reshape", "name": "change", "shape": [split.horizon, len(targets)]},
+    ]
+    levels = ["level"]
+    if targets != tuple(range(channels)):
+        levels = [f"level{place + 1}" for place in range(len(targets))]
+        for name, channel in zip(levels, targets, strict=True):
+            layers.append({"type": "Select", "from": "level", "dim": 2, "index": channel})
+            layers.append({"type": "Reshape", "name": name, "shape": [1, 1]})
+    if len(levels) > 1:
+        layers.append({"type": "Concat", "name": "levels", "from": levels})
+        levels = ["levels"]
+    return [*layers, {"type": "Add", "name": "forecast", "from": ["change", *levels]}]
+
+
+def _forecaster(split: Windows) -> Preset:
+    layers = from_last_value(split, ["Flatten", _linear("hidden", 64), "GELU"])
+    settings = Settings(
+        steps=1000, batch_size=64, lr=2e-3, weight_decay=3, schedule="cosine", final_lr_share=0.01
+    )
+    return Preset("forecaster", "Predicts the change from the last value.", layers, settings)

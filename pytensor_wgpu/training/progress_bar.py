@@ -1,0 +1,110 @@
+"""Progress on standard error: a bar in a terminal or a notebook, and plain lines in a log."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from time import perf_counter
+from typing import TYPE_CHECKING, Any, Self
+
+from .waiting import IN_BROWSER
+
+if TYPE_CHECKING:
+    from .trainer import Trainer
+
+LOG_PERIOD = 10  # seconds
+
+_SCORES = {
+    "loss": "loss {:.4g}",
+    "accuracy": "accuracy {:.1%}",
+    "exact_match": "exact match {:.1%}",
+    "r2": "R² {:.3f}",
+    "bits_per_byte": "{:.3f} bits per byte",
+}
+
+
+def scores_in_words(scores: Mapping[str, Any], prefix: str = "") -> str:
+    known = {name: scores.get(prefix + name) for name in _SCORES}
+    return ", ".join(_SCORES[name].format(x) for name, x in known.items() if isinstance(x, int | float))
+
+
+def clock(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}" if minutes >= 60 else f"{minutes}:{seconds:02}"
+
+
+def _size() -> dict[str, Any]:
+    """A container's terminal may say that it has no rows, and tqdm then draws nothing."""
+    with suppress(OSError, ValueError):
+        if not all(os.get_terminal_size(sys.stderr.fileno())):
+            return {"ncols": 100, "nrows": 24}
+    return {"dynamic_ncols": True}
+
+
+class ProgressBar:
+    def __init__(self, trainer: Trainer, enabled: bool) -> None:
+        self._trainer, self._enabled = trainer, enabled
+        self._validated = trainer.report().get("val_step")
+        self._started = self._logged_at = perf_counter()
+        self._first_step = trainer.step
+        self._bar: Any = None
+
+    def __enter__(self) -> Self:
+        if self._enabled and not IN_BROWSER and (sys.stderr.isatty() or "ipykernel" in sys.modules):
+            from tqdm import tqdm
+
+            total = self._trainer.settings.steps
+            layout = "{percentage:3.0f}%|{bar}| {desc}" if total else "{desc}"
+            self._bar = tqdm(
+                desc="starting",
+                total=total,
+                initial=self._trainer.step,
+                bar_format=layout,
+                miniters=0,
+                leave=False,
+                **_size(),
+            )
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def update(self) -> None:
+        if not self._enabled:
+            return
+        report = self._trainer.report()
+        status = self._status(report)
+        if report.get("val_step") != self._validated:
+            self._validated = report.get("val_step")
+            self._log(f"{status} · validation {scores_in_words(report, 'val_')}")
+        elif self._bar is None and perf_counter() - self._logged_at > LOG_PERIOD:
+            self._log(status)
+        if self._bar is not None:
+            note = " · validating" if self._trainer.activity == "validating" else ""
+            self._bar.set_description_str(status + note, refresh=False)
+            self._bar.update(report["steps"] - self._bar.n)
+
+    def _status(self, report: Mapping[str, Any]) -> str:
+        planned, minutes = report["planned_steps"], self._trainer.settings.minutes
+        parts = [f"step {report['steps']}" + (f"/{planned}" if planned else "")]
+        if report["train_loss"] is not None:
+            parts.append(f"loss {report['train_loss']:.4g}")
+        if report["steps"] <= self._first_step + 1:  # which compiles, and says nothing of the speed
+            return " · ".join(parts)
+        if report["ms_per_step"]:
+            parts.append(f"{report['ms_per_step']:.{0 if report['ms_per_step'] > 20 else 1}f} ms/step")
+        limits = [report["seconds_left"], minutes and 60 * minutes - (perf_counter() - self._started)]
+        if left := [each for each in limits if each]:
+            parts.append(f"{clock(max(min(left), 0))} left")
+        return " · ".join(parts)
+
+    def _log(self, line: str) -> None:
+        self._logged_at = perf_counter()
+        with suppress(OSError):  # a closed terminal or a full log is no reason to stop training
+            if self._bar is None:
+                print(line, file=sys.stderr, flush=True)
+            else:
+                self._bar.write(line, file=sys.stderr)

@@ -1,0 +1,187 @@
+"""A run at one step, whole and on the host: what a checkpoint is in memory."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..data import Preprocessor
+from ..data.options import TASKS
+from ..errors import ArgumentError
+from ..files import safetensors
+from ..files.atomic import Chunk, StrPath
+from ..files.state import flatten, unflatten
+from ..models import Spec
+from ..models.lora import add_lora, has_lora, merged_weights
+from ..nn import Module
+from ..nn.init import parameters_left_blank
+from . import run_files
+from .run_files import INDEX, PREPROCESSING, STATE, WEIGHTS
+from .settings import Settings
+
+NUMBER = int | float
+
+# What run.json must hold, by type. A list stands for any number of its one item.
+_RECORD: dict[str, Any] = {
+    "model": {"name": str, "spec": dict | None, "source": str | None, "arguments": dict, "custom": [str]},
+    "settings": dict,
+    "data": {
+        "name": str,
+        "task": str,
+        "hash": str,
+        "origin": dict,
+        "input_shape": [int],
+        "output_shape": [int],
+    },
+    "report": {"steps": int, "seconds": NUMBER, "device": str, "adapter": str},
+    "validations": [{"step": int, "loss": NUMBER}],
+}
+_ORIGIN: dict[str, Any] = {"source": str | None, "options": dict, "seed": int}
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """Saved as a folder or a zip of safetensors and JSON. Opening one runs no code.
+
+    Attributes:
+        model: its `name`; its `spec`, or for a Python class perhaps its `source` and `arguments`;
+            and which of "loss" and "optimizer" were the user's own, as `custom`.
+        data: its `name`, `task`, `hash`, shapes, and the `origin` from which it can be loaded again.
+        report: as `Trainer.report` gave it.
+        state: the optimizer, random state, position in the data and every step's loss. None if not read.
+    """
+
+    model: dict[str, Any]
+    settings: Settings
+    data: dict[str, Any]
+    report: dict[str, Any]
+    validations: list[dict[str, float]] = field(repr=False)
+    preprocessor: Preprocessor = field(repr=False)
+    weights: dict[str, np.ndarray] = field(repr=False)
+    state: dict[str, Any] | None = field(repr=False)
+
+    @property
+    def step(self) -> int:
+        return self.report["steps"]
+
+    @property
+    def spec(self) -> Spec | None:
+        return None if self.model["spec"] is None else Spec(self.model["spec"])
+
+    def merged_weights(self) -> dict[str, np.ndarray]:
+        """Those of the plain model: what LoRA learned is added in."""
+        settings = self.settings
+        return merged_weights(self.weights, settings.lora_alpha) if settings.lora_rank else self.weights
+
+    def build(self, model: Module | None = None, *, merge: bool = True) -> Module:
+        """The trained model, on the default device. A run of a Python class needs an instance to fill.
+
+        Without `merge`, LoRA's matrices stay apart, as `models.save_lora` needs them.
+        """
+        if model is None:
+            if (spec := self.spec) is None:
+                raise ArgumentError(self._needs("model"))
+            with parameters_left_blank():
+                model = spec.build()
+        settings = self.settings
+        if settings.lora_rank and not (merge or has_lora(model)):
+            add_lora(model, settings.lora_rank, settings.lora_alpha, settings.lora_targets or "*")
+        model.load_state_dict(self.weights if has_lora(model) else self.merged_weights())
+        return model
+
+    def settings_to_resume(self, model: Module | None, options: dict[str, Any]) -> dict[str, Any]:
+        """Checks that all that was Python code has been passed again."""
+        if self.state is None:
+            raise ArgumentError("this run was opened without its training state, so it cannot go on")
+        if model is None and self.model["spec"] is None:
+            raise ArgumentError(self._needs("model"))
+        for part in self.model["custom"]:
+            if isinstance(options.get(part), str | None):
+                raise ArgumentError(self._needs(part))
+        settings = self.settings.to_dict()
+        if isinstance(options.get("optimizer"), str) and options["optimizer"] != settings["optimizer"]:
+            raise ArgumentError(f"a run keeps its optimizer, and this one's is {settings['optimizer']}")
+        return settings
+
+    def _needs(self, part: str) -> str:
+        name = f" ({self.model['name']})" if part == "model" else ""
+        return f"this run's {part} is Python code{name}, which a run does not hold; pass it as {part}=..."
+
+    def save(self, path: StrPath, *, overwrite: bool = False) -> None:
+        """To a folder, or to one file if the name ends in .zip. A crash leaves the old run or the new."""
+        run_files.check_free(Path(path), overwrite)
+        run_files.write(Path(path), *self._parts())
+
+    def to_zip(self) -> bytes:
+        return run_files.zipped(*self._parts())
+
+    def _parts(self) -> tuple[dict[str, Any], run_files.Files]:
+        record = {name: getattr(self, name) for name in _RECORD} | {"settings": self.settings.to_dict()}
+        files: dict[str, list[Chunk]] = {
+            WEIGHTS: list(safetensors.encode(*flatten(self.weights))),
+            PREPROCESSING: [json.dumps(self.preprocessor.to_json()).encode()],
+        }
+        if self.state is not None:
+            files[STATE] = list(safetensors.encode(*flatten(self.state)))
+        return record, files
+
+    @classmethod
+    def open(cls, source: StrPath | bytes, *, state: bool = True, name: str | None = None) -> Run:
+        """Reads and checks a folder, a zip, or a zip's bytes. Only resuming needs the `state`."""
+        if not isinstance(source, bytes):
+            name, source = name or str(source), os.path.expanduser(source)
+        name = name or "the uploaded file"
+        record, files = run_files.read(source, name, [WEIGHTS, PREPROCESSING, *[STATE] * state])
+        try:
+            _check(record, _RECORD, INDEX)
+            _check(record["data"]["origin"], _ORIGIN, "origin")
+            if record["data"]["task"] not in TASKS or not _is_finite(
+                [record["report"], record["validations"]]
+            ):
+                raise ArgumentError(f"{INDEX} holds an unknown task, or a score that is not finite")
+            run = cls(
+                **{key: record[key] for key in _RECORD if key != "settings"},
+                settings=Settings().replace(**record["settings"]),
+                preprocessor=Preprocessor.from_json(json.loads(files[PREPROCESSING])),
+                weights=safetensors.decode(files[WEIGHTS], WEIGHTS).arrays,
+                state=unflatten(safetensors.decode(files[STATE], STATE), STATE) if state else None,
+            )
+            if state:
+                _check(run.state, _STATE, STATE)
+                if run.state is None or run.state["losses"].shape != (run.step,):
+                    raise ArgumentError(f"{STATE} is not of step {run.step}")
+        except (ValueError, RecursionError) as error:
+            raise ArgumentError(f"the run {name} cannot be opened: {error}") from None
+        return run
+
+
+_STATE: dict[str, Any] = {
+    "optimizer": {"state": dict, "param_groups": [{"params": [int]}]},
+    "buffers": dict,
+    "random": np.ndarray,
+    "position": int,
+    "losses": np.ndarray,
+}
+
+
+def _check(value: Any, form: Any, where: str) -> None:
+    if not isinstance(value, type(form) if isinstance(form, dict | list) else form):
+        raise ArgumentError(f"{where} is missing or damaged")
+    if isinstance(form, dict):
+        for key, inner in form.items():
+            _check(dict(value).get(key, ...), inner, f"{where}: {key}")
+    elif isinstance(form, list):
+        for each in value:
+            _check(each, form[0], where)
+
+
+def _is_finite(value: Any) -> bool:
+    if isinstance(value, dict | list):
+        return all(map(_is_finite, value.values() if isinstance(value, dict) else value))
+    return not isinstance(value, float) or math.isfinite(value)

@@ -1,0 +1,155 @@
+"""A run's tensors on its device: stepping them, and taking them to and from the host."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ..backends.scope import Scope
+from ..core import Tensor
+from ..core.compile import compile
+from ..core.devices import inside, one_submit
+from ..core.generator import default_generator
+from ..core.grad_mode import no_grad
+from ..data import Dataset
+from ..errors import ArgumentError
+from ..nn import Module
+from ..profiler import Profile, profile
+from . import divergence, memory, streams
+from .aside import aside, carries_state
+from .batches import Arguments, Batches, Feed
+from .objective import Loss, Objective
+from .optimizing import Groups
+from .order import Order, RandomOrder, SequentialOrder
+from .reading import Reading, tensors_in
+from .run import Run
+from .settings import Settings
+from .step import Step
+from .validation import Pass, Scorer
+from .waiting import off_loop
+
+T = TypeVar("T")
+
+
+class Session:
+    """Its methods only submit work. Call them through `do`, which gives them the model to themselves."""
+
+    def __init__(
+        self,
+        model: Module,
+        data: Dataset,
+        settings: Settings,
+        groups: Groups,
+        loss: Loss | None,
+        scope: Scope,
+    ) -> None:
+        self.model, self.settings, self.groups = model, settings, groups
+        self.scope = streams.with_stream(scope, settings.seed, streams.DROPOUT)
+        self._validation_scope = streams.with_stream(scope, settings.seed, streams.VALIDATION)
+        self._sampling_scope = streams.with_stream(scope, settings.seed, streams.SAMPLING)
+        self.parameters = sum(param.numel() for param in model.parameters())
+        self._lock = threading.RLock()
+        self.submitted = self.position = 0  # steps, and examples
+        self.step_to_profile: int | None = None
+        self.profile: Profile | None = None
+
+        is_stateful, batch_size = carries_state(model), settings.batch_size
+        order: Order = RandomOrder(data.train, settings.seed)
+        if settings.order == "sequential" or (settings.order is None and is_stateful):
+            order = SequentialOrder(data.train, batch_size)
+        self.objective = objective = Objective(tuple(data.output_shape), loss, settings.label_smoothing)
+        with inside(self.scope):
+            self.feed = Feed(Batches(data.train), order, batch_size * settings.accumulate)
+            self.step = Step(model, groups.optimizer, self.feed.batches, objective, settings)
+            self._scorer = Scorer(model, data.validation, objective, batch_size, data.tokenizer)
+        self._compiled_step = compile(self.step)
+
+    async def do(self, work: Callable[..., T], *args: Any) -> T:
+        def locked() -> T:
+            with self._lock:
+                return work(*args)
+
+        with inside(self.scope):
+            return await off_loop(locked)
+
+    async def read(self, reading: Reading) -> Any:
+        with inside(self.scope):  # whose deferred errors the read-back raises
+            return await reading.result()
+
+    def train(self, turns: Iterator[int]) -> Reading:
+        """Gives the count of steps so far, and the latest losses."""
+        if not self.model.training:
+            self.model.train()
+        with one_submit():
+            for _ in turns:
+                self.groups.apply(self.settings, self.submitted)
+                self._take_step(self.feed.at(self.position))
+                self.submitted, self.position = self.submitted + 1, self.position + self.feed.size
+        reading = Reading((self.submitted, self.step.losses))
+        self.feed.prepare(self.position)
+        return reading
+
+    def _take_step(self, arguments: Arguments) -> None:
+        if self.submitted != self.step_to_profile:
+            self._compiled_step(arguments)
+            return
+        with profile() as self.profile:
+            self._compiled_step(arguments)
+
+    def begin_validation(self, most_batches: int) -> Pass:
+        with inside(self._validation_scope):  # the same draws each time, however often it has run
+            default_generator().manual_seed(default_generator().initial_seed())
+        return Pass(self._scorer, most_batches)
+
+    def validate(self, one_pass: Pass, turns: Iterator[int]) -> Reading:
+        with inside(self._validation_scope):
+            return Reading(one_pass.advance(turns))
+
+    def look(self, function: Callable[[Module], Any]) -> Reading:
+        with inside(self._sampling_scope), aside(self.model):
+            return Reading(function(self.model))
+
+    def diagnose(self, step: int) -> Reading:
+        """Runs the batch of an earlier step again. That may change buffers, so a `restore` must follow."""
+        position = self.position - (self.submitted - step) * self.feed.size
+        inputs, targets = self.feed.batches.batch(self.feed.at(max(position, 0)))
+        losses = [partial(self.step.loss, inputs, targets, part) for part in range(self.settings.accumulate)]
+        return Reading([each for loss in losses for each in divergence.watch_step(self.model, inputs, loss)])
+
+    def _tensors(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        weights = self.model.state_dict(keep_vars=True)
+        state = {
+            "optimizer": self.groups.optimizer.state_dict(),
+            "buffers": {name: buffer for name, buffer in self.model.named_buffers() if name not in weights},
+            "random": default_generator().get_state(),
+            "position": self.position,
+            **self.step.precision.state(),
+        }
+        return dict(weights), state
+
+    def capture(self) -> tuple[Reading, bool]:
+        """The count of steps, the weights and the rest; and whether steps must wait until they are read."""
+        tensors = self._tensors()
+        size = sum(each.numel() for each in tensors_in(tensors))
+        has_room = size <= memory.most_copied()
+        return Reading((self.submitted, *tensors), copy=has_room), not has_room
+
+    @no_grad()
+    def restore(self, run: Run) -> None:
+        assert run.state is not None
+        buffers, saved = self._tensors()[1]["buffers"], run.state["buffers"]
+        if {name: x.shape for name, x in buffers.items()} != {name: np.shape(x) for name, x in saved.items()}:
+            raise ArgumentError(
+                "the run's buffers do not fit the model: was it made with another batch size?"
+            )
+        self.model.load_state_dict(run.weights)
+        self.groups.load_state_dict(run.state["optimizer"])
+        for name, buffer in buffers.items():
+            buffer.copy_(saved[name])
+        default_generator().set_state(run.state["random"])
+        self.step.precision.restore(run.state)
+        self.submitted, self.position = run.step, run.state["position"]

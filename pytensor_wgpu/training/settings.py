@@ -1,0 +1,130 @@
+"""Every choice about how a model is trained."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from ..data.options import checked, option, suggestion
+from ..errors import ArgumentError
+
+OPTIMIZERS = ("adamw", "adam", "adam-mini", "sgd")
+_PRECISIONS = {"fp32": "float32", "f32": "float32"} | dict.fromkeys(
+    ("fp16", "f16", "half", "mixed"), "float16"
+)
+MOST_STEPS = 2**31 - 1  # the optimizers count in int32
+
+# What a recorded step does not depend on, so that it can change while a run goes on.
+# fmt: off
+ADJUSTABLE = (
+    "lr", "weight_decay", "l1", "schedule", "warmup", "final_lr_share", "steps", "minutes",
+    "validate_every", "val_batches", "checkpoint_every",
+)
+# fmt: on
+
+
+def _setting(default: Any, kind: type, help: str, *, optional: bool = False, **rules: Any) -> Any:
+    metadata = option(kind, help, optional=optional or default is None, **rules).metadata
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+def _count(default: int | None, help: str, high: int = MOST_STEPS, *, optional: bool = False) -> Any:
+    return _setting(default, int, help, low=1, high=high, optional=optional)
+
+
+def _share(default: float, help: str, high: float = 1.0) -> Any:
+    return _setting(default, float, help, low=0, high=high)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Values may be given as text. A field's metadata has its `kind`, `help`, and choices or range."""
+
+    steps: int | None = _count(1000, "Updates in the whole run; none to go on until paused.", optional=True)
+    minutes: float | None = _setting(None, float, "Pause after this much time.", low=1e-4, high=10**6)
+    batch_size: int = _count(32, "Examples that the model sees at once.", 2**24)
+    accumulate: int = _count(1, "Batches whose gradients are averaged for one update.", 256)
+    seed: int = _setting(0, int, "Decides initial weights, batches and dropout.", low=0, high=2**53 - 1)
+    order: str | None = _setting(
+        None,
+        str,
+        "Of batches; sequential by default if the model carries state.",
+        choices=("random", "sequential"),
+    )
+    precision: str = _setting(
+        "float32", str, "Of activations; float16 halves their memory.", choices=("float32", "float16")
+    )
+
+    optimizer: str = _setting("adamw", str, "How gradients become updates.", choices=OPTIMIZERS)
+    lr: float = _setting(1e-3, float, "The learning rate, at its peak.", low=0, high=1e38)
+    momentum: float = _share(0.9, "SGD's momentum, and Adam's first beta.", 0.999_999)
+    beta2: float = _share(0.999, "Adam's second beta.", 0.999_999)
+    weight_decay: float = _setting(0.0, float, "The L2 penalty, on matrices only.", low=0, high=10**6)
+    l1: float = _setting(0.0, float, "The L1 penalty, on matrices only.", low=0, high=10**6)
+    clip: float = _setting(
+        0.0, float, "The largest norm of all gradients; 0 for no limit.", low=0, high=10**9
+    )
+    label_smoothing: float = _share(0.0, "The share of each label that is spread over all classes.")
+
+    schedule: str = _setting(
+        "constant", str, "How the rate falls after the warm-up.", choices=("constant", "cosine", "linear")
+    )
+    warmup: int = _setting(
+        0, int, "Steps over which the rate rises; half the run at most.", low=0, high=10**9
+    )
+    final_lr_share: float = _share(0.1, "The share of the rate that is left at the last step.")
+
+    freeze: str | None = _setting(None, str, "Parameters that do not learn, by name, such as wte,h.[0-3].")
+    lora_rank: int | None = _count(None, "Freeze the model, and learn a change of this rank.", 1024)
+    lora_alpha: float | None = _setting(
+        None, float, "That change is scaled by alpha / rank; by default, by 1.", low=1e-6, high=10**6
+    )
+    lora_targets: str | None = _setting(
+        None, str, "The Linear layers that LoRA changes, by name; all by default."
+    )
+
+    validate_every: int | None = _count(
+        None, "Steps between validations; a tenth of the run, from 50 to 500."
+    )
+    val_batches: int | None = _count(None, "The most batches in a validation; 20 for text, else 64.")
+    checkpoint_every: int | None = _count(None, "Steps between checkpoints; by default, at each validation.")
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            value = _PRECISIONS.get(str(value), value) if field.name == "precision" else value
+            is_unset = field.metadata["optional"] and str(value).lower() in ("none", "null")
+            object.__setattr__(
+                self, field.name, None if is_unset else checked(field.name, value, field.metadata)
+            )
+
+    def to_dict(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    def replace(self, /, **changes: Any) -> Settings:
+        known = self.to_dict()
+        for name in changes:
+            if name not in known:
+                raise ArgumentError(f"there is no setting {name!r}. {suggestion(name, known)}")
+        return dataclasses.replace(self, **changes)
+
+    def lr_at(self, step: int) -> float:
+        """The rate of the update that follows `step` earlier ones."""
+        warmup = self.warmup if self.steps is None else min(self.warmup, self.steps // 2)
+        if step < warmup:
+            return self.lr * (step + 1) / (warmup + 1)
+        if self.schedule == "constant" or self.steps is None:
+            return self.lr
+        done = min((step - warmup) / (self.steps - warmup), 1.0)
+        left = 1 - done if self.schedule == "linear" else (1 + math.cos(math.pi * done)) / 2
+        return self.lr * (self.final_lr_share + (1 - self.final_lr_share) * left)
+
+    @property
+    def validation_period(self) -> int:
+        return self.validate_every or min(max((self.steps or 2000) // 10, 50), 500)
+
+    @property
+    def checkpoint_period(self) -> int:
+        return self.checkpoint_every or self.validation_period

@@ -1,0 +1,105 @@
+"""One update as one compiled function: the batch, forward, backward, clipping, the update and its loss."""
+
+from __future__ import annotations
+
+import math
+
+from ..core import Tensor
+from ..core.grad_mode import enable_grad, no_grad
+from ..core.ops.arithmetic import where
+from ..core.ops.creation import zeros
+from ..core.ops.joining import cat, stack
+from ..core.recording import active_recording, gate_writes
+from ..errors import ArgumentError
+from ..nn import Collector, Module
+from ..nn.utils import clip_grad_norm_
+from ..optim import Optimizer
+from . import memory
+from .batches import Arguments, Batches
+from .flight import LONGEST_BURST, MOST_BURSTS
+from .objective import Objective
+from .optimizing import slots_of
+from .output_loss import can_fuse, fused_share
+from .precision import Precision
+from .settings import Settings
+
+
+class Step:
+    """`losses` holds the latest steps' losses, newest last, with NaN for each step that was refused.
+
+    A step that only the loss's scale made overflow is refused too, but keeps its loss: it is routine.
+    """
+
+    def __init__(
+        self, model: Module, optimizer: Optimizer, batches: Batches, objective: Objective, settings: Settings
+    ) -> None:
+        self._model, self._optimizer, self._batches = model, optimizer, batches
+        self._objective, self._settings = objective, settings
+        self.losses = zeros(LONGEST_BURST * (MOST_BURSTS + 1))
+        self.estimated_bytes: int | None = None
+        self.precision = Precision(settings.precision)
+        self._is_fused = can_fuse(model, objective, settings.batch_size)
+
+    def loss(self, inputs: Tensor, targets: Tensor, part: int) -> Tensor:
+        """What one of the step's batches adds to its loss."""
+        parts = self._settings.accumulate
+        inputs, own_targets = inputs.chunk(parts)[part], targets.chunk(parts)[part]
+        with self.precision.forward(), Collector(self._model) as found:
+            if self._is_fused:
+                loss = fused_share(self._model, self._objective, inputs, own_targets, targets)
+            else:
+                loss = self._objective.share(
+                    self._objective.outputs(self._model, inputs), own_targets, targets
+                )
+        if found.losses:
+            loss = loss + found.total_loss() / parts
+        if not loss.requires_grad:
+            raise ArgumentError(
+                "there is nothing to train: the loss depends on no parameter that is not frozen"
+            )
+        return loss
+
+    @enable_grad()
+    def __call__(self, arguments: Arguments) -> None:
+        inputs, targets = self._batches.batch(arguments)
+        params = [param for group in self._optimizer.param_groups for param in group["params"]]
+        self._forget_gradients()
+        shares = []
+        for part in range(self._settings.accumulate):
+            shares.append(self.loss(inputs, targets, part))
+            self.precision.backward(shares[-1])
+        with no_grad():
+            loss = sum(shares[1:], shares[0]).float()
+            gradients = [param.grad for param in params if param.grad is not None]
+            if not gradients:
+                raise ArgumentError("the optimizer holds none of the parameters that the loss depends on")
+            self._check_memory(loss, gradients, len(inputs) // len(shares))
+            may_overflow = self.precision.unscale(self._optimizer)
+            if self._settings.clip:
+                size = clip_grad_norm_(params, self._settings.clip)
+            else:
+                size = stack([gradient.square().sum() for gradient in gradients]).sum()
+            is_finite = size.isfinite() & loss.isfinite()
+            self._optimizer.step()
+            self._forget_gradients()  # or each would be copied to a lasting home
+            is_sound = is_finite | (loss.isfinite() & may_overflow)
+            self.losses.copy_(cat([self.losses[1:], where(is_sound, loss, math.nan).view(1)]))
+        gate_writes(is_finite)
+        recording = active_recording()
+        assert recording is not None
+        recording.ungated.add(self.losses._storage)
+
+    def _forget_gradients(self) -> None:
+        self._model.zero_grad()
+        self._optimizer.zero_grad()
+
+    def _check_memory(self, loss: Tensor, gradients: list[Tensor], batch_size: int) -> None:
+        parameters = sum(param.numel() for param in self._model.parameters())
+        trainable = sum(gradient.numel() for gradient in gradients)
+        lasting = memory.lasting_bytes(parameters, trainable, slots_of(self._settings))
+        lasting += self._batches.resident_bytes
+        training = memory.working_bytes([loss, *gradients]) - memory.BYTES * trainable
+        # Validation keeps buffers of its own, in float32, and makes all the logits and their softmax.
+        logits = memory.BYTES * batch_size * math.prod(self._objective.output_shape)
+        working = training + max(memory.working_bytes([loss], as_float32=True), 2 * logits)
+        self.estimated_bytes = memory.check_budget(parameters, lasting, working, batch_size)

@@ -1,0 +1,261 @@
+"""`pw.Trainer`: validation, checkpoints and resume for any module."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..core.devices import Device, inside, new_scope
+from ..core.ops.checks import as_int
+from ..data import Dataset
+from ..errors import ArgumentError
+from ..files.atomic import StrPath
+from ..nn import Module
+from ..optim import Optimizer
+from ..profiler import Profile
+from .assembly import as_dataset, assemble, data_of
+from .destination import Destination
+from .fine_tuning import run_or_pretrained
+from .loop import Loop
+from .objective import Loss
+from .progress_bar import ProgressBar
+from .run import Run
+from .settings import ADJUSTABLE, Settings
+from .waiting import blocking
+
+OnUpdate = Callable[["Trainer"], Any]
+
+
+class Trainer:
+    """Trains a model on one device, with its own random streams and memory account.
+
+    Args:
+        model: a module; a spec, or its list or dict; a preset or its name; or None for the data's default.
+        data: a data set, a built-in name or a path, or arrays `(inputs, targets)`.
+        validation: arrays `(inputs, targets)`. Without them, a fifth of the arrays in `data` is held out.
+        loss: `loss(outputs, targets)`, the mean over a batch. By default cross-entropy or squared error.
+        optimizer: "adamw", "adam", "adam-mini", "sgd", or one of your own over the model's parameters.
+        init: a run, "hf:NAME" or a pretrained model's folder, to fine-tune. `model` may then be None.
+        device: by default, where the module is, or else the default device.
+        out: a folder or a .zip for checkpoints. A run that is there is replaced only with `overwrite`.
+        **settings: any field of `Settings`. Those left out follow the preset, or else the kind of data.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        data: Any,
+        *,
+        validation: tuple[Any, Any] | None = None,
+        loss: Loss | None = None,
+        optimizer: str | Optimizer | None = None,
+        init: Run | StrPath | None = None,
+        device: str | None = None,
+        out: StrPath | None = None,
+        overwrite: bool = False,
+        **settings: Any,
+    ) -> None:
+        destination = None if out is None else Destination(out, overwrite)
+        init = None if init is None else run_or_pretrained(init)
+        self.data: Dataset = as_dataset(data, model, validation, settings, init)
+        self._session, self.about_model = assemble(model, self.data, loss, optimizer, device, settings, init)
+        baseline = self.data.baseline
+        self._baseline = {"name": baseline.name, **baseline.scores}
+        if loss is not None:
+            del self._baseline["loss"]  # which is in other units
+        self._loop = Loop(self._session, destination, baseline.scores["loss"], self.data.task == "language")
+        self._is_fitting = False
+
+    @classmethod
+    def resume(
+        cls, run: Run | StrPath, data: Any = None, *, model: Module | None = None, **options: Any
+    ) -> Trainer:
+        """Goes on from a checkpoint, and on the same adapter ends with the weights of an unbroken run.
+
+        Without `data`, it is loaded again from where the run says. A run in a folder or zip goes on being
+        saved there. A `model`, `loss` or `optimizer` that was Python code must be passed again. Other options
+        are the constructor's.
+        """
+        if not isinstance(run, Run):
+            if options.get("out") is None:
+                options |= {"out": run, "overwrite": True}
+            run = Run.open(run)
+        settings = run.settings_to_resume(model, options)
+        dataset = data_of(run, data, options.pop("validation", None))
+        options["device"] = _with_kernels_of(run, options.get("device"), model)
+        trainer = cls(run.spec if model is None else model, dataset, **(settings | options))
+        if model is None:
+            trainer.about_model["name"] = run.model["name"]
+        trainer.about_model.update(source=run.model["source"], arguments=run.model["arguments"])
+        with inside(trainer._session.scope):
+            trainer._session.restore(run)
+        trainer._loop.adopt(run)
+        return trainer
+
+    # Running
+
+    def fit(
+        self, until: int | None = None, *, on_update: OnUpdate | None = None, progress: bool = True
+    ) -> dict[str, Any]:
+        """`fit_async` for scripts and notebooks, with a progress bar. Ctrl-C saves a checkpoint first."""
+        with ProgressBar(self, enabled=progress) as bar:
+
+            def update(trainer: Trainer) -> Any:
+                bar.update()
+                return on_update and on_update(trainer)
+
+            return blocking(self.fit_async(until, on_update=update), on_interrupt=self.pause)
+
+    async def fit_async(
+        self, until: int | None = None, *, on_update: OnUpdate | None = None
+    ) -> dict[str, Any]:
+        """Trains to the run's last step, to the step `until`, or until `pause`, and gives the report.
+
+        `on_update(trainer)`, which may be a coroutine, is called with each piece of news from the device,
+        about 25 times a second. If training diverges, the run goes back to its last good checkpoint before
+        the error is raised.
+        """
+        if until is not None:
+            until = Settings(steps=until).steps
+        if self._is_fitting:
+            raise ArgumentError("this trainer is training already; pause it and await that call first")
+        self._is_fitting, self._loop.pause_wanted = True, False
+        task = asyncio.ensure_future(
+            self._loop.run(until, self._as_run, lambda: on_update and on_update(self))
+        )
+        try:
+            await asyncio.shield(task)
+        except asyncio.CancelledError:  # no step or write is left half done
+            self.pause()
+            await task
+            raise
+        finally:
+            self._is_fitting = False
+        return self.report()
+
+    def pause(self) -> None:
+        """Submits no further step; `fit` then returns with a checkpoint. Any thread may call this."""
+        self._loop.pause_wanted = True
+
+    def adjust(self, **settings: Any) -> None:
+        """Changes the rate, its schedule, the penalties, the length or the periods, from the next step on."""
+        adjusted = self.settings.replace(**settings)
+        for name in settings:
+            if name not in ADJUSTABLE and getattr(adjusted, name) != getattr(self.settings, name):
+                raise ArgumentError(f"{name} cannot change during a run; {', '.join(ADJUSTABLE)} can")
+        self._session.groups.check(adjusted)
+        self._session.settings = adjusted
+
+    async def look(self, function: Callable[[Module], Any]) -> Any:
+        """Calls `function(model)` between two steps, and gives its result with arrays in place of tensors.
+
+        It runs in evaluation mode, without gradients, and draws from a stream of its own; buffers are put
+        back afterwards. So looking changes no result.
+        """
+        return await self._session.read(await self._session.do(self._session.look, function))
+
+    def profile_step(self, step: int) -> None:
+        """Times each kernel of that step when it runs, which changes no result. `profile` then has them."""
+        self._session.step_to_profile = as_int("profile_step", "step", step, self._session.submitted + 1) - 1
+
+    # What there is to see
+
+    @property
+    def profile(self) -> Profile | None:
+        return self._session.profile
+
+    @property
+    def model(self) -> Module:
+        return self._session.model
+
+    @property
+    def optimizer(self) -> Optimizer:
+        return self._session.groups.optimizer
+
+    @property
+    def settings(self) -> Settings:
+        return self._session.settings
+
+    @property
+    def device(self) -> Device:
+        assert self._session.scope.backend is not None
+        return Device(self._session.scope.backend)
+
+    @property
+    def step(self) -> int:
+        """The steps that are known to be done."""
+        return self._loop.history.step
+
+    @property
+    def losses(self) -> np.ndarray:
+        """Of every step, with NaN for one that was not finite and so changed nothing."""
+        return self._loop.history.losses
+
+    @property
+    def validations(self) -> list[dict[str, Any]]:
+        """Each has its `step`, `train_loss`, `loss`, `examples`, and `accuracy` or `r2`."""
+        return list(self._loop.history.validations)
+
+    @property
+    def checkpoint(self) -> Run | None:
+        """The last good one, on the host: it outlives a lost device. Each `fit` ends by taking one."""
+        return self._loop.checkpoint
+
+    @property
+    def saved_step(self) -> int | None:
+        """Of the checkpoint that this trainer last wrote to `out`."""
+        return None if self._loop.destination is None else self._loop.destination.step
+
+    @property
+    def activity(self) -> str:
+        """One of "training", "validating" and "paused"."""
+        return self._loop.activity
+
+    def report(self) -> dict[str, Any]:
+        """Where the run stands, as JSON. `val_...` are from the latest validation."""
+        history, pace, planned = self._loop.history, self._loop.speed.overall, self.settings.steps
+        latest = history.validations[-1] if history.validations else {"loss": None}
+        return {
+            "device": str(self.device),
+            "adapter": self.device.adapter,
+            "kernels": self.device.kernels,
+            "model": self.about_model["name"],
+            "parameters": self._session.parameters,
+            "steps": history.step,
+            "planned_steps": planned,
+            "skipped_steps": history.skipped,
+            "train_loss": history.train_loss,
+            **{f"val_{name}": score for name, score in latest.items() if name != "train_loss"},
+            "baseline": self._baseline,
+            "ms_per_step": self._loop.ms_per_step,
+            "peak_bytes": self._session.scope.ledgers[self.device._backend].peak,
+            "seconds": self._loop.seconds,
+            "seconds_left": pace and planned and pace * max(planned - history.step, 0),
+        }
+
+    def _as_run(self, weights: dict[str, np.ndarray], state: dict[str, Any]) -> Run:
+        data = self.data
+        about_data = {name: getattr(data, name) for name in ("name", "task", "hash", "origin")}
+        shapes = {"input_shape": list(data.input_shape), "output_shape": list(data.output_shape)}
+        return Run(
+            model=dict(self.about_model),
+            settings=self.settings,
+            data=about_data | shapes,
+            report=self.report(),
+            validations=self.validations,
+            preprocessor=data.preprocessor,
+            weights=weights,
+            state=state | {"losses": self.losses},
+        )
+
+
+def _with_kernels_of(run: Run, device: str | None, model: Module | None) -> str | None:
+    """The same sums in the same order, even if the adapter has been tuned to other kernels since."""
+    if device is None and isinstance(model, Module):
+        device = next((param.device for param in model.parameters()), None)
+    backend = new_scope(device, kernels=str(run.report.get("kernels", ""))).backend
+    assert backend is not None
+    return Device(backend) if backend.adapter == run.report["adapter"] else device
