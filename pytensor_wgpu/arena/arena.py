@@ -1,0 +1,183 @@
+"""`Arena`: trains one contender after another, and keeps the results."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import statistics
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..data import Dataset
+from ..errors import ArgumentError, DivergenceError, LimitError, OutOfMemoryError
+from ..models import Spec, SpecError
+from ..training import Trainer
+from ..training.assembly import bound_spec
+from ..training.waiting import blocking, off_loop
+from .baselines import baselines
+from .contenders import Contender, contender_named
+from .frames import model_around
+from .plan import Plan
+from .plot import plot
+from .results import Result, Scoreboard
+from .tasks import load_task
+
+OnUpdate = Callable[["Arena"], Any]
+
+USUAL_LAYERS = (
+    "TransformerEncoder",
+    "RelativeSelfAttention",
+    "GatedLinearAttention",
+    "MultiMixAttention",
+    "GRU",
+)
+
+
+class Arena:
+    """Puts each layer in the same small model, and trains all with the same data, batches and settings.
+
+    Args:
+        layers: names from `contenders()`, with any arguments, as in "TransformerEncoder(heads=4)".
+        task: a name from `TASKS`, or a series: a path, uploads or a data set.
+        options: for `data.load`, such as the target column or the horizon.
+        device: by default, the default device.
+        **plan: any field of `Plan`.
+    """
+
+    def __init__(
+        self,
+        layers: Sequence[str] = USUAL_LAYERS,
+        task: Any = "reverse",
+        *,
+        options: dict[str, Any] | None = None,
+        device: str | None = None,
+        **plan: Any,
+    ) -> None:
+        self.plan, self._device = Plan().replace(**plan), device
+        named = {
+            each.name: each for each in map(contender_named, [layers] if isinstance(layers, str) else layers)
+        }
+        if not named:
+            raise ArgumentError("the arena needs at least one layer")
+        self.data: Dataset = load_task(task, self.plan.seed, **(options or {}))
+        self.specs = {name: self._spec_for(each) for name, each in named.items()}
+        self.results = [*map(Result, named), *baselines(self.data)]
+        self.running: Result | None = None
+        self._trainer: Trainer | None = None
+        self._times: dict[str, list[float]] = {name: [] for name in named}
+        self._ran_on: dict[str, Any] = {"device": None, "adapter": None}
+        self._pause_wanted = self._is_busy = False
+
+    def _spec_for(self, contender: Contender) -> Spec:
+        try:
+            spec = bound_spec(model_around(contender.node(self.plan.width), self.data, self.plan), self.data)
+            spec.summary()
+        except SpecError as error:
+            raise ArgumentError(
+                f"{contender.name} cannot enter, where a layer must keep the shape "
+                f"(batch, tokens, {self.plan.width}): {error.problem}"
+            ) from error
+        return spec
+
+    # Running
+
+    def run(self, on_update: OnUpdate | None = None) -> Scoreboard:
+        """`run_async` for scripts and notebooks."""
+        return blocking(self.run_async(on_update), on_interrupt=self.pause)
+
+    async def run_async(self, on_update: OnUpdate | None = None) -> Scoreboard:
+        """Trains until all is done or until `pause`, after which another call goes on.
+
+        Every layer has its first seed before any has its second. One that diverges or does not fit in memory
+        gets a `problem`, and the others go on. `on_update(arena)`, which may be a coroutine, gets all news.
+        """
+        if self._is_busy:
+            raise ArgumentError("this arena is running already; pause it and await that call first")
+        self._is_busy, self._pause_wanted = True, False
+        try:
+            while not self._pause_wanted and (waiting := self._waiting()):
+                self.running = min(waiting, key=lambda each: len(each.scores))
+                try:
+                    await self._train(self.running, on_update)
+                except (DivergenceError, OutOfMemoryError, LimitError) as error:
+                    self.running.problem, self._trainer = str(error), None
+                await self._tell(on_update)
+        finally:
+            self._is_busy, self.running = False, None
+        return self.scoreboard
+
+    def pause(self) -> None:
+        """Any thread may call this."""
+        self._pause_wanted = True
+        if trainer := self._trainer:
+            trainer.pause()
+
+    def _waiting(self) -> list[Result]:
+        entered = [each for each in self.results if not (each.is_baseline or each.problem)]
+        return [each for each in entered if len(each.scores) < self.plan.repeats]
+
+    async def _tell(self, on_update: OnUpdate | None) -> None:
+        if on_update and inspect.isawaitable(outcome := on_update(self)):
+            await outcome
+
+    def _new_trainer(self, result: Result) -> Trainer:
+        settings = self.plan.settings(len(result.scores), weight_decay=1.0 if self._is_series else 0.01)
+        return Trainer(self.specs[result.name], self.data, device=self._device, **settings.to_dict())
+
+    async def _train(self, result: Result, on_update: OnUpdate | None) -> None:
+        trainer = self._trainer = self._trainer or await off_loop(self._new_trainer, result)
+        score = "loss" if self._is_series else "accuracy"
+
+        async def update(_: Trainer) -> None:
+            result.curve = [(each["step"], each[score]) for each in trainer.validations]
+            if self._pause_wanted:
+                trainer.pause()
+            await self._tell(on_update)
+
+        report = trainer.report()
+        result.parameters, self._ran_on = report["parameters"], {key: report[key] for key in self._ran_on}
+        report = await trainer.fit_async(on_update=update)
+        if report.get("val_step") == self.plan.steps:
+            result.scores.append(report[f"val_{score}"])
+            self._times[result.name].append(report["ms_per_step"])
+            result.ms_per_step = statistics.median(self._times[result.name])
+            result.peak_bytes = max(result.peak_bytes or 0, report["peak_bytes"])
+            self._trainer = None
+
+    # What there is to see
+
+    @property
+    def _is_series(self) -> bool:
+        return self.data.task == "forecast"
+
+    @property
+    def progress(self) -> float:
+        """The share of all the steps that is done."""
+        steps_left = sum(self.plan.repeats - len(each.scores) for each in self._waiting()) * self.plan.steps
+        trainer, total = self._trainer, len(self.specs) * self.plan.repeats * self.plan.steps
+        return 1 - (steps_left - (trainer.step if trainer else 0)) / total
+
+    @property
+    def is_done(self) -> bool:
+        return not self._waiting()
+
+    @property
+    def scoreboard(self) -> Scoreboard:
+        plan, (device, adapter) = self.plan, self._ran_on.values()
+        parts = [self.data.name, f"{plan.steps:,} steps of {plan.batch_size}"]
+        parts += [f"width {plan.width}, depth {plan.depth}", f"{plan.repeats} seed{'s' * (plan.repeats > 1)}"]
+        parts += [f"WebGPU ({adapter})" if device == "webgpu" else "CPU"] * bool(device)
+        return Scoreboard(" · ".join(parts), self._is_series, self.results)
+
+    def plot(self) -> str:
+        """The scoreboard as bars, in SVG."""
+        return plot(self.scoreboard)
+
+    def report(self) -> dict[str, Any]:
+        """All of it, as JSON, with the best result first."""
+        board = self.scoreboard
+        results = [
+            {"quality": x.quality, "spread": x.spread, **dataclasses.asdict(x)} for x in board.ranking()
+        ]
+        about = {"data": self.data.name, "measure": board.measures[0].label, "plan": self.plan.to_dict()}
+        return about | self._ran_on | {"results": results, "warnings": self.data.warnings}

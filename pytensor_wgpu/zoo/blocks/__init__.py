@@ -1,0 +1,1 @@
+"""The parts that several of the zoo's layers share."""

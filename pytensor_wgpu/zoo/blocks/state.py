@@ -1,0 +1,40 @@
+"""What a layer carries from one call to the next."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ...core import Tensor
+from ...core.grad_mode import no_grad
+from ...core.ops.creation import zeros
+from ...errors import ShapeError
+from ...ir.dtypes import DType, float32
+from ..layer import Layer
+
+MAX_BATCH = 256
+
+
+class Carried(Layer):
+    """A tensor of `shape` for each row of the batch, zero at first and after `reset_state()`.
+
+    It is a buffer of `max_batch` rows, so that its shape never changes: it is in `state_dict`, and compiled
+    functions update it. No gradient passes through it.
+    """
+
+    def __init__(self, shape: Sequence[int], max_batch: int = MAX_BATCH, dtype: DType = float32) -> None:
+        self.register_buffer("rows", zeros(max_batch, *shape, dtype=dtype))
+
+    def read(self, batch: int) -> Tensor:
+        if batch > self.max_batch:
+            raise ShapeError(
+                f"this layer carries state for max_batch={self.max_batch} rows, but the batch has {batch}; "
+                "raise max_batch"
+            )
+        return self.rows[:batch].clone()
+
+    @no_grad()
+    def write(self, value: Tensor) -> None:
+        self.rows[: len(value)] = value.detach()
+
+    def reset_state(self) -> None:
+        self.rows.zero_()

@@ -1,0 +1,97 @@
+"""Two designs for series `(B, variables, time)` that weigh each variable's own past against the others'."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from .. import functional as F
+from .. import nn
+from ..core import Tensor
+from .blocks.feed_forward import VariableLinear, learned
+from .channels import ChannelIndependentCrossAttention, ChannelIndependentEncoder
+from .entries import entry
+from .layer import Layer
+from .transformer import TransformerEncoder
+
+
+@entry("CNeuronInjectTST", "timeseries", seq_len=12, variables=3)
+class InjectTSTEncoder(Layer):
+    """Encodes each variable's patches alone, then injects what an encoder of all the variables has found.
+
+    `(B, variables, seq_len)` to `(B, seq_len / patch_len, variables, patch_len)`. E1 and E2 are learned
+    positions.
+
+        e = Lin_v(patches),  a = ChannelIndependentEncoder(e + E1)
+        g = TransformerEncoder(e + E2, the variables side by side)
+        y = ChannelIndependentCrossAttention(a, g)
+
+    The original computes a and g, but gives the last step their inputs.
+    """
+
+    takes = {"x": "B, variables, seq_len"}
+
+    def __init__(
+        self,
+        seq_len: int,
+        variables: int,
+        patch_len: int = 4,
+        heads: int = 2,
+        head_dim: int | None = None,
+        kv_heads: int | None = None,
+        layers: int = 1,
+        layers_per_kv: int = 1,
+    ) -> None:
+        self.require_divides("patch_len", "seq_len")
+        shape, joint = (seq_len // patch_len, variables, patch_len), variables * patch_len
+        sizes = (heads, head_dim, kv_heads, layers, layers_per_kv)
+        self.embed = VariableLinear(variables, patch_len, patch_len)
+        self.own_positions, self.joint_positions = learned(*shape, std=0.1), learned(*shape, std=0.1)
+        self.own = ChannelIndependentEncoder(patch_len, *sizes)
+        self.joint = TransformerEncoder(joint, *sizes, activation="leaky_relu")
+        self.inject = ChannelIndependentCrossAttention(patch_len, joint, *sizes)
+
+    def forward(self, x: Tensor) -> Tensor:
+        e = self.embed(x.unflatten(-1, (-1, self.patch_len)).transpose(1, 2))  # (B, N, V, P)
+        joint = self.joint((e + self.joint_positions).flatten(2))
+        return self.inject(self.own(e + self.own_positions), joint.unsqueeze(2))
+
+
+@entry("CNeuronClientOCL", "timeseries", lookback=8, horizon=4, hidden=(6,))
+class ClientForecaster(Layer):
+    """Averages two forecasts: one by attention across the variables, and one from each variable's own past.
+
+    `(B, V, lookback)` to `(B, V, horizon)`. A token is one variable's whole history.
+
+        a = tanh(Lin(TransformerEncoder(x)))
+        m = leaky_relu(Lin(...)) of x, for each width of `hidden` and then for `horizon`
+        y = (a + tanh(gain * m + shift)) / 2
+
+    The two tanh confine a forecast to (-1, 1); `bounded=False` drops them. It does not normalise its input.
+    """
+
+    takes = {"x": "B, V, lookback"}
+
+    def __init__(
+        self,
+        lookback: int,
+        horizon: int = 8,
+        hidden: Sequence[int] | None = None,
+        heads: int = 2,
+        head_dim: int | None = None,
+        layers: int = 1,
+        bounded: bool = True,
+    ) -> None:
+        self.encoder = TransformerEncoder(lookback, heads, head_dim, layers=layers)
+        self.project = nn.Linear(lookback, horizon)
+        widths = [lookback, *(hidden or ()), horizon]
+        self.own = nn.ModuleList(itertools.starmap(nn.Linear, itertools.pairwise(widths)))
+        self.gain, self.shift = learned(1, std=0), learned(1, std=0)
+        nn.init.ones_(self.gain)
+
+    def forward(self, x: Tensor) -> Tensor:
+        m = x
+        for linear in self.own:
+            m = F.leaky_relu(linear(m))
+        across, alone = self.project(self.encoder(x)), self.gain * m + self.shift
+        return (across.tanh() + alone.tanh() if self.bounded else across + alone) / 2

@@ -1,0 +1,149 @@
+"""Cross-attention with a learned table on one side, and an encoder whose weights such a table generates."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal
+
+from .. import nn
+from ..core import Tensor
+from .blocks.attention import KeysValues, attend, from_heads, to_heads
+from .blocks.feed_forward import FeedForward, learned, norm
+from .blocks.stack import Stack
+from .blocks.tokens import report_diversity
+from .entries import entry
+from .layer import Layer, Weight
+
+
+@entry("CNeuronSceneSpecific", "kv-sharing", linear_in="N", dim=8, memory_slots=4)
+class LearnedMemoryAttention(Stack):
+    """Each token looks things up in a learned table, which holds what the training data has in common.
+
+    `(B, N, dim)` to the same shape. The table is `(memory_slots, memory_dim)`, and tokens never meet.
+
+        y = CrossAttentionStack(x, memory)
+    """
+
+    takes = {"x": "B, N, dim"}
+
+    def __init__(
+        self,
+        dim: int,
+        memory_slots: int = 16,
+        memory_dim: int = 8,
+        heads: int = 2,
+        head_dim: int | None = None,
+        kv_heads: int | None = None,
+        layers: int = 1,
+        layers_per_kv: int = 1,
+    ) -> None:
+        super().__init__(dim, heads, head_dim, kv_heads, layers, layers_per_kv, memory_dim)
+        self.memory = learned(memory_slots, memory_dim)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.run(x, self.memory)
+
+
+@entry("CNeuronLPC", "pooling", linear_in="N", dim=8)
+class LearnedQueryPooling(Stack):
+    """Sums up a sequence of any length in a fixed number of tokens, each the answer to a learned query.
+
+    `(B, N, dim)` to `(B, num_queries, dim)`.
+
+        y = CrossAttentionStack(queries, x)
+
+    Its auxiliary loss, `diversity_weight` times the mean of `exp(-|q_i - q_j|² / dim)`, keeps the queries
+    apart. The original adds an unbounded push to their gradient instead.
+    """
+
+    takes = {"x": "B, N, dim"}
+
+    def __init__(
+        self,
+        dim: int,
+        num_queries: int = 4,
+        heads: int = 2,
+        head_dim: int | None = None,
+        kv_heads: int | None = None,
+        layers: int = 1,
+        layers_per_kv: int = 1,
+        diversity_weight: Weight = 0.01,
+    ) -> None:
+        super().__init__(dim, heads, head_dim, kv_heads, layers, layers_per_kv)
+        self.queries = learned(num_queries, dim)
+
+    def forward(self, x: Tensor) -> Tensor:
+        report_diversity(self, self.queries)
+        return self.run(self.queries.expand(len(x), -1, -1), x)
+
+
+class _HyperBlock(Layer):
+    """Generates the query matrix and, if `kv_heads` is given, the key and value matrices."""
+
+    def __init__(
+        self, dim: int, heads: int, head_dim: int, kv_heads: int | None, tokens: int | None, memory_slots: int
+    ) -> None:
+        self.widths = (heads * head_dim, *[kv_heads * head_dim] * 2) if kv_heads else (heads * head_dim,)
+        self.scene = LearnedMemoryAttention(dim, memory_slots, heads=4, kv_heads=2, layers=2, layers_per_kv=2)
+        self.generator = nn.Linear((tokens or 1) * dim, dim * sum(self.widths))
+        self.bound = learned(dim, sum(self.widths), std=dim**-0.5)
+        self.out = nn.Linear(heads * head_dim, dim)
+        self.feed_forward = FeedForward(dim)
+
+    def weights(self, first: Tensor) -> Tensor:
+        """The matrices of each sample, side by side: `(B, dim, their widths)`."""
+        scene = self.scene(first)
+        factors = self.generator(scene.flatten(1) if self.tokens else scene.mean(1)).tanh()
+        return factors.unflatten(1, self.bound.shape) * self.bound
+
+    def forward(self, x: Tensor, first: Tensor, kv: KeysValues | None) -> tuple[Tensor, KeysValues]:
+        q, *fresh = (x @ self.weights(first)).split(self.widths, -1)
+        k, v = kv if kv and not fresh else (to_heads(each, self.kv_heads) for each in fresh)
+        h = norm(x + self.out(from_heads(attend(self, to_heads(q, self.heads), k, v))))
+        return norm(h + self.feed_forward(h)), (k, v)
+
+
+@entry("CNeuronMLMHSceneConditionAttention", "kv-sharing", dim=4, seq_len=5, memory_slots=3)
+class HyperAttentionEncoder(Layer):
+    """An encoder that generates its query, key and value matrices anew for each sample.
+
+    `(B, seq_len, dim)` to the same shape. In each block, with x0 the encoder's input and w a learned matrix:
+
+        W = w * tanh(Lin(flatten(LearnedMemoryAttention(x0)))),  Q, K, V = x @ W
+        h = LN(x + Lin(attention(Q, K, V))),  x = LN(h + FFN(h))
+
+    Keys and values are shared as in `TransformerEncoder`. The generator's size grows with
+    `seq_len * dim ** 3`; `summary="mean"` averages the tokens instead of flattening them, and needs no
+    `seq_len`.
+    """
+
+    takes = {"x": "B, seq_len, dim"}
+
+    def __init__(
+        self,
+        dim: int,
+        seq_len: int | None = None,
+        heads: int = 2,
+        head_dim: int | None = None,
+        kv_heads: int | None = None,
+        layers: int = 1,
+        layers_per_kv: int = 1,
+        memory_slots: int = 20,
+        summary: Literal["flatten", "mean"] = "flatten",
+    ) -> None:
+        self.require(seq_len is not None or summary == "mean", 'give seq_len, or set summary="mean"')
+        self.kv_heads = kv_heads or heads
+        self.require_divides("kv_heads", "heads")
+        width, tokens = head_dim or math.ceil(dim / heads), seq_len if summary == "flatten" else None
+        self.blocks = nn.ModuleList(
+            _HyperBlock(
+                dim, heads, width, None if at % layers_per_kv else self.kv_heads, tokens, memory_slots
+            )
+            for at in range(layers)
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        first, kv = x, None
+        for block in self.blocks:
+            x, kv = block(x, first, kv)
+        return x

@@ -1,0 +1,118 @@
+"""Feed-forward networks whose weights depend on a token's position, or on its content."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from ..core import Tensor
+from .blocks.banks import Bank, ExpertSum, FieldLinear, bank_of
+from .blocks.feed_forward import Activation, VariableLinear, activate, norm
+from .entries import entry
+from .layer import Layer
+
+
+@entry(
+    "CNeuronPerTokenSwiGLU",
+    "feedforward",
+    "A gated feed-forward network with its own weights for each position.",
+    options={"gated": True, "residual_norm": False},
+    dim=8,
+    tokens=5,
+)
+@entry("CNeuronPerTokenFFN", "feedforward", dim=8, tokens=5)
+class PerTokenFeedForward(Layer):
+    """A feed-forward network with its own weights for each position.
+
+    `(B, tokens, dim)` to the same shape, through `expansion * dim` features and with no bias. A position's
+    matrices mix `top_k` of `candidates` shared ones; with `candidates=None` they are its own.
+
+        u = activation(FieldLinear(x)), times FieldLinear'(x) if `gated`
+        y = LN(x + FieldLinear(u)), or without `residual_norm` just FieldLinear(u)
+
+    The activation is softplus, or SiLU if `gated`, where the original has softplus too.
+    """
+
+    takes = {"x": "B, tokens, dim"}
+
+    def __init__(
+        self,
+        dim: int,
+        tokens: int,
+        expansion: int = 2,
+        gated: bool = False,
+        residual_norm: bool = True,
+        activation: Activation | None = None,
+        embed_dim: int = 4,
+        candidates: int | None = 4,
+        top_k: int = 2,
+    ) -> None:
+        hidden, bank = expansion * dim, bank_of(self)
+        self.activation = activation or ("silu" if gated else "softplus")
+        self.up = FieldLinear(tokens, dim, hidden, bank, bias=False)
+        self.value = FieldLinear(tokens, dim, hidden, bank, bias=False) if gated else None
+        self.down = FieldLinear(tokens, hidden, dim, bank, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        u = activate(self.up(x), self.activation)
+        y = self.down(u if self.value is None else u * self.value(x))
+        return norm(x + y) if self.residual_norm else y
+
+
+@entry("CNeuronMixFeedForward", "feedforward", dim=4, tokens=5)
+class MixtureFeedForward(Layer):
+    """Adds three small networks: one chosen by position, one by content, and one by a token's neighbours.
+
+    `(B, tokens, dim)` to the same shape. A router takes `top_k` of `candidates` experts for each token, and m
+    sums a convolution along the tokens for each of `kernel_sizes`.
+
+        shared = tanh(FieldLinear(sigmoid(FieldLinear(x))))
+        routed = tanh(RoutedLinear(sigmoid(RoutedLinear(x)))),  context = another such network on m
+        y = LN(x + shared + routed + context)
+
+    The original's convolutions are spiking ones.
+    """
+
+    takes = {"x": "B, tokens, dim"}
+
+    def __init__(
+        self,
+        dim: int,
+        tokens: int,
+        kernel_sizes: Sequence[int] = (3, 5, 7),
+        embed_dim: int = 4,
+        candidates: int = 4,
+        top_k: int = 2,
+    ) -> None:
+        self.require_at_most("top_k", "candidates")
+        self.experts = ExpertSum(dim, tokens, Bank(embed_dim, candidates, top_k), kernel_sizes)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return norm(x + self.experts(x))
+
+
+@entry("CNeuronWeightGenerator", "plumbing", in_dim=8, groups=3, out_dim=6)
+class GroupedHyperNetwork(Layer):
+    """Two narrow maps for each group, whose outputs another layer uses as its weights or gates.
+
+    `(B, groups, in_dim)` to `(B, groups, out_dim)`, through `hidden` features, by default `ceil(in_dim / 4)`.
+
+        y_g = out_activation(Lin'_g(hidden_activation(Lin_g(x_g))))
+    """
+
+    takes = {"x": "B, groups, in_dim"}
+
+    def __init__(
+        self,
+        in_dim: int,
+        groups: int,
+        out_dim: int = 16,
+        hidden: int | None = None,
+        hidden_activation: Activation | None = None,
+        out_activation: Activation | None = None,
+    ) -> None:
+        hidden = hidden or math.ceil(in_dim / 4)
+        self.down, self.up = VariableLinear(groups, in_dim, hidden), VariableLinear(groups, hidden, out_dim)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return activate(self.up(activate(self.down(x), self.hidden_activation)), self.out_activation)

@@ -1,0 +1,254 @@
+"""Encoders for a stream of records: some fields form a history, and the others describe the present."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from .. import nn
+from ..core import Tensor
+from ..core.ops.joining import cat
+from ..models.spec.registry import Rule
+from .blocks.attention import attend, from_heads, to_heads
+from .blocks.banks import Bank, FieldParams, RoutedLinear
+from .blocks.feed_forward import Activation
+from .blocks.history import History
+from .blocks.projections import GatedLinear, Projections
+from .blocks.state import MAX_BATCH
+from .entries import entry
+from .fields import AutoTokenizer, MixAttentionMoEBlock
+from .layer import Layer
+from .per_token import MixtureFeedForward
+from .scenarios import ScenarioQueryGenerator
+from .target_attention import TargetToHistoryAttention
+from .tokenizers import FieldTokenizer, fields_of
+
+_SIZES: dict[str, Any] = {
+    "in_dim": 5,
+    "field_dims": (2, 1, 1, 1),
+    "sequence_fields": 2,
+    "out_dim": 4,
+    "history": 2,
+}
+_STREAMING: dict[str, Rule] = {"streaming": lambda shapes: len(shapes[0]) == 2}
+
+
+def _select(fields: int, in_dim: int, groups: int, out_dim: int, bank: Bank) -> AutoTokenizer:
+    """Its own batch norm comes before its weights. One after it would divide them out again."""
+    top_k = min(bank.top_k, fields)
+    return AutoTokenizer(in_dim, fields, groups, out_dim, bank.embed_dim, bank.candidates, top_k, True)
+
+
+class _RecordEncoder(Layer):
+    """Tokenizes records, and keeps the history. Its subclasses have the arguments that it reads."""
+
+    takes = {"x": "B, in_dim | B, history, in_dim"}
+
+    def _prepare(self, inner: Activation | None, outer: Activation, kept_dim: int) -> int:
+        """Gives the count of static fields. `kept_dim` is the width of what is remembered of a token."""
+        fields = len(fields_of(self))
+        self.require(
+            self.sequence_fields < fields,
+            f"sequence_fields={self.sequence_fields} must leave a static one among the {fields} fields",
+        )
+        self.require_at_most("top_k", "candidates")
+        self.tokenizer = FieldTokenizer(
+            self.in_dim, self.field_dims, self.dim, self.candidates, self.top_k, inner, outer
+        )
+        if self.streaming:
+            self.past = History(self.history, self.sequence_fields, kept_dim, self.max_batch)
+        return fields - self.sequence_fields
+
+    def _tokens(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The sequence tokens of every record given, and the static tokens of the newest."""
+        wanted = "(B, in_dim)" if self.streaming else "(B, history, in_dim)"
+        self.require_shape(
+            (x.ndim == 2) == self.streaming,
+            f"with streaming={self.streaming}, x must be {wanted}, got {x.shape}",
+        )
+        tokens = self.tokenizer(x.unsqueeze(1) if self.streaming else x)
+        return tokens[:, :, : self.sequence_fields].flatten(1, 2), tokens[:, -1, self.sequence_fields :]
+
+    def _with_earlier(self, tokens: Tensor) -> tuple[Tensor, Tensor | None]:
+        return self.past(tokens) if self.streaming else (tokens, None)
+
+
+class _PyramidLevel(Layer):
+    def __init__(
+        self, fields: int, tokens: int, dim: int, heads: int, bank: Bank, project: Projections
+    ) -> None:
+        self.select = _select(fields, dim, tokens, dim, bank)
+        self.query = RoutedLinear(self.select.top_k * dim, heads * dim, bank)
+        self.out, self.mix = (
+            project(tokens, heads * dim, dim),
+            MixAttentionMoEBlock(dim, tokens, heads, *bank),
+        )
+
+    def forward(self, z: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
+        q = to_heads(self.query(self.select(z)).sigmoid(), self.heads)
+        o = from_heads(attend(self, q, k, v, mask)) - 0.5  # centred, or a spiking map would always fire
+        return self.mix(self.out(o))
+
+
+@entry("CNeuronOneTrans", "recommender", inputs=[(4, 5)], infer=_STREAMING, **_SIZES)
+class OneTransEncoder(_RecordEncoder):
+    """Ever fewer tokens read one cache of keys and values, which each record joins as it arrives.
+
+    One record `(B, in_dim)` a call gives `(B, out_tokens, out_dim)`. The first `sequence_fields` fields of
+    the last `history` records are kept, until `reset_state()`. Without `streaming` nothing is kept, and the
+    input is those records, `(B, history, in_dim)`. Layer i of L has `(L - i) * out_tokens` tokens.
+
+        seq, static = FieldTokenizer(x),  k, v = sigmoid(RoutedLinear(seq)),  z = concat(static, all seq)
+        q = sigmoid(RoutedLinear(AutoTokenizer(z)))
+        z = MixAttentionMoEBlock(Proj(attention(q, k, v)))
+        y = MixtureFeedForward(z), after a linear map if out_dim is not dim
+
+    Unlike the original it attends to every kept token, and to no empty slot, and its AutoTokenizers have
+    `batch_norm`. For Proj and `spiking`, see `TargetToHistoryAttention`.
+    """
+
+    def __init__(
+        self,
+        in_dim: int,
+        field_dims: Sequence[int] | None = None,
+        sequence_fields: int = 1,
+        dim: int = 8,
+        out_dim: int = 8,
+        out_tokens: int = 2,
+        heads: int = 2,
+        history: int = 8,
+        layers: int = 1,
+        candidates: int = 4,
+        top_k: int = 2,
+        streaming: bool = True,
+        spiking: bool = False,
+        max_batch: int = MAX_BATCH,
+    ) -> None:
+        self.require_divides("heads", "dim")
+        static = self._prepare(None, "sigmoid", (1 + 2 * heads) * dim)
+        bank, project = Bank(dim, candidates, top_k), Projections(spiking, max_batch)
+        self.key_value = RoutedLinear(dim, 2 * heads * dim, bank)
+        counts = [static + history * sequence_fields, *(n * out_tokens for n in range(layers, 0, -1))]
+        self.levels = nn.ModuleList(
+            _PyramidLevel(counts[at], counts[at + 1], dim, heads, bank, project) for at in range(layers)
+        )
+        self.resize = nn.Identity() if out_dim == dim else nn.Linear(dim, out_dim)
+        self.finish = MixtureFeedForward(
+            out_dim, out_tokens, embed_dim=dim, candidates=candidates, top_k=top_k
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        seq, static = self._tokens(x)
+        kept, mask = self._with_earlier(cat([seq, self.key_value(seq).sigmoid()], -1))
+        k, v = (to_heads(each, self.heads) for each in kept[..., self.dim :].chunk(2, -1))
+        z = cat([static, kept[..., : self.dim]], 1)
+        for level in self.levels:
+            z = level(z, k, v, None if mask is None else mask[:, None, None])
+        return self.finish(self.resize(z))
+
+
+class _Read(Layer):
+    """`Proj(GLU(AutoTokenizer(m)))`: summaries of a set of tokens. Each chosen token is gated alone."""
+
+    def __init__(
+        self, select: AutoTokenizer, out_dim: int, project: Projections, gated: bool, runs: int = 1
+    ) -> None:
+        self.gate = GatedLinear(select.out_dim, select.out_dim) if gated else nn.Identity()
+        self.out = project(select.groups, select.top_k * select.out_dim, out_dim, runs)
+
+    def forward(self, m: Tensor) -> Tensor:
+        return self.out(self.gate(self.select(m).unflatten(-1, (self.select.top_k, -1))).flatten(-2))
+
+
+@entry(
+    "CNeuronADS",
+    "recommender",
+    "Stacked target attention whose queries are generated, one for each static field and scenario.",
+    options={"queries": "generated"},
+    linear_in="history",
+    inputs=[(4, 5)],
+    **_SIZES,
+)
+@entry("CNeuronSTCA", "recommender", linear_in="history", inputs=[(4, 5)], infer=_STREAMING, **_SIZES)
+class StackedTargetAttentionEncoder(_RecordEncoder):
+    """A few queries read the history again and again; its rows never attend to each other, so it can be long.
+
+    `(B, in_dim)` a call gives `(B, out_tokens, out_dim)`, with the state and the options of
+    `OneTransEncoder`. X is the history's tokens, m a growing set of tokens, and
+    `Read = Proj(GLU(AutoTokenizer(.)))` has new weights at each use.
+
+        q = Read(concat(static, learned scenario tokens)),  m = q
+        each layer:  m = concat(Proj(GLU(TargetToHistoryAttention(q, X))), m),  q = Read(m)
+        y = the last Read(m)
+
+    With `queries="generated"`, the first q comes from a `ScenarioQueryGenerator`, one for each static field
+    and scenario. A `Proj(GLU(.))` then also precedes the attention, only the last Read has a gate, and the
+    other maps have weights for each static field. Unlike the original it keeps all of m, reads all of X, and
+    its AutoTokenizers have `batch_norm`, without which the output hardly depends on the input at first.
+    """
+
+    def __init__(
+        self,
+        in_dim: int,
+        field_dims: Sequence[int] | None = None,
+        sequence_fields: int = 1,
+        dim: int = 8,
+        out_dim: int = 8,
+        out_tokens: int = 2,
+        heads: int = 2,
+        history: int = 8,
+        layers: int = 1,
+        num_scenarios: int = 2,
+        queries: Literal["select", "generated"] = "select",
+        candidates: int = 4,
+        top_k: int = 2,
+        streaming: bool = True,
+        spiking: bool = False,
+        max_batch: int = MAX_BATCH,
+    ) -> None:
+        static = self._prepare("sigmoid", "tanh", dim)
+        project, is_generated = Projections(spiking, max_batch), queries == "generated"
+        if is_generated:
+            least = math.ceil(
+                max(dim * math.log(top_k + 1) // 2, 12) / heads
+            )  # or the generator's norm gives only signs
+            width = inner = heads * max(least, 4)
+            count, runs = static * num_scenarios, static
+        else:
+            self.require_divides("heads", "dim")
+            width, inner, count, runs = dim, math.ceil(dim / top_k), out_tokens, 1
+        bank = Bank(inner, candidates, top_k)
+
+        def read(fields: int) -> _Read:
+            return _Read(_select(fields, width, count, inner, bank), width, project, not is_generated, runs)
+
+        def refine() -> nn.Module:
+            return nn.Sequential(GatedLinear(width, inner, runs), project(count, inner, width, runs))
+
+        if is_generated:
+            self.generate = ScenarioQueryGenerator(dim, static, num_scenarios, width, *bank)
+        else:
+            self.scenarios, self.begin = FieldParams(num_scenarios, dim, bank), read(static + num_scenarios)
+        self.before = nn.ModuleList(refine() if is_generated else nn.Identity() for _ in range(layers))
+        options = bank._asdict() | project._asdict()
+        self.attention = nn.ModuleList(
+            TargetToHistoryAttention(width, count, dim, heads, **options) for _ in range(layers)
+        )
+        self.after = nn.ModuleList(refine() for _ in range(layers))
+        last = _Read(_select(count * (layers + 1), width, out_tokens, inner, bank), out_dim, project, True)
+        self.reads = nn.ModuleList([*(read(count * (done + 1)) for done in range(1, layers)), last])
+
+    def forward(self, x: Tensor) -> Tensor:
+        seq, static = self._tokens(x)
+        rows, mask = self._with_earlier(seq)
+        if self.queries == "generated":
+            m = q = self.generate(static).flatten(1, 2)
+        else:
+            m = q = self.begin(cat([static, self.scenarios().tanh().expand(len(x), -1, -1)], 1))
+        for before, attention, after, read in zip(
+            self.before, self.attention, self.after, self.reads, strict=True
+        ):
+            m = cat([after(attention(before(q), rows, mask)), m], 1)
+            q = read(m)
+        return q
