@@ -1,0 +1,65 @@
+"""Flags that several commands share."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Iterable
+from typing import Any
+
+from ..backends.select import DEVICE_NAMES
+from ..core.devices import set_device
+from ..data import Options
+from ..errors import ArgumentError
+from ..training import Predictor
+from ..training.fine_tuning import run_or_pretrained
+from .python_models import model_of
+
+
+def add_device(parser: Any) -> None:
+    parser.add_argument(
+        "--device", choices=DEVICE_NAMES, help="by default a GPU if there is one, else the CPU"
+    )
+    parser.add_argument("--adapter", metavar="NAME", help="part of an adapter's name, as `devices` lists it")
+
+
+def use_device(device: str | None, adapter: str | None) -> None:
+    if device == "cpu" and adapter is not None:
+        raise ArgumentError("--adapter chooses among WebGPU adapters, so it does not go with --device cpu")
+    if device is not None or adapter is not None:
+        set_device(device or "webgpu", adapter=adapter)
+
+
+def add_json(parser: Any) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def add_set(parser: Any, what: str = "a data option, such as separator=';'") -> None:
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help=f"{what}; repeatable")
+
+
+def pairs(assignments: Iterable[str]) -> dict[str, str]:
+    found = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not (key.strip() and equals):
+            raise ArgumentError(f"--set takes KEY=VALUE, not {assignment!r}")
+        found[key.strip().replace("-", "_")] = value
+    return found
+
+
+def data_options(args: argparse.Namespace) -> dict[str, Any]:
+    return Options.from_dict(pairs(args.set)).to_dict()
+
+
+def add_run(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "run", metavar="RUN", help="a run's folder or zip, hf:NAME, or a pretrained model's folder"
+    )
+    parser.add_argument("--model", metavar="FILE.py:CLASS", help="the run's model, if it is a Python class")
+    add_device(parser)
+
+
+def open_predictor(args: argparse.Namespace) -> Predictor:
+    run = run_or_pretrained(args.run)
+    use_device(args.device, args.adapter)
+    return Predictor(run, model=model_of(run, args.model))

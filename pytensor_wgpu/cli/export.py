@@ -1,0 +1,48 @@
+"""Write a run's model as ONNX, safetensors, or a training script."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from pathlib import Path
+
+from ..backends.scope import format_bytes
+from ..core.devices import inside, new_scope
+from ..errors import ArgumentError
+from ..export import FORMATS, export
+from ..training.fine_tuning import run_or_pretrained
+from .python_models import model_of
+from .terminal import aligned, say
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help="a run's folder or zip, or hf:NAME")
+    parser.add_argument("--to", required=True, choices=FORMATS, help="see below")
+    parser.add_argument(
+        "--out",
+        required=True,
+        metavar="PATH",
+        help="a file or a folder; a script's weights and preprocessing go beside it, or with it into a .zip",
+    )
+    parser.add_argument("--overwrite", action="store_true", help="replace files that are there")
+    parser.add_argument("--model", metavar="FILE.py:CLASS", help="the run's model, if it is a Python class")
+    parser.add_argument(
+        "--no-preprocessing", action="store_true", help="ONNX of the bare network, from encoded inputs"
+    )
+    parser.epilog = "formats:\n" + aligned(FORMATS.items(), "  ")
+
+
+def run(args: argparse.Namespace) -> None:
+    if args.no_preprocessing and args.to != "onnx":
+        raise ArgumentError("--no-preprocessing goes with --to onnx")
+    source, out = (Path(os.path.realpath(os.path.expanduser(each))) for each in (args.run, args.out))
+    if out == source and not out.is_dir():
+        raise ArgumentError(f"--out {args.out} would replace the run itself")
+    trained = run_or_pretrained(args.run)
+    with inside(new_scope("cpu")):
+        model = model_of(trained, args.model) if args.to == "onnx" else None
+    exported = export(trained, args.to, model=model, preprocessing=not args.no_preprocessing)
+    for path in exported.save(args.out, overwrite=args.overwrite):
+        say(f"Wrote {path} ({format_bytes(path.stat().st_size)}).")
+    for note in exported.notes:
+        say(note)

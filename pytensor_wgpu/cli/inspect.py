@@ -1,0 +1,85 @@
+"""Show how a data file is read, or what a run holds."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+from typing import Any
+
+from .. import data as datasets
+from ..training import Run
+from ..training.progress_bar import scores_in_words
+from ..training.run_files import STATE, holds_run
+from . import arguments
+from .terminal import aligned, show, show_json
+
+_LONGEST = 100  # characters of a value in the plain form
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="PATH", help="data, a built-in set's name, or a run")
+    parser.add_argument("--target", metavar="COL", help="the column to predict")
+    arguments.add_set(parser)
+    arguments.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    if holds_run(args.path) or os.path.exists(os.path.join(args.path, STATE)):  # even a damaged one
+        report = _about_run(Run.open(args.path))
+    else:
+        options = arguments.data_options(args) | ({} if args.target is None else {"target": args.target})
+        report = datasets.inspect(args.path, **options)
+    if args.json:
+        show_json(report)
+    else:
+        show(_in_words(report))
+
+
+def _about_run(saved: Run) -> dict[str, Any]:
+    shapes = [{"name": name, "shape": list(array.shape)} for name, array in saved.weights.items()]
+    return {
+        "kind": "run",
+        **saved.report,
+        "data": saved.data,
+        "settings": saved.settings.to_dict(),
+        "model_source": saved.model["source"],
+        "spec": saved.model["spec"],
+        "weights": shapes,
+        "validations": saved.validations,
+    }
+
+
+def _in_words(report: dict[str, Any]) -> str:
+    """Plain values first, then a table for each list of records, then the warnings."""
+    facts, tables = [], []
+    for key, value in report.items():
+        if (
+            key in ("warnings", "spec")
+            or value in (None, [], {})
+            or (key == "preview" and "columns" in report)
+        ):
+            continue
+        if key == "baseline" and isinstance(value, dict):
+            facts.append((key, f"{value.get('name')}: {scores_in_words(value)}"))
+        elif isinstance(value, list) and all(isinstance(each, dict) for each in value):
+            names = list(dict.fromkeys(name for record in value for name in record))
+            rows = [[_short(record.get(name), 40) for name in names] for record in value]
+            tables.append(f"{key}\n{aligned([names, *rows], '  ')}")
+        elif isinstance(value, dict):
+            rows = [[name, _short(each, _LONGEST)] for name, each in value.items() if each is not None]
+            tables.append(f"{key}\n{aligned(rows, '  ')}")
+        else:
+            facts.append((key.replace("_", " "), _short(value, _LONGEST)))
+    warnings = "\n".join(f"warning: {each}" for each in report.get("warnings", []))
+    return "\n\n".join(filter(None, [aligned(facts), *tables, warnings]))
+
+
+def _short(value: Any, most: int) -> str:
+    if isinstance(value, list):
+        text = ", ".join(_short(each, most) for each in value[:most])
+    elif isinstance(value, dict):
+        text = json.dumps(value, ensure_ascii=False)
+    else:
+        text = "" if value is None else f"{value:.5g}" if isinstance(value, float) else str(value)
+    return text if len(text) <= most else text[: most - 1] + "…"

@@ -1,0 +1,30 @@
+"""Predict for a new file, as CSV."""
+
+from __future__ import annotations
+
+import argparse
+import os
+
+from ..errors import ArgumentError
+from ..files.atomic import write_atomically
+from ..files.csv import as_csv
+from . import arguments
+from .terminal import show
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    arguments.add_run(parser)
+    parser.add_argument("path", metavar="PATH", help="a table, a series or images, in the form trained on")
+    parser.add_argument("--out", metavar="FILE", help="write here, and not to standard output")
+    arguments.add_set(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    if args.out and os.path.realpath(args.out) == os.path.realpath(args.path):
+        raise ArgumentError(f"--out {args.out} would replace the file that is being read")
+    options = arguments.data_options(args)
+    table = as_csv(arguments.open_predictor(args).predict(args.path, **options))
+    if args.out is None:
+        show(table, end="")
+    else:
+        write_atomically(args.out, table.encode(errors="backslashreplace"))

@@ -1,0 +1,113 @@
+"""Models given as `file.py:Class`.
+
+A run names its file, but a run may come from anyone. So the file is run again only if this user has named
+it on a command line before.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import importlib.util
+import inspect
+import math
+import os
+import sys
+import traceback
+from collections.abc import Callable, Mapping
+from contextlib import redirect_stdout, suppress
+from pathlib import Path
+from typing import Any
+
+from ..data import Dataset
+from ..data.options import suggestion
+from ..errors import ArgumentError
+from ..nn import Module
+from ..resources import cache_folder
+from ..training import Run
+from ..training.assembly import context_of
+
+_files_run: set[str] = set()
+
+
+def is_python(source: str) -> bool:
+    return source.endswith(".py") or source.rpartition(":")[0].endswith(".py")
+
+
+def trusted(typed: str) -> str:
+    """Notes that the user named this source, and gives it with an absolute path."""
+    path, _, name = typed.rpartition(":")
+    if not (path.endswith(".py") and name.isidentifier()):
+        raise ArgumentError(f"a Python model is named with its class, as in model.py:Net, not as {typed!r}")
+    source = f"{os.path.realpath(os.path.expanduser(path))}:{name}"
+    with suppress(OSError):  # then it must be named again next time
+        _mark(source).parent.mkdir(parents=True, exist_ok=True)
+        _mark(source).touch()
+    return source
+
+
+def _mark(source: str) -> Path:
+    return cache_folder() / "trusted" / hashlib.sha256(source.encode(errors="replace")).hexdigest()
+
+
+def load_class(source: str) -> Callable[..., Any]:
+    path, _, name = source.rpartition(":")
+    spec = importlib.util.spec_from_file_location("_pytensor_wgpu_model", path)
+    if not os.path.isfile(path) or spec is None or spec.loader is None:
+        raise ArgumentError(f"there is no file {path}")
+    _files_run.add(path)
+    sys.path.insert(0, os.path.dirname(path))  # for its own imports, as when it is run as a script
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    with redirect_stdout(sys.stderr):
+        spec.loader.exec_module(module)
+    if not callable(getattr(module, name, None)):
+        models = [key for key, x in vars(module).items() if isinstance(x, type) and issubclass(x, Module)]
+        raise ArgumentError(f"{path} defines no class {name}. {suggestion(name, models) if models else ''}")
+    return getattr(module, name)
+
+
+def sizes_for(factory: Callable[..., Any], data: Dataset) -> dict[str, Any]:
+    """The sizes that the data decides, for those arguments of `factory` that have their names."""
+    sizes: dict[str, Any] = {"input_shape": list(data.input_shape), "output_shape": list(data.output_shape)}
+    if data.tokenizer is not None:
+        sizes |= {"vocab_size": data.tokenizer.vocab_size, "block_size": context_of(data.preprocessor)}
+    else:
+        sizes |= {"in_features": math.prod(data.input_shape), "out_features": math.prod(data.output_shape)}
+    if data.classes is not None:
+        sizes["num_classes"] = len(data.classes)
+    return {name: size for name, size in sizes.items() if name in inspect.signature(factory).parameters}
+
+
+def instance(factory: Callable[..., Any], arguments: Mapping[str, Any]) -> Module:
+    name = getattr(factory, "__name__", "the model")
+    try:
+        inspect.signature(factory).bind(**arguments)
+    except TypeError as error:
+        raise ArgumentError(
+            f"cannot make {name}: {error}. Its arguments go in --set model.NAME=VALUE"
+        ) from None
+    with redirect_stdout(sys.stderr):
+        model = factory(**arguments)
+    if not isinstance(model, Module):
+        raise ArgumentError(f"{name}() must give a pytensor_wgpu.nn.Module, not a {type(model).__name__}")
+    return model
+
+
+def model_of(run: Run, typed: str | None) -> Module | None:
+    """A fresh instance of a run's Python class, or None if the run has a spec."""
+    source = run.model["source"] if typed is None else trusted(typed)
+    if typed is None and run.model["spec"] is not None:
+        return None
+    if source is None or not (typed or _mark(source).exists()):
+        raise ArgumentError(
+            f"this run's model is Python code, which runs only if you name it: add --model "
+            f"{source or 'FILE.py:' + run.model['name']}, if you trust that file"
+        )
+    return instance(load_class(source), run.model["arguments"])
+
+
+def blame(error: BaseException) -> str:
+    """Where in a user's model an error arose, as the start of a message; empty if it did not."""
+    places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
+    if isinstance(error, SyntaxError):
+        places.append((error.filename or "", error.lineno))
+    return next((f"{file}, line {line}: " for file, line in reversed(places) if file in _files_run), "")

@@ -1,0 +1,163 @@
+"""Serve the playground. Its visitors train on this machine."""
+
+from __future__ import annotations
+
+import argparse
+import asyncio
+import importlib
+import importlib.util
+import ipaddress
+import os
+import socket
+import sys
+import webbrowser
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from types import ModuleType
+
+from ..errors import ArgumentError, FileError
+from ..resources import resource_folder
+from ..training import Run, run_files
+from .terminal import say
+
+APP = "pytensor_wgpu.app"
+LOOPBACK = "127.0.0.1"
+_LINUX_INTERFACE_ADDRESS = 0x8915  # SIOCGIFADDR
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "run",
+        metavar="RUN",
+        nargs="?",
+        type=Path,
+        help="a run to show, and to follow while `train` writes it",
+    )
+    add(
+        "--host",
+        default=LOOPBACK,
+        help="this machine's name or address on the network, or 0.0.0.0 for all of them, to let others in "
+        "(default: this machine only)",
+    )
+    add("--port", type=int, default=5006, help="default: %(default)s; 0 takes a free one")
+    add(
+        "--origin",
+        metavar="NAME[:PORT]",
+        action="append",
+        default=[],
+        help="another address that visitors type, such as a proxy's; may be repeated",
+    )
+    add("--lessons", metavar="DIR", type=Path, help="a folder of your own lessons")
+    add("--open", action="store_true", help="open the page in a browser")
+
+
+def run(args: argparse.Namespace) -> None:
+    from panel.io.server import get_server
+
+    followed = args.run and _checked_run(args.run)
+    port, names = _free_port(args.host, args.port), visitors_names(args.host)
+    if args.lessons:
+        library = _app_module("lessons.library")
+        library.read_folder(args.lessons)
+        os.environ[library.FOLDER_VARIABLE] = str(args.lessons.resolve())
+    page = _app_module("page")
+    local = (
+        ["localhost", LOOPBACK] if args.host == "localhost" or names[0] == LOOPBACK or len(names) > 1 else []
+    )
+    origins = [f"{name}:{port}" for name in dict.fromkeys(names + local)] + _checked_origins(args.origin)
+
+    async def serve() -> None:
+        server = get_server(
+            dict.fromkeys(("/", "/app"), lambda: page.Page(followed).shell),
+            port=port,
+            address=args.host,
+            websocket_origin=origins,
+            title=page.TITLE,
+            location=False,
+        )
+        server.start()
+        addresses = [f"http://{name}:{port}/" for name in names]
+        say(f"The playground is at {' and '.join(addresses)} until Ctrl-C")
+        if args.host not in (LOOPBACK, "localhost") or args.origin:
+            say("There is no log-in: whoever can reach that address can train on this machine.")
+        if args.open:
+            webbrowser.open(addresses[0])
+        while True:
+            await asyncio.sleep(3600)
+
+    with suppress(KeyboardInterrupt):
+        asyncio.run(serve())
+
+
+def visitors_names(host: str) -> list[str]:
+    """What visitors may type to reach a server that listens on `host`."""
+    if host != "0.0.0.0":
+        return [host.lower()]
+    addresses = [
+        each for each in dict.fromkeys(_own_addresses()) if not ipaddress.ip_address(each).is_loopback
+    ]
+    return [*addresses, socket.gethostname().lower(), "localhost"]
+
+
+def _own_addresses() -> Iterator[str]:
+    if sys.platform != "linux":
+        with suppress(OSError):
+            yield from socket.gethostbyname_ex(socket.gethostname())[2]
+        return
+    import fcntl  # Linux often resolves its own name to loopback, so ask the interfaces
+
+    with socket.socket(type=socket.SOCK_DGRAM) as handle:
+        for _, name in socket.if_nameindex():
+            with suppress(OSError):
+                answer = fcntl.ioctl(handle, _LINUX_INTERFACE_ADDRESS, name.encode().ljust(40, b"\0"))
+                yield socket.inet_ntoa(answer[20:24])
+
+
+def _checked_origins(origins: list[str]) -> list[str]:
+    checked = []
+    for origin in origins:
+        name, colon, port = origin.lower().rpartition("://")[2].rstrip("/").partition(":")
+        if not name or "/" in name or (colon and not port.isdecimal()):
+            raise ArgumentError(
+                f"--origin takes a name and perhaps a port, such as example.org:8080, not {origin!r}"
+            )
+        checked += [f"{name}:{port}"] if colon else [f"{name}:80", f"{name}:443"]
+    return checked
+
+
+def _free_port(host: str, port: int) -> int:
+    """Known before the server starts, since the allowed origins name it."""
+    if not 0 <= port <= 65535:
+        raise ArgumentError(f"--port must be from 0 to 65535, not {port}")
+    if not host or ":" in host:
+        raise ArgumentError(f"--host takes a name or an IPv4 address, without a port, not {host!r}")
+    try:
+        with socket.create_server((host, port)) as probe:
+            return probe.getsockname()[1]
+    except (OSError, UnicodeError) as error:
+        cause = str(getattr(error, "strerror", error)).partition(" (")[0]
+        raise ArgumentError(
+            f"cannot listen on {host}:{port}: {cause}. Choose another --port or --host."
+        ) from None
+
+
+def _checked_run(path: Path) -> Path:
+    """A folder with no run in it yet may be one that `train` has only just made."""
+    path = path.expanduser()
+    if not path.exists():
+        raise FileError(f"there is no run {path}: no such folder or file")
+    is_awaited = path.is_dir() and all(each.name.startswith(".") for each in path.iterdir())
+    if not is_awaited and not run_files.holds_run(path):
+        Run.open(path, state=False)  # which says what is wrong
+    return path.resolve()
+
+
+def _app_module(name: str) -> ModuleType:
+    """In a checkout the app lies beside the package, where no import would find it."""
+    if APP not in sys.modules:
+        spec = importlib.util.spec_from_file_location(APP, resource_folder("app") / "__init__.py")
+        assert spec is not None
+        sys.modules[APP] = importlib.util.module_from_spec(spec)
+    return importlib.import_module(f"{APP}.{name}")

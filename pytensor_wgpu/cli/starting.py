@@ -1,0 +1,99 @@
+"""From what `train` is told to a new trainer."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import re
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from .. import data as datasets
+from ..core.generator import manual_seed
+from ..errors import ArgumentError
+from ..models import Spec
+from ..training import EXAMPLES, Preset, Run, Settings, Trainer, default_preset
+from ..training.fine_tuning import data_for, run_or_pretrained
+from ..training.presets import preset_named
+from ..training.run_files import check_free, make_folder
+from . import arguments, python_models
+from .choices import Choices, edited
+
+Described = tuple[Any, dict[str, Any]]  # a model as `Trainer` takes it, and what its run says of it
+
+
+def start(choices: Choices, overwrite: bool) -> tuple[Trainer, str]:
+    """Also gives where the run is saved. What is quick to check is checked before the data is read."""
+    places, seed = choices.places, Settings(seed=choices.settings.get("seed", 0)).seed
+    if "data" not in places:
+        raise ArgumentError("say what to train on, with --data NAME or --data PATH; or use --resume RUN")
+    if "out" in places:
+        check_free(Path(places["out"]).expanduser(), overwrite)
+    preset = preset_named(places["preset"]) if "preset" in places else EXAMPLES.get(places.get("example", ""))
+    source = places.get("model")
+    spec = Spec.from_file(source) if source and not python_models.is_python(source) else None
+    arguments.use_device(places.get("device"), places.get("adapter"))
+    init = run_or_pretrained(places["init"]) if "init" in places else None
+    if init is None:
+        data = datasets.load(places["data"], seed=seed, **((preset.data if preset else {}) | choices.options))
+    else:
+        data = data_for(init, places["data"], seed=seed, **choices.options)
+
+    if init is not None and (init.spec is None or source is None):
+        model, about = _model_of_run(init, source, choices.model)
+    elif spec is not None:
+        model, about = (
+            _edited_spec(spec.to_dict(), choices.model),
+            {"name": os.path.basename(places["model"])},
+        )
+    elif source is not None:
+        model, about = _python_model(source, data, seed, choices.model)
+    else:
+        model, about = _edited_preset(preset or default_preset(data), choices.model), {}
+
+    out = places.get("out") or _new_folder(data.name)
+    try:
+        trainer = Trainer(model, data, init=init, out=out, overwrite=overwrite, **choices.settings)
+    except BaseException:
+        if "out" not in places:
+            os.rmdir(out)
+        raise
+    trainer.about_model.update(about)
+    return trainer, out
+
+
+def _edited_spec(spec: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    return spec | {"layers": edited(spec["layers"], changes)}
+
+
+def _edited_preset(preset: Preset, changes: dict[str, Any]) -> Preset:
+    return dataclasses.replace(preset, layers=edited(preset.layers, changes))
+
+
+def _model_of_run(init: Run, source: str | None, changes: dict[str, Any]) -> Described:
+    if init.spec is not None:
+        return _edited_spec(init.model["spec"], changes), {}
+    about = {"source": init.model["source"], "arguments": init.model["arguments"] | changes}
+    model = python_models.model_of(dataclasses.replace(init, model=init.model | about), source)
+    return model, about | ({"source": python_models.trusted(source)} if source else {})
+
+
+def _python_model(source: str, data: datasets.Dataset, seed: int, changes: dict[str, Any]) -> Described:
+    factory = python_models.load_class(source := python_models.trusted(source))
+    given = python_models.sizes_for(factory, data) | changes
+    manual_seed(seed)
+    return python_models.instance(factory, given), {"source": source, "arguments": given}
+
+
+def _new_folder(data_name: str) -> str:
+    """Made at once, so that two commands that start together do not choose the same."""
+    stem = re.sub(r"[^\w-]+", "-", Path(data_name).stem)[:60].strip("-") or "run"
+    make_folder(Path("runs"))
+    for number in count(1):
+        folder = os.path.join("runs", stem if number == 1 else f"{stem}-{number}")
+        with suppress(FileExistsError):
+            os.mkdir(folder)
+            break
+    return folder

@@ -1,0 +1,157 @@
+"""Train many variants of a run from a TOML file, and rank them."""
+
+from __future__ import annotations
+
+import argparse
+import shlex
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from ..backends.select import DEVICE_NAMES
+from ..data.options import checked
+from ..errors import ArgumentError
+from ..sweeps.cluster import ClusterPool
+from ..sweeps.folder import BEST, PLOT, RANKING, Folder
+from ..sweeps.plan import Plan
+from ..sweeps.pools import LocalPool, Pool
+from ..sweeps.ranking import Standing, in_words, label_of, ranked, ranking_rows, score_of, trial_rows
+from ..sweeps.results import write_results
+from ..sweeps.running import run_trials
+from ..sweeps.trials import FINISHED, LOST, Outcome, Trial, fingerprint, trials_of
+from ..training.destination import locked
+from ..training.presets import preset_named
+from ..training.run_files import make_folder
+from . import arguments, python_models
+from .choices import Choices
+from .terminal import aligned, say, show, show_json
+
+_EXAMPLE = """a sweep's file:
+  seeds = 3
+
+  [base]
+  data = "spiral"
+
+  [grid]
+  lr = [0.003, 0.03]
+  model.hidden1.out_features = [4, 32]
+
+The same command again goes on with a sweep that was cut short."""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="a [base] run, and a [grid] or [random] search")
+    parser.add_argument("--out", metavar="FOLDER", help="by default runs/FILE-sweep")
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="run on a Dask cluster, and not here")
+    parser.add_argument("--retry", action="store_true", help="run failed and diverged trials again")
+    parser.add_argument("--overwrite", action="store_true", help="replace a sweep that is there")
+    parser.add_argument("--dry-run", action="store_true", help="check the file and list its trials")
+    arguments.add_device(parser)
+    arguments.add_json(parser)
+    parser.epilog = _EXAMPLE
+
+
+def run(args: argparse.Namespace) -> None:
+    plan = Plan.read(Path(args.file).expanduser())
+    trials = trials_of(plan)
+    for trial in trials[: len(plan.points)]:
+        _check(plan, trial)
+    if args.dry_run:
+        _list(trials, args.json)
+        return
+    folder = Folder(Path(args.out or Path("runs", f"{plan.path.stem}-sweep")).expanduser())
+    with closing(_pool(plan, args)) as pool:
+        make_folder(folder.path)
+        with locked(folder.path, f"the sweep in {folder.path} is running already"):
+            shared = {key: x for key, x in plan.base.items() if key not in trials[0].point}
+            folder.claim(fingerprint(shared, trials[0].inputs), args.overwrite)
+            outcomes = _outcomes(plan, trials, pool, folder, args.retry)
+            standings = ranked(outcomes, plan.metric)
+            best = write_results(plan, folder, outcomes, standings)
+    if best is None:
+        raise ArgumentError(
+            f"no trial finished. The first ended so: {outcomes[trials[0]].error}\n"
+            "Failed trials run again with --retry."
+        )
+    say(f"The ranking is in {folder.path / RANKING}, and its plot in {folder.path / PLOT}.")
+    use = "generate {} --prompt TEXT" if "val_bits_per_byte" in outcomes[best].report else "predict {} PATH"
+    say(f"To use the best run: pytensor-wgpu {use.format(shlex.quote(str(folder.path / BEST)))}")
+    if args.json:
+        rows = {"ranking": ranking_rows(standings, plan.metric), "trials": trial_rows(outcomes)}
+        show_json({"metric": plan.metric, "best": str(folder.path / BEST), "best_trial": best.id, **rows})
+    else:
+        show(_table(standings, plan.metric))
+
+
+def _check(plan: Plan, trial: Trial) -> None:
+    """Finds a mistake before hours have gone into the trials that precede it."""
+    try:
+        places = Choices.from_mappings(trial.config).places
+        checked("device", places.get("device", "auto"), {"kind": str, "choices": DEVICE_NAMES})
+        if "preset" in places:
+            preset_named(places["preset"])
+        if python_models.is_python(places.get("model", "")):
+            python_models.trusted(places["model"])
+    except ArgumentError as error:
+        raise ArgumentError(f"in {plan.path}, {error}") from None
+
+
+def _list(trials: list[Trial], as_json: bool) -> None:
+    if as_json:
+        show_json({"trials": [{**trial.point, "seed": trial.seed} for trial in trials]})
+    else:
+        rows = [[*map(in_words, trial.point.values()), trial.seed] for trial in trials]
+        show(aligned([[*trials[0].point, "seed"], *rows]))
+
+
+def _pool(plan: Plan, args: argparse.Namespace) -> Pool:
+    device, adapter = args.device, args.adapter
+    if not (device or adapter):
+        device, adapter = plan.base.get("device"), plan.base.get("adapter")
+    if device == "cpu":
+        arguments.use_device(device, adapter)
+    return (
+        LocalPool(device, adapter)
+        if args.scheduler is None
+        else ClusterPool(args.scheduler, device, adapter, say)
+    )
+
+
+def _outcomes(
+    plan: Plan, trials: list[Trial], pool: Pool, folder: Folder, retry: bool
+) -> dict[Trial, Outcome]:
+    ended: dict[Trial, Outcome] = {}
+    for trial in trials:
+        if (outcome := folder.outcome_of(trial)) and retry and outcome.status != FINISHED:
+            folder.forget(trial)
+        elif outcome:
+            ended[trial] = outcome
+
+    def hear(trial: Trial, outcome: Outcome) -> None:
+        name = f"{label_of(trial.point)} seed={trial.seed}"
+        if outcome.status == LOST:
+            say(f"{name} will run again: {outcome.error}")
+            return
+        ended[trial], is_finished = outcome, outcome.status == FINISHED
+        result = f"{plan.metric} {score_of(outcome, plan.metric):.4g}" if is_finished else outcome.error
+        say(f"trial {len(ended)}/{len(trials)} · {name} · {'failed: ' * (not is_finished)}{result}")
+
+    say(f"{len(trials):,} trials in {folder.path}" + f", of which {len(ended):,} have ended" * bool(ended))
+    try:
+        run_trials([trial for trial in trials if trial not in ended], pool, folder, hear)
+    except BaseException as error:
+        error.add_note(
+            f"{len(ended):,} of {len(trials):,} trials are kept. The same command goes on from there."
+        )
+        raise
+    return {trial: ended[trial] for trial in trials}
+
+
+def _table(standings: list[Standing], metric: str) -> str:
+    rows: list[list[Any]] = [["rank", *standings[0].point, metric, "±", "seeds"]]
+    for rank, each in enumerate(standings, 1):
+        mean = "" if each.mean is None else f"{each.mean:.4g}"
+        spread = "" if each.spread is None else f"{each.spread:.2g}"
+        seeds = f"{len(each.scores)}" + f" ({each.failures} failed)" * bool(each.failures)
+        rows.append([rank, *map(in_words, each.point.values()), mean, spread, seeds])
+    return aligned(rows)

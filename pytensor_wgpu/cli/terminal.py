@@ -1,0 +1,54 @@
+"""All that the commands print goes through here, so that no file or name can drive the terminal."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any, TextIO
+
+# Control characters but the line feed and the tab; marks that reorder text; halves of surrogate pairs.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def _write(stream: TextIO, text: str) -> None:
+    encoding = stream.encoding or "utf-8"
+    stream.write(printable(text).encode(encoding, "backslashreplace").decode(encoding))
+    stream.flush()
+
+
+def say(notice: str) -> None:
+    """To standard error. If that is closed or full, there is nobody to tell."""
+    with suppress(OSError):
+        _write(sys.stderr, notice + "\n")
+
+
+def show(text: str, end: str = "\n") -> None:
+    _write(sys.stdout, text + end)
+
+
+def show_json(record: dict[str, Any]) -> None:
+    show(json.dumps(_strict(record), indent=2))
+
+
+def _strict(value: Any) -> Any:
+    """JSON has no NaN and no infinity."""
+    if isinstance(value, dict):
+        return {key: _strict(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_strict, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def aligned(rows: Iterable[Sequence[object]], indent: str = "") -> str:
+    """A row to a line, in columns."""
+    cells = [[printable(str(cell)).replace("\n", "\\n").replace("\t", "\\t") for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join((indent + "  ".join(map(str.ljust, row, widths))).rstrip() for row in cells)

@@ -1,0 +1,79 @@
+"""Puts a static site together from `static/`, `app/`, `examples/` and the package."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..errors import ArgumentError
+from ..resources import resource_folder
+from . import archives, bytecode, extras, folder, pages, pins, runtime
+from .downloads import Files, Say
+
+_NOT_IN_PAGES = ("app/", "static/", "examples/", "wgsl/")  # where a wheel keeps these; two come in below
+
+
+def build(
+    out: Path,
+    *,
+    include: Sequence[Path] = (),
+    lessons: Path | None = None,
+    pyodide: Path | None = None,
+    python: str | None = None,
+    say: Say = lambda notice: None,
+) -> None:
+    folder.earlier_files(out)
+    _expect_apart(out, [*include, *(resource_folder(name) for name in ("app", "static", "wgsl")), _package()])
+    included_files, included = extras.included(include)
+    lesson_files = extras.lessons(lessons) if lessons else {}
+    python = bytecode.find_python(python)
+    if python is None:
+        say(
+            f"No Python {pins.PYTHON} was found, so the site gets no bytecode, and takes about twice as long "
+            "to load. Install one, and put it on the PATH or name it with --python."
+        )
+    files = runtime.third_party(pyodide, python, say)
+
+    static = resource_folder("static")
+    demos = [{"title": demo.title, "about": demo.about, "page": demo.page} for demo in pages.demos()]
+    library = _library() | archives.read_folder(static / "python")
+    library["pytensor_wgpu/site/contents.json"] = json.dumps({"demos": demos, "included": included}).encode()
+    app = archives.read_folder(resource_folder("app"), "pytensor_wgpu/app/")
+    app |= {f"site_lessons/{name}": data for name, data in lesson_files.items()}
+    for name, own in (("pytensor_wgpu", library), ("app", app)):
+        files[f"python/{name}.tgz"] = archives.tarball(
+            bytecode.beside_sources(own, python, runtime.SITE_PACKAGES)
+        )
+    files |= archives.read_folder(static / "assets", "assets/")
+    files |= pages.pages(files)
+
+    contents: folder.Contents = {**files, **included_files}
+    # The service worker comes last, and changes whenever anything does: so browsers learn of a new build.
+    listing = json.dumps({name: folder.fingerprint(contents[name]) for name in sorted(contents)}, indent=1)
+    worker = f"const FILES = {listing};\n\n{(static / 'service-worker.js').read_text('utf-8')}"
+    folder.write(out, {**contents, ".nojekyll": b"", "service-worker.js": worker.encode()})
+
+
+def _package() -> Path:
+    return Path(__file__).parents[1]
+
+
+def _library() -> Files:
+    found = archives.read_folder(_package())
+    own = {
+        f"pytensor_wgpu/{name}": data for name, data in found.items() if not name.startswith(_NOT_IN_PAGES)
+    }
+    return own | archives.read_folder(resource_folder("wgsl"), "pytensor_wgpu/wgsl/")
+
+
+def _expect_apart(out: Path, sources: Sequence[Path]) -> None:
+    target = Path(os.path.realpath(out))
+    for source in sources:
+        if target.is_relative_to(os.path.realpath(source)):
+            raise ArgumentError(f"the site cannot go inside {source}, which goes into the site")
+        if Path(os.path.realpath(source)).is_relative_to(target / "included"):
+            raise ArgumentError(
+                f"{source} is the last build's copy, which this one replaces; name the original"
+            )

@@ -1,0 +1,54 @@
+"""The site's HTML: the playground's frame, and a page for each demo in examples/demos.toml."""
+
+from __future__ import annotations
+
+import tomllib
+from typing import Any, NamedTuple
+
+import jinja2
+
+from ..resources import resource_folder
+from .downloads import Files
+from .runtime import PANEL_FOLDER
+
+PYODIDE_FILES = ("pyodide/pyodide.asm.wasm.gz", "pyodide/python_stdlib.zip", "pyodide/pyodide-lock.json")
+_FOR_DEMOS = ("python/numpy.tgz", "python/pytensor_wgpu.tgz")
+_FOR_PLAYGROUND = (*_FOR_DEMOS, "python/panel.tgz", "python/app.tgz")
+
+
+class Demo(NamedTuple):
+    name: str
+    title: str
+    about: str
+    source: str
+
+    @property
+    def page(self) -> str:
+        return f"demos/{self.name}.html"
+
+
+def demos() -> list[Demo]:
+    folder = resource_folder("examples")
+    listed = tomllib.loads((folder / "demos.toml").read_text("utf-8"))
+    return [
+        Demo(name, source=(folder / f"{name}.py").read_text("utf-8"), **entry)
+        for name, entry in listed.items()
+    ]
+
+
+def pages(files: Files) -> Files:
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(resource_folder("static") / "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    every_demo = demos()
+
+    def page(template: str, root: str, archives: tuple[str, ...], **values: Any) -> bytes:
+        downloads = {name: len(files[name]) for name in (*PYODIDE_FILES, *archives)}
+        values |= {"root": root, "downloads": downloads, "demos": every_demo, "panel": PANEL_FOLDER}
+        return templates.get_template(template).render(values).encode()
+
+    return {"index.html": page("playground.html", "./", _FOR_PLAYGROUND, demo=None)} | {
+        demo.page: page("demo.html", "../", _FOR_DEMOS, demo=demo) for demo in every_demo
+    }

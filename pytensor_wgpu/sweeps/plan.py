@@ -1,0 +1,138 @@
+"""A sweep's file, and the trials that it asks for."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..data import Options, limits
+from ..data.draws import Draws
+from ..data.options import checked, listing, quoted, suggestion
+from ..errors import ArgumentError
+from ..training import Settings
+from ..training.config import flat_keys, read_config
+
+MOST_TRIALS = 10_000
+
+# fmt: off
+# Each with whether more is better.
+METRICS = {
+    "val_loss": False, "val_accuracy": True, "val_r2": True, "val_exact_match": True,
+    "val_bits_per_byte": False, "train_loss": False, "ms_per_step": False,
+}
+# fmt: on
+_KEYS = ("base", "grid", "random", "samples", "search_seed", "seeds", "metric")
+_KINDS = {
+    each.name: each.metadata["kind"] for kind in (Settings, Options) for each in dataclasses.fields(kind)
+}
+
+Point = dict[str, Any]  # a value for each key that is searched
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`base` has the keys of `train --config`. There is a trial for each point with each seed."""
+
+    path: Path
+    base: dict[str, Any]
+    points: list[Point]
+    seeds: list[int]
+    metric: str
+
+    @classmethod
+    def read(cls, path: Path) -> Plan:
+        told = flat_keys(read_config(path))
+        try:
+            return cls._parsed(path, told)
+        except ArgumentError as error:
+            raise ArgumentError(f"in {path}, {error}") from None
+
+    @classmethod
+    def _parsed(cls, path: Path, told: dict[str, Any]) -> Plan:
+        for key in told.keys() - set(_KEYS):
+            advice = "It belongs under [base]." if key in (*_KINDS, "data") else suggestion(key, _KEYS)
+            raise ArgumentError(f"there is no key {quoted(key)} at the top. {advice}")
+        base, grid, random = (_table(told, name) for name in ("base", "grid", "random"))
+        if twice := grid.keys() & random.keys():
+            raise ArgumentError(f"{listing(sorted(twice))} is in both [grid] and [random]")
+        if "out" in base | grid | random or {"device", "adapter"} & (grid | random).keys():
+            raise ArgumentError("the folder is chosen with --out, and the device is the same for all trials")
+        if not {"data", "example"} & (base | grid | random).keys():
+            raise ArgumentError('[base] must say what to train on, as in data = "spiral"')
+        if "samples" in told and not random:
+            raise ArgumentError("samples counts the draws from [random], and there is no such table")
+
+        seeds = _seeds(told, base, grid, random)
+        choices = {key: _choices(f"[grid] {key}", values) for key, values in grid.items()}
+        draws = _drawn(random, _count("samples", told.get("samples", 10)), told.get("search_seed", 0))
+        count = len(seeds) * len(draws) * math.prod(map(len, choices.values()))
+        limits.check("the search", count, MOST_TRIALS, "trials")
+        crossed = [dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values())]
+        points = {json.dumps(point): point for point in (one | other for other in draws for one in crossed)}
+        metric = checked("metric", told.get("metric", "val_loss"), {"kind": str, "choices": METRICS})
+        return cls(path, base, list(points.values()), seeds, metric)
+
+
+def _table(told: dict[str, Any], name: str) -> dict[str, Any]:
+    if not isinstance(table := told.get(name, {}), dict):
+        raise ArgumentError(f"{name} must be a table, which starts with the line [{name}]")
+    return flat_keys(table, is_value=lambda inner: name == "random" and bool({"low", "high"} & inner.keys()))
+
+
+def _count(name: str, value: Any) -> int:
+    return checked(name, value, {"kind": int, "low": 1, "high": MOST_TRIALS})
+
+
+def _seeds(told: dict[str, Any], base: Point, grid: Point, random: Point) -> list[int]:
+    """A seed is what a point is averaged over, so it is taken out of the tables."""
+    listed = [table.pop(key) for table in (told, grid) for key in ("seeds", "seed") if key in table]
+    listed += [base.pop("seeds")] if "seeds" in base else []
+    if len(listed) > 1 or {"seed", "seeds"} & random.keys():
+        raise ArgumentError("give the seeds once, at the top: seeds = 3, or seeds = [0, 1, 2]")
+    usual = [base.pop("seed", 0)]
+    seeds = listed[0] if listed else usual
+    seeds = _choices("seeds", seeds) if isinstance(seeds, list) else range(_count("seeds", seeds))
+    return list(dict.fromkeys(Settings(seed=seed).seed for seed in seeds))
+
+
+def _choices(where: str, values: Any) -> list[Any]:
+    if not (isinstance(values, list) and values):
+        raise ArgumentError(f"{where} must be a list of values, as in [0.1, 0.01], not {quoted(values)}")
+    return values
+
+
+def _drawn(random: Mapping[str, Any], samples: int, seed: Any) -> list[Point]:
+    """Each key has its own stream, so more samples leave the earlier ones as they were."""
+    if not random:
+        return [{}]
+    seed, columns = Settings(seed=seed).seed, {}
+    for number, (key, space) in enumerate(random.items()):
+        columns[key] = [
+            _value_at(key, space, share) for share in Draws(seed, number).uniform(samples).tolist()
+        ]
+    return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
+
+
+def _value_at(key: str, space: Any, share: float) -> Any:
+    if not isinstance(space, dict):
+        choices = _choices(f"[random] {key}", space)
+        return choices[int(share * len(choices))]
+    low, high, is_log = space.get("low"), space.get("high"), space.get("log", False)
+    are_numbers = isinstance(low, int | float) and isinstance(high, int | float) and isinstance(is_log, bool)
+    if not are_numbers or space.keys() - {"low", "high", "log"}:
+        raise ArgumentError(
+            f"[random] {key} must be a list, or a range such as {{low = 1e-4, high = 0.1, log = true}}"
+        )
+    low, high = space["low"], space["high"]
+    if low >= high or (is_log and low <= 0):
+        raise ArgumentError(f"[random] {key} needs low below high{', and above 0' * is_log}")
+    is_whole = _KINDS.get(key, type(low + high)) is int
+    end = high + is_whole
+    value = low * (end / low) ** share if is_log else low + (end - low) * share
+    return min(max(math.floor(value) if is_whole else float(f"{value:.3g}"), low), high)
