@@ -1,0 +1,1 @@
+"""The playground: a Panel app, served by `panel serve app`."""

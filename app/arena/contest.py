@@ -1,0 +1,159 @@
+"""One tab's arena: what is chosen, what is running, and what has come of it."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+from pytensor_wgpu import Error
+from pytensor_wgpu.arena import TASKS, Arena, Plan
+from pytensor_wgpu.arena.contenders import contender_named
+from pytensor_wgpu.arena.results import Scoreboard
+from pytensor_wgpu.arena.tasks import load_task
+from pytensor_wgpu.data import Dataset, Options, Upload
+from pytensor_wgpu.errors import ArgumentError
+
+from ..state import Workspace
+from ..state.recipe import check_format
+
+FORMAT = 1
+OWN = "own"  # as a task: the visitor's series
+MOST_LAYERS = 8  # as many as there are colours
+_FRAME = 0.4  # seconds
+
+
+@dataclass(frozen=True)
+class Choice:
+    task: str = "reverse"
+    layers: tuple[str, ...] = ("TransformerEncoder", "MultiMixAttention", "GRU")
+    plan: Plan = dataclasses.field(default_factory=Plan)
+
+
+class Contest:
+    """The choice and the last scoreboard are kept across reloads, in the workspace's `extras`."""
+
+    def __init__(self, work: Workspace) -> None:
+        self.work, self.choice = work, Choice()
+        self.series: Dataset | None = None
+        self.series_options = Options()
+        self.arena: Arena | None = None
+        self.is_running = self._pause_wanted = False
+        self._uploads: list[Upload] = []
+        self._earlier: Scoreboard | None = None
+        self._made_for: tuple[Any, ...] = ()
+        self._shown_at = 0.0
+        work.on("restore", self._restore)
+        work.on("close", self._close)
+
+    @property
+    def scoreboard(self) -> Scoreboard | None:
+        return self.arena.scoreboard if self.arena else self._earlier
+
+    @property
+    def _wanted(self) -> tuple[Any, ...]:
+        return self.choice, self.choice.task == OWN and self.series, self.work.device
+
+    @property
+    def can_go_on(self) -> bool:
+        return self.arena is not None and not self.arena.is_done and self._made_for == self._wanted
+
+    # Choosing
+
+    def choose(self, **changes: Any) -> None:
+        self.choice = dataclasses.replace(self.choice, **changes)
+        self._keep()
+
+    def change_plan(self, name: str, value: Any) -> None:
+        """None goes back to the default."""
+        self.choose(
+            plan=self.choice.plan.replace(**{name: getattr(Plan(), name) if value is None else value})
+        )
+
+    def add(self, name: str) -> None:
+        layers = dict.fromkeys([*self.choice.layers, contender_named(name).name])
+        if len(layers) > MOST_LAYERS:
+            raise ArgumentError(
+                f"the page compares up to {MOST_LAYERS} layers; `pytensor-wgpu arena` takes more"
+            )
+        self.choose(layers=tuple(layers))
+
+    def remove(self, name: str) -> None:
+        self.choose(layers=tuple(each for each in self.choice.layers if each != name))
+
+    async def read_series(self, uploads: list[Upload] | None = None, **changes: Any) -> None:
+        """New files start from the usual options. If they cannot be read, nothing changes."""
+        options = (Options() if uploads else self.series_options).replace(**changes)
+        uploads = uploads or self._uploads
+        quiet = {"allow_paths": False, "allow_downloads": False, "progress": lambda *news: None}
+        with self.work.doing("Reading the series"):
+            self.series = await self.work.off_loop(
+                partial(load_task, uploads, 0, **quiet, **options.to_dict())
+            )
+        self._uploads, self.series_options = uploads, options
+
+    # Running
+
+    async def run(self) -> None:
+        """Goes on if it can, and otherwise starts afresh."""
+        if self.is_running:
+            return
+        self.is_running, self._pause_wanted = True, False
+        self.work.training.pause()  # which would share the device, and spoil the times
+        self.work.changed()
+        try:
+            await self.work.open_device()
+            if self.arena is None or not self.can_go_on:
+                wanted = self._wanted
+                self.arena, self._made_for = await self.work.off_loop(self._maker()), wanted
+            if not self._pause_wanted:
+                await self.arena.run_async(self._on_update)
+        finally:
+            self.is_running = False
+            self._keep()
+
+    def _maker(self) -> partial[Arena]:
+        task = self.series if self.choice.task == OWN else self.choice.task
+        if task is None:
+            raise ArgumentError("choose a file with your series first")
+        return partial(Arena, self.choice.layers, task, device=self.work.device, **self.choice.plan.to_dict())
+
+    def pause(self) -> None:
+        if self.arena is not None:
+            self.arena.pause()
+        self._pause_wanted = True
+
+    def _on_update(self, arena: Arena) -> None:
+        if perf_counter() - self._shown_at > _FRAME:
+            self._shown_at = perf_counter()
+            self._keep()
+            self.work.changed()
+
+    def _close(self) -> None:
+        self.pause()
+        self.arena, self.series, self._uploads, self._made_for = None, None, [], ()
+
+    # Keeping
+
+    def _keep(self) -> None:
+        board = self.scoreboard
+        self.work.extras["arena"] = {
+            "format": FORMAT,
+            **dataclasses.asdict(self.choice),
+            "scoreboard": board and dataclasses.asdict(board),
+        }
+
+    def _restore(self) -> None:
+        if (saved := self.work.extras.get("arena")) is None:
+            return
+        try:
+            check_format(saved, FORMAT)
+            layers = tuple(contender_named(name).name for name in saved["layers"][:MOST_LAYERS])
+            task = saved["task"] if saved["task"] in (*TASKS, OWN) else Choice.task
+            self.choice = Choice(task, layers, Plan().replace(**saved["plan"]))
+            self._earlier = saved["scoreboard"] and Scoreboard.from_dict(saved["scoreboard"])
+        except (Error, KeyError, TypeError, ValueError) as error:
+            cause = error if isinstance(error, Error) else "it is damaged"
+            self.work.notify(f"The last arena cannot be opened: {cause}", "warning")

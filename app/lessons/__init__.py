@@ -1,0 +1,21 @@
+"""Lessons: files of guidance, data, a model, settings and a goal."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ..state import Workspace
+
+
+def register(work: Workspace) -> None:
+    # Late, so that the command line can check a folder of lessons without loading the page.
+    from ..views import lens_of
+    from .course import Course
+    from .guide import Banner, Card
+    from .menu import LessonsButton
+
+    course = Course(work, lens_of(work))
+    course.card = Card(work, course)
+    work.layout.add("header", LessonsButton(work, course))
+    work.layout.add("banner", Banner(work, course))

@@ -1,0 +1,33 @@
+"""Takes the measures that goals name."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from pytensor_wgpu.inspection import Inspector
+from pytensor_wgpu.training import Trainer
+
+from .goals import MEASURES
+
+PROBED = {"dead_share", "sample_fit"}
+
+
+def reported(trainer: Trainer) -> dict[str, float | None]:
+    """The measures that cost nothing: those in the trainer's report."""
+    report = trainer.report()
+    found = {name: report[name] for name in MEASURES if name in report}
+    if report["val_loss"] is not None and report["baseline"].get("loss"):
+        found["loss_share"] = report["val_loss"] / report["baseline"]["loss"]
+    if report["planned_steps"]:  # by the latest validation, so that the scores are the last step's
+        found["finished"] = report.get("val_step", 0) / report["planned_steps"]
+    return found
+
+
+async def probed(inspector: Inspector, wanted: Collection[str]) -> dict[str, float | None]:
+    """Those of the `wanted` measures that take a pass of their own. An untrained model has none."""
+    found: dict[str, float | None] = {}
+    if "dead_share" in wanted and inspector.trainer.step:
+        found["dead_share"] = max((await inspector.depth()).of("dead").values(), default=None)
+    if "sample_fit" in wanted and inspector.trainer.step and inspector.can_sample:
+        found["sample_fit"] = (await inspector.samples()).fit
+    return found

@@ -1,0 +1,198 @@
+"""One tab: its workspace, its views, and the traffic between them and the browser."""
+
+from __future__ import annotations
+
+import asyncio
+import importlib
+import importlib.util
+import inspect
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from time import perf_counter
+from typing import Any, ClassVar
+from weakref import WeakSet
+
+import panel as pn
+
+from pytensor_wgpu import Error
+from pytensor_wgpu.backends.select import device_notice
+
+from .panels.frame import Frame
+from .state import DataChoice, Recipe, Workspace
+from .state.keeping import Keeper
+from .state.recipe import LINK_PREFIX
+from .state.runs import follow
+from .ui.browser import IN_BROWSER
+from .ui.screen import Screen
+from .ui.shell import Shell
+
+TITLE = "pytensor-wgpu playground"
+EXTENSIONS = ("views", "lessons", "arena")  # packages with a `register(work)`
+
+LIVELY, CALM = 1 / 18, 1 / 3  # seconds between frames while training: on the plane, and otherwise
+PER_VISITOR = 0.02  # seconds between frames for each tab of the process that is training
+# Each read and write of a socket gives the interpreter to a training thread, by default for 5 ms.
+SWITCH_INTERVAL = 3e-4
+MOST_UNSHOWN = 3  # messages that the browser has not finished with
+
+
+class Page:
+    _open: ClassVar[WeakSet[Page]] = WeakSet()
+
+    def __init__(self, followed: Path | None = None) -> None:
+        """`followed` is a run to show as it is written."""
+        self._followed = followed
+        self.work = work = Workspace()
+        self.shell = Shell(self.receive)
+        self._document = pn.state.curdoc
+        self._screen: Screen | None = None
+        self._handled: list[int] = []
+        self._unshown = 0
+        self._has_news = self._has_steps = self._is_scheduled = self._is_greeted = False
+        self._timer: asyncio.TimerHandle | None = None
+        self._last_frame, self._may_probe = 0.0, True
+        work.on("change", self._on_change)
+        work.on("step", self._on_step)
+        work.on("call", self._wake)
+        if self._document is not None and self._document.session_context is not None:
+            self._document.on_session_destroyed(lambda context: self.close())
+            sys.setswitchinterval(min(sys.getswitchinterval(), SWITCH_INTERVAL))
+
+    def receive(self, message: dict[str, Any]) -> None:
+        """From web/shell.js."""
+        if self.work.is_closed:
+            return
+        match message:
+            case {"type": "shown"}:
+                self._unshown -= 1
+                self._schedule()
+            case {
+                "type": "event",
+                "number": int(number),
+                "view": view,
+                "handler": name,
+                "values": list(values),
+            }:
+                handler = self._screen.handler(view, name) if self._screen else None
+                self.work.spawn(self._handle(number, handler, values))
+            case {"type": "answer", "number": int(number), "result": result, "problem": problem}:
+                self.work.browser.answered(number, result, problem)
+            case {"type": "hello"} if not self._is_greeted:
+                self._is_greeted = True
+                self.work.spawn(self._begin(message))
+            case {"type": "link", "link": str(link)}:
+                self.work.spawn(self._open_link(link))
+            case {"type": "leave"}:
+                self.close()
+
+    async def _begin(self, hello: dict[str, Any]) -> None:
+        work, keeper = self.work, Keeper(self.work)
+        work.layout.dark = hello["dark"] is True
+        work.browser.address, work.browser.query = str(hello["address"]), str(hello["query"])
+        Page._open.add(self)
+        followed = self._followed
+        frame = Frame(work)
+        self._screen = Screen(frame, self.shell.hold, self._wake)
+        self._wake()
+        for name in EXTENSIONS:
+            with work.guarded():
+                _register(name, work)
+        with work.guarded():
+            await work.open_device()
+            if IN_BROWSER and (notice := device_notice()):
+                work.notify(notice, "warning")
+        if followed or not await keeper.restore():
+            await work.choose_data(DataChoice("spiral"))
+        keeper.watch()
+        await self._open_link(str(hello["link"]))
+        if followed and not hello["link"]:
+            work.following = work.spawn(follow(work, followed))
+        frame.is_ready = True
+        work.emit("ready")
+
+    async def _open_link(self, link: str) -> None:
+        if not link.startswith(LINK_PREFIX):
+            if link:
+                self.work.notify("This link cannot be opened: it is not one of the playground's.", "error")
+            return
+        try:
+            await self.work.apply(Recipe.from_link(link))
+            self.work.notices = [each for each in self.work.notices if each.kind != "info"]
+        except Error as error:
+            self.work.notify(f"This link cannot be opened: {error}", "error")
+
+    async def _handle(self, number: int, handler: Callable[..., Any] | None, values: list[Any]) -> None:
+        try:
+            if handler is not None and inspect.isawaitable(outcome := handler(*values)):
+                await outcome
+        finally:
+            self._handled.append(number)
+
+    def _on_change(self) -> None:
+        if self._screen is not None:
+            self._screen.invalidate()
+        self._may_probe = True
+        self._wake()
+
+    def _on_step(self) -> None:
+        self._has_steps = True
+        self._schedule()
+
+    def _wake(self) -> None:
+        self._has_news = True
+        self._schedule()
+
+    def _schedule(self) -> None:
+        """News goes out at once, and steps with the next frame. A slow browser gets fewer of both."""
+        if self._is_scheduled or self._unshown >= MOST_UNSHOWN or self.work.is_closed or not self._screen:
+            return
+        wait = 0 if self._has_news else self._last_frame + self._frame_seconds() - perf_counter()
+        if not (self._has_news or self._has_steps) or (wait > 0 and self._timer is not None):
+            return
+        if wait > 0:
+            self._timer = asyncio.get_running_loop().call_later(wait, self._on_timer)
+        elif (context := self._document and self._document.session_context) and context.server_context:
+            self._is_scheduled = True
+            self._document.add_next_tick_callback(self._flush)
+        else:
+            self._is_scheduled = True
+            asyncio.get_running_loop().call_soon(self._flush)
+
+    def _on_timer(self) -> None:
+        self._timer = None
+        self._schedule()
+
+    def _frame_seconds(self) -> float:
+        crowd = sum(page.work.training.is_running for page in Page._open)
+        return max(LIVELY if self.work.training.can_be_slowed else CALM, PER_VISITOR * crowd)
+
+    def _flush(self) -> None:
+        self._is_scheduled = False
+        if self._screen is None:
+            return
+        now, browser = perf_counter(), self.work.browser
+        is_frame = self._has_steps and now >= self._last_frame + self._frame_seconds()
+        if is_frame:
+            self._screen.invalidate(only_live=True)
+            self._has_steps, self._last_frame = False, now
+        self._has_news = False
+        views = self._screen.changes(is_frame or self._may_probe or not self.work.training.is_running)
+        self._may_probe = False
+        if views or self._handled or browser.outbox:
+            message = {"views": views, "handled": self._handled, "calls": browser.outbox}
+            self._handled, browser.outbox = [], []
+            self._unshown += 1
+            self.shell.send(message)
+        self._schedule()
+
+    def close(self) -> None:
+        """Stops training and frees the tab's memory."""
+        self.work.close()
+        self._screen = None
+        Page._open.discard(self)
+
+
+def _register(name: str, work: Workspace) -> None:
+    if importlib.util.find_spec(f".{name}", __package__):
+        getattr(importlib.import_module(f".{name}", __package__), "register", lambda work: None)(work)

@@ -1,0 +1,97 @@
+"""A control for any field of the data's `Options`, made from its metadata."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from pytensor_wgpu.data import Options
+from pytensor_wgpu.data.builtin.catalog import Entry
+
+from ...state import Workspace
+from ...ui import Child, controls, h
+from ...ui.browser import IN_BROWSER
+
+_FIELDS = {field.name: field.metadata for field in dataclasses.fields(Options)}
+_LABELS = {
+    "val_share": "Held out",
+    "vocab_size": "Vocabulary",
+    "header": "Header line",
+    "val_file": "Validation file",
+}
+_TOKENIZERS = {"char": "characters", "bpe": "learnt BPE"} | (
+    {} if IN_BROWSER else {"gpt2": "GPT-2's (download)"}
+)
+_TASKS = {
+    "table": ("classification", "regression", "forecast"),
+    "points": ("classification", "regression", "generation"),
+}
+_SHARES = tuple(step / 20 for step in range(1, 19))
+_EVERYDAY = {
+    "table": ("target", "task"),
+    "series": ("target", "window", "horizon"),
+    "images": ("image_size", "channels"),
+    "text": ("tokenizer", "context"),
+}
+
+
+def option_control(work: Workspace, name: str, chosen: Mapping[str, Any], report: Mapping[str, Any]) -> Child:
+    """`report` says what the reader decided, which shows where nothing was chosen."""
+    rules, value, decided = _FIELDS[name], chosen.get(name), report.get(name)
+    label, help = _LABELS.get(name, name.replace("_", " ").capitalize()), rules["help"]
+    columns = [each["name"] for each in report.get("columns", [])]
+
+    async def change(given: Any) -> None:
+        others = {"vocab_size": None} if name == "tokenizer" else {"task": None} if name == "target" else {}
+        await work.change_data(**{name: given}, **others)
+
+    choices = rules.get("choices")
+    if name in ("target", "time", "text") and columns:
+        choices, help = columns, help.replace(", or several with commas between", "")
+    elif name == "task":
+        choices = _TASKS.get(report["kind"], _TASKS["table"])
+    elif name == "tokenizer":
+        choices, help = (
+            _TOKENIZERS,
+            "How text is cut into tokens: by character, or into common pieces of words.",
+        )
+    if choices is not None:
+        labels = dict(choices) if isinstance(choices, dict) else {each: str(each) for each in choices}
+        if value is None and decided in labels:
+            return controls.select(label, decided, change, help, labels)
+        return controls.select(label, value, change, help, {None: "automatic"} | labels)
+    shown = "automatic" if decided is None else {"\t": "tab", " ": "space"}.get(decided, str(decided))
+    if rules["kind"] is str:
+        return controls.text(label, value, lambda text: change(text or None), help, placeholder=shown)
+    return controls.number(label, value, change, help, placeholder=shown)
+
+
+def report_of(work: Workspace) -> dict[str, Any]:
+    assert work.data is not None
+    sides = {"channels": work.data.input_shape[0], "image_size": work.data.input_shape[-1]}
+    return work.data.report() | (sides if work.data.kind == "images" else {})
+
+
+def held_out(work: Workspace) -> Child:
+    usual = 0.1 if work.data is not None and work.data.kind == "text" else 0.2
+    return controls.slider(
+        "Held out",
+        work.choice.options.get("val_share", usual),
+        lambda share: work.change_data(val_share=share),
+        "The share that the model never learns from, to check how well it does on new data.",
+        _SHARES,
+        "{:.0%}".format,
+    )
+
+
+def everyday(work: Workspace, entry: Entry | None) -> Child:
+    """The few that belong on the card. The rest are in the dialog."""
+    if work.data is None:
+        return None
+    names = entry.options if entry and entry.task == "sequence" else _EVERYDAY.get(work.data.kind, ())
+    report = report_of(work)
+    fields = [
+        option_control(work, name, work.choice.options, report) for name in names if work.layout.shows(name)
+    ]
+    return h("div.pair", fields, len(fields) % 2 == 1 and work.layout.shows("val_share") and held_out(work))

@@ -1,0 +1,162 @@
+"""The card that chooses the data."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from pytensor_wgpu.data import Upload, catalog
+from pytensor_wgpu.site import hosted
+
+from ...state import DataChoice, Workspace
+from ...state.runs import is_run, open_run
+from ...ui import Child, View, controls, h, words
+from ...ui.browser import IN_BROWSER, Files
+from . import options, points
+from .previews import preview
+from .reading import ReadingDialog, baseline_text
+
+_GROUPS = {"points": "Points", "table": "Tables", "images": "Images", "text": "Text", "series": "Series"}
+
+
+class DataPanel(View):
+    def __init__(self, work: Workspace) -> None:
+        super().__init__(work)
+        self._entries = {entry.name: entry for entry in catalog() if not (entry.download and IN_BROWSER)}
+        self._preview: tuple[object, Child] = (None, None)
+        work.on("unusable", self._show_reading)
+
+    def render(self) -> Child:
+        work, layout = self.work, self.work.layout
+        entry = None if work.choice.is_upload else self._entries.get(work.choice.name)
+        is_plane = entry is not None and entry.kind == "points"
+        details = controls.button(
+            "How it was read",
+            self._show_reading,
+            "See every decision about this data, and change any of them.",
+            kind="quiet.small",
+            disabled=work.data is None,
+        )
+        return h(
+            "section.card.data",
+            h("header", h("h2", "Data"), layout.shows("data") and details),
+            h(
+                "div.card-body",
+                layout.shows("data") and [self._chooser(), is_plane and points.gallery(work)],
+                entry and not is_plane and h("p.muted", entry.description),
+                work.data is None
+                and controls.callout("warning" if work.choice.is_upload else "info", work.lack_of_data),
+                points.controls_for(work) if is_plane else [self._previewed(), options.everyday(work, entry)],
+                self._facts(),
+                layout.places["data"],
+            ),
+            layout.shows("upload") and self._drop_zone(),
+            aria_label="Data",
+        )
+
+    def _chooser(self) -> Child:
+        work = self.work
+        choices: dict[tuple[str, str], str] = {}
+        if upload := work.choice if work.choice.is_upload else work.upload_choice:
+            choices["upload", upload.name] = f"Yours: {upload.name}"
+        choices |= {
+            ("site", each.name): f"This site: {each.name}"
+            for each in hosted.included()
+            if each.kind == "data"
+        }
+        for name, entry in self._entries.items():
+            group = "Sequence tasks" if entry.task == "sequence" else _GROUPS[entry.kind]
+            choices["built-in", name] = f"{group}: {name}{' (download)' * entry.download}"
+        chosen = ("upload" if work.choice.is_upload else "built-in", work.choice.name)
+        help = "What to learn from. Another kind of data brings a model to suit it; Undo brings yours back."
+        return controls.bare_select("Data set", chosen, self._choose, help, choices, grouped=True)
+
+    async def _choose(self, choice: tuple[str, str]) -> None:
+        work, (origin, name) = self.work, choice
+        if origin == "built-in":
+            await work.choose_data(
+                points.choice_for(work, name) if self._entries[name].kind == "points" else DataChoice(name)
+            )
+        elif origin == "site":
+            with work.doing(f"Fetching {name}"):
+                path = await hosted.fetch(name)
+            files = sorted(each for each in path.rglob("*") if each.is_file()) if path.is_dir() else [path]
+            await work.take_files(
+                [Upload(str(each.relative_to(path.parent)), each.read_bytes()) for each in files]
+            )
+        elif work.upload_choice:
+            await work.choose_data(work.upload_choice)
+
+    def _previewed(self) -> Child:
+        if self._preview[0] is not self.work.data:
+            self._preview = self.work.data, self.work.data and preview(self.work.data)
+        return self._preview[1]
+
+    def _facts(self) -> Child:
+        if (data := self.work.data) is None:
+            return None
+        sizes = [
+            data.details.get("train_tokens", len(data.train)),
+            data.details.get("val_tokens", len(data.validation)),
+        ]
+        unit = "tokens" if "train_tokens" in data.details else "examples"
+        facts = [
+            (
+                unit.capitalize(),
+                f"{words.count(sizes[0])} + {words.count(sizes[1])} held out",
+                f"The {unit} to learn from, and those kept back to check on.",
+            ),
+            (
+                "Baseline",
+                baseline_text(data),
+                "What guessing scores without a model. A model should beat it.",
+            ),
+        ]
+        warnings = controls.button(
+            f"{words.plural(len(data.warnings), 'note')} on this data",
+            self._show_reading,
+            " ".join(data.warnings),
+            icon="warning",
+            kind="quiet.small.warned",
+        )
+        rows = (h("div", h("dt", name), h("dd", value), help=help) for name, value, help in facts)
+        return h("dl.facts", rows), data.warnings and warnings
+
+    def _drop_zone(self) -> Child:
+        choose = partial(controls.file_button, on_files=self.take_files, kind="small")
+        return h(
+            "div.drop-zone",
+            h("p", "Drop a table, images or text"),
+            h(
+                "div.row",
+                choose(
+                    "Choose files",
+                    help="CSV, Excel, JSON lines, text, NumPy arrays, or a zip of images.",
+                    icon="upload",
+                ),
+                choose(
+                    "Folder",
+                    help="Images in a folder for each class, or a folder of text.",
+                    folder=True,
+                    icon="folder",
+                ),
+            ),
+        )
+
+    async def take_files(self, files: Files) -> None:
+        work = self.work
+
+        def progress(share: float) -> None:
+            work.busy = f"Receiving, {share:.0%}"
+            work.changed()
+
+        work.is_receiving = True
+        try:
+            with work.doing("Receiving"):
+                uploads = await work.browser.receive(files, progress)
+            await (open_run(work, uploads) if is_run(uploads) else work.take_files(uploads))
+        finally:
+            work.is_receiving = False
+
+    def _show_reading(self) -> None:
+        if not isinstance(self.work.layout.dialog, ReadingDialog):
+            self.work.layout.dialog = ReadingDialog(self.work)

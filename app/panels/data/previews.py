@@ -1,0 +1,53 @@
+"""A glimpse of a data set."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from pytensor_wgpu.data import IGNORE, Dataset, Windows
+from pytensor_wgpu.data.images.datasets import ImagePreprocessor
+
+from ...ui import Child, controls, h, pictures
+
+_IMAGES, _ROWS, _COLUMNS, _STEPS, _SIDE = 10, 5, 12, 400, 64
+
+
+def preview(data: Dataset) -> Child:
+    if isinstance(data.preprocessor, ImagePreprocessor):
+        inputs, targets = data.train.take(np.linspace(0, len(data.train) - 1, _IMAGES).astype(int))
+        names = [data.classes[each] if data.classes else "" for each in targets]
+        return h("div.thumbnails.five", map(thumbnail, data.preprocessor.pixels(inputs), names))
+    if isinstance(data.train, Windows) and isinstance(data.validation, Windows):
+        return _series(data.train, data.validation)
+    if data.tokenizer is not None:
+        return h("pre.excerpt", _text(data), tabindex=0, help="The start of the text, as the model gets it.")
+    if columns := data.details.get("columns"):
+        names = [each["name"] for each in columns[:_COLUMNS]]
+        return controls.table(
+            names, (row[:_COLUMNS] for row in data.details["preview"][:_ROWS]), "The first rows"
+        )
+    return None
+
+
+def thumbnail(pixels: np.ndarray, *caption: Child) -> Child:
+    stride = -(-max(pixels.shape[:2]) // _SIDE)
+    return h("figure", pictures.image(pixels[::stride, ::stride], "an example"), h("figcaption", caption))
+
+
+def _series(train: Windows, held: Windows) -> Child:
+    before = train.values[-_STEPS * 3 // 4 :, train.target_channels[0]]
+    values = np.concatenate([before, held.values[held.window :][: _STEPS // 4, held.target_channels[0]]])
+    heights = (255 * (values - values.min()) / max(np.ptp(values), 1e-9)).astype(np.uint8)
+    help = {"help": "The target, where the steps to learn from (blue) end and those held out (orange) begin."}
+    return pictures.canvas(
+        "series", "The target over time", help, values=pictures.packed(heights), cut=len(before)
+    )
+
+
+def _text(data: Dataset) -> str:
+    assert data.tokenizer is not None
+    if isinstance(shown := data.details.get("preview"), str):
+        return shown
+    inputs, targets = data.train.take(np.arange(min(_ROWS, len(data.train))))
+    ends = [int(np.flatnonzero(row != IGNORE).max(initial=0)) + 1 for row in targets]
+    return "\n".join(data.tokenizer.decode(row[:end]).strip() for row, end in zip(inputs, ends, strict=True))

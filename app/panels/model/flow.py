@@ -1,0 +1,150 @@
+"""Any model as a flow of tensors, each drawn to the scale of its shape."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+
+from ...state import Workspace
+from ...state.design import Layer, is_block, kind_of
+from ...ui import Child, h, icon, words
+from .families import colour_of, description_of, info_of
+from .layers import open_layer
+
+_BOX = 64  # the side of a tensor's picture
+
+
+def flow(work: Workspace) -> Child:
+    shape = work.data.input_shape if work.data else None
+    is_short = len(list(work.design.walk())) < 12
+    start = h(
+        "div.node",
+        _tensor(shape),
+        h("strong", "Input"),
+        h("span", shape and words.shape(shape)),
+        style="--family:var(--c7)",
+    )
+    return h(
+        "div.flow-stage",
+        h("div.flow", start, _nodes(work, "", work.design.layers)),
+        classes={"roomy": is_short},
+    )
+
+
+def _nodes(work: Workspace, parent: str, layers: list[Layer]) -> list[Child]:
+    return [_node(work, parent + layer["name"], layer) for layer in layers]
+
+
+def _node(work: Workspace, path: str, layer: Layer) -> Child:
+    row, mistake = work.review.layers.get(path), work.review.mistake
+    marks = {"selected": path == work.selected, "wrong": mistake is not None and mistake.path == path}
+    times = f" × {layer['repeat']}" if "repeat" in layer else ""
+    common = {
+        "on_click": partial(open_layer, work, path),
+        "aria_label": f"{path} in the diagram",
+        "help": description_of(layer),
+    }
+    if is_block(layer):
+        title = h(
+            "button.group-title",
+            kind_of(layer) + times,
+            layer["type"] == "Residual" and h("span", "output + input"),
+            **common,
+        )
+        return h(
+            "div.group",
+            title,
+            h("div.flow", _nodes(work, f"{path}.", layer["layers"])),
+            classes=marks,
+            key=path,
+        )
+    if kind_of(layer) == "GPT" and row and (info := info_of(layer)):
+        given = {name: each.default for name, each in info.arguments.items()} | layer
+        title = h(
+            "button.group-title", f"GPT{times}", h("span", f"{words.count(row.parameters)} param."), **common
+        )
+        return h("div.group", title, _inside_gpt(given, *row.shape[1:]), classes=marks, key=path)
+    sources = layer.get("from")
+    return h(
+        "button.node",
+        icon("next"),
+        _tensor(row.shape[1:] if row else None),
+        h("strong", kind_of(layer) + times),
+        h("span", row and words.shape(row.shape[1:])),
+        row and row.parameters > 0 and h("span", f"{words.count(row.parameters)} param."),
+        sources
+        and h(
+            "span.source", f"from {', '.join(map(str, sources)) if isinstance(sources, list) else sources}"
+        ),
+        classes=marks,
+        style=colour_of(layer),
+        key=path,
+        **common,
+    )
+
+
+def _inside_gpt(given: Layer, length: int, vocabulary: int) -> Child:
+    """A GPT is one layer of a spec, so its parts are drawn from its arguments."""
+    if not all(type(given[name]) is int for name in ("n_embd", "n_head")):
+        return None
+    width, heads = (length, given["n_embd"]), given["n_head"]
+    norm = ("RMSNorm" if given["norm"] == "rms" else "LayerNorm", "LayerNorm", width)
+
+    def parts(*listed: tuple[str, str, tuple[int, ...]]) -> Child:
+        return [
+            h(
+                "div.node",
+                icon("next"),
+                _tensor(shape),
+                h("strong", name),
+                h("span", words.shape(shape)),
+                style=colour_of({"type": kind}),
+            )
+            for name, kind, shape in listed
+        ]
+
+    attention = (words.plural(heads, "head"), "MultiheadAttention", (heads, length, length))
+    block = parts(("Attention", "MultiheadAttention", width), ("Feed-forward", "Linear", width))
+    title = h(
+        "p.group-title",
+        f"Block × {given['n_layer']}",
+        h("span", "each half normalises, and adds to its input"),
+    )
+    return h(
+        "div.flow",
+        parts(
+            ("Embedding", "Embedding", width),
+            (f"{given['positions']} positions".capitalize(), "PositionEmbedding", width),
+        ),
+        h("div.group", title, h("div.flow", parts(attention), block)),
+        parts(norm, ("Output", "Linear", (length, vocabulary))),
+    )
+
+
+def _length(size: int, longest: float = 56) -> float:
+    return round(min(6 + 6.2 * math.log2(size), longest), 1)
+
+
+def _tensor(shape: tuple[int, ...] | None) -> Child:
+    """A row of numbers is a bar, a sequence is a ruled sheet, and a picture is a stack of its channels."""
+    if not shape:
+        parts = [h("rect.unknown", x=18, y=18, width=28, height=28, rx=4)]
+    elif len(shape) > 2:
+        depth = min(1 + round(math.log2(math.prod(shape[:-2]))), 7)
+        width, height = _length(shape[-1], 40), _length(shape[-2], 40)
+        left, top = ((_BOX - side - 3.5 * (depth - 1)) / 2 for side in (width, height))
+        parts = [
+            h("rect", x=left + 3.5 * at, y=top + 3.5 * at, width=width, height=height, rx=2)
+            for at in range(depth)
+        ]
+    else:
+        width, height = (_length(shape[0], 44) if len(shape) == 2 else 10), _length(shape[-1])
+        left, top = (_BOX - width) / 2, (_BOX - height) / 2
+        rows, columns = (
+            min(shape[-1], round(height / 6)),
+            min(shape[0], round(width / 6)) if len(shape) == 2 else 1,
+        )
+        rules = [f"M{left} {top + height * at / rows:.1f}h{width}" for at in range(1, rows)]
+        rules += [f"M{left + width * at / columns:.1f} {top}v{height}" for at in range(1, columns)]
+        parts = [h("rect", x=left, y=top, width=width, height=height, rx=2), h("path", d="".join(rules))]
+    return h("svg.tensor", parts, viewBox=f"0 0 {_BOX} {_BOX}", aria_hidden=True)

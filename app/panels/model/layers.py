@@ -1,0 +1,124 @@
+"""The list of layers: each one's shape and size, its mistake if any, and its form when selected."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from ...state import Workspace
+from ...state.design import Layer, is_block, kind_of
+from ...state.review import Mistake
+from ...ui import Child, View, controls, h, icon, words
+from .families import colour_of, description_of
+from .form import LayerForm
+
+
+def open_layer(work: Workspace, path: str) -> None:
+    """What a click on a layer does, wherever it is drawn."""
+    work.select(None if path == work.selected else path)
+    if work.layout.places["inspector"] and work.layout.stage in ("Diagram", "Inspect"):
+        work.layout.stage = "Inspect" if work.selected else "Diagram"
+
+
+class LayerList(View):
+    def __init__(self, work: Workspace) -> None:
+        super().__init__(work)
+        self._form = LayerForm(work)
+
+    def render(self) -> Child:
+        work, mistake = self.work, self.work.review.mistake
+        shape = words.shape(work.data.input_shape) if work.data else "?"
+        add = controls.button(
+            "Add a layer",
+            partial(setattr, work.layout, "stage", "Add layers"),
+            "Open the palette. A new layer goes after the selected one.",
+            icon="plus",
+            kind="quiet.small",
+        )
+        return h(
+            "div.layers",
+            h(
+                "div.end",
+                "Input",
+                h("span.shape", shape),
+                help="The shape of one example, as the model gets it.",
+            ),
+            self._list("", work.design.layers),
+            mistake and not work.design.find(mistake.path) and self._mistake(mistake),
+            work.layout.shows("builder") and add,
+        )
+
+    def _list(self, parent: str, layers: list[Layer]) -> Child:
+        return h("ol", (self._item(f"{parent}{layer['name']}", layer) for layer in layers))
+
+    def _item(self, path: str, layer: Layer) -> Child:
+        work, mistake = self.work, self.work.review.mistake
+        is_selected, is_wrong = path == work.selected, mistake is not None and mistake.path == path
+        can_edit = work.layout.shows("builder")
+        row = h(
+            "button.layer-row",
+            self._summary(path, layer),
+            key=path,
+            draggable="true" if can_edit else None,
+            aria_expanded=is_selected,
+            aria_label=f"{kind_of(layer)} {path}",
+            help=description_of(layer),
+            on_click=partial(open_layer, work, path),
+            on_move=partial(self._drop, path, is_block(layer)),
+        )
+        return h(
+            "li.layer",
+            h(
+                "div.layer-head",
+                row,
+                is_wrong and mistake and self._mistake(mistake),
+                is_selected and can_edit and self._form.render(path, layer),
+                revealed=is_selected,
+            ),
+            is_block(layer) and self._list(f"{path}.", layer["layers"]),
+            classes={"selected": is_selected, "wrong": is_wrong},
+            style=colour_of(layer),
+            key=layer["name"],
+        )
+
+    def _summary(self, path: str, layer: Layer) -> Child:
+        row = self.work.review.layers.get(path)
+        marks = [
+            "repeat" in layer and h("span.badge", f"×{layer['repeat']}"),
+            layer.get("frozen") is True and h("span", icon("lock"), title="frozen"),
+            layer.get("lr_factor", 1) != 1 and h("span.badge", f"rate ×{layer['lr_factor']}"),
+        ]
+        shape = row and words.shape(row.shape[1:])
+        sizes = row and [
+            row.parameters > 0 and f"{words.count(row.parameters)} param. · ",
+            words.size(memory) if (memory := row.parameter_bytes + row.activation_bytes) else None,
+        ]
+        return (
+            h("span", h("span.kind", h("strong", kind_of(layer)), marks), h("span.shape", shape)),
+            h("span", h("span.name", layer["name"]), h("span.sizes", sizes)),
+        )
+
+    def _mistake(self, mistake: Mistake) -> Child:
+        mend = (
+            mistake.mended is not None
+            and self.work.layout.shows("builder")
+            and controls.button(
+                mistake.remedy,
+                partial(self.work.set_design, mistake.mended),
+                mistake.fix,
+                icon="check",
+                kind="small",
+            )
+        )
+        return h(
+            "div.mistake",
+            h("p", words.sentence(mistake.problem)),
+            h("p.fix", mistake.fix),
+            mend,
+            role="alert",
+        )
+
+    def _drop(self, target: str, is_group: bool, path: str, is_low: bool) -> None:
+        design = self.work.design
+        self.work.set_design(
+            *design.moved(path, "before" if not is_low else "inside" if is_group else "after", target)
+        )

@@ -1,0 +1,119 @@
+"""The card of the model: its layers on the left, and a stage beside them."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from pytensor_wgpu.errors import ArgumentError
+from pytensor_wgpu.training import PRESETS
+
+from ...state import Design, Recipe, Workspace
+from ...state.recipe import suggested
+from ...ui import Child, View, controls, h, words
+from ..plane import Survey
+from .code import Code
+from .diagram import Diagram
+from .layers import LayerList
+from .shelf import Shelf
+
+_STAGE_HELP = {
+    "Diagram": "The network as a picture.",
+    "Add layers": "The everyday layers, and a search of all the others.",
+    "Inspect": "Look inside the layer that is selected.",
+    "Python": "Code that builds this very model.",
+}
+
+
+class ModelPanel(View):
+    def __init__(self, work: Workspace, survey: Survey) -> None:
+        super().__init__(work)
+        self._layers = LayerList(work)
+        self._diagram, self._shelf, self._code = Diagram(work, survey), Shelf(work), Code(work)
+
+    def render(self) -> Child:
+        work, layout = self.work, self.work.layout
+        stages: dict[str, list[View]] = {"Diagram": [self._diagram]}
+        if layout.shows("builder"):
+            stages["Add layers"] = [self._shelf]
+        if layout.places["inspector"]:
+            stages["Inspect"] = layout.places["inspector"]
+        stages |= {each.title: [each] for each in layout.places["stage"]} | {"Python": [self._code]}
+        stage = layout.stage if layout.stage in stages else "Diagram"
+        helps = {title: _STAGE_HELP.get(title, f"Show: {title}.") for title in stages}
+        summary = work.review.summary
+        totals = summary and h(
+            "span.muted.totals",
+            f"{words.count(summary.parameters)} parameters",
+            help=f"{summary.parameters:,} numbers to learn, in {words.size(summary.parameter_bytes)}. "
+            f"A batch's outputs take up to {words.size(summary.activation_bytes)} more.",
+        )
+        return h(
+            "section.card.model",
+            h(
+                "header",
+                h("h2", "Model"),
+                totals,
+                controls.segments(
+                    "View of the model", stage, partial(setattr, layout, "stage"), helps, list(stages)
+                ),
+            ),
+            h(
+                "div.workbench",
+                h(
+                    "div.layer-side",
+                    layout.shows("builder") and self._tools(),
+                    self._layers,
+                    h("div.layer-extras", layout.places["model"]),
+                ),
+                h("div.stage", stages[stage], key=stage),
+            ),
+            aria_label="Model",
+        )
+
+    def _tools(self) -> Child:
+        work = self.work
+        starts = {None: "Start from…", "suggested": "The suggested model", "empty": "An empty model"}
+        if work.data is not None and work.data.task == "language":
+            starts |= {name: name for name in PRESETS}
+        return h(
+            "div.tools",
+            controls.bare_select(
+                "Start from", None, self._start_from, "Replace the model. Undo brings it back.", starts
+            ),
+            controls.button(
+                "Undo",
+                work.undo,
+                "Take back the last change to the model (Ctrl Z).",
+                icon="undo",
+                kind="quiet.bare",
+                disabled=not work.undone,
+                aria_keyshortcuts="Control+Z",
+            ),
+            controls.button(
+                "Redo",
+                work.redo,
+                "Make that change again (Ctrl Shift Z).",
+                icon="redo",
+                kind="quiet.bare",
+                disabled=not work.redone,
+                aria_keyshortcuts="Control+Shift+Z",
+            ),
+        )
+
+    async def _start_from(self, name: str | None) -> None:
+        work = self.work
+        if name == "empty":
+            work.set_design(Design([]))
+            work.layout.stage = "Add layers"
+        elif name == "suggested":
+            if work.data is None:
+                raise ArgumentError(work.lack_of_data)
+            design, settings = suggested(work.data)
+            work.set_design(design)
+            work.change_settings(**settings.replace(seed=work.settings.seed).to_dict())
+        elif name is not None:
+            preset = PRESETS[name]
+            choice = work.choice.with_options(**preset.data)
+            await work.apply(
+                Recipe(choice, Design(preset.layers), preset.settings.replace(seed=work.settings.seed))
+            )

@@ -1,0 +1,167 @@
+"""Points in the plane, and what a model makes of the plane: its predictions, and each neuron's."""
+
+from __future__ import annotations
+
+import asyncio
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+import pytensor_wgpu as pw
+from pytensor_wgpu.data import Dataset, Examples
+from pytensor_wgpu.data.points import PointsPreprocessor
+from pytensor_wgpu.errors import ShapeError
+from pytensor_wgpu.nn.module import observing
+from pytensor_wgpu.training.objective import first_of
+
+from ..state import Workspace
+from ..state.design import LINKS, is_block
+from ..ui import pictures
+
+SIDE, STRIDE = 64, 3  # of the grid; a neuron's map takes every third point
+MAP_SIDE = len(range(0, SIDE, STRIDE))
+MOST_NEURONS, MOST_LAYERS, MOST_POINTS = 16, 7, 3000  # that are drawn
+LARGEST_PASS = 2**28  # bytes; for a model that needs more, the plane shows only the data
+
+
+def marks(points: np.ndarray, shades: np.ndarray | int, extent: float) -> str:
+    """As `drawPoints` in web/painters.js reads them."""
+    points = points[:MOST_POINTS]
+    places = ((points * [1, -1] / extent + 1) / 2).clip(0, 1) * 65535
+    shades = shades[:MOST_POINTS] if isinstance(shades, np.ndarray) else np.full(len(points), shades)
+    return pictures.packed(np.column_stack([places, shades]).astype("<u2"))
+
+
+def marks_of(data: Dataset, split: Any) -> str:
+    assert isinstance(split, Examples) and split.points is not None
+    if data.task == "generation":
+        shades = pictures.shades(0, np.full(len(split), 0.45))
+    elif data.classes is None:
+        shades = pictures.signed(split.targets[:, 0], 1.5)
+    else:
+        shades = pictures.shades(colours_of(data.classes)[split.targets], np.ones(len(split)))
+    return marks(split.points, shades, data.details["extent"])
+
+
+def colours_of(classes: list[str]) -> np.ndarray:
+    """A drawn class keeps its pen's colour, even if an earlier pen was never used."""
+    return np.array(
+        [int(name) if name.isdecimal() and len(name) < 3 else at for at, name in enumerate(classes)]
+    )
+
+
+def columns_of(work: Workspace) -> list[tuple[str, str]]:
+    """For a plain stack of Linear layers on the plane: each one's name, and its last follower's."""
+    if work.data is None or work.data.kind != "points" or work.spec is None:
+        return []
+    columns: list[tuple[str, str]] = []
+    shapes = {name: row.shape[1:] for name, row in work.review.layers.items()}
+    width = work.data.input_shape
+    for layer in work.design.layers:
+        name = layer["name"]
+        if is_block(layer) or {*LINKS, "repeat"} & layer.keys() or len(shapes.get(name, ())) != 1:
+            return []
+        if layer["type"] == "Linear":
+            columns.append((name, name))
+        elif shapes[name] != width:
+            return []
+        elif columns:
+            columns[-1] = (columns[-1][0], name)
+        width = shapes[name]
+    return columns if len(columns) <= MOST_LAYERS else []
+
+
+def _is_affordable(work: Workspace) -> bool:
+    summary = work.review.summary if work.spec else None
+    return summary is not None and summary.activation_bytes / summary.shapes[0][0] * SIDE**2 <= LARGEST_PASS
+
+
+@dataclass
+class Survey:
+    """One pass of the grid through the model, which the boundary and the diagram share."""
+
+    work: Workspace
+    boundary: str | None = None
+    columns: list[dict[str, Any]] = field(default_factory=list)
+    _grid: tuple[Dataset, np.ndarray] | None = None
+    _task: asyncio.Task[None] | None = None
+
+    def __post_init__(self) -> None:
+        self.work.on("data", self._forget)
+
+    def _forget(self) -> None:
+        self.boundary = self._grid = None
+
+    async def refresh(self) -> None:
+        if self._task is None or self._task.done():
+            self._task = asyncio.ensure_future(self._survey())
+        await self._task
+
+    async def _survey(self) -> None:
+        work, data = self.work, self.work.data
+        if not _is_affordable(work):
+            self.boundary = None
+            return
+        if data is None or work.trainer is None or not work.training.can_be_slowed:
+            return
+        inputs, columns = self._inputs(data), columns_of(work)
+
+        def look(model: pw.nn.Module) -> Any:
+            layers, seen = dict(model.named_children()), {}
+            with observing(lambda module, args, output: seen.update({module: output})):
+                outputs = first_of(model(pw.tensor(inputs)))
+            maps = [_map_of(seen[layers[last]]) for _, last in columns[:-1]]
+            return outputs, maps, [layers[name].weight[:MOST_NEURONS, :MOST_NEURONS] for name, _ in columns]
+
+        try:
+            outputs, maps, weights = await work.look(look)
+        except ShapeError:  # a layer whose state is made for one batch size
+            self.boundary = None
+            return
+        if data is work.data:
+            self._describe(data, inputs, outputs.reshape(SIDE * SIDE, -1), maps, weights)
+
+    def _inputs(self, data: Dataset) -> np.ndarray:
+        if self._grid is None or self._grid[0] is not data:
+            assert isinstance(data.preprocessor, PointsPreprocessor)
+            centres = ((np.arange(SIDE) + 0.5) / SIDE * 2 - 1) * data.details["extent"]
+            points = np.stack(np.meshgrid(centres, -centres), -1).reshape(-1, 2)
+            self._grid = data, data.preprocessor.encode_points(points)
+        return self._grid[1]
+
+    def _describe(
+        self,
+        data: Dataset,
+        inputs: np.ndarray,
+        outputs: np.ndarray,
+        maps: list[np.ndarray],
+        weights: list[np.ndarray],
+    ) -> None:
+        outputs = np.nan_to_num(outputs.astype(np.float64), posinf=1e38, neginf=-1e38)
+        if data.classes is None:
+            boundary, last = pictures.signed(outputs[:, 0], 1.5), pictures.signed(_map_of(outputs), 1.5)
+        else:
+            odds = np.exp(outputs - outputs.max(1, keepdims=True))
+            odds /= odds.sum(1, keepdims=True)
+            ranked, colours = np.sort(odds, 1), colours_of(data.classes)
+            boundary = pictures.shades(colours[odds.argmax(1)], ranked[:, -1] - ranked[:, -2])
+            last = pictures.shades(colours[:MOST_NEURONS], _map_of(odds))
+        shaded = [
+            pictures.signed(each, np.abs(each).max((0, 1)).clip(0.5, 1e38))
+            for each in [_map_of(inputs), *maps]
+        ]
+        self.boundary = pictures.packed(boundary)
+        self.columns = [
+            {"count": each.shape[2], "maps": pictures.packed(each.transpose(2, 0, 1))}
+            for each in [*shaded, last]
+        ]
+        for column, matrix in zip(self.columns[1:], weights, strict=False):
+            column["weights"] = pictures.packed(pictures.signed(matrix, np.abs(matrix).max().clip(2, 1e38)))
+        self.columns[0]["names"] = data.details["features"]
+        self.columns[-1]["names"] = data.classes
+
+
+def _map_of(values: Any) -> Any:
+    """(SIDE², neurons) to (MAP_SIDE, MAP_SIDE, neurons that are drawn), as a tensor or an array."""
+    return values.reshape(SIDE, SIDE, -1)[::STRIDE, ::STRIDE, :MOST_NEURONS]

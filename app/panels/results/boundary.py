@@ -1,0 +1,105 @@
+"""The plane: the data, the model's decision boundary, and drawing points."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from pytensor_wgpu.data.builtin.plane import EXTENT
+from pytensor_wgpu.errors import ArgumentError
+
+from ...state import Workspace
+from ...ui import Child, View, h, pictures
+from ..plane import SIDE, Survey, colours_of, marks, marks_of
+
+MOST_DRAWN = 2000
+_RUBBER, _SAMPLES = 0.5, 500
+
+
+class Boundary(View):
+    live, share = True, 0.6
+
+    def __init__(self, work: Workspace, survey: Survey) -> None:
+        super().__init__(work)
+        self._survey, self._drawing = survey, asyncio.Lock()
+        self._marks: dict[str, str] | None = None
+        self._samples: str | None = None
+        work.on("data", self._forget)
+
+    def _forget(self) -> None:
+        self._marks = self._samples = None
+
+    def stamp(self) -> Hashable:
+        return self.work.revision, self.work.training.step, id(self.work.review)
+
+    async def probe(self) -> None:
+        data, model = self.work.data, self.work.model
+        if data is None or data.task != "generation":
+            return await self._survey.refresh()
+        if sampler := model and next((each for each in model.modules() if hasattr(each, "sample")), None):
+            drawn = await self.work.look(lambda _: sampler.sample(_SAMPLES))
+            points = data.preprocessor.targets.scaling.undo(np.nan_to_num(drawn))  # type: ignore[attr-defined]
+            self._samples = marks(points, int(pictures.shades(1, np.array(1.0))), self._extent)
+        return None
+
+    @property
+    def _extent(self) -> float:
+        return self.work.data.details["extent"] if self.work.data else EXTENT
+
+    def render(self) -> Child:
+        work, data = self.work, self.work.data
+        if self._marks is None:
+            self._marks = self._all_marks()
+        can_draw = work.choice.name == "drawn"
+        attributes: dict[str, Any] = {
+            "help": "The background is what the model predicts at each place; paler is less sure."
+        }
+        if can_draw:
+            help = "Click or drag to draw. By keyboard: arrows move, and Enter or Shift draws."
+            attributes = {"on_points": self._draw, "tabindex": 0, "help": help, "role": "application"}
+        canvas = pictures.canvas(
+            "plane",
+            "The plane",
+            attributes,
+            size=(SIDE, SIDE),
+            cells=self._survey.boundary,
+            pen=work.layout.pen,
+            **self._marks | ({"held": self._samples} if self._samples else {}),
+        )
+        if data is not None and data.task == "generation":
+            keys: Child = (
+                h("span", h("span.mark.mark-0"), "data"),
+                h("span", h("span.mark.mark-1"), "the model's samples"),
+            )
+        elif data is not None and data.classes is None:
+            keys = h("span", "low"), h("span.ramp"), h("span", "high")
+        else:
+            names = data.classes[: pictures.COLOURS] if data and data.classes else []
+            pairs = zip(colours_of(names) % pictures.COLOURS, names, strict=True)
+            keys = [h("span", h(f"span.mark.mark-{colour}"), f"class {name}") for colour, name in pairs]
+        held = data is not None and data.task != "generation" and h("span", h("span.mark.held"), "held out")
+        is_blank = can_draw and not work.choice.options.get("points")
+        invitation = is_blank and h("span.invitation", "Click or drag here to draw")
+        return h("div.square", canvas, invitation), h("p.legend", keys, held)
+
+    def _all_marks(self) -> dict[str, str]:
+        if data := self.work.data:
+            return {"train": marks_of(data, data.train), "held": marks_of(data, data.validation)}
+        rows = np.array(self.work.choice.options.get("points", [])).reshape(-1, 3)
+        return {
+            "train": marks(rows[:, :2], pictures.shades(rows[:, 2].astype(int), np.ones(len(rows))), EXTENT)
+        }
+
+    async def _draw(self, stroke: list[list[float]]) -> None:
+        places = ((2 * np.array(stroke, float).reshape(-1, 2) - 1) * [1, -1] * self._extent).round(2)
+        pen = self.work.layout.pen
+        async with self._drawing:  # each stroke adds to what the last one left
+            points = self.work.choice.options.get("points", [])
+            if pen is None:
+                points = [each for each in points if np.hypot(*(places - each[:2]).T).min() > _RUBBER]
+            elif len(points := [*points, *([x, y, pen] for x, y in places.tolist())]) > MOST_DRAWN:
+                raise ArgumentError(f"there is room for {MOST_DRAWN:,} points; rub some out")
+            await self.work.change_data(points=points)

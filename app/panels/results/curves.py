@@ -1,0 +1,185 @@
+"""The curves of this run, over those of earlier ones."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from bokeh.models import ColumnDataSource, HoverTool, NumeralTickFormatter
+
+from ...state import Workspace
+from ...state.attempt import Earlier
+from ...state.recipe import differences
+from ...ui import Child, View, charts, controls, embed, h, palette, words
+
+_CEILING = 4  # times an untrained model's loss: a run that blew up must not flatten the others
+_IN_LEGEND = 2
+
+
+def _colour(earlier: Earlier) -> int:
+    return (2, 3, 4, 5, 6, 7)[(earlier.number - 1) % 6]
+
+
+def _difference(work: Workspace, earlier: Earlier) -> str:
+    return ", ".join(differences(earlier.recipe, work.recipe)) or "the same as now"
+
+
+def _overlaid(work: Workspace) -> list[Earlier]:
+    """Losses on other data would not compare."""
+    return [each for each in work.training.earlier if each.recipe.data.name == work.choice.name]
+
+
+class Curves(View):
+    def __init__(self, work: Workspace) -> None:
+        super().__init__(work)
+        self._chart = Chart(work)
+
+    def render(self) -> Child:
+        work, chart, earlier = self.work, self._chart, self.work.training.earlier
+        score = "R²" if work.data and "r2" in work.data.baseline.scores else "Accuracy"
+        help = {"loss": "Plot the loss, step by step.", "score": f"Plot {score} on the held-out data."}
+        keys = [("training", "var(--c0)")] * (chart.curve == "loss") + [
+            ("validation", "var(--c1)"),
+            ("baseline", "var(--edge)"),
+        ]
+        compare = controls.button(
+            f"Compare {len(earlier) + 1} runs",
+            lambda: work.layout.show_dialog(Comparison(work)),
+            "All runs side by side, with what differed. You can go back to one.",
+            kind="quiet.small",
+            aria_label="Compare runs",
+        )
+        runs = (
+            h(
+                "li",
+                _key(f"Run {each.number}", f"var(--c{_colour(each)})"),
+                h("span.muted", _difference(work, each)),
+                help=f"The validation curve of run {each.number}: {_difference(work, each)}.",
+            )
+            for each in _overlaid(work)[::-1][:_IN_LEGEND]
+        )
+        return h(
+            "div.curves",
+            h(
+                "div.row.spread",
+                controls.segments(
+                    "Curve", chart.curve, partial(chart.set, "curve"), help, {"loss": "Loss", "score": score}
+                ),
+                h("p.legend", (_key(*each) for each in keys)),
+            ),
+            chart,
+            earlier and h("div.earlier", h("ul", runs), compare),
+        )
+
+
+def _key(name: str, colour: str) -> Child:
+    return h("span", h("span.stroke", style=f"color:{colour}", classes={"dashed": name == "baseline"}), name)
+
+
+class _Line(NamedTuple):
+    xs: Any
+    ys: Any
+    name: str
+    colour: str
+    width: float
+    dash: str = "solid"
+
+
+class Chart(View):
+    live = True
+
+    def __init__(self, work: Workspace) -> None:
+        super().__init__(work)
+        self.curve = "loss"
+        self._drawn: Any = None
+        self._source = ColumnDataSource({name: [] for name in _Line._fields})
+        self._figure = figure = charts.figure(min_border_left=34, min_border_right=18)
+        styles = {"line_color": "colour", "line_width": "width", "line_dash": "dash"}
+        figure.multi_line("xs", "ys", source=self._source, line_join="round", line_cap="round", **styles)
+        tooltip = "@name: $snap_y{0.000} at step $snap_x{0,0}"
+        figure.add_tools(HoverTool(tooltips=tooltip, line_policy="nearest"))
+        figure.xaxis.formatter = NumeralTickFormatter(format="0,0")
+        figure.x_range.range_padding = 0.025
+        figure.xgrid.visible = False
+
+    def render(self) -> Child:
+        work, training = self.work, self.work.training
+        progress = training.step, training.attempt.report.get("val_step"), work.settings.steps
+        drawn = work.revision, progress, self.curve, len(training.earlier)
+        if charts.restyle(self._figure, work.layout.dark) or drawn != self._drawn:
+            self._drawn, lines = drawn, self._lines()
+            self._source.data = {name: [getattr(line, name) for line in lines] for name in _Line._fields}
+        return h("div.chart", embed(self._figure), role="img", aria_label="The curves of the run")
+
+    def _lines(self) -> list[_Line]:
+        work, colours = self.work, palette.of(self.work.layout.dark)
+        curves, scores = work.training.attempt.curves(), work.data.baseline.scores if work.data else {}
+        lines = [
+            _Line(*each.curves[self.curve], f"run {each.number}", colours.classes[_colour(each)], 1.2)
+            for each in _overlaid(work)
+        ]
+        if self.curve == "loss":
+            lines.append(_Line(*curves["train"], "training", colours.classes[0], 1.6))
+        steps, values = curves[self.curve]
+        lines.append(_Line(steps, values, "validation", colours.classes[1], 2.2))
+        dot = steps[-1:].repeat(2) + [-1e-3, 0][: 2 * len(steps)], values[-1:].repeat(2)
+        lines.append(_Line(*dot, "validation", colours.classes[1], 6))
+        span = np.array([0, max(work.settings.steps or 100, *(line.xs.max(initial=0) for line in lines))])
+        level = scores.get("loss") if self.curve == "loss" else scores.get("accuracy", scores.get("r2"))
+        if level is not None:
+            lines.insert(0, _Line(span, np.full(2, level), "baseline", colours.edge, 1.5, "dashed"))
+        if level is not None or work.training.step:
+            lines.insert(0, _Line(span, np.full(2, float(self.curve != "loss")), "perfect", colours.line, 1))
+        top = _CEILING * max(scores.get("loss", 1), *curves["train"][1][:1], 0.25)
+        return [  # as lists, since each array would travel as websocket frames of its own
+            line._replace(xs=line.xs.tolist(), ys=line.ys.clip(-1, top).round(5).tolist())
+            for line in lines
+            if len(line.xs)
+        ]
+
+
+class Comparison(View):
+    title = "Runs"
+
+    def render(self) -> Child:
+        work, training = self.work, self.work.training
+        now = Earlier(training.number, work.recipe, training.step, training.attempt.curves())
+        header = (
+            "Run",
+            "Where it differs from now",
+            "Steps",
+            "Training loss",
+            "Validation loss",
+            "Accuracy or R²",
+            "",
+        )
+        rows = [self._row(now, "var(--c1)", "this is the present run", None)]
+        for each in training.earlier[::-1]:
+            help = "Go back to its data, model and settings" + (
+                ", and its weights." if each.run else ". Its weights are gone."
+            )
+            back = controls.button(
+                "Go back",
+                partial(self._restore, each),
+                help,
+                kind="small",
+                aria_label=f"Go back to run {each.number}",
+            )
+            rows.append(self._row(each, f"var(--c{_colour(each)})", _difference(work, each), back))
+        forget = controls.button(
+            "Forget earlier runs", self._forget, "Clear them from the chart and from this list.", icon="trash"
+        )
+        return h("div.comparison", controls.table(header, rows, "Runs"), h("div.row", forget))
+
+    def _row(self, run: Earlier, colour: str, difference: str, action: Child) -> list[Child]:
+        scores = [words.number(run.last(curve)) for curve in ("train", "loss", "score")]
+        return [_key(f"Run {run.number}", colour), difference, f"{run.step:,}", *scores, action]
+
+    async def _restore(self, earlier: Earlier) -> None:
+        await self.work.training.go_back(earlier)
+        self.work.layout.dialog = None
+
+    def _forget(self) -> None:
+        self.work.training.earlier = []
+        self.work.layout.dialog = None

@@ -1,0 +1,110 @@
+"""The card of results, which shows the views that suit the task."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from ...state import Workspace
+from ...ui import Child, View, controls, h, words
+from ..plane import Survey
+from .boundary import Boundary
+from .curves import Curves
+from .errors import Confusion, Mistakes, Scatter
+from .forecast import Forecast
+from .text import Prompt, Samples
+from .trying import Pad, Row
+
+
+class ResultsPanel(View):
+    def __init__(self, work: Workspace, survey: Survey) -> None:
+        super().__init__(work)
+        self._scores, self._curves, self._boundary = Scores(work), Curves(work), Boundary(work, survey)
+        self._views: dict[type[View], View] = {}
+        self.chosen: type[View] | None = None
+        work.on("data", self._views.clear)
+
+    def _kinds(self) -> list[type[View]]:
+        work = self.work
+        if (source := work.data or work.training.run) is None:
+            return []
+        kind, fit = source.preprocessor.kind, Confusion if source.preprocessor.classes else Scatter
+        scored: dict[str, list[type[View]]] = {
+            "table": [fit],
+            "arrays": [fit],
+            "series": [Forecast],
+            "text": [Samples],
+            "images": [Mistakes, fit] if fit is Confusion else [fit],
+        }
+        tried: dict[str, list[type[View]]] = {"table": [Row], "images": [Pad], "text": [Prompt]}
+        return [*(scored.get(kind, []) if work.data else []), *tried.get(kind, [])]
+
+    def render(self) -> Child:
+        work, kinds = self.work, self._kinds()
+        chosen = self.chosen if self.chosen in kinds else next(iter(kinds), None)
+        shown: Child
+        if chosen is not None:
+            shown = self._views.get(chosen) or self._views.setdefault(chosen, chosen(work))
+        else:
+            shown = (
+                h("p.empty", work.lack_of_data)
+                if work.choice.is_upload and work.data is None
+                else self._boundary
+            )
+        tabs = controls.segments(
+            "View of the results",
+            chosen,
+            partial(self.set, "chosen"),
+            {each: each.__doc__ or "" for each in kinds},
+            {each: each.title for each in kinds},
+        )
+        return h(
+            "section.card.results",
+            h("header", h("h2", "Results"), len(kinds) > 1 and tabs),
+            h("div.outcomes", self._scores, h("div.outcome", shown), self._curves),
+            aria_label="Results",
+        )
+
+
+class Scores(View):
+    live = True
+
+    def render(self) -> Child:
+        work, report = self.work, self.work.training.attempt.report
+        baseline = work.data.baseline.scores if work.data else {}
+
+        def score(name: str) -> float | None:
+            return value if isinstance(value := report.get(name), int | float) else None
+
+        if score("val_exact_match") is not None:
+            third = (
+                "Solved",
+                words.percent(report["val_exact_match"]),
+                "The share of held-out problems with every digit right.",
+            )
+        elif "r2" in baseline or "val_r2" in report:
+            third = (
+                "R²",
+                words.number(score("val_r2")),
+                "On held-out data: 1 is perfect, and 0 is no better than the mean.",
+            )
+        else:
+            accuracy = score("val_accuracy")
+            third = (
+                "Accuracy",
+                "–" if accuracy is None else words.percent(accuracy),
+                "The share of held-out data that it gets right.",
+            )
+        return h(
+            "div.scores",
+            controls.stat(
+                "Training loss",
+                words.number(score("train_loss")),
+                "How wrong it is on the data it learns from; lower is better.",
+            ),
+            controls.stat(
+                "Validation loss",
+                words.number(score("val_loss")),
+                "How wrong it is on held-out data. If only this rises, it is overfitting.",
+            ),
+            controls.stat(*third),
+        )

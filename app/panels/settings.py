@@ -1,0 +1,103 @@
+"""A control for every field of `Settings`, made from its metadata."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+from pytensor_wgpu.backends.select import device_notice
+from pytensor_wgpu.training import Settings
+from pytensor_wgpu.training.settings import ADJUSTABLE
+
+from ..state import Workspace
+from ..state.workspace import FINE_TUNING
+from ..ui import Child, View, controls, h
+
+_FIELDS = {field.name: field.metadata for field in dataclasses.fields(Settings)}
+_LABELS = {
+    "lr": "Learning rate", "steps": "Stop at step", "minutes": "Stop after minutes", "l1": "L1 penalty",
+    "weight_decay": "L2 penalty", "clip": "Gradient clip", "warmup": "Warm-up steps", "beta2": "Beta 2",
+    "final_lr_share": "Final share", "val_batches": "Validation batches", "lora_rank": "LoRA rank",
+    "lora_alpha": "LoRA alpha", "lora_targets": "LoRA targets", "order": "Batch order",
+}  # fmt: skip
+_NAMES = {"adamw": "AdamW", "adam": "Adam", "sgd": "SGD", "adam-mini": "Adam-mini"}
+_GROUPS = {
+    "Learning": (
+        "lr",
+        "schedule",
+        "warmup",
+        "final_lr_share",
+        "optimizer",
+        "momentum",
+        "beta2",
+        "clip",
+        "precision",
+    ),
+    "Penalties": ("weight_decay", "l1", "label_smoothing"),
+    "Batches": ("seed", "batch_size", "accumulate", "order"),
+    "Length": ("steps", "minutes", "validate_every", "val_batches", "checkpoint_every"),
+    "Fine-tuning": FINE_TUNING,
+}
+
+
+def setting_control(work: Workspace, name: str) -> Child:
+    rules, value = _FIELDS[name], getattr(work.settings, name)
+    label = _LABELS.get(name, name.replace("_", " ").capitalize())
+    help = f"{rules['help']} {'Applies at once.' if name in ADJUSTABLE else 'Starts a new run.'}"
+
+    def change(given: Any) -> None:
+        if given is None and not rules["optional"]:
+            given = getattr(Settings(), name)
+        work.change_settings(**{name: given})
+
+    if "choices" in rules:
+        choices = {each: _NAMES.get(each, str(each)) for each in rules["choices"]}
+        return controls.select(
+            label, value, change, help, ({None: "automatic"} if rules["optional"] else {}) | choices
+        )
+    if rules["kind"] is bool:
+        return controls.toggle(label, value, change, help)
+    if rules["kind"] is str:
+        return controls.text(label, value, lambda text: change(text.strip() or None), help)
+    unset = "never" if name in ("steps", "minutes") else "off" if name == "lora_rank" else "automatic"
+    return controls.number(label, value, change, help, placeholder=unset if rules["optional"] else None)
+
+
+class SettingsDialog(View):
+    title = "Settings"
+
+    def __init__(self, work: Workspace) -> None:
+        super().__init__(work)
+        self._notice = ""
+
+    def stamp(self) -> None:
+        return None
+
+    async def probe(self) -> None:
+        if self.work.device == "cpu" and self.work.device_wanted is None:
+            self._notice = await self.work.off_loop(device_notice)
+
+    def render(self) -> Child:
+        work, layout = self.work, self.work.layout
+        grouped = {name for names in _GROUPS.values() for name in names}
+        groups = _GROUPS | {"Other": tuple(name for name in _FIELDS if name not in grouped)}
+        shown = {title: [name for name in names if layout.shows(name)] for title, names in groups.items()}
+        slowed = controls.toggle(
+            "Slow training on the plane down, to watch it", work.training.is_slowed,
+            lambda value: setattr(work.training, "is_slowed", value),
+            "A small network learns in a blink. This holds it to 300 steps a second, and changes no result.",
+        )  # fmt: skip
+        return h(
+            "div.settings",
+            [
+                [h("h3", title), h("div.fields", [setting_control(work, name) for name in names])]
+                for title, names in shown.items()
+                if names
+            ],
+            h(
+                "div.wide",
+                slowed,
+                layout.places["settings"],
+                self._notice and controls.callout("info", self._notice),
+            ),
+        )

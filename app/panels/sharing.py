@@ -1,0 +1,124 @@
+"""The dialogs that take work out of the page and bring it in."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from ..state.runs import download_export, download_run, open_run
+from ..ui import Child, View, controls, h
+from ..ui.browser import Files
+
+_FORMAT_NAMES = {"onnx": "ONNX", "safetensors": "Safetensors", "python": "Python", "pytorch": "PyTorch"}
+_LONG_LINK = 8000  # characters, from which mail and chat programs may cut it
+
+
+class ShareDialog(View):
+    title = "Share a link"
+
+    def render(self) -> Child:
+        work = self.work
+        link = f"{work.browser.address}#{work.recipe.to_link()}"
+        box = controls.text(
+            "Link", link, None, "All that it holds comes after the #, which no server sees.", readonly=True
+        )
+        copy = controls.button(
+            "Copy",
+            None,
+            "Put the link on the clipboard.",
+            icon="copy",
+            kind="primary",
+            copies=link,
+            autofocus=True,
+        )
+        return h(
+            "div.narrow",
+            h(
+                "p",
+                "It holds the data choice, the model, the settings and the seed, and trains as yours does. "
+                "For the trained weights, use Save.",
+            ),
+            h("div.row.ends", box, copy),
+            work.choice.is_upload
+            and controls.callout(
+                "info", f"Your data is not in the link. Whoever opens it is asked for {work.choice.name!r}."
+            ),
+            work.start and controls.callout("info", "The pretrained weights are not in the link."),
+            len(link) > _LONG_LINK
+            and controls.callout("warning", "It is long, and some programs may cut it short."),
+        )
+
+
+class SaveDialog(View):
+    title = "Save and export"
+
+    def render(self) -> Child:
+        from pytensor_wgpu import export  # late, so that the page starts sooner
+
+        work = self.work
+        run = work.training.run or work.start
+        offers = [
+            ("Run", "All of it, to open here or resume on the command line.", partial(download_run, work))
+        ]
+        offers += [
+            (_FORMAT_NAMES.get(name, name), about, partial(download_export, work, name))
+            for name, about in export.FORMATS.items()
+        ]
+        rows = (
+            h(
+                "li",
+                h("div", h("strong", name), h("p.muted", about)),
+                controls.button(
+                    "Download",
+                    action,
+                    about,
+                    icon="download",
+                    aria_label=f"Download {name}",
+                    disabled=not run or bool(work.busy),
+                ),
+            )
+            for name, about, action in offers
+        )
+        note = controls.callout("info", "There are no trained weights yet. Train first.")
+        return h(
+            "div.narrow",
+            h("p", f"With the weights of step {run.step:,}.") if run else note,
+            h("ul.offers", rows),
+        )
+
+
+class OpenDialog(View):
+    title = "Open a run"
+
+    def render(self) -> Child:
+        return h(
+            "div.narrow",
+            h(
+                "p",
+                "A run holds a model, its weights and its settings. It comes from Save, or from ",
+                h("code", "pytensor-wgpu train --out"),
+                ". Opening one runs no code, and your present run stays for comparison.",
+            ),
+            h(
+                "div.row",
+                controls.file_button(
+                    "Choose a zip",
+                    self._open,
+                    "A run in one file.",
+                    accept=".zip",
+                    icon="upload",
+                    kind="primary",
+                ),
+                controls.file_button(
+                    "Choose a run's folder",
+                    self._open,
+                    "The folder that holds run.json.",
+                    folder=True,
+                    icon="folder",
+                ),
+            ),
+        )
+
+    async def _open(self, files: Files) -> None:
+        with self.work.doing("Reading the run"):
+            uploads = await self.work.browser.receive(files)
+        await open_run(self.work, uploads)

@@ -1,0 +1,140 @@
+"""The bar that runs training: its buttons, the status line, and the settings that matter most."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from ..state import Workspace
+from ..state.training import WATCHABLE
+from ..ui import Child, View, controls, h, words
+from ..ui.browser import IN_BROWSER
+from .settings import SettingsDialog, setting_control
+
+WHOSE = "this device" if IN_BROWSER else "the server"
+_AT_HAND = ("lr", "optimizer", "weight_decay", "batch_size", "steps")
+
+
+class Transport(View):
+    def __init__(self, work: Workspace) -> None:
+        super().__init__(work)
+        self._status = Status(work)
+
+    def render(self) -> Child:
+        work, layout = self.work, self.work.layout
+        more = controls.button(
+            "More",
+            lambda: layout.show_dialog(SettingsDialog(work)),
+            "Seed, penalties, schedule, precision and every other setting.",
+            icon="sliders",
+            aria_label="More settings",
+        )
+        settings = [setting_control(work, name) for name in _AT_HAND if layout.shows(name)]
+        return h(
+            "section.transport",
+            h("div.buttons", self._buttons()),
+            self._status,
+            h("div.at-hand", settings, layout.shows("device") and self._device(), more),
+            aria_label="Controls",
+        )
+
+    def _buttons(self) -> Child:
+        training, planned = self.work.training, self.work.settings.steps
+        if training.is_running:
+            main = controls.button(
+                "Pause",
+                training.pause,
+                "Stop after this step. Train goes on from there.",
+                icon="pause",
+                kind="primary",
+            )
+        else:
+            is_done = planned is not None and training.step >= planned
+            help = (
+                f"This run has ended. Go on for {planned:,} more steps."
+                if is_done
+                else "Start learning, or go on."
+            )
+            main = controls.button("Train", training.train, help, icon="play", kind="primary")
+        step = controls.button(
+            "One step",
+            partial(training.train, 1),
+            "Learn from a single batch.",
+            icon="step",
+            kind="bare",
+            disabled=training.is_running,
+        )
+        reset = controls.button(
+            "Reset",
+            training.reset,
+            "Start again from the first weights. This run stays for comparison.",
+            icon="reset",
+            kind="bare",
+        )
+        return main, step, reset
+
+    def _device(self) -> Child:
+        choices = {"webgpu": f"WebGPU, {WHOSE}", "cpu": f"CPU, {WHOSE}"}
+        where = "in this browser; nothing leaves it" if IN_BROWSER else "on the machine that serves this page"
+        help = f"What does the sums, {where}. A run moves over with its weights."
+        return controls.select(
+            "Device", self.work.device and str(self.work.device), self.work.change_device, help, choices
+        )
+
+
+class Status(View):
+    live = True
+
+    def render(self) -> Child:
+        work, training = self.work, self.work.training
+        report, planned = training.attempt.report, work.settings.steps
+        device, adapter = (str(work.device), work.device.adapter) if work.device else ("cpu", "")
+        if work.following and training.run:
+            device, adapter = training.run.report["device"], training.run.report["adapter"]
+        loss = report.get("train_loss")
+        shown = f"{loss:.{3 if abs(loss) >= 0.01 else 5}f}" if isinstance(loss, float) else "–"
+        line = (
+            f"step {training.step} · loss {shown} · {f'WebGPU ({adapter})' if device == 'webgpu' else 'CPU'}"
+        )
+        done = min(training.step / planned, 1) if planned else 0
+        return h(
+            "div.status",
+            h(
+                "p.status-line",
+                line,
+                role="status",
+                aria_live="off" if training.is_running else "polite",
+                help=line,
+            ),
+            h("div.progress", h("span", style=f"width:{done:.1%}"), aria_hidden=True),
+            h("p.pace", self._pace(report.get("ms_per_step"))),
+        )
+
+    def _pace(self, ms_per_step: float | None) -> str:
+        work, training, planned = self.work, self.work.training, self.work.settings.steps
+        if work.following:
+            return (
+                "Following the command line"
+                if training.step
+                else "Waiting for the command's first checkpoint"
+            )
+        if not training.is_running:
+            if not training.is_at_rest:
+                return "Pausing"
+            if work.is_saving:
+                return "Saving"
+            state = (
+                "Ready"
+                if not training.step
+                else "Finished"
+                if training.step >= (planned or 2**31)
+                else "Paused"
+            )
+            return f"{state} · {ms_per_step:.3g} ms a step" if isinstance(ms_per_step, float) else state
+        if not (rate := training.steps_per_second):
+            return "Preparing"
+        parts = [f"{rate:,.0f} steps a second" if rate >= 10 else f"{1 / rate:.2g} s a step"]
+        if training.is_slowed and training.can_be_slowed and rate > 0.8 * WATCHABLE:
+            parts[0] += ", slowed to watch"
+        if planned:
+            parts.append(f"{words.duration(max(planned - training.step, 0) / rate)} left")
+        return " · ".join(parts)

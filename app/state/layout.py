@@ -1,0 +1,40 @@
+"""Which views a tab has, and which of them show."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from ..ui import View
+
+Place = Literal["tab", "header", "banner", "data", "model", "stage", "inspector", "settings"]
+
+
+@dataclass
+class Layout:
+    """
+    Attributes:
+        tab, stage: the titles of the views that show in those places. None is the playground itself.
+        only: the controls to show, or None for all. Each setting and data option goes by its own name; the
+            others are "data", "upload", "builder", "device", "settings" and "export".
+    """
+
+    tab: str | None = None
+    stage: str = "Diagram"
+    dialog: View | None = None
+    first_card: View | None = None  # in place of the Data card
+    dark: bool = False
+    only: set[str] | None = None
+    pen: int | None = 0  # the class that drawing on the plane adds; None rubs out
+    places: dict[Place, list[View]] = field(default_factory=lambda: defaultdict(list))
+
+    def add(self, place: Place, view: View) -> None:
+        self.places[place].append(view)
+
+    def shows(self, control: str) -> bool:
+        return self.only is None or control in self.only
+
+    def show_dialog(self, view: View | None = None) -> None:
+        self.dialog = view

@@ -1,0 +1,168 @@
+"""Everything that decides a run: the data, the model and the settings. Links and storage hold it as JSON."""
+
+from __future__ import annotations
+
+import base64
+import json
+import zlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from pytensor_wgpu.data import Dataset, Options, catalog
+from pytensor_wgpu.errors import ArgumentError
+from pytensor_wgpu.training import Run, Settings, default_preset
+
+from .design import Design, kind_of
+from .review import OUTPUT
+
+FORMAT = 1
+LONGEST_LINK = 2**21  # characters, packed or not
+LINK_PREFIX = "share="
+
+
+@dataclass(frozen=True)
+class DataChoice:
+    """A built-in set by `name`; or, with the `hash` of their content, the visitor's files of that name."""
+
+    name: str
+    options: Mapping[str, Any] = field(default_factory=dict)
+    seed: int = 0
+    hash: str | None = None
+
+    @property
+    def is_upload(self) -> bool:
+        return self.hash is not None
+
+    def with_options(self, **changes: Any) -> DataChoice:
+        """An option of None goes back to its default."""
+        return replace(self, options=Options.from_dict(self.options).replace(**changes).to_dict())
+
+    @classmethod
+    def of(cls, run: Run) -> DataChoice:
+        """A path in the run is never followed: its data is a built-in set, or has to be uploaded."""
+        origin = run.data["origin"]
+        if origin["source"] in {entry.name for entry in catalog()}:
+            return cls(origin["source"], origin["options"], origin["seed"])
+        return cls(run.data["name"], origin["options"], origin["seed"], run.data["hash"])
+
+
+@dataclass(frozen=True)
+class Recipe:
+    data: DataChoice
+    design: Design
+    settings: Settings
+
+    @classmethod
+    def of(cls, run: Run) -> Recipe:
+        return cls(DataChoice.of(run), Design(run.model["spec"] or []), run.settings)
+
+    def to_json(self) -> dict[str, Any]:
+        data = vars(self.data) | {"options": dict(self.data.options)}
+        usual = Settings().to_dict()
+        settings = {name: value for name, value in self.settings.to_dict().items() if value != usual[name]}
+        return {"format": FORMAT, "data": data, "model": self.design.to_dict(), "settings": settings}
+
+    @classmethod
+    def from_json(cls, saved: Any) -> Recipe:
+        check_format(saved, FORMAT)
+        data, model, settings = (saved.get(part) for part in ("data", "model", "settings"))
+        kinds = {"name": str, "options": dict, "seed": int, "hash": str | None}
+        is_whole = all(isinstance(part, dict) for part in (data, model, settings)) and set(data) == set(kinds)
+        if not (is_whole and all(isinstance(data[name], kind) for name, kind in kinds.items())):
+            raise ArgumentError("parts of it are missing or damaged")
+        options, seed = Options.from_dict(data["options"]).to_dict(), Settings(seed=data["seed"]).seed
+        choice = DataChoice(data["name"][:200], options, seed, data["hash"])
+        return cls(choice, Design(model), Settings().replace(**settings))
+
+    def to_link(self) -> str:
+        """What follows the # of an address, which browsers send to no server."""
+        packed = zlib.compress(json.dumps(self.to_json(), separators=(",", ":")).encode(), 9)
+        return LINK_PREFIX + base64.urlsafe_b64encode(packed).decode().rstrip("=")
+
+    @classmethod
+    def from_link(cls, link: str) -> Recipe:
+        try:
+            unpacker = zlib.decompressobj()
+            packed = base64.urlsafe_b64decode(link[:LONGEST_LINK].removeprefix(LINK_PREFIX) + "==")
+            saved = json.loads(unpacker.decompress(packed, LONGEST_LINK))
+            if not unpacker.eof:
+                raise ValueError
+        except (ValueError, zlib.error, RecursionError):
+            raise ArgumentError("it is damaged or cut short; was all of it copied?") from None
+        try:
+            return cls.from_json(saved)
+        except RecursionError:
+            raise ArgumentError("it is nested too deeply") from None
+
+
+def check_format(saved: Any, newest: int) -> None:
+    found = saved.get("format") if isinstance(saved, dict) else None
+    if type(found) is not int or found < 1:
+        raise ArgumentError("it names no format")
+    if found > newest:
+        raise ArgumentError(
+            f"it is in format {found}, and this version reads {newest}; upgrade pytensor-wgpu"
+        )
+
+
+def suggested(data: Dataset) -> tuple[Design, Settings]:
+    """The trainer's default for this data; on the plane, one that is small enough to see every neuron of."""
+    preset = default_preset(data)
+    if data.kind == "points" and data.task != "generation":
+        hidden = [
+            {"type": "Linear", "out_features": 12},
+            "Tanh",
+            {"type": "Linear", "out_features": 8},
+            "Tanh",
+        ]
+        return Design([*hidden, OUTPUT]), preset.settings.replace(
+            lr=0.03, validate_every=20, checkpoint_every=100
+        )
+    design = Design(preset.layers)
+    if design.layers[-1]["name"] == OUTPUT["name"]:
+        design = design.updated(OUTPUT["name"], OUTPUT)
+    return design, preset.settings
+
+
+def differences(one: Recipe, other: Recipe) -> list[str]:
+    """How `one` differs from `other`, in a few words each."""
+    if one.data.name != other.data.name:
+        return [f"on {one.data.name}"]
+    return [
+        *_of_data(one.data, other.data),
+        *_of_designs(one.design, other.design),
+        *_of_settings(one, other),
+    ]
+
+
+def _changed(one: Mapping[str, Any], other: Mapping[str, Any]) -> Iterator[str]:
+    for name in dict.fromkeys([*one, *other]):
+        if (value := one.get(name)) != other.get(name) and name != "layers":
+            if name == "points":
+                yield f"{len(value or [])} points"
+            else:
+                value = ", ".join(map(str, value)) if isinstance(value, list | dict) else value
+                shown = "default" if value is None else f"{value:g}" if isinstance(value, float) else value
+                yield f"{name.replace('_', ' ')} {shown}"
+
+
+def _of_data(one: DataChoice, other: DataChoice) -> list[str]:
+    if one.hash != other.hash:
+        return ["another file of that name"]
+    return list(_changed({**one.options, "data_seed": one.seed}, {**other.options, "data_seed": other.seed}))
+
+
+def _of_designs(one: Design, other: Design) -> list[str]:
+    mine, theirs = dict(one.walk()), dict(other.walk())
+    found = [f"with {kind_of(mine[path])}" for path in mine if path not in theirs]
+    found += [f"without {kind_of(theirs[path])}" for path in theirs if path not in mine]
+    if len(found) > 4:
+        return ["another model"]
+    for path in (shared := [path for path in mine if path in theirs]):
+        found += [f"{path} {change}" for change in _changed(mine[path], theirs[path])]
+    return found + ["layers in another order"] * (shared != [path for path in theirs if path in mine])
+
+
+def _of_settings(one: Recipe, other: Recipe) -> Iterator[str]:
+    return _changed(one.settings.to_dict(), other.settings.to_dict())

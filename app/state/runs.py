@@ -1,0 +1,109 @@
+"""Runs as files: downloading, exporting, opening, and following one that a command is training."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+import zipfile
+from contextlib import suppress
+from io import BytesIO
+from pathlib import Path
+
+from pytensor_wgpu import Error
+from pytensor_wgpu.data import Upload
+from pytensor_wgpu.errors import ArgumentError
+from pytensor_wgpu.training import Run, run_files
+from pytensor_wgpu.training.assembly import data_of
+
+from .attempt import Attempt
+from .recipe import Recipe
+from .workspace import Workspace
+
+POLL = 0.5  # seconds
+
+
+def file_stem(work: Workspace) -> str:
+    return re.sub(r"[^\w-]+", "-", Path(work.choice.name).stem).strip("-")[:40] or "model"
+
+
+async def latest_run(work: Workspace) -> Run:
+    """The last checkpoint, which after a pause is of the very last step."""
+    if not work.training.is_running:
+        await work.training.rest()
+    if (run := work.training.run or work.start) is None:
+        raise ArgumentError("there are no trained weights yet; train first")
+    return run
+
+
+async def download_run(work: Workspace) -> None:
+    with work.doing("Packing the run"):
+        run = await latest_run(work)
+        await work.browser.download(f"{file_stem(work)}-run.zip", await work.off_loop(run.to_zip))
+
+
+async def download_export(work: Workspace, to: str) -> None:
+    from pytensor_wgpu import export  # late, so that the page starts sooner
+
+    with work.doing("Exporting"):
+        file = await export.export_async(await latest_run(work), to, name=file_stem(work))
+        await work.browser.download(file.name, file.content)
+    for note in file.notes:
+        work.notify(note)
+
+
+def is_run(uploads: list[Upload]) -> bool:
+    """By the look of it: a run's zip, or its folder."""
+    names = [each.name for each in uploads]
+    if len(uploads) == 1:
+        with suppress(zipfile.BadZipFile, ValueError, NotImplementedError):
+            names = zipfile.ZipFile(BytesIO(uploads[0].content)).namelist()
+    return {run_files.INDEX, run_files.WEIGHTS} <= {name.rpartition("/")[2] for name in names}
+
+
+async def open_run(work: Workspace, uploads: list[Upload]) -> None:
+    def opened() -> Run:
+        if len(uploads) == 1:
+            return Run.open(uploads[0].content, name=repr(uploads[0].name))
+        with zipfile.ZipFile(packed := BytesIO(), "w") as archive:
+            for each in uploads:
+                archive.writestr(each.name, each.content)
+        return Run.open(packed.getvalue(), name="in that folder")
+
+    with work.doing("Opening the run"):
+        run = await work.off_loop(opened)
+    if run.spec is None:
+        raise ArgumentError(
+            f"this run's model is Python code ({run.model['name']}), which the page does not run"
+        )
+    await work.apply(Recipe.of(run), run=run)
+    work.layout.dialog = None
+
+
+async def follow(work: Workspace, path: Path) -> None:
+    """Shows each checkpoint of the run at `path` as it is written, until the visitor changes something.
+
+    The path comes from whoever started the server, so its data may be read from this machine.
+    """
+    seen = None
+    while True:
+        with suppress(OSError):
+            written = (path / run_files.INDEX if path.is_dir() else path).stat().st_mtime_ns
+            if written != seen:
+                seen = written
+                with work.guarded():
+                    await _show(work, await work.off_loop(Run.open, path))
+        await asyncio.sleep(POLL)
+
+
+async def _show(work: Workspace, run: Run) -> None:
+    recipe = Recipe.of(run)
+    if work.training.run is not None and (recipe.data, recipe.design) == (work.choice, work.design):
+        work.training.attempt = Attempt(run, predictor=work.training.attempt.predictor)
+        work.settings = run.settings
+        work.settle("step")
+        return
+    await work.apply(recipe, run=run)
+    if work.data is None:
+        with suppress(Error):
+            work.data = await work.off_loop(data_of, run, None, None)
+            work.settle("data")

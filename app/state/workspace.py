@@ -1,0 +1,345 @@
+"""One tab's data, model and settings, and every way to change them."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import pytensor_wgpu as pw
+from pytensor_wgpu.backends.select import find_adapters
+from pytensor_wgpu.core.devices import Device
+from pytensor_wgpu.data import Dataset, Preprocessor, Upload
+from pytensor_wgpu.data.sources import name_of
+from pytensor_wgpu.data.tables.survey import UntrainableTable
+from pytensor_wgpu.errors import ArgumentError
+from pytensor_wgpu.models import Spec
+from pytensor_wgpu.training import Run, Settings, Trainer
+from pytensor_wgpu.training.settings import ADJUSTABLE
+from pytensor_wgpu.training.waiting import off_loop
+
+from .attempt import Attempt
+from .design import Design
+from .layout import Layout
+from .loading import Unusable, load
+from .recipe import DataChoice, Recipe, suggested
+from .review import Review, review
+from .tab import Tab
+from .training import Training
+
+BUILT_AT_ONCE = 200_000  # parameters: a larger model is made only when it is needed
+MOST_UNDONE = 100
+TUNING_CONTEXT = 64  # tokens
+FINE_TUNING = ("freeze", "lora_rank", "lora_alpha", "lora_targets")  # settings that keep the weights
+
+
+class Workspace(Tab):
+    """
+    Attributes:
+        data: None while `lack_of_data` says why, as when a link names a file.
+        uploads: the visitor's latest files, which stay at hand while a built-in set is chosen.
+        start: a run whose weights training starts from, such as a pretrained model.
+        selected: the path of a layer in the design.
+        revision: grows whenever the data or the weights are replaced, or training pauses.
+        extras: JSON that other parts of the page keep across reloads.
+        lock: held while data is loaded or a model is made, so that those happen in the order asked.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.choice, self.design, self.settings = DataChoice("spiral"), Design([]), Settings()
+        self.data: Dataset | None = None
+        self.lack_of_data = ""
+        self.uploads: list[Upload] = []
+        self.upload_choice: DataChoice | None = None
+        self.is_receiving = self.is_saving = False  # files from the browser, and a paused run to it
+        self.unusable: Unusable | None = None
+        self.start: Run | None = None
+        self.review = Review()
+        self.device: Device | None = None
+        self.selected: str | None = None
+        self.revision = 0
+        self.extras: dict[str, Any] = {}
+        self.following: asyncio.Task[Any] | None = None
+        self.layout, self.training, self.lock = Layout(), Training(self), asyncio.Lock()
+        self.undone: list[Design] = []
+        self.redone: list[Design] = []
+        self.device_wanted: str | None = None
+        self._limits: Any = None
+        self._reviewed: tuple[Any, ...] = ()
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe(self.choice, self.design, self.settings)
+
+    @property
+    def spec(self) -> Spec | None:
+        return self.review.spec
+
+    @property
+    def trainer(self) -> Trainer | None:
+        return self.training.attempt.trainer
+
+    @property
+    def model(self) -> pw.nn.Module | None:
+        return self.trainer.model if self.trainer else None
+
+    @property
+    def selected_module(self) -> str | None:
+        return self.selected and self.design.module_path(self.selected)
+
+    async def look(self, function: Callable[[pw.nn.Module], Any]) -> Any:
+        """`Trainer.look`: between two steps, off the event loop, and without changing any result."""
+        trainer = None if self.training.has_lost_device else self.trainer
+        return await (trainer or await self.training.prepare()).look(function)
+
+    def touch(self, event: str) -> None:
+        self.revision += 1
+        self.emit(event)
+        self.changed()
+
+    # The whole recipe
+
+    async def apply(
+        self, recipe: Recipe, uploads: list[Upload] | None = None, run: Run | None = None
+    ) -> None:
+        """If its data cannot be loaded, nothing changes. With a `run`, training goes on from that."""
+        async with self.lock:
+            choice, data = recipe.data, None
+            if uploads is None and self.upload_choice and self.upload_choice.hash == choice.hash:
+                uploads = self.uploads
+            if uploads or not (choice.is_upload or _lacks_points(choice)):
+                data = await self._load(choice, uploads or [], run.preprocessor if run else None)
+            self.training.set_aside(run)
+            self.start, self.settings = None, recipe.settings
+            self._replace_design(recipe.design)
+            self._replace_data(choice, data, uploads)
+
+    async def start_from(self, run: Run) -> None:
+        """Takes a pretrained model, to use and to fine-tune on the current data if that is of its kind."""
+        async with self.lock:
+            is_alike = self.data is not None and self.data.kind == run.preprocessor.kind
+            choice = self.choice if is_alike or run.preprocessor.kind != "text" else DataChoice("stories")
+            choice = choice.with_options(tokenizer=None, vocab_size=None)
+            if run.model.get("pretrained"):  # its whole context would not fit a tab's memory
+                choice = choice.with_options(context=min(run.data["input_shape"][0], TUNING_CONTEXT))
+            data = await self._load(choice, self.uploads, run.preprocessor)
+            self.training.set_aside()
+            self.start, self.settings = run, run.settings
+            self._replace_design(Recipe.of(run).design)
+            self._replace_data(choice, data, self.uploads)
+
+    # Data
+
+    async def choose_data(self, choice: DataChoice, uploads: list[Upload] | None = None) -> None:
+        """The model stays for data of the same sort, and is otherwise the one that the data suggests."""
+        async with self.lock:
+            await self._choose(choice, self.uploads if uploads is None else uploads)
+
+    async def change_data(self, seed: int | None = None, **options: Any) -> None:
+        """An option of None goes back to its default."""
+        async with self.lock:
+            choice, uploads = (
+                (self.unusable.choice, self.unusable.uploads)
+                if self.unusable
+                else (self.choice, self.uploads)
+            )
+            if choice.is_upload and not self.unusable and self.data is None:
+                raise ArgumentError(self.lack_of_data)
+            choice = choice.with_options(**options)
+            await self._choose(choice if seed is None else replace(choice, seed=seed), uploads)
+
+    async def take_files(self, uploads: list[Upload]) -> None:
+        """They may be the ones that a link or a run is waiting for."""
+        async with self.lock:
+            wanted, run = self.choice, self.training.run
+            if self.data is None and wanted.is_upload:
+                with suppress(pw.Error):
+                    data = await self._load(wanted, uploads, run.preprocessor if run else None)
+                    if data.hash == wanted.hash:
+                        return self._replace_data(wanted, data, uploads)
+                if name_of(uploads) == wanted.name:
+                    await self._choose(wanted, uploads, keeps_model=True)
+                    self.notify(
+                        f"This {wanted.name!r} is not quite the file that was used before.", "warning"
+                    )
+                    return None
+            return await self._choose(DataChoice(name_of(uploads), hash=""), uploads)
+
+    async def _choose(self, choice: DataChoice, uploads: list[Upload], keeps_model: bool = False) -> None:
+        data, start = None, self.start
+        try:
+            if start is not None:
+                with suppress(pw.Error):
+                    data = await self._load(choice, uploads, start.preprocessor)
+            if data is None and not (_lacks_points(choice) and _sort_of(self.data, self.choice) == "points"):
+                sample = replace(choice, name="spiral") if _lacks_points(choice) else choice
+                start, data = None, await self._load(sample, uploads, None)
+        except UntrainableTable as error:
+            self.unusable = Unusable(choice, uploads, error.report)
+            return self.touch("unusable")
+        self.training.set_aside()
+        self.start = start
+        if data is not None and start is None and not keeps_model and not self._suits(data):
+            design, settings = suggested(data)
+            self.settings = settings.replace(seed=self.settings.seed)
+            self._replace_design(design)
+        return self._replace_data(choice, None if _lacks_points(choice) else data, uploads)
+
+    def _suits(self, data: Dataset) -> bool:
+        """An untouched suggestion follows the data; a visitor's own model stays for data of its sort."""
+        sort = _sort_of(data, self.choice)
+        if sort != _sort_of(self.data, self.choice) or (self.data is None and not self.design.layers):
+            return False
+        if self.data is None or self.design != suggested(self.data)[0]:
+            return True
+        return self.design == suggested(data)[0] and (sort == "points" or data.name == self.data.name)
+
+    async def _load(self, choice: DataChoice, uploads: list[Upload], fitted: Preprocessor | None) -> Dataset:
+        with self.doing(f"Reading {choice.name}"):
+            return await load(choice, uploads, fitted)
+
+    def _replace_data(self, choice: DataChoice, data: Dataset | None, uploads: list[Upload] | None) -> None:
+        if choice.is_upload and data is not None:
+            choice = self.upload_choice = replace(choice, hash=data.hash)
+            self.uploads = uploads or []
+        self.choice, self.data, self.unusable = choice, data, None
+        self.lack_of_data = (
+            f"This needs the file {choice.name!r}. Drop it on the page, or choose it."
+            if choice.is_upload
+            else "Draw at least four points, of two classes or more."
+        )
+        self.settle("data")
+
+    # The model
+
+    def set_design(self, design: Design, selected: str | None = None) -> None:
+        if design != self.design:
+            if design.has_weights_of(self.design):
+                self.training.hand_on()
+            else:
+                self.training.set_aside()
+                self.start = None
+            self._replace_design(design)
+            self.settle("model")
+        self.select(selected or self.selected)
+
+    def _replace_design(self, design: Design) -> None:
+        if design != self.design and (self.data or self.design.layers):
+            self.undone, self.redone = [*self.undone, self.design][-MOST_UNDONE:], []
+        self.design = design
+        self.select(self.selected)
+
+    def undo(self) -> None:
+        if self.undone:
+            *undone, design = self.undone
+            redone = [*self.redone, self.design]
+            self.set_design(design)
+            self.undone, self.redone = undone, redone
+
+    def redo(self) -> None:
+        if self.redone:
+            *redone, design = self.redone
+            self.set_design(design)
+            self.redone = redone
+
+    def select(self, path: str | None) -> None:
+        path = path if self.design.find(path) else None
+        if path != self.selected:
+            self.selected = path
+            self.emit("select")
+            self.changed()
+
+    def settle(self, event: str) -> None:
+        """Reviews the design, and makes a small model at once so that there is something to see."""
+
+        async def settle() -> None:
+            async with self.lock:
+                await self.review_design()
+            self.changed()
+            if self.spec and self.review.summary and self.review.summary.parameters <= BUILT_AT_ONCE:
+                with suppress(pw.Error):  # Train will say why
+                    await self.training.prepare()
+
+        self.touch(event)
+        self.spawn(settle())
+
+    async def review_design(self) -> None:
+        while self._reviewed != (asked := (self.design, self.data, self.settings.batch_size)):
+            self.review, self._reviewed = await off_loop(review, *asked), asked
+
+    # Settings and the device
+
+    def change_settings(self, **changes: Any) -> None:
+        """The rate, the penalties and the length apply at once. Any other setting starts a new run."""
+        settings = self.settings.replace(**changes)
+        differing = {name for name in changes if getattr(settings, name) != getattr(self.settings, name)}
+        if fixed := differing - set(ADJUSTABLE):
+            (self.training.hand_on if fixed <= set(FINE_TUNING) else self.training.set_aside)()
+            self.settle("model")
+        self.settings = settings
+        self.training.adjust()
+        self.emit("settings")
+        self.changed()
+
+    async def open_device(self) -> None:
+        if self.device is None or self.device._backend.is_lost:
+            self.device = await self._opened(self.device_wanted or self.device, self._limits)
+
+    async def change_device(self, name: str | None, limits: Any = None) -> None:
+        """The run moves over with its weights. None is the process's default device."""
+        with self.doing("Opening the device"):
+            device = await self._opened(name, limits)
+        was_running = self.training.is_running
+        await self.training.rest()
+        self.device, self.device_wanted, self._limits = device, name, limits
+        self.training.rehouse()
+        self.settle("model")
+        if was_running:
+            self.spawn(self.training.train())
+
+    async def _opened(self, name: str | None, limits: Any) -> Device:
+        def opened() -> Device:
+            if name is None and limits is None:
+                self.scope.backend = None
+            else:
+                pw.set_device(str(name or "auto"), limits=limits)
+            return pw.get_default_device()
+
+        if name != "cpu":
+            await find_adapters()
+        return await off_loop(opened)
+
+    # Ending
+
+    def stop_following(self) -> None:
+        if self.following is not None and self.following is not asyncio.current_task():
+            self.following.cancel()
+            self.following = None
+
+    def close(self) -> None:
+        """Frees the tab's memory now, without waiting for the cycle collector."""
+        self.training.pause()
+        super().close()
+        self.training.attempt, self.training.earlier = Attempt(), []
+        self.data = self.unusable = self.start = None
+        self.uploads, self._reviewed = [], ()
+        self.layout = Layout()
+
+
+def _lacks_points(choice: DataChoice) -> bool:
+    if choice.is_upload or choice.name != "drawn":
+        return False
+    points = choice.options.get("points", [])
+    return len(points) < 4 or (
+        len({point[2] for point in points}) < 2 and choice.options.get("task") != "generation"
+    )
+
+
+def _sort_of(data: Dataset | None, choice: DataChoice) -> str | None:
+    """Models can be exchanged between data of one sort."""
+    if data is None:
+        return "points" if _lacks_points(choice) else None
+    return "generation" if data.task == "generation" else data.kind

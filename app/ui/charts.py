@@ -1,0 +1,65 @@
+"""Bokeh figures in the page's style."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from bokeh import plotting
+
+from . import palette
+
+FONT = '-apple-system, "Segoe UI", Roboto, "Helvetica Neue", "Liberation Sans", Arial, sans-serif'
+
+
+def figure(**options: Any) -> plotting.figure:
+    """It fills its place, and has no toolbar."""
+    usual = {"sizing_mode": "stretch_both", "tools": "", "toolbar_location": None, "min_border": 4}
+    clear = dict.fromkeys(("background_fill_color", "border_fill_color", "outline_line_color"))
+    chart = plotting.figure(**usual | clear | options)
+    for axis in chart.axis:
+        axis.update(
+            axis_line_color=None,
+            major_tick_line_color=None,
+            minor_tick_line_color=None,
+            major_tick_out=0,
+            major_label_text_font=FONT,
+            major_label_text_font_size="11px",
+            axis_label_text_font=FONT,
+            axis_label_text_font_size="11px",
+            axis_label_text_font_style="normal",
+            axis_label_standoff=2,
+        )
+        if hasattr(axis.ticker, "desired_num_ticks"):
+            axis.ticker.desired_num_ticks = 4
+    return chart
+
+
+def restyle(chart: plotting.figure, dark: bool) -> bool:
+    """Follows the theme, and says whether it had changed. Call it in every render."""
+    colours = palette.of(dark)
+    if colours.line in chart.tags:
+        return False
+    chart.tags = [colours.line]
+    for axis in chart.axis:
+        axis.update(major_label_text_color=colours.muted, axis_label_text_color=colours.muted)
+    for grid in chart.grid:
+        grid.grid_line_color = colours.line
+    for legend in chart.legend:
+        legend.update(label_text_color=colours.ink, background_fill_alpha=0, border_line_color=None)
+    if chart.title is not None:
+        chart.title.text_color = colours.ink
+    return True
+
+
+def thinned(values: np.ndarray, most: int = 200) -> tuple[np.ndarray, np.ndarray]:
+    """Steps from 1 and values, as the means of runs of equal length. That length doubles as values grow."""
+    width = 2 ** max(0, int(np.ceil(np.log2(max(len(values), 1) / most))))
+    starts = np.arange(0, len(values), width)
+    if not len(starts):
+        return np.zeros(0), np.zeros(0)
+    known = np.isfinite(values)
+    sums = np.add.reduceat(np.where(known, values, 0), starts, dtype=np.float64)
+    counts = np.add.reduceat(known, starts, dtype=np.int64)
+    ends = np.minimum(starts + width, len(values))
+    return ends[counts > 0], sums[counts > 0] / counts[counts > 0]

@@ -1,0 +1,112 @@
+"""Gradient and update sizes by depth, now and over time."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+
+import numpy as np
+
+from pytensor_wgpu.inspection import Inspector
+from pytensor_wgpu.inspection.depth import Depth
+
+from ..ui import Child, h
+from . import maps, plots
+from .probing import Probing, section
+
+MOST_KEPT = 120  # readings
+
+
+class DepthView(Probing[list[Depth]]):
+    name, title = "depth", "Depth"
+    help = "How large the gradients and updates are in each layer. It is measured while this view is open."
+
+    async def read(self, inspector: Inspector) -> list[Depth]:
+        latest = await inspector.depth()
+        earlier = [each for each in self.reading or [] if each.step < latest.step]
+        return [*_thinned(earlier), latest]
+
+    def show(self, inspector: Inspector, reading: list[Depth]) -> Child:
+        latest = reading[-1]
+        learning = list(latest.of("gradient"))
+        colours = {path: plots.depth_colour(place, len(learning)) for place, path in enumerate(learning)}
+        steps = [each.step for each in reading]
+
+        def over_time(measure: str, title: str, help: str) -> Child:
+            sizes = [each.of(measure) for each in reading]
+            lines = [
+                plots.Line(maps.layer_name(path), steps, [each.get(path, math.nan) for each in sizes], colour)
+                for path, colour in colours.items()
+            ]
+            return section(title, plots.chart(lines, f"{title} over time", log=True), help=help)
+
+        return [
+            h(
+                "div.duo",
+                over_time(
+                    "gradient", "Gradient", "The root mean square of each layer's gradient, on a log scale."
+                ),
+                over_time(
+                    "update", "Update", "How far the optimizer's next step would move each layer's weights."
+                ),
+            ),
+            section(
+                "By depth", self._table(latest, colours), note=f"root mean squares at step {latest.step:,}"
+            ),
+        ]
+
+    def _table(self, depth: Depth, colours: dict[str, str]) -> Child:
+        gradient, update, weight, output, dead = map(
+            depth.of, ("gradient", "update", "weight", "output", "dead")
+        )
+        _, length = plots.log_scale(np.array([*gradient.values(), *update.values()]))
+
+        def sized(value: float | None, colour: str) -> Child:
+            if value is None:
+                return h("td")
+            return h(
+                "td", h("div.sized", plots.bar(float(length(value)), colour), h("span", plots.short(value)))
+            )
+
+        def row(path: str) -> Child:
+            colour = colours.get(path, "transparent")
+            name = h(
+                "button.link",
+                h("i.swatch", style=f"background:{colour}"),
+                maps.layer_name(path),
+                type="button",
+                on_click=partial(self.lens.open, "layer", path),
+            )
+            if path in dead:
+                middle: Child = h(
+                    "td",
+                    f"{dead[path]:.0%} dead",
+                    colspan=3,
+                    classes={"alarm": dead[path] > 0.5, "aside": True},
+                )
+            else:
+                middle = [
+                    sized(gradient.get(path), colour),
+                    sized(update.get(path), colour),
+                    h("td.figure", plots.short(weight[path]) if path in weight else ""),
+                ]
+            return h(
+                "tr",
+                h("th", name, scope="row"),
+                middle,
+                h("td.figure", plots.short(output[path]) if path in output else ""),
+            )
+
+        heads = [h("th", each, scope="col") for each in ("Layer", "Gradient", "Update")]
+        heads += [h("th.figure", each, scope="col") for each in ("Weight", "Output")]
+        rows = (row(path) for path in depth.paths if path in weight or path in dead)
+        return h("table.ledger", h("thead", h("tr", heads)), h("tbody", rows), aria_label="Sizes by depth")
+
+
+def _thinned(readings: list[Depth]) -> list[Depth]:
+    """Drops the reading whose neighbours are closest, so that those kept stay evenly spread."""
+    if len(readings) < MOST_KEPT:
+        return readings
+    steps = np.array([each.step for each in readings])
+    crowded = 1 + int((steps[2:] - steps[:-2]).argmin())
+    return readings[:crowded] + readings[crowded + 1 :]

@@ -1,0 +1,60 @@
+"""The Inspect tab: a strip of views, of which one is open."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from ..ui import Child, View, controls, h
+from .lens import Lens
+from .probing import Probing
+
+if TYPE_CHECKING:
+    from ..state import Workspace
+
+
+class Inside(View):
+    def __init__(self, work: Workspace, lens: Lens, views: Sequence[Probing]) -> None:
+        super().__init__(work)
+        self.lens, self._views = lens, views
+        self.is_wide = False
+
+    def render(self) -> Child:
+        lens, tabs = self.lens, dict[str, list[Probing]]()
+        for view in self._views:
+            if view.applies():
+                tabs.setdefault(view.group or view.title, []).append(view)
+        offered = [view for views in tabs.values() for view in views]
+        shown = next((view for view in offered if view.name == lens.view), offered[0])
+        tab = shown.group or shown.title
+        helps = {title: views[0].help for title, views in tabs.items()}
+        siblings = len(tabs[tab]) > 1 and h(
+            "div.subviews",
+            (
+                h(
+                    "button",
+                    view.title,
+                    type="button",
+                    aria_pressed=view is shown,
+                    help=view.help,
+                    on_click=partial(lens.open, view.name),
+                )
+                for view in tabs[tab]
+            ),
+            role="group",
+            aria_label=tab,
+        )
+        strip = controls.segments(
+            "What to inspect", tab, lambda title: lens.open(tabs[title][0].name), helps, list(tabs)
+        )
+        widen = controls.button(
+            "Widen",
+            partial(self.set, "is_wide", not self.is_wide),
+            "Hide the list of layers, to make room.",
+            icon="widen",
+            kind="quiet.small.bare",
+            aria_pressed=self.is_wide,
+        )
+        body = h("div.inside-body", shown, tabindex=0)
+        return h("div.inside", h("div.row", strip, widen), siblings, body, classes={"widened": self.is_wide})

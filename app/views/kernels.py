@@ -1,0 +1,132 @@
+"""Each kernel of a training step, with its time and its WGSL."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from pytensor_wgpu.backends.profiling import KernelTime
+from pytensor_wgpu.inspection import Inspector
+
+from ..ui import Child, View, controls, h, words
+from . import maps, plots
+from .probing import Probing
+
+if TYPE_CHECKING:
+    from ..state import Workspace
+
+PAGE = 100  # rows
+ORDERS = {
+    "In order": "As the device runs them: forward, backward, then the update.",
+    "Slowest": "The longest first.",
+}
+
+
+class KernelsView(Probing[list[KernelTime]]):
+    name, title, group = "kernels", "Kernels", "GPU"
+    help = "Every program that the device runs for one training step."
+    order, rows, timings = "In order", PAGE, 0
+
+    def asked(self) -> Hashable:
+        return self.timings
+
+    def stamp(self) -> Hashable:
+        return self.work.revision, self.asked()  # a table that moved could not be read
+
+    async def read(self, inspector: Inspector) -> list[KernelTime]:
+        return await inspector.kernels()
+
+    def show(self, inspector: Inspector, reading: list[KernelTime]) -> Child:
+        total, has_sources = sum(each.ms for each in reading), any(each.source for each in reading)
+        is_timed, longest = not math.isnan(total), max(each.ms for each in reading) or 1
+        numbered = list(enumerate(reading, 1))
+        if self.order == "Slowest" and is_timed:
+            numbered.sort(key=lambda each: -each[1].ms)
+
+        def row(number: int, kernel: KernelTime) -> Child:
+            show = partial(self.work.layout.show_dialog, SourceDialog(self.work, kernel))
+            name = kernel.source and h(
+                "button.link.opens",
+                kernel.name,
+                type="button",
+                on_click=show,
+                key=f"kernel {number}",
+                help=f"{kernel.name}. Click for its WGSL.",
+            )
+            return h(
+                "tr",
+                h("td.aside", number),
+                h("th", name or h("span.link", kernel.name), scope="row"),
+                h("td.aside", h("span.link", maps.layer_name(kernel.layer) if kernel.layer else "")),
+                h("td.timed", plots.bar(kernel.ms / longest)),
+                h("td.figure", f"{kernel.ms:.3f}" if is_timed else "–"),
+            )
+
+        heads = [h("th", each, scope="col") for each in ("", "Kernel" if has_sources else "Op", "Layer", "")]
+        more = partial(self.set, "rows", self.rows + PAGE)
+        return [
+            h(
+                "div.choosers",
+                h(
+                    "strong",
+                    words.plural(len(reading), "kernel" if has_sources else "op"),
+                    is_timed and f" in {total:.3g} ms",
+                ),
+                h("span.spacer"),
+                controls.segments("Order", self.order, partial(self.set, "order"), ORDERS, list(ORDERS)),
+                controls.button(
+                    "Time again",
+                    partial(self.set, "timings", self.timings + 1),
+                    "Rehearses one more step. It changes nothing.",
+                    icon="reset",
+                    kind="small.bare",
+                ),
+            ),
+            not has_sources
+            and controls.callout(
+                "info", "On the CPU these are NumPy's ops. Choose WebGPU to see kernels and their WGSL."
+            ),
+            not is_timed
+            and controls.callout("info", "This adapter has no timestamps, so its kernels cannot be timed."),
+            h(
+                "table.ledger.kernels",
+                h("thead", h("tr", heads, h("th.figure", "ms", scope="col"))),
+                h("tbody", (row(*each) for each in numbered[: self.rows])),
+                aria_label="Kernels",
+            ),
+            len(reading) > self.rows
+            and controls.button("Show more", more, f"The next {PAGE}.", kind="small"),
+        ]
+
+
+class SourceDialog(View):
+    def __init__(self, work: Workspace, kernel: KernelTime) -> None:
+        super().__init__(work)
+        self._kernel, self.title = kernel, kernel.name
+
+    def render(self) -> Child:
+        kernel = self._kernel
+        facts = [
+            kernel.layer,
+            words.plural(kernel.workgroups, "workgroup"),
+            f"{words.size(kernel.bytes)} of operands",
+        ]
+        if kernel.ms > 0:
+            facts += [
+                f"{kernel.ms:.3f} ms",
+                *[f"{kernel.flops / kernel.ms / 1e6:.3g} GFLOP/s"] * (kernel.flops > 1e4 * kernel.ms),
+            ]
+        lines = (line.partition("//") for line in kernel.source.strip().splitlines())
+        source = (
+            [code, h("span.aside", mark + comment) if mark else None, "\n"] for code, mark, comment in lines
+        )
+        copy = controls.button(
+            "Copy", None, "Copy the WGSL.", icon="copy", kind="small", copies=kernel.source
+        )
+        return h(
+            "div.wgsl",
+            h("div.row.spread", h("span.muted", " · ".join(filter(None, facts))), copy),
+            h("pre", source, tabindex=0, aria_label="WGSL"),
+        )

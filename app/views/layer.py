@@ -1,0 +1,151 @@
+"""One layer: its formula and shapes, its weights and outputs with their gradients, and its dead units."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from functools import partial
+
+from pytensor_wgpu.inspection import Inspector
+from pytensor_wgpu.inspection.descriptions import Description
+from pytensor_wgpu.inspection.layer import LayerDetail, Units
+from pytensor_wgpu.inspection.reductions import Summary
+
+from ..ui import Child, controls, h, words
+from . import maps, plots
+from .probing import Probing, section
+
+_AXES = {1: "", 2: "examples × units", 3: "first example"}
+
+
+class LayerView(Probing[LayerDetail]):
+    name, title = "layer", "Layer"
+    help = "One layer's formula, weights, outputs and gradients, on a batch of training examples."
+    parameter: str | None = None
+
+    def asked(self) -> Hashable:
+        return self.lens.path, self.parameter
+
+    async def read(self, inspector: Inspector) -> LayerDetail:
+        path = self.lens.layer_in(inspector)
+        return await inspector.layer(
+            path, self.parameter if self.parameter in inspector.parameters(path) else None
+        )
+
+    def show(self, inspector: Inspector, reading: LayerDetail) -> Child:
+        output, path = reading.output, reading.about.path
+        axes = _AXES.get(len(output.shape), _AXES[3]) if output else ""
+        return [
+            self._choosers(inspector, reading),
+            introduction(reading.about, self._shapes(reading)),
+            reading.units and _units(reading.units),
+            h(
+                "div.tensors",
+                _tensor((reading.parameter or "").rpartition(".")[2].capitalize(), reading.weight),
+                _tensor(
+                    "Its gradient",
+                    reading.weight_gradient,
+                    absent=reading.weight and "It is frozen, or unused.",
+                ),
+                _tensor("Output", output, axes),
+                _tensor(
+                    "Its gradient", reading.output_gradient, absent=output and "Nothing before it learns."
+                ),
+            ),
+            [
+                section(
+                    "Attention" if key == path else f"Attention in {maps.layer_name(key)}",
+                    maps.tiles(picture, "attention of head", "sequential"),
+                    note=f"{words.plural(picture.of_tiles, 'head')}, queries × keys",
+                )
+                for key, picture in reading.attention.items()
+            ],
+        ]
+
+    def _choosers(self, inspector: Inspector, reading: LayerDetail) -> Child:
+        layers = {
+            path: f"{maps.layer_name(path)} · {about.type}"
+            for path, about in inspector.layers.items()
+            if path
+        }
+        names = inspector.parameters(reading.about.path)
+        return h(
+            "div.choosers",
+            controls.bare_select(
+                "Layer to inspect",
+                self.lens.layer_in(inspector),
+                partial(self.lens.open, self.name),
+                "Any layer of the model, at any depth.",
+                layers,
+            ),
+            len(names) > 1
+            and controls.bare_select(
+                "Parameter",
+                reading.parameter,
+                partial(self.set, "parameter"),
+                "Which of its parameters to show.",
+                list(names),
+            ),
+        )
+
+    def _shapes(self, reading: LayerDetail) -> str:
+        if reading.output is None:
+            return "Its parent uses its weights directly."
+        inputs = ", ".join(map(words.shape, dict.fromkeys(reading.input_shapes))) or "…"
+        return f"{inputs}  →  {words.shape(reading.output.shape)}"
+
+
+def introduction(about: Description, shapes: str) -> Child:
+    count = about.parameters and h("span", words.plural(about.parameters, "parameter"))
+    return h(
+        "div.introduction",
+        about.formula and h("pre.formula", about.formula, aria_label="Formula"),
+        h(
+            "p.particulars",
+            h("span.shapes", shapes),
+            count or None,
+            about.sentence and h("span.sentence", maps.with_code(about.sentence)),
+        ),
+    )
+
+
+def _tensor(title: str, summary: Summary | None, axes: str = "", absent: object = None) -> Child:
+    if summary is None:
+        return section("No gradient", h("p.aside", str(absent))) if absent else None
+    facts = [f"mean {plots.short(summary.mean)}", f"std {plots.short(summary.std)}"]
+    facts += [f"{summary.zero_share:.0%} zeros"] * (summary.zero_share >= 0.005)
+    return section(
+        title,
+        maps.tiles(
+            summary.picture,
+            f"{title} as a map",
+            fills=len(summary.picture.tiles) == 1 and len(summary.shape) > 1,
+        ),
+        plots.histogram(summary.counts, summary.edges, f"{title} as a histogram"),
+        h("p.numbers", " · ".join(facts)),
+        summary.nonfinite > 0 and h("p.alarm", f"{summary.nonfinite:,} not finite"),
+        note=words.shape(summary.shape),
+        help=_help(summary, axes),
+    )
+
+
+def _help(summary: Summary, axes: str) -> str:
+    parts = ["Orange is above zero, and blue below", axes, maps.pooling_note(summary.picture)]
+    return "; ".join(filter(None, parts)) + "."
+
+
+def _units(units: Units) -> Child:
+    dead = int(units.dead_count)
+    cells = (
+        h("i", classes={"dead": bool(is_dead)}, style=None if is_dead else f"--share:{share:.0%}")
+        for is_dead, share in zip(units.dead, units.active_share, strict=True)
+    )
+    return h(
+        "div.units",
+        h(
+            "span",
+            f"{dead:,} of {words.plural(units.count, 'unit')} dead",
+            classes={"alarm": 2 * dead > units.count},
+        ),
+        h("div.cells", cells, role="img", aria_label="each unit", classes={"many": len(units.dead) > 48}),
+        help="A dead unit gives one output for every example. A fuller cell is more often above zero.",
+    )

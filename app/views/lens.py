@@ -1,0 +1,71 @@
+"""What one tab's views share: the inspector, the layer in focus, and which view is open."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from pytensor_wgpu.inspection import Inspector
+
+if TYPE_CHECKING:
+    from ..state import Workspace
+
+STAGE = "Inspect"
+
+
+class Lens:
+    """
+    Attributes:
+        view: the name of the open view.
+        path: of a module in the built model. It may lie inside a layer of the design, such as a GPT.
+        measured: what views have found that a lesson's goal may ask for.
+    """
+
+    def __init__(self, work: Workspace) -> None:
+        self._work = work
+        self._inspector: Inspector | None = None
+        self.view, self.path = "layer", ""
+        self.measured: dict[str, float | None] = {}
+        work.on("select", self._follow_selection)
+        work.on("change", self._let_go)
+        work.on("close", self._close)
+
+    @property
+    def current(self) -> Inspector | None:
+        """The inspector, if one has been made for the present run."""
+        is_current = self._inspector is not None and self._inspector.trainer is self._work.trainer
+        return self._inspector if is_current else None
+
+    async def inspector(self) -> Inspector:
+        work = self._work
+        trainer = (None if work.training.has_lost_device else work.trainer) or await work.training.prepare()
+        if self._inspector is None or self._inspector.trainer is not trainer:
+            self._inspector, self.measured = Inspector(trainer), {}
+        return self._inspector
+
+    def layer_in(self, inspector: Inspector) -> str:
+        """The layer in focus; failing that, the first with a weight of its own."""
+        if self.path and self.path in inspector.layers:
+            return self.path
+        owners = (name.rpartition(".")[0] for name in inspector.parameters(""))
+        return next((path for path in owners if path in inspector.layers), "")
+
+    def open(self, view: str, path: str | None = None) -> None:
+        if self._inspector and view != self.view:
+            self._inspector.release()
+        self.view, self.path = view, self.path if path is None else path
+        self._work.layout.tab, self._work.layout.stage = None, STAGE
+
+    def _follow_selection(self) -> None:
+        if path := self._work.selected_module:
+            self.path = path
+            self.view = self.view if self.view == "shards" else "layer"
+
+    def _let_go(self) -> None:
+        """A closed view holds no memory, and nothing holds on to a run that has ended."""
+        if self._inspector is not None and self.current is None:
+            self._inspector, self.measured = None, {}
+        elif self._inspector is not None and self._work.layout.stage != STAGE:
+            self._inspector.release()
+
+    def _close(self) -> None:
+        self._inspector = None

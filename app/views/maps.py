@@ -1,0 +1,69 @@
+"""Tensors as pictures, and the names of layers and tokens."""
+
+from __future__ import annotations
+
+import math
+import re
+from typing import Any
+
+import numpy as np
+
+from pytensor_wgpu.data import Tokenizer
+from pytensor_wgpu.inspection.reductions import Picture
+
+from ..ui import Child, Element, h, pictures
+
+_VISIBLE = str.maketrans({" ": "␣", "\n": "↵", "\t": "⇥", "\r": "␍"})
+_WIDEST, _TALLEST = 8, 0.5  # a matrix is stretched to lie between these ratios of width to height
+_LARGEST_CELL = 32  # pixels
+
+
+def full_strength(values: np.ndarray) -> float:
+    """The magnitude that gets the strongest colour. A few outliers must not wash the rest out."""
+    sizes = np.abs(values[np.isfinite(values) & (values != 0)])
+    return float(np.quantile(sizes, 0.99 if len(sizes) > 100 else 1)) if len(sizes) else 1.0
+
+
+def tiles(picture: Picture, label: str, scale: Any = "diverging", fills: bool = False) -> Element:
+    """One matrix, or several small ones on one scale of colour. It fits its frame, or `fills` it."""
+    count, rows, columns = picture.tiles.shape
+    limit = full_strength(picture.tiles)
+    ratio = min(max(columns * picture.block[1] / (rows * picture.block[0]), _TALLEST), _WIDEST)
+    across = min(count, math.ceil(math.sqrt(1.5 * count / ratio)))
+    whole = ratio * across / math.ceil(count / across)
+    maps = (
+        pictures.heatmap(tile, scale, label if count == 1 else f"{label} {n}", limit=limit)
+        for n, tile in enumerate(picture.tiles)
+    )
+    return h(
+        "div.mount",
+        h(
+            "div.mosaic",
+            maps,
+            style=f"--across:{across};--ratio:{whole:.3f};--widest:{_LARGEST_CELL * columns * across}px",
+            classes={"fills": fills},
+        ),
+    )
+
+
+def pooling_note(picture: Picture) -> str:
+    notes = [f"first {len(picture.tiles)} of {picture.of_tiles:,}"] * (len(picture.tiles) < picture.of_tiles)
+    notes += [f"strongest of each {picture.block[0]} × {picture.block[1]}"] * (picture.block != (1, 1))
+    return ", ".join(notes)
+
+
+def layer_name(path: str) -> str:
+    """Without the prefix that every part of a GPT has."""
+    return re.sub(r"^\w+\.transformer\.", "", path) or "model"
+
+
+def token_text(tokenizer: Tokenizer, token: Any) -> str:
+    """With white space made visible. A part of a character is shown as its bytes."""
+    if not 0 <= int(token) < tokenizer.vocab_size:
+        return f"#{int(token)}"
+    piece = tokenizer.pieces[int(token)]
+    return piece.decode(errors="backslashreplace").translate(_VISIBLE) if piece else "⟨end⟩"
+
+
+def with_code(sentence: str) -> Child:
+    return [h("code", part) if place % 2 else part for place, part in enumerate(sentence.split("`"))]

@@ -1,0 +1,77 @@
+"""Memory by layer."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from functools import partial
+
+from pytensor_wgpu.inspection import Inspector
+from pytensor_wgpu.inspection.hardware import LayerMemory
+
+from ..ui import Child, h, words
+from . import maps
+from .probing import Probing, section
+
+KINDS = {
+    "weights": (0, "The model itself, with its buffers."),
+    "gradients": (1, "A number for each weight that learns."),
+    "optimizer": (3, "What the optimizer remembers of each weight. It is made at the first step."),
+    "activations": (
+        2,
+        "All that one batch's forward pass makes. A compiled step fuses or reuses much of it.",
+    ),
+}
+
+
+class MemoryView(Probing[list[LayerMemory]]):
+    name, title, group = "memory", "Memory", "GPU"
+    help = "What each layer keeps on the device while it trains."
+
+    def stamp(self) -> Hashable:
+        return self.work.revision, bool(self.work.training.step)
+
+    async def read(self, inspector: Inspector) -> list[LayerMemory]:
+        return await inspector.memory()
+
+    def show(self, inspector: Inspector, reading: list[LayerMemory]) -> Child:
+        largest = max(each.total for each in reading)
+        totals = (
+            h(
+                "div",
+                h("span.aside", h("i.swatch", style=f"background:var(--c{colour})"), kind.capitalize()),
+                h("strong", words.size(sum(getattr(each, kind) for each in reading))),
+                help=help,
+            )
+            for kind, (colour, help) in KINDS.items()
+        )
+
+        def row(layer: LayerMemory) -> Child:
+            sizes = {kind: getattr(layer, kind) for kind in KINDS}
+            parts = (
+                h("i", style=f"width:{size / largest:.2%};background:var(--c{KINDS[kind][0]})")
+                for kind, size in sizes.items()
+            )
+            name = h(
+                "button.link",
+                maps.layer_name(layer.path),
+                type="button",
+                on_click=partial(self.lens.open, "layer", layer.path),
+            )
+            help = ", ".join(f"{kind} {words.size(size)}" for kind, size in sizes.items() if size)
+            return h(
+                "tr",
+                h("th", name, scope="row"),
+                h("td.wide", h("span.gauge.stacked", parts)),
+                h("td.figure", words.size(layer.total)),
+                help=words.sentence(help),
+            )
+
+        peak = words.size(inspector.trainer.report()["peak_bytes"])
+        return [
+            h("div.sums", totals),
+            section(
+                "By layer",
+                h("table.ledger", h("tbody", map(row, reading)), aria_label="Memory by layer"),
+                note=f"this run's measured peak: {peak}",
+            ),
+        ]

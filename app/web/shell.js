@@ -1,0 +1,145 @@
+// The component's entry: messages to and from page.py, the theme, the line of help, and shortcuts.
+
+const THEME_KEY = "pytensor-wgpu theme"
+const LOGO = `<svg xmlns="${SVG}" viewBox="0 0 16 16"><path d="M4 4l8 4-8 4" fill="none" stroke="#8892a0"/>
+<g fill="#0072b2"><circle cx="4" cy="4" r="3"/><circle cx="4" cy="12" r="3"/></g><circle cx="12" cy="8" r="3" fill="#e69f00"/></svg>`
+
+function attempt(action) {
+  try {
+    return action()
+  } catch {
+    return null // storage is blocked, which the page says once it has something to keep
+  }
+}
+
+function prepareDocument() {
+  const add = (tag, attributes) => document.head.append(Object.assign(document.createElement(tag), attributes))
+  for (const old of document.querySelectorAll("link[rel*=icon], meta[name=viewport]")) old.remove()
+  add("meta", {name: "viewport", content: "width=device-width, initial-scale=1"})
+  add("link", {rel: "icon", href: `data:image/svg+xml,${encodeURIComponent(LOGO)}`})
+  document.documentElement.lang = "en"
+}
+
+function takeLink() {
+  const link = location.hash.slice(1)
+  if (link) history.replaceState(null, "", location.pathname + location.search) // so that a reload keeps later work
+  return link
+}
+
+function explainControls(root) {
+  let control = null
+  const explain = () => {
+    const help = (control?.isConnected && control.getAttribute("aria-description")) || ""
+    for (const line of root.querySelectorAll(".help-line")) if (line.dataset.text !== help) line.dataset.text = help
+  }
+  for (const event of ["pointerover", "focusin"]) {
+    root.addEventListener(event, ({target}) => {
+      control = target.closest("[aria-description]") ?? root.querySelector(":focus-visible")
+      explain()
+    })
+  }
+  return explain
+}
+
+async function copy(text, button) {
+  if (navigator.clipboard) await navigator.clipboard.writeText(text)
+  else {
+    const box = Object.assign(document.createElement("textarea"), {value: text}) // no clipboard without HTTPS
+    button.after(box)
+    box.select()
+    document.execCommand("copy")
+    box.remove()
+  }
+  button.dataset.copied = ""
+  setTimeout(() => delete button.dataset.copied, 1500)
+}
+
+function actLocally(root) {
+  root.addEventListener("click", (event) => {
+    const button = event.target.closest("button")
+    if (button?.given?.chooses) button.nextSibling.click()
+    if (button?.given?.copies) copy(button.given.copies, button)
+  })
+  let opener = null
+  root.addEventListener("focusin", ({target}) => (opener = target.closest("dialog") ? opener : target))
+  document.addEventListener("keydown", (event) => {
+    const target = event.composedPath()[0]
+    if (target.matches("input[type=text], input[type=search], textarea") || root.querySelector("dialog")) return
+    const keys = [(event.ctrlKey || event.metaKey) && "Control", event.shiftKey && "Shift", event.key.toUpperCase()]
+    const button = root.querySelector(`[aria-keyshortcuts="${CSS.escape(keys.filter(Boolean).join("+"))}"]`)
+    if (!button) return
+    event.preventDefault()
+    button.click()
+  })
+  return () => opener?.focus()
+}
+
+export function render({model, view: component}) {
+  const root = Object.assign(document.createElement("div"), {className: "root"})
+  const send = (type, others) => model.send_msg(JSON.stringify({type, ...others}))
+  let events = 0, isGreeted = false
+  const holders = model.get_child("holders"), parking = Object.assign(document.createElement("div"), {className: "parking"})
+  const trees = new Trees(root, holders, (view, handler, values) => {
+    send("event", {number: ++events, view, handler, values})
+    return events
+  }, () => component.invalidate_layout())
+  const services = {
+    ...FILE_SERVICES,
+    ...STORAGE_SERVICES,
+    keepTheme: (dark) => void attempt(() => localStorage.setItem(THEME_KEY, dark ? "dark" : "light")),
+  }
+
+  async function serve([number, name, values]) {
+    const answer = {number, result: null, problem: null}
+    try {
+      answer.result = (await services[name](...values)) ?? null
+    } catch (error) {
+      answer.problem = error?.name === "QuotaExceededError" ? "it is full" : error?.message || String(error)
+    }
+    send("answer", answer)
+  }
+
+  const refocus = actLocally(root), explain = explainControls(root)
+  model.on("msg:custom", (text) => {
+    const {views, handled, calls} = JSON.parse(text), app = () => root.querySelector(".app")
+    const wasDark = app()?.matches(".dark"), hadDialog = root.querySelector("dialog")
+    isGreeted = true
+    try {
+      trees.update(views, handled)
+      parking.append(...holders.filter((holder) => !holder.isConnected))
+      explain()
+      if (hadDialog && !root.querySelector("dialog")) refocus()
+      if (app() && app().matches(".dark") !== wasDark) {
+        readTheme(app())
+        root.querySelectorAll("canvas").forEach(paint)
+      }
+    } finally {
+      calls.forEach(serve)
+      send("shown")
+    }
+  })
+
+  prepareDocument()
+  const preferred = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light"
+  const hello = {
+    dark: (attempt(() => localStorage.getItem(THEME_KEY)) ?? preferred) === "dark",
+    link: takeLink(),
+    address: location.origin + location.pathname,
+    query: location.search,
+  }
+  const greet = () => {
+    if (isGreeted) return
+    send("hello", hello)
+    setTimeout(greet, 250) // in a static site, Python may not be listening yet
+  }
+  setTimeout(greet)
+  window.addEventListener("hashchange", () => send("link", {link: takeLink()}))
+  window.addEventListener("pagehide", () => send("leave"))
+  window.addEventListener("pageshow", (event) => event.persisted && location.reload())
+  model.document?.on_event("connection_lost", () => root.classList.add("offline"))
+  model.document?.on_event("client_reconnected", () => location.reload()) // messages may have been lost
+  parking.append(...holders) // Panel lays out only the children that are in the document from the start
+  const whole = document.createElement("div")
+  whole.append(root, parking)
+  return whole
+}

@@ -1,0 +1,186 @@
+// Makes the DOM equal to the trees that Python sends: text, or [tag, attributes, children].
+// Nothing here parses markup, so text stays text.
+
+const SVG = "http://www.w3.org/2000/svg"
+const NOT_ATTRIBUTES = new Set(["key", "on", "paint", "readings", "value", "checked", "copies", "help"])
+
+class Trees {
+  constructor(root, holders, emit, relayout) {
+    Object.assign(this, {root, holders, emit, relayout})
+    document.createElement("div").append(...holders) // Panel 1.11 draws only children that have a parent now
+    this.trees = new Map()
+    this.places = new Map([[0, root]])
+    this.awaiting = new Map() // controls by the number of an event that Python has not finished with
+  }
+
+  update(trees, handled) {
+    const numbers = Object.keys(trees).map(Number)
+    for (const number of numbers) this.trees.set(number, JSON.parse(trees[number]))
+    for (const number of numbers) this.fill(number)
+    for (const [number, place] of this.places) {
+      if (number && !place.isConnected) {
+        this.places.delete(number)
+        this.trees.delete(number)
+      }
+    }
+    for (const number of handled) {
+      const control = this.awaiting.get(number)
+      this.awaiting.delete(number)
+      if (control?.lastEvent !== number) continue
+      control.lastEvent = null
+      this.showValue(control) // Python may have refused what was typed
+    }
+  }
+
+  fill(number) {
+    const place = this.places.get(number), tree = this.trees.get(number)
+    if (place && tree && place.tree !== tree) this.patchChildren(place, (place.tree = tree))
+  }
+
+  patchChildren(parent, children) {
+    const unused = new Map()
+    for (const node of parent.childNodes) {
+      if (!unused.has(node.kind)) unused.set(node.kind, [])
+      unused.get(node.kind).push(node)
+    }
+    const nodes = children.map((child) => unused.get(kindOf(child))?.shift() ?? this.create(child, parent))
+    for (const node of [...unused.values()].flat()) node.remove()
+    nodes.forEach((node, place) => {
+      if (parent.childNodes[place] !== node) {
+        const focused = parent.getRootNode().activeElement
+        parent.insertBefore(node, parent.childNodes[place] ?? null)
+        if (focused && node.contains(focused)) focused.focus()
+      }
+      this.patch(node, children[place])
+    })
+  }
+
+  create(child, parent) {
+    let node
+    if (typeof child === "string") node = document.createTextNode("")
+    else if (child[0] === "svg" || parent.namespaceURI === SVG) node = document.createElementNS(SVG, child[0])
+    else node = document.createElement(child[0] === "view" || child[0] === "embed" ? "div" : child[0])
+    return Object.assign(node, {kind: kindOf(child), given: {}, listened: new Set()})
+  }
+
+  patch(node, child) {
+    if (typeof child === "string") {
+      if (node.data !== child) node.data = child
+      return
+    }
+    const [tag, given, children] = child, before = node.given
+    node.given = given
+    if (tag === "view") {
+      node.className = "view"
+      this.places.set(given.number, node)
+      return this.fill(given.number)
+    }
+    if (tag === "embed") {
+      node.className = given.height ? "embed" : "embed fills"
+      node.style.height = given.height ? `${given.height}px` : ""
+      if (node.firstChild) return
+      node.append(this.holders[given.holder])
+      requestAnimationFrame(this.relayout) // Panel 1.11 leaves a figure that arrived out of sight blank
+      return
+    }
+    this.patchAttributes(node, before, given)
+    for (const event in given.on ?? {}) {
+      if (!node.listened.has(event)) LISTENERS[event]?.(node, (...values) => this.send(node, event, values))
+      node.listened.add(event)
+    }
+    const follows = given.follows && node.scrollHeight - node.scrollTop - node.clientHeight < 24
+    this.patchChildren(node, children)
+    if (follows) node.scrollTop = node.scrollHeight
+    if (tag === "select" || given.value !== before.value || given.checked !== before.checked) this.showValue(node)
+    if (given.paint) paint(node)
+    if (given.revealed && !before.revealed) requestAnimationFrame(() => node.scrollIntoView({block: "nearest"}))
+    if (tag === "dialog" && !node.open) queueMicrotask(() => node.isConnected && node.showModal())
+  }
+
+  patchAttributes(node, before, given) {
+    for (const name in before) if (!(name in given)) node.removeAttribute(name)
+    for (const [name, value] of Object.entries(given)) {
+      if (value === before[name]) continue
+      if (name === "help") node.setAttribute("aria-description", value)
+      else if (!NOT_ATTRIBUTES.has(name) || (name === "value" && !node.matches("input, select, textarea"))) {
+        node.setAttribute(name, value === true ? "" : value)
+      }
+    }
+  }
+
+  showValue(control) {
+    if (control.lastEvent || control.isTyping || !control.matches("input, select, textarea")) return
+    if (control.type === "checkbox") control.checked = Boolean(control.given.checked)
+    else if ("value" in control.given && control.value !== control.given.value) control.value = control.given.value
+  }
+
+  send(node, event, values) {
+    const handler = node.given.on?.[event]
+    if (!handler) return
+    const number = this.emit(...handler, values)
+    if (event === "change" || event === "input") this.awaiting.set((node.lastEvent = number), node)
+  }
+}
+
+const kindOf = (child) => typeof child === "string" ? "" : `${child[0]} ${child[1].key ?? child[1].class?.split(" ")[0]}`
+const valueOf = (control) => (control.type === "checkbox" ? control.checked : control.value)
+
+let dragged = null
+
+const LISTENERS = {
+  click(node, send) {
+    node.addEventListener("click", (event) => {
+      event.stopPropagation()
+      send()
+    })
+  },
+  input: (node, send) => node.addEventListener("input", () => send(valueOf(node))),
+  change(node, send) {
+    node.addEventListener("input", () => {
+      node.isTyping = true
+      const reading = node.given.readings && node.parentNode.querySelector(".reading")
+      if (reading) reading.firstChild.data = node.given.readings[node.value]
+    })
+    node.addEventListener("blur", () => (node.isTyping = false))
+    node.addEventListener("change", () => {
+      node.isTyping = false
+      send(valueOf(node))
+    })
+  },
+  submit(node, send) {
+    node.addEventListener("submit", (event) => {
+      event.preventDefault()
+      send(Object.fromEntries(new FormData(node)))
+    })
+  },
+  close(node, send) {
+    node.addEventListener("cancel", (event) => {
+      if (event.target !== node) return // a file chooser inside it was dismissed
+      event.preventDefault()
+      send()
+    })
+    node.addEventListener("pointerdown", (event) => event.target === node && send())
+  },
+  // The key of the row that was dropped on this one, and whether on its lower half.
+  move(node, send) {
+    const isLow = (event) => event.clientY > node.getBoundingClientRect().top + node.offsetHeight / 2
+    node.addEventListener("dragstart", (event) => {
+      dragged = node.given.key
+      event.dataTransfer.setData("text/plain", "")
+    })
+    node.addEventListener("dragend", () => (dragged = null))
+    node.addEventListener("dragleave", () => delete node.dataset.drop)
+    node.addEventListener("dragover", (event) => {
+      if (dragged === null) return
+      event.preventDefault()
+      node.dataset.drop = isLow(event) ? "after" : "before"
+    })
+    node.addEventListener("drop", (event) => {
+      delete node.dataset.drop
+      if (dragged !== null) send(dragged, isLow(event))
+    })
+  },
+  files: (node, send) => listenForFiles(node, send),
+  points: (node, send) => listenForPoints(node, send),
+  sketch: (node, send) => listenForSketch(node, send),
+}

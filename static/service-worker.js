@@ -1,0 +1,67 @@
+// Keeps the site for use offline. The builder puts FILES above this: each path, with a hash of its contents.
+// Files are stored under their hashes, so a new build downloads only what changed, and never mixes with the
+// old one. Included data and models may be huge, and are kept only once a visitor has asked for them.
+
+const ROOT = self.registration.scope;
+const CACHE = `pytensor-wgpu 1 ${ROOT}`;
+
+const keyOf = (path) => `${ROOT}${path.split("/").map(encodeURIComponent).join("/")}?${FILES[path]}`;
+
+async function isIntact(path, response) {
+  const digest = new Uint8Array(await crypto.subtle.digest("SHA-256", await response.arrayBuffer()));
+  return [...digest.slice(0, 8)].map((byte) => byte.toString(16).padStart(2, "0")).join("") === FILES[path];
+}
+
+async function store(cache, path) {
+  const key = keyOf(path);
+  if (await cache.match(key)) return;
+  // The visit has just put most files in the browser's own cache, but so may an older build have.
+  let response = await fetch(key.split("?")[0], { cache: "force-cache" });
+  if (!response.ok || !(await isIntact(path, response.clone()))) response = await fetch(key, { cache: "reload" });
+  if (!response.ok) throw new Error(`${path}: the server answered ${response.status}`);
+  // A copy, since a page may not be answered with a redirect, which some hosts give for .html.
+  const headers = { "Content-Type": response.headers.get("Content-Type") ?? "" };
+  await cache.put(key, new Response(await response.blob(), { headers }));
+}
+
+self.addEventListener("install", (event) => {
+  const paths = Object.keys(FILES).filter((path) => !path.startsWith("included/"));
+  event.waitUntil(caches.open(CACHE).then((cache) => Promise.all(paths.map((path) => store(cache, path)))));
+});
+
+self.addEventListener("activate", (event) => {
+  const wanted = new Set(Object.keys(FILES).map((path) => new URL(keyOf(path)).href));
+  const tidy = async () => {
+    const cache = await caches.open(CACHE);
+    for (const request of await cache.keys()) if (!wanted.has(request.url)) await cache.delete(request);
+    await self.clients.claim();
+  };
+  event.waitUntil(tidy());
+});
+
+self.addEventListener("message", ({ data }) => data === "take over" && self.skipWaiting());
+
+function pathOf(url) {
+  try {
+    const path = decodeURIComponent(url.split(/[?#]/)[0].slice(ROOT.length));
+    return [path, `${path}index.html`, `${path}.html`].find((each) => Object.hasOwn(FILES, each));
+  } catch {
+    return undefined; // not an address of ours
+  }
+}
+
+async function answer(event, path) {
+  const cache = await caches.open(CACHE);
+  const kept = await cache.match(keyOf(path));
+  if (kept) return kept;
+  const response = await fetch(event.request.mode === "navigate" ? event.request : keyOf(path));
+  // A full disk only means that it is downloaded again.
+  if (response.ok && !response.redirected) event.waitUntil(cache.put(keyOf(path), response.clone()).catch(() => {}));
+  return response;
+}
+
+self.addEventListener("fetch", (event) => {
+  const { method, url } = event.request;
+  const path = method === "GET" && url.startsWith(ROOT) && pathOf(url);
+  if (path) event.respondWith(answer(event, path));
+});

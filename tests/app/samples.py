@@ -1,0 +1,51 @@
+"""Small files such as a visitor might bring, each easy to learn from."""
+
+import io
+import zipfile
+
+import numpy as np
+from PIL import Image
+
+MARKUP = "<img src=x onerror=alert(1)>"
+
+
+def table(rows=120, first="length"):
+    """A fruit is a melon if it is long."""
+    draws = np.random.default_rng(0)
+    lines = [f"{first},colour,fruit"]
+    for row in range(rows):
+        length = (30 if row % 2 else 5) + draws.normal()
+        lines.append(f"{length:.2f},{draws.choice(['green', 'yellow'])},{'melon' if row % 2 else 'plum'}")
+    return "\n".join(lines).encode()
+
+
+def series():
+    hours = np.arange(400)
+    times = np.datetime64("2024-01-01T00:00") + hours.astype("timedelta64[h]")
+    loads = 50 + 10 * np.sin(hours * np.pi / 6) + hours / 100
+    return "\n".join(
+        ["time,load", *(f"{time},{load:.3f}" for time, load in zip(times, loads, strict=True))]
+    ).encode()
+
+
+def text():
+    return b"the quick brown fox jumps over the lazy dog. " * 200
+
+
+def images():
+    """A light bar on a dark ground, upright or level."""
+    files = {}
+    for number in range(40):
+        pixels = np.zeros((8, 8), np.uint8)
+        place = 2 + number // 2 % 3
+        pixels[1:7, place : place + 1 + number // 6 % 2] = 175 + 2 * number
+        Image.fromarray(pixels.T if number % 2 else pixels).save(png := io.BytesIO(), "PNG")
+        files[f"{'level' if number % 2 else 'upright'}/{number}.png"] = png.getvalue()
+    return files
+
+
+def zipped(files):
+    with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return packed.getvalue()

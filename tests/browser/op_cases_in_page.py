@@ -1,0 +1,60 @@
+"""Runs in the browser: op cases on WebGPU, against the same cases on NumPy."""
+
+import os
+from functools import cache
+
+import pytensor_wgpu as pw
+from pytensor_wgpu.backends.webgpu import shaders
+
+from ..ops.case import case, index, real
+from ..ops.cases import all_cases
+from ..ops.runner import faults, run
+
+
+def in_textures(x, ids):
+    table, layer = pw.nn.Embedding(9, 12, storage="texture"), pw.nn.Linear(12, 7, storage="texture")
+    y = layer(table(ids) + x)
+    y.square().sum().backward(retain_graph=True)
+    pw.optim.AdamW([table.weight, layer.weight], lr=0.1).step()
+    return y.detach(), table.weight.detach(), layer.weight.detach()
+
+
+cube = pw.custom_op(
+    "cube",
+    "fn element(index: u32) -> f32 { return scale * x(index) * x(index) * x(index); }",
+    lambda x, scale: x.shape,
+    lambda gradient, result, x, scale: 3 * scale * x * x * gradient,
+    reference=lambda x, scale: scale * x**3,
+)
+
+# The op suite has only what PyTorch can do too.
+OURS_ALONE = [
+    case("textures", in_textures, real(5, 12), index(9, 5), compiles=False),
+    case("custom", lambda x: cube(x, 0.5), real(3, 5)),
+]
+CASES = all_cases(pw, pw.functional) | {each.name: each for each in OURS_ALONE}
+
+
+@cache
+def expected(name):
+    pw.set_device("cpu")
+    return {label: tensor.numpy() for label, tensor in run(CASES[name], pw).items()}
+
+
+async def failures(kernels, trials):
+    os.environ["PYTENSOR_WGPU_KERNELS"] = kernels
+    found = []
+    for name, mode in trials:
+        right = expected(name)
+        pw.set_device("webgpu", limits="spec")
+        try:
+            results = {label: await t.numpy_async() for label, t in run(CASES[name], pw, mode).items()}
+            lines = faults(CASES[name], results, right)
+        except pw.Error as error:
+            lines = str(error).splitlines()[:3]
+        found += [f"{name}, {mode}: {line}" for line in lines]
+    return found
+
+
+def templates_used():
+    return sorted(name for _, name in shaders._templates().cache)

@@ -1,0 +1,244 @@
+"""The browser device, driven from a demo page's editor."""
+
+import textwrap
+
+import pytest
+
+from .driving import VARIANTS, open_page, run_python, watched_page
+
+pytestmark = pytest.mark.long
+
+# The least that a browser offers (no JSPI, slow reads), with a tally of the calls that the tests ask about.
+SPY = """
+self.calls = {};
+for (const [owner, name] of [[GPU, "requestAdapter"], [GPUQueue, "submit"], [GPUDevice, "createBuffer"],
+                             [GPUDevice, "createBindGroup"], [GPUBuffer, "destroy"]]) {
+    const original = owner.prototype[name];
+    calls[name] = 0;
+    owner.prototype[name] = function (...values) {
+        calls[name]++;
+        if (owner === GPU) self.adapterOptions = values[0];
+        return original.apply(this, values);
+    };
+}
+"""
+PRELUDE = """
+import asyncio, gc, js, numpy as np, pytensor_wgpu as pw
+from contextlib import contextmanager
+from pytensor_wgpu.backends.select import default_backend
+from pytensor_wgpu.backends.webgpu.device import Copy, Dispatch, Span
+device = default_backend().device
+
+@contextmanager
+def raises(words, kind=pw.Error):
+    try:
+        yield
+    except kind as error:
+        assert isinstance(error, pw.Error) and words in str(error), error
+    else:
+        raise AssertionError(f"nothing raised {words!r}")
+
+async def works():
+    assert (await (pw.arange(3.0) + 1).numpy_async()).tolist() == [1, 2, 3]
+"""
+
+
+@pytest.fixture(scope="module")
+def python(site, chromium):
+    site.variants["spied"] = VARIANTS["no-jspi"] + VARIANTS["slow-reads"] + SPY
+    with watched_page(chromium) as page:
+        open_page(page, site.url_for("spied", "demos/spiral.html"))
+        yield lambda source: run_python(page, PRELUDE + textwrap.dedent(source))
+
+
+def test_it_asks_for_the_fast_adapter_and_its_real_limits(python):
+    python("""
+        assert js.adapterOptions.powerPreference == "high-performance"
+        offered = (await js.navigator.gpu.requestAdapter()).limits.maxStorageBufferBindingSize
+        assert device.limits["max-storage-buffer-binding-size"] == offered > 2**27
+        pw.set_device("webgpu", limits="spec")
+        assert default_backend().device.limits["max-storage-buffer-binding-size"] == 2**27
+        await works()
+    """)
+
+
+def test_without_jspi_a_blocking_read_says_what_to_call(python):
+    python("""
+        for read in (pw.ones(1).item, pw.ones(2).numpy, pw.ones(2).tolist):
+            with raises("await tensor.numpy_async()"):
+                read()
+        assert "numpy_async" in repr(pw.ones(2))
+        await works()
+    """)
+
+
+def test_a_recorded_step_crosses_over_in_one_call(python):
+    python("""
+        model = pw.nn.Linear(2, 1)
+        optimizer = pw.optim.SGD(model.parameters(), lr=0.1)
+
+        @pw.compile
+        def step(x):
+            optimizer.zero_grad()
+            loss = model(x).square().mean()
+            loss.backward()
+            optimizer.step()
+            return loss
+
+        x = pw.ones(4, 2)
+        first = await step(x).numpy_async()
+        step(x)
+        connection, crossings = device._connection, []
+        gpu, before = connection.gpu, js.calls.to_py()
+
+        class Counting:
+            def __getattr__(self, name):
+                crossings.append(name)
+                return getattr(gpu, name)
+
+        connection.gpu = Counting()
+        for _ in range(20):
+            step(x)
+        connection.gpu = gpu
+        assert crossings == ["submit"] * 20, crossings
+        assert js.calls.to_py() == before | {"submit": before["submit"] + 20}
+        assert await step(x).numpy_async() < first / 100
+    """)
+
+
+def test_reads_share_round_trips(python):
+    python("""
+        tensors = [pw.full((n + 1,), n) for n in range(40)]
+        await works()
+        before = js.maps
+        arrays = await asyncio.gather(*(each.numpy_async() for each in tensors))
+        assert [each.tolist() for each in arrays] == [[n] * (n + 1) for n in range(40)]
+        assert js.maps - before < 10, js.maps - before
+
+        large = np.arange(100_000, dtype=np.float32)  # more than a batch holds
+        arrays = await asyncio.gather(*(pw.tensor(large[n:]).numpy_async() for n in (0, 90_000, 90_001, 1)))
+        assert all(np.array_equal(each, large[-len(each) :]) for each in arrays)
+    """)
+
+
+def test_work_goes_on_while_a_read_is_on_its_way(python):
+    python("""
+        x = pw.zeros(1)
+        x += 1
+        await works()
+        read = asyncio.ensure_future(x.numpy_async())
+        await asyncio.sleep(0)
+        before = js.calls.submit
+        for _ in range(200):
+            x += 1
+        assert js.calls.submit > before and not read.done()
+        assert (await read, await x.numpy_async()) == (1, 201)
+    """)
+
+
+def test_objects_are_released_with_their_last_reference(python):
+    python("""
+        await works()
+        gc.disable()
+        count, destroyed = device._connection.gpu.objectCount, js.calls.destroy
+        before = count()
+        for _ in range(50):
+            buffer = device.create_buffer(1024)
+            device.write(buffer, np.zeros(256, np.uint32))
+            recording = device.record([Copy(Span(buffer, 0, 4), Span(device.create_buffer(4), 0, 4))])
+            del buffer
+            device.submit([recording])
+            device.create_texture(4, 4)
+        del recording
+        gc.enable()
+        assert (count(), js.calls.destroy) == (before, destroyed + 100)
+        await works()  # so nothing was destroyed too early
+    """)
+
+
+def test_a_loop_that_never_yields_keeps_its_order_while_kernels_compile(python):
+    python("""
+        total = pw.zeros(7, 3, dtype=pw.int32)
+        for n in range(1500):
+            total = pw.bitwise_xor(total * 3, pw.tensor(np.full((7, 3), n, np.int32))) % 1000
+        expected = 0
+        for n in range(1500):
+            expected = (expected * 3 ^ n) % 1000
+        assert (await total.numpy_async() == expected).all()
+    """)
+
+
+def test_errors_come_with_the_next_read_and_the_device_goes_on(python):
+    python("""
+        small = device.create_buffer(4)
+        device.submit([Copy(Span(small, 0, 64), Span(device.create_buffer(64), 0, 64))])
+        with raises("refused some work"):
+            await works()
+        await works()
+
+        source = "@group(0) @binding(0) var<storage, read_write> x: f32;\\n"
+        source += "@compute @workgroup_size(1) fn main() { x = nonsense; }"
+        pipeline = device.create_pipeline(source, ["storage"])
+        device.submit([Dispatch(pipeline, device.create_bind_group(pipeline, [Span(small, 0, 4)]), 1, 1)])
+        with raises("line 2: unresolved value 'nonsense'\\n\\n   1 @group(0)"):
+            await works()
+        await works()
+
+        with raises("out of range", IndexError):
+            await pw.ones(3)[pw.tensor([3])].numpy_async()
+        with raises("memory", MemoryError):
+            pw.zeros(2**20, 2**20)
+        await works()
+    """)
+
+
+def test_a_profile_has_the_kernels_times(python):
+    python("""
+        x = pw.randn(64, 64)
+        with pw.profile() as profile:
+            (x @ x).tanh()
+        kernels = await profile.kernels_async()
+        assert any("matmul" in each.name and 0 < each.ms < 60_000 for each in kernels), kernels
+    """)
+
+
+def test_tuned_kernels_outlast_the_connection(python):
+    python("""
+        from pytensor_wgpu.backends.webgpu import browser, opening
+        usual = default_backend()
+        for kernels in ("software/registers", usual.kernels):
+            opening.remember_kernels(opening.with_kernels(usual, kernels))
+            pw.set_device("webgpu")
+            assert default_backend().kernels == kernels
+            for attempt in range(100):  # it is stored in the background
+                other = await browser.connect()
+                other.gpu.destroy()
+                if other.tuned == kernels:
+                    break
+            assert other.tuned == kernels
+    """)
+
+
+def test_a_lost_device_is_an_error_and_a_new_one_can_be_had(python):
+    python("""
+        x = pw.ones(3)
+        device._connection.gpu.destroy()  # behind Python's back
+        with raises("was lost"):
+            await (x + 1).numpy_async()
+        with raises("was lost"):
+            x + 1
+        await pw.set_device_async("webgpu")
+        await works()
+    """)
+
+
+def test_an_adapter_that_computes_wrongly_is_not_used(site, page):
+    site.variants["miscompiling"] = """
+        const { createShaderModule } = GPUDevice.prototype;
+        GPUDevice.prototype.createShaderModule = function ({ code }) {
+            return createShaderModule.call(this, { code: code.replaceAll(" exp(", " exp2(") });
+        };
+    """
+    open_page(page, site.url_for("miscompiling", "demos/spiral.html"))
+    assert page.inner_text("#status") == "Ready · CPU"
+    assert "gave a wrong result for softmax" in page.inner_text("#notice")
