@@ -1,0 +1,52 @@
+"""How every Python contender is timed. `peers/timing.js` is the same for JavaScript."""
+
+import inspect
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+# One sample is this many steps and then one read, which drains the queue.
+STEPS_PER_SAMPLE = {
+    "W1-512": 1,
+    "W1-1024": 1,
+    "W2": 5,
+    "W3": 1,
+    "W4": 20,
+    "CNN": 1,
+    "W3-odd": 1,
+    "W3-large": 1,
+}
+
+# Vocabulary, context, batch, layers, heads and width: for the peers, who cannot import our package.
+GPT_SIZES = {
+    "W3": (65, 64, 16, 4, 4, 128),
+    "W3-odd": (65, 50, 7, 4, 4, 96),
+    "W3-large": (65, 128, 16, 5, 8, 256),
+}
+
+
+async def measure(
+    workload: str, step: Callable[[], Any], read: Callable[[Any], Any], seconds: float
+) -> dict[str, Any]:
+    async def sample(steps: int) -> float:
+        start = time.perf_counter()
+        for _ in range(steps):
+            result = step()
+        if inspect.isawaitable(pending := read(result)):
+            await pending
+        return (time.perf_counter() - start) * 1e3 / steps
+
+    first = await sample(1)
+    for _ in range(2):  # tinygrad captures its graph on the second call
+        await sample(1)
+    samples: list[float] = []
+    end = time.perf_counter() + seconds
+    while len(samples) < 3 or time.perf_counter() < end:
+        samples.append(await sample(STEPS_PER_SAMPLE[workload]))
+    return {
+        "workload": workload,
+        "first_ms": first,
+        "ms": statistics.median(samples),
+        "best_ms": min(samples),
+    }

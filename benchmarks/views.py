@@ -1,0 +1,104 @@
+"""What looking inside costs, and how long the lessons take.
+
+speed    gpt-small's speed on a server with each view open, against the same page with none
+lessons  the time to each lesson's goal, on the static site in a browser without WebGPU
+"""
+
+import argparse
+import sys
+import time
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from in_chromium import site_and_pages
+from playground import opened, start
+from playwright.sync_api import expect
+
+from tests.app.journey import Playground
+from tests.browser import driving
+
+# Those that read again as the model trains. The others read once, and then hold still.
+LIVE_VIEWS = {"layer": ["Layer"], "depth": ["Depth"], "text": ["Text"], "embeddings": ["Text", "Embeddings"]}
+SOLUTIONS = {
+    "depth": ["3 × 8"],
+    "zero-initialisation": ["Random"],
+    "dead-relus": ["LeakyReLU"],
+    "learning-rate": ["0.1"],
+    "overfitting": ["1,000"],
+    "cnn": ["8, then 16"],
+    "attention": ["On"],
+    "gpt": [],
+    "diffusion": [],
+}
+AT_STEP = """(line, step) => new Promise((resolve) => new MutationObserver(() => {
+  const now = Number(line.textContent.split(" ")[1]);
+  if (now >= step) resolve([now, performance.now() / 1000]);
+}).observe(line, {characterData: true, subtree: true}))"""
+
+
+def steps_per_second(playground: Playground, steps: int) -> float:
+    begun, since = playground.status.evaluate(AT_STEP, playground.step + 1)
+    ended, until = playground.status.evaluate(AT_STEP, begun + steps)
+    return (ended - begun) / (until - since)
+
+
+def speed(args: argparse.Namespace) -> None:
+    """No validation falls within a timing. The page without a view is timed first and last."""
+    with opened(args) as (_, playground):
+        playground.choose_data("stories")
+        playground.control("Start from").select_option(label="gpt-small")
+        expect(playground.control("Batch size")).to_have_value("12")
+        playground.click("More settings")
+        playground.fill("Validate every", 10**6)
+        playground.click("Close")
+        start(playground, 5)
+        closed, speeds = [steps_per_second(playground, args.steps)], {}
+        for name, buttons in LIVE_VIEWS.items():
+            playground.click("Inspect", *buttons)
+            playground.page.locator(f".{name}-view").wait_for()
+            steps_per_second(playground, args.steps // 2)  # the long rest after its first reading
+            speeds[name] = steps_per_second(playground, args.steps)
+        playground.click("Diagram")
+        closed.append(steps_per_second(playground, args.steps))
+    print(f"gpt-small on {args.device}, no view open: {closed[0]:.2f} and {closed[1]:.2f} steps/s")
+    for name, value in speeds.items():
+        print(f"{name}: {value:.2f} steps/s, {value / max(closed):.0%}")
+
+
+def lessons(args: argparse.Namespace) -> None:
+    expect.set_options(timeout=driving.PATIENCE)
+    with site_and_pages(hardware=False) as (site, new_page):
+        for name in args.only or SOLUTIONS:
+            with new_page() as page:
+                playground = Playground(page, site.url_for("no-webgpu", f"?lesson={name}"))
+                for label in SOLUTIONS[name]:
+                    playground.click(label)
+                    expect(playground.button(label)).to_have_attribute("aria-pressed", "true")
+                page.locator(".lesson").wait_for()
+                page.locator(".busy .spinner").wait_for(state="detached")
+                started = time.perf_counter()
+                playground.click("Train")
+                expect(page.locator(".standing")).to_have_text("Goal reached")
+                reached = time.perf_counter() - started
+                expect(playground.pace).to_contain_text("Finished")
+                print(
+                    f"{name}: goal in {reached:.0f} s, whole run in {time.perf_counter() - started:.0f} s",
+                    flush=True,
+                )
+
+
+def main() -> None:
+    parts = {"speed": speed, "lessons": lessons}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("part", choices=parts)
+    parser.add_argument("--device", choices=("cpu", "webgpu"), default="cpu", help="for speed: the server's")
+    parser.add_argument("--steps", type=int, default=60, help="for speed: in each timing")
+    parser.add_argument("--only", nargs="+", choices=SOLUTIONS, help="for lessons")
+    parser.set_defaults(url=None)
+    args = parser.parse_args()
+    parts[args.part](args)
+
+
+if __name__ == "__main__":
+    main()
