@@ -13,6 +13,7 @@ from ..core.ops.checks import expect_floats
 from ..core.ops.creation import arange
 from ..core.ops.indexing import take_along
 from ..core.ops.joining import pad
+from ..core.precision import in_float32
 from ..core.tape import track
 from ..errors import ArgumentError, ShapeError
 from ..ir.dtypes import INT_MIN, int32
@@ -145,6 +146,7 @@ def _avg_pool(
     return total / slide(counted, geometry).sum(taps)
 
 
+@in_float32
 def avg_pool1d(
     input: Tensor,
     kernel_size: PerDim,
@@ -158,6 +160,7 @@ def avg_pool1d(
     return _avg_pool("avg_pool1d", input, geometry, count_include_pad, None)
 
 
+@in_float32
 def avg_pool2d(
     input: Tensor,
     kernel_size: PerDim,
@@ -200,6 +203,7 @@ def _bins(input: Tensor, dim: int, count: int) -> tuple[Tensor, Tensor | None]:
     ), positions <= last
 
 
+@in_float32
 def _adaptive_avg(input: Tensor, size: Sequence[int]) -> Tensor:
     for dim, count in enumerate(size, input.ndim - len(size)):
         taps, is_real = _bins(input, dim, count)

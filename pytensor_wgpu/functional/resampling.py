@@ -61,4 +61,5 @@ def _blend(input: Tensor, dim: int, positions: Tensor) -> Tensor:
     positions = positions.clamp(0, last)
     below = positions.long()
     share = (positions - below).view(-1, *[1] * (input.ndim - dim - 1))
-    return take_along(input, dim, below).lerp(take_along(input, dim, (below + 1).clamp(max=last)), share)
+    above = (below + 1).clamp(max=last)
+    return take_along(input, dim, below).lerp(take_along(input, dim, above), share).to(input.dtype)

@@ -15,7 +15,7 @@ from ..core.generator import Generator
 from ..core.grad_mode import no_grad
 from ..core.ops.checks import expect_choice
 from ..core.ops.creation import eye
-from ..core.ops.random import rand_like, randn_like
+from ..core.ops.random import rand_like, randn
 from ..errors import ArgumentError, ShapeError
 
 # fmt: off
@@ -167,7 +167,7 @@ def kaiming_normal_(
 def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = None) -> Tensor:
     """A random matrix whose rows, or columns if those are fewer, are orthonormal."""
     fan_in, _ = _calculate_fan_in_and_fan_out(tensor)
-    noise = randn_like(tensor, generator=generator, device="cpu").numpy().reshape(len(tensor), fan_in)
+    noise = randn(len(tensor), fan_in, generator=generator, device="cpu").numpy()
     is_wide = len(tensor) < fan_in
     q, r = np.linalg.qr(noise.T if is_wide else noise)
     q *= np.sign(np.diag(r))  # else the signs follow the algorithm, and the draw is not uniform

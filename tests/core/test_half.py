@@ -120,3 +120,26 @@ def test_a_scaler_is_saved_and_loaded():
 def test_mistakes(mistake, message):
     with pytest.raises(pw.Error, match=message):
         mistake()
+
+
+def test_infinity_becomes_the_largest_float16():
+    assert pw.tensor([pw.inf, -pw.inf]).half().nan_to_num().tolist() == [65504, -65504]
+
+
+def test_a_float16_range_may_have_more_steps_than_float16_counts():
+    assert pw.arange(0, 100, 0.001, dtype=pw.float16)[-1].item() == 100
+
+
+def test_draws_take_and_give_float16():
+    weights = pw.full((4096,), 20.0).half()  # their total is past float16's range
+    assert weights.multinomial(500, replacement=True).float().mean().item() == pytest.approx(2048, abs=300)
+    assert F.gumbel_softmax(weights).dtype is pw.float16
+    matrix = nn.init.orthogonal_(pw.zeros(3, 3).half()).numpy()
+    np.testing.assert_allclose(matrix @ matrix.T, np.eye(3), atol=2e-3)
+
+
+def test_clipping_takes_float16_gradients_whose_squares_overflow():
+    param = nn.Parameter(pw.ones(2).half())
+    param.grad = pw.tensor([300.0, 400.0]).half()
+    assert nn.utils.clip_grad_norm_(param, 5).item() == 500
+    assert param.grad.tolist() == [3, 4]

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...backends.base import Backend
 from ...errors import ArgumentError, DTypeError, Error, ShapeError
-from ...ir.dtypes import INT_MAX, INT_MIN, DType, bool_, float16, float32, int32
+from ...ir.dtypes import INT_MAX, INT_MIN, DType, bool_, float16, float32, int32, summed_as
 from ...ir.layout import Shape
 from ..devices import backend_for
 from ..dispatch import emit, expect_tensors, is_tensor, wrap
@@ -170,7 +170,7 @@ def arange(
     if dtype is int32 and not INT_MIN - 1 <= end <= INT_MAX + 1:
         raise ArgumentError(f"arange: {end} does not fit int32")
     if dtype.is_floating_point:
-        made = cast(made, dtype)
+        made = cast(made, summed_as(dtype))
     return cast(made if (start, step) == (0, 1) else made * step + start, dtype).requires_grad_(requires_grad)
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from ...errors import ArgumentError, ShapeError
 from ...ir.dtypes import bool_, int32
+from ..precision import in_float32
 from .arithmetic import add, where
 from .checks import Dims, as_dim, as_int, broadcast_shapes, expect_broadcastable, expect_dtype, expect_floats
 from .indexing import gather, in_range, index_add, scatter, spread_along
@@ -172,6 +173,7 @@ def fill_diagonal_(input: Tensor, fill_value: float) -> Tensor:
     return input
 
 
+@in_float32
 def logit(input: Tensor, eps: float | None = None) -> Tensor:
     """The inverse of the sigmoid. With `eps`, the input is first kept that far from 0 and 1."""
     if eps is not None and not 0 <= eps <= 0.5:
@@ -180,5 +182,6 @@ def logit(input: Tensor, eps: float | None = None) -> Tensor:
     return share.log() - (-share).log1p()
 
 
+@in_float32
 def atanh(input: Tensor) -> Tensor:
     return (input.log1p() - (-input.float()).log1p()) / 2

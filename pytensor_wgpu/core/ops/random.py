@@ -131,7 +131,7 @@ def multinomial(
         raise ShapeError(
             f"multinomial: cannot draw {count} {manner} replacement from weights of shape {input.shape}"
         )
-    weights = input.detach()
+    weights = input.detach().float()
     if replacement:
         drawn = _draw_by_bisection(weights, count, generator)
     else:  # each index waits an exponential time with its weight for a rate, and the first to arrive win

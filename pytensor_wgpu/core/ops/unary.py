@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from ...errors import ArgumentError, DTypeError
 from ...ir.dtypes import bool_, finfo, float32
 from ..dispatch import expect_tensors
+from ..precision import in_float32
 from .arithmetic import atan2, where
 from .pointwise import Derivative, apply, pointwise, promote, zero_derivative
 
@@ -59,9 +60,9 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     """Halves go to the even neighbour."""
     if not -38 <= decimals <= 38:
         raise ArgumentError(f"round: float32 has no digit at decimals={decimals}")
-    return (
-        _rounded("round", input * 10.0**decimals) / 10.0**decimals if decimals else _rounded("round", input)
-    )
+    if not decimals:
+        return _rounded("round", input)
+    return (_rounded("round", input.float() * 10.0**decimals) / 10.0**decimals).to(input.dtype)
 
 
 def frac(input: Tensor) -> Tensor:
@@ -136,10 +137,12 @@ def atan(input: Tensor) -> Tensor:
     return atan2(input, 1.0)
 
 
+@in_float32
 def sinh(input: Tensor) -> Tensor:
     return (expm1(input) - expm1(-input)) * 0.5
 
 
+@in_float32
 def cosh(input: Tensor) -> Tensor:
     return (exp(input) + exp(-input)) * 0.5
 
@@ -185,6 +188,7 @@ def nan_to_num(
     infinite = isinf(input)
     if not input.dtype.is_floating_point:
         return input.clone()
-    result = where(infinite & (input > 0), finfo().max if posinf is None else posinf, input)
-    result = where(infinite & (input < 0), finfo().min if neginf is None else neginf, result)
+    limits = finfo(input.dtype)
+    result = where(infinite & (input > 0), limits.max if posinf is None else posinf, input)
+    result = where(infinite & (input < 0), limits.min if neginf is None else neginf, result)
     return where(isnan(input), nan, result)

@@ -35,9 +35,9 @@ def clip_grad_norm_(
         return zeros(())
     order = float(norm_type)
     if order == 2:  # one root in all, not one for each gradient
-        total = stack([grad.square().sum() for grad in grads]).sum().sqrt()
+        total = stack([grad.float().square().sum() for grad in grads]).sum().sqrt()
     else:
-        total = stack([grad.norm(order) for grad in grads]).norm(order)
+        total = stack([grad.float().norm(order) for grad in grads]).norm(order)
     if error_if_nonfinite:
         message = "clip_grad_norm_: the gradients' norm is not finite"
         total = total + require(total.isfinite(), total.isnan().long(), message)
