@@ -13,7 +13,7 @@ from .core.devices import Device as device
 from .core.devices import get_default_device, set_device, set_device_async, stats
 from .core.dispatch import is_tensor
 from .core.generator import Generator, manual_seed
-from .core.grad_mode import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
+from .core.grad_mode import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
 from .core.legacy import FloatTensor, LongTensor, cuda
 from .core.ops.arithmetic import (
     add,
@@ -184,7 +184,8 @@ from .core.ops.views import (
 from .core.ops.views import expand as broadcast_to
 from .core.precision import autocast, is_autocast_enabled
 from .core.sharding import shards
-from .core.tensor import Size, Tensor
+from .core.size import Size
+from .core.tensor import Tensor
 from .custom import custom_op
 from .errors import Error
 from .files import load, save
@@ -202,7 +203,6 @@ int = long = int64 = int32
 clip = clamp
 concat = cat
 empty_like = zeros_like
-inference_mode = no_grad
 
 # fmt: off
 __all__ = [

@@ -29,7 +29,7 @@ _ANNOTATIONS: dict[str, tuple[tuple[type, ...], str]] = {
     "None": ((type(None),), "None"),
 }
 _NUMPY_SPELLINGS = {"axis": "dim", "keepdims": "keepdim"}  # PyTorch takes these too
-_OP_MODULES = ("pytensor_wgpu.core.ops.", "pytensor_wgpu.functional.")
+_OP_MODULES = ("pytensor_wgpu.core.ops.", "pytensor_wgpu.functional.", "pytensor_wgpu.linalg")
 
 
 def guard_ops(namespace: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:

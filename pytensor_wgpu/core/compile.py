@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import threading
 import types
@@ -54,9 +55,12 @@ class Compiled:
         return self if instance is None else types.MethodType(self, instance)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(
-            object.__getattribute__(self, "_function"), name
-        )  # a compiled module is still a module
+        """A compiled module is still a module."""
+        return getattr(object.__getattribute__(self, "_function"), name)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Compiled:
+        """The recordings stay behind, since they write to the original's tensors."""
+        return Compiled(copy.deepcopy(self._function, memo))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if active_recording():

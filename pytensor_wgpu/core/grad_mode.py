@@ -76,6 +76,11 @@ def enable_grad(function: Callable[..., Any] | None = None) -> Any:
     return Mode(_enabled, True) if function is None else Mode(_enabled, True)(function)
 
 
+def inference_mode(mode: bool | Callable[..., Any] = True) -> Any:
+    """`no_grad`, or with a false `mode`, `enable_grad`."""
+    return no_grad(mode) if callable(mode) else Mode(_enabled, not mode)
+
+
 class set_grad_enabled(Mode):
     """Sets the mode at once; in a `with` statement, restores it afterwards."""
 

@@ -3,31 +3,43 @@
 from __future__ import annotations
 
 from types import SimpleNamespace
-from typing import Any, ClassVar
+from typing import Any, NoReturn
 
+from ..errors import DeviceError
 from ..ir.dtypes import DType, float32, int32
-from .ops.creation import tensor, zeros
+from .dispatch import is_tensor
+from .ops.creation import from_sizes_or_data
 
 
-class _TypedTensor:
-    _dtype: ClassVar[DType]
+class TensorType(type):
+    """Calling such a class makes a plain tensor of its dtype, and every such tensor is an instance of it."""
 
-    def __new__(cls, *data: Any) -> Any:
-        if all(isinstance(each, int) for each in data):
-            return zeros(data or 0, dtype=cls._dtype)
-        return tensor(data[0] if len(data) == 1 else data, dtype=cls._dtype)
+    dtype: DType
+
+    def __call__(cls, *data: Any) -> Any:
+        return from_sizes_or_data(data, cls.dtype)
+
+    def __instancecheck__(cls, thing: object) -> bool:
+        return is_tensor(thing) and thing.dtype is cls.dtype
 
 
-class FloatTensor(_TypedTensor):
+class FloatTensor(metaclass=TensorType):
     """A float32 tensor of the given data, or of zeros in the given sizes."""
 
-    _dtype = float32
+    dtype = float32
 
 
-class LongTensor(_TypedTensor):
+class LongTensor(metaclass=TensorType):
     """An int32 tensor of the given data, or of zeros in the given sizes."""
 
-    _dtype = int32
+    dtype = int32
+
+
+def refuse_cuda() -> NoReturn:
+    raise DeviceError(
+        "cuda: there is no CUDA here. Leave the call out, as tensors start on a GPU if there is one, or use "
+        '.to("webgpu").'
+    )
 
 
 # As in a PyTorch built without CUDA: it is not available, and seeding it does nothing.

@@ -16,7 +16,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _autocasts: ContextVar[bool] = ContextVar("autocast", default=False)
 
 
-def autocast(device_type: str | None = None, dtype: DType = float16, enabled: bool = True) -> Mode:
+def autocast(device_type: str | None = None, dtype: DType | None = float16, enabled: bool = True) -> Mode:
     """In this block, or decorated function, activations are stored as float16.
 
     Matmul, convolution, attention and norms give float16. Weights stay float32, and so do all sums inside
@@ -25,7 +25,7 @@ def autocast(device_type: str | None = None, dtype: DType = float16, enabled: bo
     """
     if not isinstance(device_type, str | None):
         raise ArgumentError(f"autocast: got {device_type!r} for device_type; did you mean enabled=...?")
-    if dtype is not float16:
+    if enabled and dtype not in (None, float16):
         raise ArgumentError(f"autocast: the only dtype is pw.float16, got {dtype!r}")
     return Mode(_autocasts, bool(enabled))
 

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import builtins
-import math
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from . import tape
 from .devices import Device, backend_for
 from .dispatch import alias, expect_tensors, is_tensor, readable
 from .grad_mode import no_grad
+from .legacy import TensorType, refuse_cuda
 from .ops import (
     arithmetic,
     creation,
@@ -40,14 +40,8 @@ from .ops.checks import as_dtype
 from .ops.mutation import in_place
 from .ops.pointwise import cast
 from .recording import active_recording
+from .size import Size
 from .storage import Storage
-
-
-class Size(tuple[int, ...]):
-    """A shape. It is a tuple, and prints as one."""
-
-    def numel(self) -> int:
-        return math.prod(self)
 
 
 def _operator(
@@ -90,8 +84,7 @@ class Tensor:
 
     def __init__(self, *data: Any) -> None:
         """`Tensor(2, 3)` is zeros of that shape, and `Tensor(data)` the data as float32."""
-        is_shape = builtins.all(isinstance(each, builtins.int) for each in data)
-        made = creation.zeros(data or 0) if is_shape else creation.tensor(*data, dtype=dtypes.float32)
+        made = creation.from_sizes_or_data(data, dtypes.float32)
         self._storage, self._layout = made._storage, made._layout
 
     # What it is
@@ -127,6 +120,11 @@ class Tensor:
 
     def numel(self) -> builtins.int:
         return self._layout.size
+
+    ndimension, nelement = dim, numel
+
+    def element_size(self) -> builtins.int:
+        return self.dtype.numpy.itemsize
 
     def is_contiguous(self) -> builtins.bool:
         return self._layout.is_contiguous
@@ -247,6 +245,9 @@ class Tensor:
     def cpu(self) -> Tensor:
         return self.to("cpu")
 
+    def cuda(self, *args: Any, **kwargs: Any) -> NoReturn:
+        refuse_cuda()
+
     def float(self) -> Tensor:
         return self if self.dtype is dtypes.float64 else cast(self, dtypes.float32)  # gradcheck's stays
 
@@ -260,7 +261,8 @@ class Tensor:
     def bool(self) -> Tensor:
         return cast(self, dtypes.bool_)
 
-    def type(self, dtype: DType) -> Tensor:
+    def type(self, dtype: DType | TensorType) -> Tensor:
+        dtype = dtype.dtype if isinstance(dtype, TensorType) else dtype
         if not isinstance(dtype, DType):
             raise DTypeError(f"type: expected a dtype such as pw.float32, got {dtype!r}")
         return self.to(dtype=dtype)
@@ -402,8 +404,10 @@ class Tensor:
     def __reduce__(self) -> Any:
         raise ArgumentError("tensors are not pickled; take their values with numpy()")
 
-    def __copy__(self) -> Tensor:
-        return alias(self).requires_grad_(self.requires_grad)
+    def __copy__(self) -> Self:
+        twin = object.__new__(builtins.type(self))
+        vars(twin).update(vars(alias(self)))
+        return twin.requires_grad_(self.requires_grad)
 
     # The ops
 
@@ -549,6 +553,10 @@ class Tensor:
     isclose = arithmetic.isclose
     allclose = arithmetic.allclose
     equal = arithmetic.equal
+    bitwise_and = arithmetic.bitwise_and
+    bitwise_or = arithmetic.bitwise_or
+    bitwise_xor = arithmetic.bitwise_xor
+    bitwise_not = arithmetic.bitwise_not
     logical_and = arithmetic.logical_and
     logical_or = arithmetic.logical_or
     logical_xor = arithmetic.logical_xor

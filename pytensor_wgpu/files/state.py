@@ -6,6 +6,7 @@ outline in the file's metadata: JSON that holds the plain values and says where 
 
 from __future__ import annotations
 
+import io
 import json
 import os
 from collections.abc import Callable, Mapping
@@ -28,6 +29,7 @@ def save(obj: Any, f: StrPath | BinaryIO) -> None:
 
     The file is safetensors, whatever its name. A path is replaced atomically.
     """
+    _expect_file("save", f, "writelines")
     leaves, metadata = flatten(obj)
     chunks = safetensors.encode({name: np.asarray(leaf) for name, leaf in leaves.items()}, metadata)
     if isinstance(f, str | os.PathLike):
@@ -41,6 +43,7 @@ def load(f: StrPath | BinaryIO, map_location: str | None = None, *, weights_only
 
     Floats become float32 and integers int32. No file can run code, whatever `weights_only` says.
     """
+    _expect_file("load", f, "read")
     is_path = isinstance(f, str | os.PathLike)
     name = str(f if is_path else getattr(f, "name", "the file"))
     contents = safetensors.decode(read_bytes(f) if isinstance(f, str | os.PathLike) else f.read(), name)
@@ -49,6 +52,11 @@ def load(f: StrPath | BinaryIO, map_location: str | None = None, *, weights_only
         return tensor(array, dtype=float32 if array.dtype.kind == "f" else None, device=map_location)
 
     return unflatten(contents, name, as_tensor)
+
+
+def _expect_file(op: str, f: object, method: str) -> None:
+    if not (isinstance(f, str | os.PathLike) or hasattr(f, method)) or isinstance(f, io.TextIOBase):
+        raise DTypeError(f"{op}: expected a path or a file opened in binary mode, got {type(f).__name__}")
 
 
 def flatten(thing: Any) -> tuple[dict[str, Any], dict[str, str]]:

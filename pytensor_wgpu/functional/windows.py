@@ -14,7 +14,7 @@ from ..ir.windows import Window
 PerDim = int | Sequence[int]
 
 
-def per_dim(op: str, name: str, value: PerDim, rank: int, minimum: int = 1) -> tuple[int, ...]:
+def per_dim(op: str, name: str, value: PerDim, rank: int, minimum: int | None = 1) -> tuple[int, ...]:
     values = list(value) if isinstance(value, tuple | list) else [value]
     if len(values) not in (1, rank):
         raise ArgumentError(f"{op}: {name} must be one integer or {rank}, got {value}")

@@ -45,7 +45,9 @@ def _stays_blank(tensor: Tensor) -> bool:
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
     """The factor that keeps the variance through an activation. `param` is leaky ReLU's slope."""
     slope = 0.01 if param is None else param
-    gains = dict.fromkeys(("linear", "conv1d", "conv2d", "sigmoid"), 1.0)
+    gains = dict.fromkeys(
+        ("linear", "conv1d", "conv2d", "conv_transpose1d", "conv_transpose2d", "sigmoid"), 1.0
+    )
     gains |= {"tanh": 5 / 3, "relu": math.sqrt(2), "leaky_relu": math.sqrt(2 / (1 + slope**2)), "selu": 0.75}
     expect_choice("calculate_gain", "nonlinearity", nonlinearity, gains)
     return gains[nonlinearity]

@@ -9,10 +9,11 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 from ..core import Tensor
 from ..core.grad_mode import no_grad
+from ..core.legacy import refuse_cuda
 from ..core.ops.checks import as_dtype
 from ..core.recording import Recording, active_recording
 from ..errors import ArgumentError, DTypeError
@@ -231,6 +232,9 @@ class Module(Tree):
 
     def cpu(self) -> Self:
         return self.to("cpu")
+
+    def cuda(self, device: Any = None) -> NoReturn:
+        refuse_cuda()
 
     def state_dict(self, *, prefix: str = "", keep_vars: bool = False) -> dict[str, Tensor]:
         """Parameters and persistent buffers by name. They share the model's memory."""

@@ -49,7 +49,7 @@ class ZeroPad1d(Module):
 
     def __init__(self, padding: PerDim) -> None:
         super().__init__()
-        self.padding = per_dim("ZeroPad1d", "padding", padding, 2, minimum=0)
+        self.padding = per_dim("ZeroPad1d", "padding", padding, 2, minimum=None)
 
     def forward(self, input: Tensor) -> Tensor:
         return F.pad(input, self.padding)
@@ -60,7 +60,7 @@ class ZeroPad2d(Module):
 
     def __init__(self, padding: PerDim) -> None:
         super().__init__()
-        self.padding = per_dim("ZeroPad2d", "padding", padding, 4, minimum=0)
+        self.padding = per_dim("ZeroPad2d", "padding", padding, 4, minimum=None)
 
     def forward(self, input: Tensor) -> Tensor:
         return F.pad(input, self.padding)

@@ -40,6 +40,7 @@ class RMSprop(_SameEveryStep):
         *,
         l1: float = 0,
         maximize: bool = False,
+        foreach: bool | None = None,
     ) -> None:
         settings = {"lr": lr, "alpha": alpha, "eps": eps, "weight_decay": weight_decay, "l1": l1}
         super().__init__(
@@ -85,6 +86,7 @@ class Adadelta(_SameEveryStep):
         *,
         l1: float = 0,
         maximize: bool = False,
+        foreach: bool | None = None,
     ) -> None:
         settings = {"lr": lr, "rho": rho, "eps": eps, "weight_decay": weight_decay, "l1": l1}
         super().__init__(params, settings | {"maximize": maximize})

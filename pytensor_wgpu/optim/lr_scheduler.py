@@ -23,6 +23,7 @@ __all__ = [
 # fmt: on
 
 PerGroup = float | Sequence[float]
+_LRScheduler = LRScheduler  # PyTorch's older name, which many schedules subclass
 
 
 def _cosine(start: float, end: float, progress: float) -> float:

@@ -64,7 +64,7 @@ def random_split(
 ) -> list[Subset[Any]]:
     """Parts with no example in common. `lengths` are counts, or shares that add up to 1."""
     size, counts = len(dataset), list(lengths)
-    if math.isclose(sum(counts), 1) and size != 1:
+    if math.isclose(sum(counts), 1):
         counts = [math.floor(size * share) for share in counts]
         counts = [count + (n < size - sum(counts)) for n, count in enumerate(counts)]
     if sum(counts) != size or any(count < 0 or count != int(count) for count in counts):

@@ -60,7 +60,7 @@ def test_grad_modes_nest_and_decorate():
     assert [(tracked, pw.is_grad_enabled()) for tracked in steps()] == [(False, True)]
     assert not pw.no_grad(lambda: x * 2)().requires_grad
     with pytest.raises(pw.Error, match="set_grad_enabled"):
-        pw.inference_mode(False)
+        pw.no_grad(False)
 
 
 def test_the_grad_mode_belongs_to_a_thread_or_task():

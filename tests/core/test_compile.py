@@ -1,5 +1,6 @@
 """What `pw.compile` promises: the eager results, recorded once, for as long as its assumptions hold."""
 
+import copy
 import dataclasses
 import threading
 
@@ -332,3 +333,11 @@ def test_a_recording_does_not_catch_another_threads_ops():
         return x + 1
 
     assert (function(pw.zeros(())).item(), seen) == (1, [2])
+
+
+def test_a_copy_of_a_compiled_module_has_its_own_weights():
+    model, x = pw.compile(pw.nn.Linear(2, 1, bias=False)), pw.ones(2)
+    before = model(x).item()
+    twin = copy.deepcopy(model)
+    twin.weight.data.fill_(3)
+    assert (model(x).item(), twin(x).item()) == (before, 6)

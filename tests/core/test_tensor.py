@@ -1,6 +1,7 @@
 """The tensor as a Python object: what goes in, what comes out, and what a mistake says."""
 
 import asyncio
+import copy
 import pickle
 
 import numpy as np
@@ -43,6 +44,28 @@ def test_it_acts_as_a_python_number_and_sequence():
     assert (np.ones(2) + x).tolist() == (x + np.ones(2)).tolist() == [2.5, 1]
     assert pw.tensor([x[0], x[1]]).tolist() == x.tolist()
     assert (x == None, x != "text") == (False, True)  # noqa: E711
+
+
+@pytest.mark.parametrize("name", ["Tensor", "FloatTensor", "LongTensor"])
+def test_the_classes_tell_sizes_from_data_as_pytorchs_do(name):
+    def shapes(lib):
+        given = [(), (2, 3), (np.int64(4),), (lib.ones(2, 3).shape,), ([2, 3],), ((2, 3),)]
+        return [tuple(getattr(lib, name)(*each).shape) for each in given]
+
+    assert shapes(pw) == shapes(torch)
+
+
+def test_it_says_what_it_is():
+    x = pw.ones(2, 3)
+    assert (x.nelement(), x.ndimension(), x.element_size(), x.half().element_size()) == (6, 2, 4, 2)
+    assert (isinstance(x, pw.FloatTensor), isinstance(x, pw.LongTensor)) == (True, False)
+    assert type(copy.copy(pw.nn.Parameter(x))) is pw.nn.Parameter
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_modes_take_pytorchs_flags(enabled):
+    with pw.inference_mode(enabled), pw.autocast("cpu", None if enabled else pw.float32, enabled):
+        assert (pw.is_grad_enabled(), pw.is_autocast_enabled()) == (not enabled, enabled)
 
 
 def test_it_prints_its_values():
@@ -94,6 +117,8 @@ def test_numpy_spellings_are_taken_as_in_pytorch():
         (lambda x: pw.rand(2, generator=3), TypeError, "generator must be"),
         (lambda x: pw.meshgrid(x, x), ValueError, r"^meshgrid: .*\(2, 3\)"),
         (lambda x: x.to("cuda"), ValueError, "unknown device 'cuda'.*'webgpu'"),
+        (lambda x: x.cuda(), RuntimeError, "no CUDA.*webgpu"),
+        (lambda x: pw.nn.ReLU().cuda(), RuntimeError, "no CUDA.*webgpu"),
         (lambda x: x.to(torch.float32), TypeError, "dtype must be pw.float32"),
         (lambda x: pickle.dumps(x), ValueError, "not pickled"),
     ],

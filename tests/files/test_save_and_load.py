@@ -82,3 +82,10 @@ def test_an_interrupted_write_leaves_the_old_file_alone(tmp_path):
         write_atomically(tmp_path / "f", chunks())
     assert (tmp_path / "f").read_bytes() == b"old"
     assert os.listdir(tmp_path) == ["f"]
+
+
+@pytest.mark.parametrize("file", [None, io.StringIO()])
+def test_only_paths_and_binary_files_are_taken(file):
+    for call in (lambda: pw.save({}, file), lambda: pw.load(file)):
+        with pytest.raises(pw.Error, match="a path or a file opened in binary mode"):
+            call()

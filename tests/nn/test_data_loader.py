@@ -76,3 +76,7 @@ def test_mistakes_are_named():
     ]:
         with pytest.raises(pw.Error, match=message):
             action()
+
+
+def test_shares_split_a_single_example():
+    assert [len(part) for part in random_split(["only"], [0.5, 0.5])] == [1, 0]

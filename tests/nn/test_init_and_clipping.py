@@ -65,3 +65,8 @@ def test_a_norm_that_is_not_finite_can_be_an_error(device):
     param.grad = pw.tensor([1.0, float("inf")])
     with pytest.raises(pw.Error, match="not finite"):
         nn.utils.clip_grad_norm_(param, 1.0, error_if_nonfinite=True).item()
+
+
+@pytest.mark.parametrize("kind", ["conv2d", "conv_transpose1d", "conv_transpose2d", "tanh", "leaky_relu"])
+def test_gains_are_pytorchs(kind):
+    assert nn.init.calculate_gain(kind) == pytest.approx(torch.nn.init.calculate_gain(kind))

@@ -83,6 +83,7 @@ CASES = [
     case("Unflatten", (1, (2, -1)), SIGNAL),
     case("ZeroPad1d", ((1, 2),), SIGNAL),
     case("ZeroPad2d", ((1, 0, 2, 3),), IMAGE),
+    case("ZeroPad2d", ((0, 0, -1, 1),), IMAGE),
     case("MSELoss", (), ROWS, ODDS),
     case("L1Loss", (), ROWS, ODDS, reduction="sum"),
     case("HuberLoss", (), ROWS, ODDS, delta=0.5, reduction="none"),

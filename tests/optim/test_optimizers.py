@@ -178,3 +178,14 @@ def test_a_state_that_does_not_fit_changes_nothing():
     with pytest.raises(pw.Error, match=r"exp_avg has shape \(4,\)"):
         problem.optimizer.load_state_dict(state)
     assert_same(problem.steps(1), twin.steps(1))
+
+
+@pytest.mark.parametrize("name", ["SGD", "Adam", "AdamW", "RMSprop", "Adadelta"])
+def test_foreach_changes_nothing(name):
+    def stepped(**options):
+        param = pw.ones(2, requires_grad=True)
+        param.sum().backward()
+        getattr(pw.optim, name)([param], **options).step()
+        return param.tolist()
+
+    assert stepped(foreach=True) == stepped()

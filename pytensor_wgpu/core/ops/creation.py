@@ -15,6 +15,7 @@ from ...ir.layout import Shape
 from ..devices import backend_for
 from ..dispatch import emit, expect_tensors, is_tensor, wrap
 from ..recording import active_recording
+from ..size import Size
 from ..storage import Storage
 from .checks import as_dtype, as_int, as_shape
 from .pointwise import cast, dtype_of, scalar
@@ -65,6 +66,13 @@ def as_tensor(data: Any, dtype: DType | None = None, device: str | None = None) 
     return (
         data.to(device=device, dtype=dtype) if is_tensor(data) else tensor(data, dtype=dtype, device=device)
     )
+
+
+def from_sizes_or_data(given: Sequence[Any], dtype: DType) -> Tensor:
+    """As PyTorch's classes read their arguments: integers or a `Size` are a shape, and all else is data."""
+    if all(isinstance(each, int | np.integer) for each in given) or isinstance(given[0], Size):
+        return zeros(*given or [0], dtype=dtype)
+    return tensor(given[0] if len(given) == 1 else given, dtype=dtype)
 
 
 def from_numpy(array: np.ndarray) -> Tensor:

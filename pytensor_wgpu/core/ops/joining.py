@@ -14,7 +14,7 @@ from .checks import as_dim, as_dims, as_int, as_ints, as_shape, expect_choice
 from .creation import iota
 from .indexing import take_along
 from .pointwise import promote
-from .views import concatenated, diagonal, existing_dim, sliced, split
+from .views import concatenated, existing_dim, sliced, split
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -123,12 +123,17 @@ def triu(input: Tensor, diagonal: int = 0) -> Tensor:
     return masked_fill(input, _diagonal_numbers("triu", input) < diagonal, 0)
 
 
-def diag(input: Tensor) -> Tensor:
-    """A vector as a diagonal matrix, or a matrix's diagonal."""
+def diag(input: Tensor, diagonal: int = 0) -> Tensor:
+    """A vector as a diagonal matrix, or a matrix's diagonal. A positive `diagonal` is above the main one."""
     expect_tensors("diag", input)
     if input.ndim not in (1, 2):
         raise ShapeError(f"diag: expected a vector or a matrix, got shape {input.shape}")
-    return diagonal(input).clone() if input.ndim == 2 else tril(triu(input.expand(len(input), -1)))
+    offset = as_int("diag", "diagonal", diagonal)
+    if input.ndim == 2:
+        return input.diagonal(offset).clone()
+    square = tril(triu(input.expand(len(input), -1)))
+    above, below = max(offset, 0), max(-offset, 0)
+    return pad(square, (above, below, below, above)) if offset else square
 
 
 def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Tensor:

@@ -110,17 +110,24 @@ def _root(squares: Tensor, p: float = 2) -> Tensor:
 
 
 @in_float32
-def std(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-    """The square root of `var`, with the same arguments."""
-    return _root(var(input, *args, **kwargs))
+def std(
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Tensor:
+    """The square root of `var`."""
+    return _root(var(input, dim, unbiased, keepdim, correction=correction))
 
 
 @in_float32
-def norm(input: Tensor, p: float | str = 2, dim: Dims = None, keepdim: bool = False) -> Tensor:
+def norm(input: Tensor, p: float | str | None = 2, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """The vector p-norm over the given dimensions."""
     expect_floats("norm", input)
     as_dims("norm", input, dim)
-    if p in (2, "fro"):
+    if p is None or p in (2, "fro"):
         return _root(sum(input**2, dim, keepdim))
     if isinstance(p, str):
         raise ArgumentError(f"norm: p must be a number or 'fro', got {p!r}")
