@@ -102,7 +102,7 @@ def _spread(
     channels = weight.shape[1] * groups
     if bias is not None and bias.shape != (channels,):
         raise ShapeError(f"{op}: {shapes} need a bias of shape {(channels,)}, got {bias.shape}")
-    geometry = _geometry(op, weight.shape[2:], stride, per_dim(op, "padding", padding, rank, 0), dilation)
+    geometry = conv_windows(op, weight.shape[2:], stride, per_dim(op, "padding", padding, rank, 0), dilation)
     sides = list(
         zip(geometry, x.shape[2:], per_dim(op, "output_padding", output_padding, rank, 0), strict=True)
     )
@@ -124,7 +124,7 @@ def _spread(
     return cast(out if input.ndim == rank + 2 else out.squeeze(0), activation_dtype(widest))
 
 
-def _geometry(
+def conv_windows(
     op: str, kernel: Sequence[int], stride: PerDim, padding: PerDim | str, dilation: PerDim
 ) -> tuple[Window, ...]:
     rank = len(kernel)
@@ -170,7 +170,7 @@ def _convolve(
         )
     if bias is not None and bias.shape != weight.shape[:1]:
         raise ShapeError(f"{op}: a bias of shape {bias.shape} does not fit a weight of shape {weight.shape}")
-    geometry = _geometry(op, weight.shape[2:], stride, padding, dilation)
+    geometry = conv_windows(op, weight.shape[2:], stride, padding, dilation)
     x_shape, w_shape, dtype = tuple(x.shape), tuple(weight.shape), summed_as(widest)
 
     def by_input(g: Tensor, w: Tensor) -> Tensor:
@@ -202,9 +202,8 @@ def _by_group(x: Tensor, groups: int, row_dims: int) -> Tensor:
 def _columns(x: Tensor, geometry: Sequence[Window], groups: int) -> Tensor:
     rank = len(geometry)
     places, taps = range(2, 2 + rank), range(2 + rank, 2 + 2 * rank)
-    return _by_group(
-        slide(x, geometry).permute(1, *taps, 0, *places), groups, 1 + rank
-    )  # (G, C/G·taps, N·places)
+    unfolded = slide(x, geometry).permute(1, *taps, 0, *places)
+    return _by_group(unfolded, groups, 1 + rank)  # (G, C/G·taps, N·places)
 
 
 @composed_form("conv")

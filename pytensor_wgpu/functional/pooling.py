@@ -54,9 +54,8 @@ def _geometry(
             raise ArgumentError(f"{op}: padding {padding} is more than half of kernel_size {kernel}")
         window = Window(size, step, gap, margin, margin)
         extra = -(length + 2 * margin - window.reach) % step
-        if (
-            ceil_mode and window.places(length) * step < margin + length
-        ):  # a window must start inside the input
+        next_starts_inside = window.places(length) * step < margin + length
+        if ceil_mode and next_starts_inside:
             window = window._replace(after=margin + extra)
         geometry.append(window)
     output_size(op, input, geometry)
@@ -90,9 +89,8 @@ def _largest(taps: Tensor, positions: Tensor | None, rank: int) -> Any:
         values, chosen = taps.flatten(-rank).max(-1, keepdim=True)
     if positions is None:
         return values.squeeze(-1)
-    return values.squeeze(-1), positions.flatten(-rank).expand(*values.shape[:-1], -1).gather(
-        -1, chosen
-    ).squeeze(-1)
+    indices = positions.flatten(-rank).expand(*values.shape[:-1], -1).gather(-1, chosen)
+    return values.squeeze(-1), indices.squeeze(-1)
 
 
 def _max_pool(input: Tensor, geometry: Sequence[Window], return_indices: bool) -> Any:
@@ -194,13 +192,10 @@ def _bins(input: Tensor, dim: int, count: int) -> tuple[Tensor, Tensor | None]:
         return input.unflatten(dim, (count, length // count)), None
     widest = (count - math.gcd(length, count) + length - 1) // count + 1
     bins = arange(count, device=input.device).unsqueeze(1)
-    positions, last = (
-        bins * length // count + arange(widest, device=input.device),
-        ((bins + 1) * length - 1) // count,
-    )
-    return take_along(input, dim, positions.minimum(last).flatten()).unflatten(
-        dim, (count, widest)
-    ), positions <= last
+    positions = bins * length // count + arange(widest, device=input.device)
+    last = ((bins + 1) * length - 1) // count
+    taps = take_along(input, dim, positions.minimum(last).flatten())
+    return taps.unflatten(dim, (count, widest)), positions <= last
 
 
 @in_float32

@@ -17,7 +17,7 @@ from ..errors import ArgumentError, ShapeError
 from ..ir.dtypes import int32
 from ..nn.attention import attention_map, join_heads, split_heads
 from ..nn.init import parameters_left_blank
-from ..nn.linear import _stored_weight
+from ..nn.linear import stored_weight
 from ..utils.checkpoint import checkpoint
 from .kv_cache import KVCache
 
@@ -233,7 +233,7 @@ class GPT(nn.Module):
         }
         if self._fuses_loss(ids.numel()):
             return F.linear_cross_entropy(
-                self._features(ids), _stored_weight(self.lm_head), targets, self.lm_head.bias, **options
+                self._features(ids), stored_weight(self.lm_head), targets, self.lm_head.bias, **options
             )
         losses = F.cross_entropy(self(ids).flatten(0, 1), targets.flatten(), **options)
         return losses.view(targets.shape) if reduction == "none" else losses

@@ -29,6 +29,6 @@ class KVCache:
         """Stores `(1, heads, count, head_size)` of each, and gives all that the layer has."""
         index = self.places(keys.shape[2]).unsqueeze(1).expand(keys.shape)
         all_keys, all_values = self._layers[layer]
-        return all_keys.scatter_(2, index, keys.to(all_keys)), all_values.scatter_(
-            2, index, values.to(all_values)
-        )
+        all_keys.scatter_(2, index, keys.to(all_keys))
+        all_values.scatter_(2, index, values.to(all_values))
+        return all_keys, all_values

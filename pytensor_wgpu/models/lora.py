@@ -100,10 +100,8 @@ def load_lora(model: Model, source: StrPath | bytes) -> Model:
     arrays, metadata = safetensors.decode(source if isinstance(source, bytes) else read_bytes(source), name)
     alpha = _checked_alpha(metadata, name)
     paths = dict.fromkeys(key.rpartition(".")[0] for key in arrays)
-    known, rank = (
-        _adaptable(sole_layer(model)),
-        min(_shape(arrays, next(iter(paths), ""), DOWN)[:1], default=0),
-    )
+    known = _adaptable(sole_layer(model))
+    rank = min(_shape(arrays, next(iter(paths), ""), DOWN)[:1], default=0)
     for path in paths or [""]:
         layer = known.get(path)
         shapes = [_shape(arrays, path, DOWN), _shape(arrays, path, UP)]
@@ -114,9 +112,8 @@ def load_lora(model: Model, source: StrPath | bytes) -> Model:
                 f"{shapes[0]} and {shapes[1]}, and this model has {found}. Nothing was changed."
             )
     layers = [known[path] for path in paths]
-    if {each: each.rank for each in model.modules() if isinstance(each, LoRALinear)} != dict.fromkeys(
-        layers, rank
-    ):
+    present = {each: each.rank for each in model.modules() if isinstance(each, LoRALinear)}
+    if present != dict.fromkeys(layers, rank):
         _expect_none("load_lora", model)
         _adapt(model, layers, rank, alpha)
     for path, layer in zip(paths, layers, strict=True):
@@ -136,11 +133,8 @@ def merged_weights(weights: Mapping[str, np.ndarray], alpha: float | None) -> di
     for path, _, name in (key.rpartition(".") for key in weights):
         if name == DOWN:
             try:
-                down, up, key = (
-                    merged.pop(joined(path, DOWN)),
-                    merged.pop(joined(path, UP)),
-                    joined(path, "weight"),
-                )
+                down, up = merged.pop(joined(path, DOWN)), merged.pop(joined(path, UP))
+                key = joined(path, "weight")
                 merged[key] = merged[key] + (alpha or len(down)) / len(down) * (up @ down)
             except (KeyError, ValueError, TypeError, ZeroDivisionError):
                 raise ArgumentError(f"the LoRA matrices of {path!r} do not fit its weight") from None

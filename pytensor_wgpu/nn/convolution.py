@@ -9,7 +9,7 @@ from .. import functional as F
 from ..core import Tensor
 from ..core.ops.checks import as_int, expect_choice
 from ..errors import ArgumentError
-from ..functional.convolution import _geometry
+from ..functional.convolution import conv_windows
 from ..functional.windows import PerDim, per_dim
 from ..ir.dtypes import DType
 from . import init
@@ -82,7 +82,9 @@ class _Conv(_Filters):
         self._margins()  # refuses a padding that cannot work
 
     def _margins(self) -> list[int]:
-        windows = _geometry(type(self).__name__, self.kernel_size, self.stride, self.padding, self.dilation)
+        windows = conv_windows(
+            type(self).__name__, self.kernel_size, self.stride, self.padding, self.dilation
+        )
         return [amount for window in reversed(windows) for amount in (window.before, window.after)]
 
     def forward(self, input: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ from .parameter import Parameter, blank
 Storage = Literal["auto", "buffer", "texture"]
 
 
-def _stored_weight(layer: Linear | Embedding) -> Tensor:
+def stored_weight(layer: Linear | Embedding) -> Tensor:
     """A weight that was replaced, tied, copied or moved since the layer was made starts out in buffers."""
     if layer.storage == "texture" and layer.weight._is_parameter:
         keep_in(type(layer).__name__, layer.weight, "texture")
@@ -58,7 +58,7 @@ class Linear(Module):
         init.fan_in_uniform_(self.in_features, self.weight, self.bias)
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.linear(input, _stored_weight(self), self.bias)
+        return F.linear(input, stored_weight(self), self.bias)
 
 
 class Embedding(Module):
@@ -109,7 +109,7 @@ class Embedding(Module):
             self.weight[self.padding_idx] = 0
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.embedding(input, _stored_weight(self), self.padding_idx)
+        return F.embedding(input, stored_weight(self), self.padding_idx)
 
 
 class CosineSimilarity(Module):

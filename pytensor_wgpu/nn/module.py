@@ -224,9 +224,8 @@ class Module(Tree):
             each.to(device=device, dtype=dtype if each.is_floating_point() else None, **options)
             for each in tensors
         ]
-        for old, new in zip(
-            tensors, moved, strict=True
-        ):  # only now, so that a failure leaves the model whole
+        # Only now, so that a failure leaves the model whole.
+        for old, new in zip(tensors, moved, strict=True):
             old.data = new
         return self
 

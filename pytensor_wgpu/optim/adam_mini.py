@@ -11,7 +11,7 @@ from ..core.ops.checks import as_int
 from ..core.ops.joining import cat
 from .adam import AdamW
 from .on_device import penalised
-from .optimizer import Params, _in_order
+from .optimizer import Params, in_order
 
 _QUERIES_OR_KEYS = re.compile(r"(^|\.)(q|k|wq|wk|q_proj|k_proj|query|key)[._]weight$")
 _WITH_VALUES = re.compile(r"(^|\.)(c_attn|qkv|in_proj)[._]weight$")  # queries, then keys, then values
@@ -45,7 +45,7 @@ class AdamMini(AdamW):
         given = param_group.get("params") if isinstance(param_group, dict) else None
         if given is None or isinstance(given, Tensor):
             return super().add_param_group(param_group)
-        listed = _in_order("AdamMini", given)
+        listed = in_order("AdamMini", given)
         super().add_param_group(param_group | {"params": listed})
         for name, param in (each for each in listed if isinstance(each, tuple)):
             rows = _rows_of_queries_and_keys(name, param)

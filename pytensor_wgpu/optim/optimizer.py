@@ -23,7 +23,7 @@ class Group(dict[str, Any]):
         return super().__getitem__(name)
 
 
-def _in_order(optimizer: str, params: Any) -> list[Any]:
+def in_order(optimizer: str, params: Any) -> list[Any]:
     if isinstance(params, Tensor | set) or not isinstance(params, Iterable):
         raise DTypeError(
             f"{optimizer}: expected parameters in order, as from model.parameters(), "
@@ -42,7 +42,7 @@ class Optimizer:
         self.defaults = defaults
         self.param_groups: list[dict[str, Any]] = []
         self.state: dict[Tensor, dict[str, Any]] = defaultdict(dict)
-        listed = _in_order(name, params)
+        listed = in_order(name, params)
         if not listed:
             raise ArgumentError(f"{name}: got no parameters")
         for group in listed if isinstance(listed[0], dict) else [{"params": listed}]:
@@ -55,7 +55,7 @@ class Optimizer:
         given = param_group["params"]
         params = [
             each[1] if isinstance(each, tuple) else each
-            for each in ([given] if isinstance(given, Tensor) else _in_order(name, given))
+            for each in ([given] if isinstance(given, Tensor) else in_order(name, given))
         ]
         known = {id(param) for group in self.param_groups for param in group["params"]}
         for param in params:

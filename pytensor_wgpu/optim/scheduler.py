@@ -32,9 +32,8 @@ class Scheduler:
         return [group["lr"] * factor for group in self.optimizer.param_groups]
 
     def _write(self, rates: Sequence[float]) -> None:
-        for group, rate in zip(
-            self.optimizer.param_groups, rates, strict=False
-        ):  # a later group keeps its own
+        # A group that was added later keeps its own rate.
+        for group, rate in zip(self.optimizer.param_groups, rates, strict=False):
             group["lr"] = rate
         self._last_lr = self._scaled(1)
 

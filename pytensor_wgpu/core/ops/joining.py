@@ -29,9 +29,8 @@ def listed(op: str, tensors: Sequence[Tensor]) -> list[Tensor]:
 
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     parts = listed("cat", tensors)
-    parts = [
-        part for part in parts if part.shape != (0,)
-    ] or parts  # PyTorch lets an empty vector join anything
+    # PyTorch lets an empty vector join anything.
+    parts = [part for part in parts if part.shape != (0,)] or parts
     dim = as_dim("cat", parts[0], dim)
     if not parts[0].ndim or len({(p.ndim, p.shape[:dim], p.shape[dim + 1 :]) for p in parts}) > 1:
         raise ShapeError(

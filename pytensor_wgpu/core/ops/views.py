@@ -312,9 +312,8 @@ def windows(input: Tensor, dim: int, size: int, step: int, dilation: int = 1) ->
 def overlap_add(parts: Tensor, dim: int, length: int, step: int, dilation: int) -> Tensor:
     """Sums windows back into place: the transpose of `windows`."""
     shape = (*parts.shape[:dim], length, *parts.shape[dim + 1 : -1])
-    if (
-        dilation == 1 and step == parts.shape[-1] and step * parts.shape[dim] == length
-    ):  # they lie side by side
+    lie_side_by_side = dilation == 1 and step == parts.shape[-1] and step * parts.shape[dim] == length
+    if lie_side_by_side:
         return reshape(movedim(parts, -1, dim + 1), shape)
     return emit("overlap_add", [parts], shape, parts.dtype, dim=dim, step=step, dilation=dilation)
 

@@ -106,9 +106,8 @@ class _Walk:
                 raise SpecError(path, problem, advice.SAME_SHAPE)
             outputs = (inputs[0] + outputs[0],)
             self._count_activations(len(self.recording.nodes) - 1)
-        return replace(block, nodes=tuple(done.values()), outputs=refs), outputs if len(
-            refs
-        ) > 1 else outputs[0]
+        settled = replace(block, nodes=tuple(done.values()), outputs=refs)
+        return settled, outputs if len(refs) > 1 else outputs[0]
 
     def _settled(self, path: str, ref: Ref, values: Mapping[str, Any], one_tensor: bool = True) -> Ref:
         """A bare name means the first tensor of that node's outputs."""
