@@ -17,12 +17,12 @@ from .builtin.waves import waves_csv
 from .dataset import Dataset
 from .downloads import DOWNLOADS, fetch
 from .draws import Draws
+from .gathering import gather
 from .images import datasets as images
 from .options import Options, quoted, suggestion
 from .preprocessor import Preprocessor
 from .progress import Progress
 from .request import Request
-from .sorting import gather
 from .sources import File, Source, Upload, hash_files, name_of
 from .tables.datasets import table_dataset
 from .tables.preprocessing import TablePreprocessor

@@ -23,7 +23,7 @@ from ..request import Request
 from ..scaling import Scaling
 from ..sources import File, hash_files
 from ..splits import Examples
-from .pixels import IMAGE_SUFFIXES, as_channels, conform, read_pixels
+from .pixels import as_channels, conform, is_image_file, read_pixels
 
 _LARGEST_KEPT, _USUAL_SIDE = 64, 32  # small images of one size stay as they are; others are resized
 _BLOCK = 1024
@@ -110,7 +110,7 @@ def as_images(pair: Labelled) -> Labelled:
 
 
 def _image_files(files: list[File]) -> list[File]:
-    if not (found := [file for file in files if file.suffix in IMAGE_SUFFIXES or file.pixels is not None]):
+    if not (found := list(filter(is_image_file, files))):
         raise ArgumentError(
             f"the model takes images, and there are none among {listing(f.name for f in files)}"
         )
@@ -151,7 +151,7 @@ def _labelled_files(
 ) -> Labelled:
     """An image's class is the first folder on its path that not all images share."""
     images = _image_files(files)
-    if strays := [file.name for file in files if file.suffix not in IMAGE_SUFFIXES and file.pixels is None]:
+    if strays := [file.name for file in files if not is_image_file(file)]:
         warnings.append(f"Left out files that are not images: {listing(strays)}.")
     folders = {file.name: PurePosixPath(file.name).parts[:-1] for file in images}
     depth = 0

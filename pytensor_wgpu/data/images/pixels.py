@@ -20,6 +20,10 @@ _FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF")  # Pillow has others, w
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
+def is_image_file(file: File) -> bool:
+    return file.suffix in IMAGE_SUFFIXES or file.pixels is not None
+
+
 async def decode_images(
     uploads: Upload | list[Upload], decode: Callable[[str, bytes], Awaitable[np.ndarray | None]]
 ) -> list[Upload]:

@@ -14,7 +14,7 @@ from ..scaling import Scaling, Targets
 from ..sources import File, hash_files
 from ..splits import Examples
 from .columns import Column
-from .encoding import Field
+from .fields import Field
 from .preprocessing import TablePreprocessor, encode_targets, labelled_rows
 from .reading import read_table
 from .roles import gives_away, task_for

@@ -20,7 +20,7 @@ from ..splits import Examples
 from .categories import recode
 from .cells import Table
 from .columns import Column, ColumnReader
-from .encoding import Field
+from .fields import Field
 from .reading import read_table, typed_table
 from .roles import is_named_as_id
 

@@ -15,7 +15,7 @@ from ...data.points import PointsPreprocessor
 from ...data.preprocessor import Supervised
 from ...data.scaling import FARTHEST, Scaling
 from ...data.tables.categories import recode
-from ...data.tables.encoding import Field
+from ...data.tables.fields import Field
 from ...data.tables.preprocessing import TablePreprocessor
 from ...data.tables.series import SeriesPreprocessor
 from ..graphs.program import Slot

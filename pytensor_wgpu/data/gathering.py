@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 
 from ..errors import ArgumentError
 from .array_files import is_array_file
-from .images.pixels import IMAGE_SUFFIXES
+from .images.pixels import is_image_file
 from .options import Options, listing, quoted
 from .request import Request
 from .sources import JSON_SUFFIXES, TABLE_SUFFIXES, TEXT_SUFFIXES, File, Source, is_held_out, open_source
@@ -40,11 +40,16 @@ def gather(source: Source, request: Request) -> tuple[str, list[File], list[File
     return kind, chosen, val_files, warnings
 
 
+def _is_paperwork(file: File) -> bool:
+    """README.md is, and license-plate-1.png is not."""
+    return bool(_PAPERWORK.match(PurePosixPath(file.name).name)) and not is_image_file(file)
+
+
 def _choose(files: list[File], options: Options) -> tuple[str, list[File]]:
-    files = [file for file in files if not _PAPERWORK.match(PurePosixPath(file.name).name)] or files
+    files = [file for file in files if not _is_paperwork(file)] or files
     groups = {
         "arrays": list(filter(is_array_file, files)),
-        "images": [file for file in files if file.suffix in IMAGE_SUFFIXES or file.pixels is not None],
+        "images": list(filter(is_image_file, files)),
         "table": [file for file in files if file.suffix in TABLE_SUFFIXES],
         "text": [file for file in files if file.suffix in TEXT_SUFFIXES + JSON_SUFFIXES],
     }
