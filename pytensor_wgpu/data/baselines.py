@@ -53,27 +53,33 @@ def _last_value(split: Windows) -> Baseline:
     return Baseline("last value", _squared_error_scores(np.mean(errors).item(), np.mean(variances).item()))
 
 
-def _pairs(split: Split) -> tuple[np.ndarray, np.ndarray]:
+def _pairs(split: Split, vocabulary: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each pair of tokens that occurs, as `first * vocabulary + second` and in order; and how often."""
     if isinstance(split, TokenStream):
-        tokens = np.array(split.tokens[:_MOST_TOKENS], np.int64)
-        return tokens[:-1], tokens[1:]
-    assert isinstance(split, Examples)
-    rows = max(1, _MOST_TOKENS // split.inputs.shape[1])
-    scored = split.targets[:rows] != IGNORE
-    return split.inputs[:rows][scored].astype(np.int64), split.targets[:rows][scored].astype(np.int64)
+        tokens = np.asarray(split.tokens[:_MOST_TOKENS])
+        first, second = tokens[:-1], tokens[1:]
+    else:
+        assert isinstance(split, Examples)
+        rows = max(1, _MOST_TOKENS // split.inputs.shape[1])
+        scored = split.targets[:rows] != IGNORE
+        first, second = split.inputs[:rows][scored], split.targets[:rows][scored]
+    pairs = np.multiply(first, vocabulary, dtype=np.int64)
+    pairs += second
+    if vocabulary**2 > len(pairs):
+        return np.unique(pairs, return_counts=True)
+    counts = np.bincount(pairs)  # far quicker than sorting
+    return np.flatnonzero(counts), counts[counts > 0]
 
 
 def _bigram(train: Split, validation: Split, vocabulary: int) -> Baseline:
-    first, second = _pairs(train)
-    seen, counts = np.unique(first * vocabulary + second, return_counts=True)
-    totals = np.bincount(first, minlength=vocabulary)
-    unigram = (np.bincount(second, minlength=vocabulary) + 0.5) / (len(second) + vocabulary / 2)
+    seen, counts = _pairs(train, vocabulary)
+    totals, followers = (np.bincount(tokens, counts, vocabulary) for tokens in np.divmod(seen, vocabulary))
+    unigram = (followers + 0.5) / (counts.sum() + vocabulary / 2)
     likeliest, by_count = np.full(vocabulary, unigram.argmax()), seen[np.argsort(-counts, kind="stable")]
     leaders, best = np.unique(by_count // vocabulary, return_index=True)
     likeliest[leaders] = by_count[best] % vocabulary
 
-    first, second = _pairs(validation)
-    asked, weights = np.unique(first * vocabulary + second, return_counts=True)
+    asked, weights = _pairs(validation, vocabulary)
     first, second = np.divmod(asked, vocabulary)
     found = np.minimum(np.searchsorted(seen, asked), len(seen) - 1)
     hits = np.where(seen[found] == asked, counts[found], 0)

@@ -21,9 +21,9 @@ Arguments = tuple[Tensor, ...]
 class Batches:
     """One split. `arguments` runs outside the compiled function, and `batch` inside it."""
 
-    def __init__(self, split: Split) -> None:
+    def __init__(self, split: Split, may_stay: bool = True) -> None:
         self.split = split
-        self._resident = _resident(split)
+        self._resident = _resident(split) if may_stay else []
 
     @property
     def is_resident(self) -> bool:

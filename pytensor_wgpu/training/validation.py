@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -23,6 +24,7 @@ from .objective import Objective
 from .order import stride_of
 
 PADDING = 2**31 - 1  # as a count of targets to skip: all of them
+MOST_RESIDENT_TOKENS = 2**20  # of a longer text, passes read far less than it would take to upload
 
 
 class Scorer:
@@ -31,10 +33,14 @@ class Scorer:
     def __init__(
         self, model: Module, split: Split, objective: Objective, batch_size: int, tokenizer: Tokenizer | None
     ) -> None:
+        if tokenizer is not None:  # the examples may be shorter or longer than those that were trained on
+            lengths = split.take(np.arange(1))[1].shape[1:]
+            objective = replace(objective, output_shape=(*lengths, objective.output_shape[-1]))
         self.model, self.split, self.objective, self.tokenizer = model, split, objective, tokenizer
         self.is_stateful = carries_state(model)
         self.batch_size = batch_size if self.is_stateful else min(batch_size, len(split))
-        self.batches = Batches(split)
+        is_long_text = isinstance(split, TokenStream) and len(split) > MOST_RESIDENT_TOKENS
+        self.batches = Batches(split, may_stay=not is_long_text)
         self.sums = zeros(3)  # of losses, of hits or squared errors, and of examples with no miss
         self.add = compile(_Sums(model, self.batches, objective, self.sums))
 

@@ -6,6 +6,7 @@ import pytest
 import pytensor_wgpu as pw
 from pytensor_wgpu import data, nn
 from pytensor_wgpu import functional as F
+from pytensor_wgpu.training import validation
 from pytensor_wgpu.training.objective import Objective
 from pytensor_wgpu.training.validation import Pass, Scorer
 
@@ -15,6 +16,14 @@ def scores(model, split, output_shape, batch_size, tokenizer=None, most=None):
     while one_pass.left:
         sums = one_pass.advance(iter(range(2)))
     return one_pass.scores(sums.numpy())
+
+
+def test_a_long_text_is_not_uploaded_whole_to_score_a_little_of_it(monkeypatch):
+    model, text = nn.Embedding(3, 3), data.TokenStream(np.uint8([0, 1, 2] * 333), 4)
+    resident = scores(model, text, (4, 3), 8, most=2)
+    monkeypatch.setattr(validation, "MOST_RESIDENT_TOKENS", 100)
+    assert not Scorer(model, text, Objective((4, 3)), 8, None).batches.is_resident
+    assert scores(model, text, (4, 3), 8, most=2) == resident
 
 
 @pytest.mark.parametrize("batch_size", [1, 7, 64])
