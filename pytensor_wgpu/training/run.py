@@ -16,7 +16,7 @@ from ..data.options import TASKS
 from ..errors import ArgumentError
 from ..files import safetensors
 from ..files.atomic import Chunk, StrPath
-from ..files.state import flatten, unflatten
+from ..files.state import OUTLINE, flatten, unflatten
 from ..models import Spec
 from ..models.lora import add_lora, has_lora, merged_weights
 from ..nn import Module
@@ -115,8 +115,9 @@ class Run:
 
     def save(self, path: StrPath, *, overwrite: bool = False) -> None:
         """To a folder, or to one file if the name ends in .zip. A crash leaves the old run or the new."""
-        run_files.check_free(Path(path), overwrite)
-        run_files.write(Path(path), *self._parts())
+        place = Path(os.path.expanduser(path))
+        run_files.check_free(place, overwrite)
+        run_files.write(place, *self._parts())
 
     def to_zip(self) -> bytes:
         return run_files.zipped(*self._parts())
@@ -124,7 +125,7 @@ class Run:
     def _parts(self) -> tuple[dict[str, Any], run_files.Files]:
         record = {name: getattr(self, name) for name in _RECORD} | {"settings": self.settings.to_dict()}
         files: dict[str, list[Chunk]] = {
-            WEIGHTS: list(safetensors.encode(*flatten(self.weights))),
+            WEIGHTS: list(safetensors.encode(*_each_once(self.weights))),
             PREPROCESSING: [json.dumps(self.preprocessor.to_json()).encode()],
         }
         if self.state is not None:
@@ -149,9 +150,12 @@ class Run:
                 **{key: record[key] for key in _RECORD if key != "settings"},
                 settings=Settings().replace(**record["settings"]),
                 preprocessor=Preprocessor.from_json(json.loads(files[PREPROCESSING])),
-                weights=safetensors.decode(files[WEIGHTS], WEIGHTS).arrays,
+                weights=unflatten(safetensors.decode(files[WEIGHTS], WEIGHTS), WEIGHTS),
                 state=unflatten(safetensors.decode(files[STATE], STATE), STATE) if state else None,
             )
+            _check(run.weights, dict, WEIGHTS)
+            _check(list(run.weights), [str], WEIGHTS)
+            _check(list(run.weights.values()), [np.ndarray], WEIGHTS)
             if state:
                 _check(run.state, _STATE, STATE)
                 if run.state is None or run.state["losses"].shape != (run.step,):
@@ -168,6 +172,17 @@ _STATE: dict[str, Any] = {
     "position": int,
     "losses": np.ndarray,
 }
+
+
+def _each_once(weights: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+    """As `flatten`, but a tied weight is stored under its first name, and an outline has the others."""
+    arrays, metadata = flatten(weights)
+    first_names = {id(array): name for name, array in reversed(arrays.items())}
+    if len(first_names) == len(arrays):
+        return arrays, metadata
+    outline = {"dict": [[name, {"tensor": first_names[id(array)]}] for name, array in arrays.items()]}
+    stored = {name: array for name, array in arrays.items() if first_names[id(array)] == name}
+    return stored, metadata | {OUTLINE: json.dumps(outline)}
 
 
 def _check(value: Any, form: Any, where: str) -> None:

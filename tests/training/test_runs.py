@@ -73,6 +73,18 @@ def test_the_official_library_opens_a_run(saved):
     assert model.output.bias.tolist() == Run.open(saved).build().output.bias.tolist()
 
 
+def test_a_tied_weight_is_stored_once_and_opened_under_both_names(tmp_path):
+    layers = [{"type": "GPT", "name": "gpt", "n_layer": 1, "n_head": 1, "n_embd": 8}]
+    trainer = pw.Trainer(layers, pw.data.load("copy", size=20), steps=2, device="cpu", out=tmp_path / "run")
+    trainer.fit(1)
+    Run.open(tmp_path / "run").save(tmp_path / "copy")
+    weights, file = trainer.checkpoint.weights, tmp_path / "copy" / "model.safetensors"
+    assert safetensors.numpy.load_file(file).keys() == weights.keys() - {"gpt.lm_head.weight"}
+    np.testing.assert_equal(Run.open(tmp_path / "copy").weights, weights)
+    np.testing.assert_equal({name: x.numpy() for name, x in pw.load(file, "cpu").items()}, weights)
+    assert pw.Trainer.resume(tmp_path / "copy", device="cpu").fit()["val_loss"] == trainer.fit()["val_loss"]
+
+
 def test_a_run_travels_as_any_zip_of_its_folder(saved, tmp_path):
     by_hand = shutil.make_archive(tmp_path / "by hand", "zip", tmp_path, "run")
     assert Run.open(by_hand).to_zip() == Run.open(Run.open(saved).to_zip()).to_zip()
