@@ -2,31 +2,27 @@
 
 from __future__ import annotations
 
-import importlib
-import importlib.util
 import os
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from ..data import catalog
+from ..data.downloads import fetch
 from ..errors import ArgumentError
-from ..resources import resource_folder
 from .archives import files_under
 from .downloads import Files
+from .playground import app_module
 
-_MODEL_SUFFIXES = (
-    ".json",
-    ".safetensors",
-    ".txt",
-)  # a model's folder often holds its weights in four formats
+# A model's folder often holds its weights in four formats.
+_MODEL_SUFFIXES = (".json", ".safetensors", ".txt")
 
 
 def included(paths: Sequence[Path]) -> tuple[dict[str, Path], list[dict[str, Any]]]:
     """The files by their place in the site, and the list that `hosted` reads."""
     files: dict[str, Path] = {}
     entries: dict[str, dict[str, Any]] = {}
-    for path in paths:
+    for path in map(_on_disk, paths):
         name = Path(os.path.abspath(path)).name
         if name.lower() in entries:
             raise ArgumentError(f"two included paths are named {name!r}; rename one")
@@ -45,21 +41,16 @@ def included(paths: Sequence[Path]) -> tuple[dict[str, Path], list[dict[str, Any
     return files, list(entries.values())
 
 
+def _on_disk(path: Path) -> Path:
+    """A page cannot download a built-in set, so a name that is no path stands for that set's files."""
+    is_built_in = any(each.download and each.name == str(path) for each in catalog())
+    return fetch(str(path)) if is_built_in and not path.exists() else path
+
+
 def lessons(folder: Path) -> Files:
     """Each is checked now, since the teacher will not be there when a student opens it."""
     found = [path for path in sorted(folder.glob("*.json")) if not path.name.startswith(".")]
     if not found:
         raise ArgumentError(f"{folder} is not a folder with lessons in it (files named *.json)")
-    _app_module("lessons.library").read_folder(folder)
+    app_module("lessons.library").read_folder(folder)
     return {path.name: path.read_bytes() for path in found}
-
-
-def _app_module(name: str) -> Any:
-    """In a checkout, the app lies beside the package."""
-    package = "pytensor_wgpu.app"
-    if package not in sys.modules:
-        spec = importlib.util.spec_from_file_location(package, resource_folder("app") / "__init__.py")
-        assert spec and spec.loader
-        sys.modules[package] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(sys.modules[package])
-    return importlib.import_module(f"{package}.{name}")

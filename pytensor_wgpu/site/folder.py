@@ -59,12 +59,12 @@ def write(out: Path, contents: Contents) -> None:
 
     try:
         record({*stale, *contents})  # first, so that the next build knows what an interrupted one left
-        for name, content in contents.items():
-            _put(out / name, content)
-        for name in stale:
+        for name in stale:  # before the new ones: Data.csv may be data.csv, and a file may become a folder
             (out / name).unlink(missing_ok=True)
             with suppress(OSError):
                 os.removedirs((out / name).parent)
+        for name, content in contents.items():
+            _put(out / name, content)
         record(set(contents))
     except OSError as error:
         raise FileError(f"cannot write the site to {out}: {error}") from None
