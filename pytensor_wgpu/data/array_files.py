@@ -33,7 +33,10 @@ def is_array_file(file: File) -> bool:
 
 def read_arrays(files: list[File]) -> tuple[Labelled, Labelled | None]:
     """Training arrays, and validation ones if some names say "train" and others "val" or "test"."""
-    arrays = {member.name: _parse(member) for file in files for member in _members(file)}
+    members = [member for file in files for member in _members(file, is_alone=len(files) == 1)]
+    arrays = {member.name: _parse(member) for member in members}
+    if len(arrays) < len(members):
+        raise ArgumentError(f"two arrays have the same name, among {listing(each.name for each in members)}")
     if not any("train" in name.lower() for name in arrays):
         return _paired(arrays), None
     train = {name: array for name, array in arrays.items() if "train" in name.lower()}
@@ -42,11 +45,11 @@ def read_arrays(files: list[File]) -> tuple[Labelled, Labelled | None]:
     return _paired(train), _paired(held) if held else None
 
 
-def _members(file: File) -> list[File]:
+def _members(file: File, is_alone: bool) -> list[File]:
+    """Among several files, an array goes by its file's name too, which may tell its split."""
     if file.suffix != ".npz":
         return [file]
-    archive, stem = open_zip(file), PurePosixPath(file.name).stem
-    prefix = f"{stem}/" if re.fullmatch("train(ing)?|val(id(ation)?)?|test", stem.lower()) else ""
+    archive, prefix = open_zip(file), "" if is_alone else f"{file.name}/"
     return [
         File(prefix + each.filename, each.file_size, partial(archive.open, each))
         for each in archive.infolist()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -54,8 +55,12 @@ class ArraysPreprocessor(Supervised):
         return self.batch(_numbers(value, "the input")[None])
 
     def decode(self, outputs: np.ndarray) -> dict[str, list[Any]]:
-        width = len(self.targets.classes or self.targets.names)
-        return self.targets.decode(np.reshape(outputs, (-1, width)))
+        """An example with several targets, as one at each step, still has one row: `label[0]`, `label[1]`."""
+        width, places = len(self.targets.classes or self.targets.names), math.prod(np.shape(outputs)[1:-1])
+        columns = self.targets.decode(np.reshape(outputs, (-1, width)))
+        if places == 1:
+            return columns
+        return {f"{name}[{n}]": x[n::places] for name, x in columns.items() for n in range(places)}
 
     def _read(self, files: list[File], options: Options) -> Encoded:
         inputs = self.batch(newest(files).inputs)

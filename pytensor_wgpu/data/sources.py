@@ -26,6 +26,7 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".psv", ".xlsx", ".xlsm", ".xls")
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 TEXT_SUFFIXES = (".txt", ".md", ".markdown", ".text", ".rst")
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "icon\r"}
+_LITTER |= {"lost+found", "system volume information", "$recycle.bin"}  # at the top of a disk
 _HELD_OUT = {"val", "valid", "validation", "dev", "test", "testing", "t10k"}
 # zipfile raises RuntimeError for an unknown packing, and ValueError for a damaged name or offset.
 _READ_ERRORS = (OSError, EOFError, zlib.error, zipfile.BadZipFile, RuntimeError, ValueError)
@@ -151,7 +152,7 @@ def on_disk(path: Path, typed: str) -> list[File]:
             ]
         files: list[File] = []
         visited = set()
-        for folder, folders, names in os.walk(path, followlinks=True):
+        for folder, folders, names in os.walk(path, onerror=_refuse_folder, followlinks=True):
             visited.add(os.path.realpath(folder))
             folders[:] = [
                 name
@@ -166,6 +167,11 @@ def on_disk(path: Path, typed: str) -> list[File]:
         return files
     except (OSError, ValueError) as error:
         raise error if isinstance(error, Error) else unreadable(typed, error) from None
+
+
+def _refuse_folder(error: OSError) -> None:
+    """Or a class or a part of the corpus would be left out without a word."""
+    raise FileError(f"cannot read the folder {error.filename}: {error.strerror}")
 
 
 def _is_litter(name: str) -> bool:

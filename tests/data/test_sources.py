@@ -4,10 +4,12 @@ import gzip
 import hashlib
 import io
 import json
+import os
 import threading
 import zipfile
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,6 +18,7 @@ from PIL import Image
 import pytensor_wgpu as pw
 from pytensor_wgpu import data
 from pytensor_wgpu.data import downloads, limits
+from pytensor_wgpu.site import extras
 
 OFFLINE = [each for each in data.catalog() if not each.download and each.name != "drawn"]
 
@@ -99,6 +102,13 @@ def test_a_download_is_checked_kept_and_mended(served, cache):
     assert data.load("shakespeare").hash == first.hash
 
 
+def test_a_site_includes_a_download_by_its_name(served, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    files, (entry,) = extras.included([Path("shakespeare")])
+    assert files["included/shakespeare/input.txt"].read_text() == served.read_text()
+    assert (entry["name"], entry["kind"]) == ("shakespeare", "data")
+
+
 def test_a_wrong_or_missing_download_is_not_kept(served, cache):
     served.write_text("<html>Please log in</html>")
     with pytest.raises(pw.Error, match="wrong checksum"):
@@ -151,3 +161,36 @@ def test_an_image_with_too_many_pixels_is_refused():
     Image.new("1", (8001, 8000)).save(content := io.BytesIO(), "PNG")
     with pytest.raises(pw.Error, match="64,008,000 pixels"):
         data.load([data.Upload(f"{n}/a.png", content.getvalue()) for n in range(2)])
+
+
+@pytest.mark.parametrize("names", ["train.npz val.npz", "a_train.npz a_val.npz", "train/a.npz test/a.npz"])
+def test_archives_whose_arrays_have_the_same_names_are_all_read(names):
+    def upload(name, rows):
+        np.savez(content := io.BytesIO(), x=np.arange(2.0 * rows).reshape(-1, 2), y=np.arange(rows) % 2)
+        return data.Upload(name, content.getvalue())
+
+    both = data.load([upload(name, rows) for name, rows in zip(names.split(), (50, 10), strict=True)])
+    assert (len(both.train), len(both.validation)) == (50, 10)
+    with pytest.raises(pw.Error, match=r"cannot tell .*one\.npz.*two\.npz"):
+        data.load([upload("one.npz", 10), upload("two.npz", 10)])
+
+
+def test_an_image_is_never_taken_for_paperwork():
+    Image.new("L", (4, 4)).save(content := io.BytesIO(), "PNG")
+    uploads = [data.Upload(f"{kind}/license-{n}.png", content.getvalue()) for kind in "ab" for n in range(2)]
+    uploads += [data.Upload("a/plain.png", content.getvalue()), data.Upload("LICENSE.txt", b"MIT")]
+    assert data.load(uploads).report()["class_counts"] == {"a": 3, "b": 2}
+
+
+def test_a_folder_that_cannot_be_listed_is_not_passed_over(tmp_path, monkeypatch):
+    (tmp_path / "locked").mkdir()
+    (tmp_path / "a.txt").write_text("some words " * 99)
+
+    def scandir(path, real=os.scandir):
+        if os.path.basename(path) == "locked":
+            raise PermissionError(13, "Permission denied", path)
+        return real(path)
+
+    with monkeypatch.context() as patch, pytest.raises(pw.Error, match="locked: Permission denied"):
+        patch.setattr(os, "scandir", scandir)
+        data.load(tmp_path)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
-from pathlib import Path
 
 import numpy as np
 
@@ -33,10 +33,10 @@ def given_tokenizer(request: Request) -> Tokenizer | None:
         return None
     if name == "gpt2":
         return BPETokenizer.from_folder(fetch("gpt2", request.allow_downloads, request.progress))
-    if not (request.allow_paths and Path(name).expanduser().is_dir()):
+    if not (request.allow_paths and os.path.isdir(os.path.expanduser(name))):
         folder = ", or a folder with vocab.json and merges.txt" if request.allow_paths else ""
         raise ArgumentError(f"there is no tokenizer {quoted(name)}; choose char, bpe or gpt2{folder}")
-    return BPETokenizer.from_folder(Path(name).expanduser())
+    return BPETokenizer.from_folder(os.path.expanduser(name))
 
 
 def fit_tokenizer(request: Request, pieces: Iterable[str | None], training_share: float) -> Tokenizer:
