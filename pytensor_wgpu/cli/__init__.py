@@ -16,7 +16,7 @@ from typing import NoReturn
 from .. import __version__
 from ..errors import Error
 from .python_models import blame
-from .terminal import printable, say
+from .terminal import printable, redirect_as_utf8, say
 
 COMMANDS = [
     "train",
@@ -61,6 +61,7 @@ def _parser(names: Sequence[str]) -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Gives the exit status. A user's mistake is a message and 2; only a fault of ours is a traceback."""
+    redirect_as_utf8()
     argv = sys.argv[1:] if argv is None else argv
     parser = _parser(argv[:1] if argv and argv[0] in COMMANDS else COMMANDS)  # loading them all takes a while
     try:

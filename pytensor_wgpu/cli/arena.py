@@ -64,7 +64,7 @@ def _plot_path(given: str | None) -> Path | None:
     """Checked before the training that it would otherwise waste."""
     if given is None:
         return None
-    path = Path(given).expanduser()
+    path = arguments.path(given)
     if path.suffix.lower() != ".svg" or path.is_dir() or not path.parent.is_dir():
         raise ArgumentError(f"--plot takes a file that ends in .svg, in a folder that exists, not {given!r}")
     return path

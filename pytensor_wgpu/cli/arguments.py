@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import os
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from ..backends.select import DEVICE_NAMES
@@ -12,7 +14,22 @@ from ..data import Options
 from ..errors import ArgumentError
 from ..training import Predictor
 from ..training.fine_tuning import run_or_pretrained
+from ..training.run_files import is_part_of_run
 from .python_models import model_of
+
+
+def path(typed: str) -> Path:
+    """Windows' shells leave ~ as it is, and so do others after an equals sign."""
+    return Path(os.path.expanduser(typed))
+
+
+def expect_apart(out: str, *, run: str | None, data: str | None = None) -> None:
+    """Refuses to write a result over what it is made from, or over any run's file."""
+    for source, what in [(run, "the run itself"), (data, "the file that is being read")]:
+        if source and path(out).is_file() and path(source).is_file() and path(out).samefile(path(source)):
+            raise ArgumentError(f"writing to {out} would replace {what}")
+    if is_part_of_run(path(out)):
+        raise ArgumentError(f"{out} is part of a run; choose another name or folder")
 
 
 def add_device(parser: Any) -> None:

@@ -6,6 +6,7 @@ import argparse
 import copy
 import dataclasses
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,7 +18,7 @@ from ..models import registered_layers
 from ..training import Settings
 from ..training.config import flat_keys, read_config
 from ..training.examples import example_named
-from .arguments import pairs
+from .arguments import pairs, path
 
 SETTINGS = [each.name for each in dataclasses.fields(Settings)]
 OPTIONS = [each.name for each in dataclasses.fields(Options)]
@@ -35,7 +36,8 @@ class Choices:
     def of(cls, args: argparse.Namespace) -> Choices:
         """A flag wins over `--set`, and that over the file."""
         flags = {key: x for key, x in vars(args).items() if key in (*PLACES, *SETTINGS, *OPTIONS, "val")}
-        return cls.from_mappings(_config(args.config) if args.config else {}, pairs(args.set), flags)
+        config = flat_keys(read_config(path(args.config))) if args.config else {}
+        return cls.from_mappings(config, pairs(args.set), flags)
 
     @classmethod
     def from_mappings(cls, *mappings: Mapping[str, Any]) -> Choices:
@@ -63,7 +65,7 @@ class Choices:
         if key in PLACES:
             if not (isinstance(value, str) and value):
                 raise ArgumentError(f"{key} must be a name or a path, not {value!r}")
-            self.places[key] = value
+            self.places[key] = os.path.expanduser(value)
         elif key in SETTINGS:
             self.settings[key] = value
         elif key.removeprefix("data.") in OPTIONS:
@@ -95,10 +97,6 @@ def _literal(value: Any) -> Any:
     except (ValueError, RecursionError):
         return value
     return literal
-
-
-def _config(path: str) -> dict[str, Any]:
-    return flat_keys(read_config(path))
 
 
 def edited(layers: list[Any], changes: Mapping[str, Any]) -> list[Any]:

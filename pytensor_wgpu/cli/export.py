@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import os
-from pathlib import Path
 
 from ..backends.scope import format_bytes
 from ..core.devices import inside, new_scope
 from ..errors import ArgumentError
 from ..export import FORMATS, export
 from ..training.fine_tuning import run_or_pretrained
+from . import arguments
 from .python_models import model_of
 from .terminal import aligned, say
 
@@ -35,9 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if args.no_preprocessing and args.to != "onnx":
         raise ArgumentError("--no-preprocessing goes with --to onnx")
-    source, out = (Path(os.path.realpath(os.path.expanduser(each))) for each in (args.run, args.out))
-    if out == source and not out.is_dir():
-        raise ArgumentError(f"--out {args.out} would replace the run itself")
+    arguments.expect_apart(args.out, run=args.run)
     trained = run_or_pretrained(args.run)
     with inside(new_scope("cpu")):
         model = model_of(trained, args.model) if args.to == "onnx" else None

@@ -18,7 +18,9 @@ _LONGEST = 100  # characters of a value in the plain form
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", metavar="PATH", help="data, a built-in set's name, or a run")
+    parser.add_argument(
+        "path", metavar="PATH", type=os.path.expanduser, help="data, a built-in set's name, or a run"
+    )
     parser.add_argument("--target", metavar="COL", help="the column to predict")
     arguments.add_set(parser)
     arguments.add_json(parser)

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import argparse
-import os
 
-from ..errors import ArgumentError
 from ..files.atomic import write_atomically
 from ..files.csv import as_csv
 from . import arguments
@@ -20,11 +18,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    if args.out and os.path.realpath(args.out) == os.path.realpath(args.path):
-        raise ArgumentError(f"--out {args.out} would replace the file that is being read")
+    if args.out is not None:
+        arguments.expect_apart(args.out, run=args.run, data=args.path)
     options = arguments.data_options(args)
     table = as_csv(arguments.open_predictor(args).predict(args.path, **options))
     if args.out is None:
         show(table, end="")
     else:
-        write_atomically(args.out, table.encode(errors="backslashreplace"))
+        write_atomically(arguments.path(args.out), table.encode(errors="backslashreplace"))

@@ -37,7 +37,7 @@ def resume(path: str, choices: Choices, overwrite: bool) -> tuple[Trainer, str]:
         places.get("data"),
         model=python_models.model_of(saved, places.get("model")),
         out=out,
-        overwrite=overwrite or (holds_run(out) and os.path.samefile(out, os.path.expanduser(path))),
+        overwrite=overwrite or (holds_run(out) and os.path.samefile(out, path)),
         **choices.settings,
     )
     if "model" in places:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import argparse
 import asyncio
-import importlib
-import importlib.util
 import ipaddress
 import os
 import socket
@@ -14,14 +12,13 @@ import webbrowser
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from types import ModuleType
 
 from ..errors import ArgumentError, FileError
-from ..resources import resource_folder
+from ..site.playground import app_module
 from ..training import Run, run_files
+from . import arguments
 from .terminal import say
 
-APP = "pytensor_wgpu.app"
 LOOPBACK = "127.0.0.1"
 _LINUX_INTERFACE_ADDRESS = 0x8915  # SIOCGIFADDR
 
@@ -32,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "run",
         metavar="RUN",
         nargs="?",
-        type=Path,
+        type=arguments.path,
         help="a run to show, and to follow while `train` writes it",
     )
     add(
@@ -49,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="another address that visitors type, such as a proxy's; may be repeated",
     )
-    add("--lessons", metavar="DIR", type=Path, help="a folder of your own lessons")
+    add("--lessons", metavar="DIR", type=arguments.path, help="a folder of your own lessons")
     add("--open", action="store_true", help="open the page in a browser")
 
 
@@ -59,10 +56,10 @@ def run(args: argparse.Namespace) -> None:
     followed = args.run and _checked_run(args.run)
     port, names = _free_port(args.host, args.port), visitors_names(args.host)
     if args.lessons:
-        library = _app_module("lessons.library")
+        library = app_module("lessons.library")
         library.read_folder(args.lessons)
         os.environ[library.FOLDER_VARIABLE] = str(args.lessons.resolve())
-    page = _app_module("page")
+    page = app_module("page")
     local = (
         ["localhost", LOOPBACK] if args.host == "localhost" or names[0] == LOOPBACK or len(names) > 1 else []
     )
@@ -145,19 +142,9 @@ def _free_port(host: str, port: int) -> int:
 
 def _checked_run(path: Path) -> Path:
     """A folder with no run in it yet may be one that `train` has only just made."""
-    path = path.expanduser()
     if not path.exists():
         raise FileError(f"there is no run {path}: no such folder or file")
     is_awaited = path.is_dir() and all(each.name.startswith(".") for each in path.iterdir())
     if not is_awaited and not run_files.holds_run(path):
         Run.open(path, state=False)  # which says what is wrong
     return path.resolve()
-
-
-def _app_module(name: str) -> ModuleType:
-    """In a checkout the app lies beside the package, where no import would find it."""
-    if APP not in sys.modules:
-        spec = importlib.util.spec_from_file_location(APP, resource_folder("app") / "__init__.py")
-        assert spec is not None
-        sys.modules[APP] = importlib.util.module_from_spec(spec)
-    return importlib.import_module(f"{APP}.{name}")

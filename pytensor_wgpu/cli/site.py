@@ -4,31 +4,31 @@ from __future__ import annotations
 
 import argparse
 from contextlib import ExitStack, suppress
-from pathlib import Path
 
 from ..site import pins
+from . import arguments
 from .terminal import say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("out", metavar="OUT", type=Path, help="a new or empty folder, or an earlier build")
+    add("out", metavar="OUT", type=arguments.path, help="a new or empty folder, or an earlier build")
     add("--serve", action="store_true", help="then preview it on this machine, until Ctrl-C")
     add("--port", type=int, default=8000, help="for --serve (default: %(default)s; 0 takes a free one)")
     add("--zip", action="store_true", help="also pack it as OUT.zip, for upload")
     add(
         "--include",
         metavar="PATH",
-        type=Path,
+        type=arguments.path,
         action="append",
         default=[],
-        help="a data file or folder, or a pretrained model's folder, for the page to offer; may be repeated",
+        help="data, a pretrained model's folder or a download such as mnist, for the page; may be repeated",
     )
-    add("--lessons", metavar="DIR", type=Path, help="a folder of your own lessons")
+    add("--lessons", metavar="DIR", type=arguments.path, help="a folder of your own lessons")
     add(
         "--pyodide",
         metavar="FOLDER",
-        type=Path,
+        type=arguments.path,
         help=f"Pyodide {pins.PYODIDE}, in place of getting it by npm",
     )
     add(

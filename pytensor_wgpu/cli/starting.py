@@ -30,7 +30,7 @@ def start(choices: Choices, overwrite: bool) -> tuple[Trainer, str]:
     if "data" not in places:
         raise ArgumentError("say what to train on, with --data NAME or --data PATH; or use --resume RUN")
     if "out" in places:
-        check_free(Path(places["out"]).expanduser(), overwrite)
+        check_free(Path(places["out"]), overwrite)
     preset = preset_named(places["preset"]) if "preset" in places else EXAMPLES.get(places.get("example", ""))
     source = places.get("model")
     spec = Spec.from_file(source) if source and not python_models.is_python(source) else None

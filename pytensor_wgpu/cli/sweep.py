@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import shlex
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -24,7 +23,7 @@ from ..training.presets import preset_named
 from ..training.run_files import make_folder
 from . import arguments, python_models
 from .choices import Choices
-from .terminal import aligned, say, show, show_json
+from .terminal import aligned, for_shell, say, show, show_json
 
 _EXAMPLE = """a sweep's file:
   seeds = 3
@@ -52,14 +51,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    plan = Plan.read(Path(args.file).expanduser())
+    plan = Plan.read(arguments.path(args.file))
     trials = trials_of(plan)
     for trial in trials[: len(plan.points)]:
         _check(plan, trial)
     if args.dry_run:
         _list(trials, args.json)
         return
-    folder = Folder(Path(args.out or Path("runs", f"{plan.path.stem}-sweep")).expanduser())
+    folder = Folder(arguments.path(args.out) if args.out else Path("runs", f"{plan.path.stem}-sweep"))
     with closing(_pool(plan, args)) as pool:
         make_folder(folder.path)
         with locked(folder.path, f"the sweep in {folder.path} is running already"):
@@ -75,7 +74,7 @@ def run(args: argparse.Namespace) -> None:
         )
     say(f"The ranking is in {folder.path / RANKING}, and its plot in {folder.path / PLOT}.")
     use = "generate {} --prompt TEXT" if "val_bits_per_byte" in outcomes[best].report else "predict {} PATH"
-    say(f"To use the best run: pytensor-wgpu {use.format(shlex.quote(str(folder.path / BEST)))}")
+    say(f"To use the best run: pytensor-wgpu {use.format(for_shell(str(folder.path / BEST)))}")
     if args.json:
         rows = {"ranking": ranking_rows(standings, plan.metric), "trials": trial_rows(outcomes)}
         show_json({"metric": plan.metric, "best": str(folder.path / BEST), "best_trial": best.id, **rows})

@@ -6,7 +6,6 @@ import argparse
 import dataclasses
 import math
 import os
-import shlex
 import sys
 from contextlib import nullcontext, redirect_stdout, suppress
 from typing import Any
@@ -20,7 +19,7 @@ from . import arguments
 from .choices import Choices
 from .resuming import resume
 from .starting import start
-from .terminal import aligned, say, show, show_json
+from .terminal import aligned, for_shell, say, show, show_json
 
 # fmt: off
 SETTING_FLAGS = [
@@ -55,10 +54,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     where = parser.add_argument_group("the run")
     where.add_argument("--out", metavar="RUN", help="a folder or a .zip; by default a new folder under runs/")
     where.add_argument("--overwrite", action="store_true", help="replace a run that is there")
-    where.add_argument("--resume", metavar="RUN", help="go on from a run's last checkpoint")
+    where.add_argument(
+        "--resume", metavar="RUN", type=os.path.expanduser, help="go on from a run's last checkpoint"
+    )
     where.add_argument("--tensorboard", metavar="FOLDER", help="also write the metrics for TensorBoard")
     about_profile = "time one step by kernel and by layer, and save that as a Chrome trace"
-    where.add_argument("--profile", nargs="?", const="", metavar="FILE", help=about_profile)
+    where.add_argument(
+        "--profile", nargs="?", const="", metavar="FILE", type=os.path.expanduser, help=about_profile
+    )
     arguments.add_json(where)
     parser.epilog = "presets:\n" + aligned(((each.name, each.description) for each in PRESETS.values()), "  ")
     parser.epilog += "\n\nexamples:\n" + aligned(((x.name, x.description) for x in EXAMPLES.values()), "  ")
@@ -69,6 +72,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     choices = Choices.of(args)
+    if args.profile:
+        arguments.expect_apart(args.profile, run=args.resume, data=choices.places.get("data"))
     board = None if args.tensorboard is None else TensorBoard(args.tensorboard)
     with redirect_stdout(sys.stderr):  # a user's model may print
         if args.resume is None:
@@ -124,8 +129,7 @@ def _profile(trainer: Trainer, path: str, out: str) -> dict[str, Any]:
         say("warning: too few steps were taken to profile one")
         return {}
     say(f"\n{profile.table('kernel')}\n\n{profile.table('layer')}\n")
-    folder = os.path.expanduser(out)
-    path = path or (f"{folder[:-4]}-trace.json" if is_zip(out) else os.path.join(folder, "trace.json"))
+    path = path or (f"{out[:-4]}-trace.json" if is_zip(out) else os.path.join(out, "trace.json"))
     write_atomically(path, profile.chrome_trace().encode())
     say(f"The trace is in {path}, for chrome://tracing or ui.perfetto.dev.")
     kernels = [{"name": each.name, "layer": each.layer, "ms": each.ms} for each in profile.kernels()]
@@ -148,7 +152,7 @@ def _conclude(trainer: Trainer, report: dict[str, Any], out: str) -> None:
 
 
 def _command(words: str, out: str) -> str:
-    return f"pytensor-wgpu {words} {shlex.quote(out)}"
+    return f"pytensor-wgpu {words} {for_shell(out)}"
 
 
 def _outcome(report: dict[str, Any]) -> str:

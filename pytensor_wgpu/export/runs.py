@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import json
+import os
 import re
 import zipfile
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from ..files.atomic import StrPath, write_atomically
 from ..nn import Module
 from ..training import Run
 from ..training.fine_tuning import run_or_pretrained
-from ..training.run_files import FILES, holds_run
+from ..training.run_files import is_part_of_run
 from ..training.waiting import off_loop
 from .graphs.subject import Refusal
 from .onnx.models import PREPROCESSING, run_as_onnx
@@ -61,7 +62,7 @@ class Export:
 
     def save(self, path: StrPath, *, overwrite: bool = False) -> list[Path]:
         """To a file, or into a folder. What a script needs goes beside it, unless the name ends in .zip."""
-        target = Path(path).expanduser()
+        target = Path(os.path.expanduser(path))
         if target.is_dir() or str(path).endswith(("/", "\\")) or (len(self.files) > 1 and not target.suffix):
             places = {target / (self.stem + suffix): content for suffix, content in self.files.items()}
         elif len(self.files) == 1 or target.suffix.lower() == ".zip":
@@ -74,7 +75,7 @@ class Export:
             (_, script), *others = self.files.items()
             places = {target: script} | {target.with_suffix(suffix): content for suffix, content in others}
         for place in places:
-            if place.name in FILES and holds_run(place.parent):
+            if is_part_of_run(place):
                 raise FileError(f"{place} is part of a run; choose another name or folder")
             if place.is_dir() or (not overwrite and place.exists() and place.stat().st_size):
                 cure = "" if place.is_dir() else ", or ask to overwrite it"

@@ -116,6 +116,10 @@ def holds_run(path: StrPath) -> bool:
     return False
 
 
+def is_part_of_run(path: Path) -> bool:
+    return path.name.lower() in FILES and holds_run(path.parent)
+
+
 def _folders_with_runs(archive: zipfile.ZipFile) -> list[str]:
     return [name.removesuffix(INDEX) for name in archive.namelist() if PurePosixPath(name).name == INDEX]
 

@@ -1,5 +1,6 @@
 """`train`, and using its run, as typed."""
 
+import contextlib
 import csv
 import io
 import json
@@ -12,6 +13,7 @@ import numpy as np
 import pytest
 
 import pytensor_wgpu as pw
+from pytensor_wgpu.cli.terminal import for_shell
 from pytensor_wgpu.training import Run
 
 
@@ -80,6 +82,74 @@ def test_text_is_learned_continued_and_scored(cli):
     assert cli("evaluate run count.txt --json").json["bits_per_byte"] < 0.5
     assert "'Z' (U+005A)" in cli("generate run --prompt Z").err
     assert "use generate" in cli("predict run count.txt").err
+
+
+def test_text_of_any_length_is_scored(cli):
+    def chats(*prompts):
+        return "".join(json.dumps({"prompt": each, "completion": "hello"}) + "\n" for each in prompts)
+
+    files = {"a.txt": "one two\n" * 20, "b.txt": "two one", "sums.txt": "1+2=3\n"}
+    files |= {"a.jsonl": chats("hi", "hi hi"), "short.jsonl": chats("i"), "long.jsonl": chats("hi hi hi hi")}
+    for name, text in files.items():
+        Path(name).write_text(text)
+    small = "--steps 1 --set n_layer=1 --set n_embd=8 --out run --overwrite"
+    for data, news in [
+        ("a.txt", "b.txt"),
+        ("a.jsonl", "short.jsonl long.jsonl"),
+        ("add --set size=20", "sums.txt"),
+    ]:
+        assert cli(f"train --data {data} {small} --json").json["val_loss"] > 0
+        assert {cli(f"evaluate run {new} --json").json["examples"] for new in news.split()} == {1}
+
+
+def test_an_example_with_a_target_at_each_step_is_predicted_on_one_row(cli):
+    inputs = np.random.default_rng(0).normal(size=(40, 2))
+    np.savez("steps.npz", x=inputs, y=(inputs > 0).astype(int))
+    cli("train --data steps.npz --steps 60 --lr 0.02 --out run")
+    rows = rows_of(cli("predict run steps.npz"))
+    labels = np.array([[int(row["label[0]"]), int(row["label[1]"])] for row in rows])
+    assert (labels == (inputs > 0)).mean() > 0.9
+
+
+def test_no_result_replaces_a_run_or_its_data(cli, houses):
+    for out in ("run", "run.zip"):
+        cli(f"train --data houses.csv --steps 1 --out {out}")
+    assert "would replace" in cli("predict run.zip new.csv --out run.zip").err
+    assert "part of a run" in cli("predict run new.csv --out run/run.json").err
+    assert "would replace" in cli("train --data houses.csv --steps 1 --profile houses.csv").err
+    assert Run.open("run").step == Run.open("run.zip").step == 1
+
+
+def test_a_tilde_that_no_shell_has_expanded_is_the_home_folder(cli, houses, own_folder, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(own_folder))
+    Path("run.toml").write_text('data = "~/houses.csv"\nsteps = 1\nout = "~/run"')
+    assert cli("train --config ~/run.toml").status == cli("train --resume ~/run --steps 2").status == 0
+    assert cli("inspect ~/run --json").json["steps"] == 2
+    assert cli("predict ~/run ~/new.csv --out ~/prices.csv").status == 0
+    Run.open("run").save("~/copy.zip")
+    assert Path("prices.csv").exists() and Path("copy.zip").exists()
+    assert "no tokenizer" in cli("train --data stories --set size=10 --tokenizer ~nobody-here").err
+    assert cli("sweep ~no-such-user/search.toml").status == 2
+
+
+def test_redirected_results_are_utf8_whatever_the_systems_encoding(cli, monkeypatch):
+    Path("pets.csv").write_text("size,pet\n" + "1,猫\n9,犬\n" * 5, "utf-8")
+    cli("train --data pets.csv --steps 1 --out run")
+    monkeypatch.delenv("PYTHONIOENCODING", raising=False)
+    with open("out.csv", "w", encoding="cp1252") as out, contextlib.redirect_stdout(out):
+        cli("predict run pets.csv")
+    assert Path("out.csv").read_text("utf-8").startswith("row,pet,p(犬),p(猫)")
+
+
+@pytest.mark.parametrize(
+    ("platform", "path", "typed"),
+    [("win32", r"runs\a", r"runs\a"), ("win32", "my run", '"my run"'), ("linux", "my run", "'my run'")],
+)
+def test_a_suggested_command_is_quoted_for_the_systems_shell(monkeypatch, platform, path, typed):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "platform", platform)
+        assert for_shell(path) == typed
 
 
 @pytest.mark.parametrize(
