@@ -5,12 +5,15 @@ import runpy
 import threading
 
 
-def _end_with_parent() -> None:
-    while os.read(0, 1):  # the parent holds the other end of this pipe
+def _end_with_parent(pipe: int) -> None:
+    while os.read(pipe, 1):  # the parent holds the other end of this pipe
         pass
     os._exit(1)
 
 
 if __name__ == "__main__":
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    # Off standard input: a model may read that, and on Windows a library that looks at it waits for our read.
+    pipe = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    threading.Thread(target=_end_with_parent, args=[pipe], daemon=True).start()
     runpy.run_module("pytensor_wgpu", run_name="__main__")

@@ -121,6 +121,16 @@ def test_a_trial_that_keeps_killing_its_process_is_given_up(own_folder, monkeypa
     assert folder.outcome_of(trial).error == "it died, 3 times"
 
 
+def test_a_trial_that_reads_standard_input_fails_and_does_not_wait(own_folder):
+    Path("net.py").write_text("input()")
+    trial = process.TrialProcess({"data": "xor", "model": "net.py:Net"}, Path("run"), process.ON_CPU)
+    try:
+        trial._process.wait(120)
+        assert "EOFError" in trial.poll().error
+    finally:
+        trial.stop()
+
+
 def test_each_gpu_takes_one_trial_however_many_apis_reach_it(monkeypatch):
     blank = Adapter._make([None] * len(Adapter._fields))
     kinds = [("discrete", "Vulkan"), ("discrete", "Vulkan"), ("discrete", "OpenGL"), ("software", "Vulkan")]
