@@ -31,7 +31,6 @@ from .run import Run
 from .validation import Pass, Scorer
 from .waiting import IN_BROWSER, blocking, off_loop
 
-Progress = Callable[[int, int], None]  # batches done, and of how many
 ROWS_AT_ONCE = 1024  # of a table, where an example is cheap
 
 

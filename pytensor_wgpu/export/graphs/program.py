@@ -57,7 +57,7 @@ class Program(NamedTuple):
 
     Attributes:
         results: the tensors that the call returns, then its auxiliary losses.
-        outline: how the returned tensors are nested, as `files.state.flatten` writes it.
+        outline: how the returned tensors are nested, as `nesting.take_apart` writes it.
         losses: the names of the auxiliary losses.
         writes: what each stored tensor that the call changes holds afterwards.
         seeds: the positions of the results through which a gradient can arrive.

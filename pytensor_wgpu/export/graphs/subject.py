@@ -15,6 +15,7 @@ from ...core.recording import Recording, recording_into
 from ...errors import ArgumentError, DTypeError
 from ...nn import Module
 from ...nn.tree import joined
+from ...training.aside import carries_state
 from .program import Stored
 
 Replaced = list[tuple[Tensor, Tensor | None, str]]  # the old tensor, the new one, and the module's path
@@ -98,7 +99,7 @@ class Subject:
 
     @property
     def carries_state(self) -> bool:
-        return any(type(module).reset_state is not Module.reset_state for module in self.root.modules())
+        return carries_state(self.root)
 
     def layer_at(self, path: str) -> str:
         """A layer in words, for a message."""
