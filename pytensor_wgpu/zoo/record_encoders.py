@@ -148,6 +148,14 @@ class OneTransEncoder(_RecordEncoder):
         return self.finish(self.resize(z))
 
 
+class _LeadingBatchNorm(nn.BatchNorm1d):
+    """Batch norm of the first `num_features` columns. The others pass as they are."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        count = self.num_features
+        return cat([super().forward(input[:, :count]), input[:, count:]], 1)
+
+
 class _Read(Layer):
     """`Proj(GLU(AutoTokenizer(m)))`: summaries of a set of tokens. Each chosen token is gated alone."""
 
@@ -186,6 +194,7 @@ class StackedTargetAttentionEncoder(_RecordEncoder):
     and scenario. A `Proj(GLU(.))` then also precedes the attention, only the last Read has a gate, and the
     other maps have weights for each static field. Unlike the original it keeps all of m, reads all of X, and
     its AutoTokenizers have `batch_norm`, without which the output hardly depends on the input at first.
+    That norm leaves the scenario tokens out.
     """
 
     def __init__(
@@ -230,6 +239,9 @@ class StackedTargetAttentionEncoder(_RecordEncoder):
             self.generate = ScenarioQueryGenerator(dim, static, num_scenarios, width, *bank)
         else:
             self.scenarios, self.begin = FieldParams(num_scenarios, dim, bank), read(static + num_scenarios)
+            # Scenario tokens are the same in every sample, so a batch norm would leave nothing of them.
+            select = self.begin.select
+            select.norm = _LeadingBatchNorm(static * inner, select.norm.eps)
         self.before = nn.ModuleList(refine() if is_generated else nn.Identity() for _ in range(layers))
         options = bank._asdict() | project._asdict()
         self.attention = nn.ModuleList(

@@ -211,6 +211,13 @@ def test_stacked_attention_ignores_the_order_of_its_history():
     assert [found.attention[f"attention.{at}"].shape for at in range(2)] == [(16, 2, 2, 6)] * 2  # never 6 × 6
 
 
+def test_stacked_attention_learns_its_scenario_tokens():
+    layer = zoo.StackedTargetAttentionEncoder(**RECORD, top_k=3, streaming=False)  # more than the static two
+    first_queries = seen_by(layer.begin, layer, pw.randn(16, 3, 6))[1]
+    first_queries.square().sum().backward()
+    assert layer.scenarios.rows.grad.abs().max().item() > 1e-4
+
+
 def test_generated_queries_belong_to_one_static_field_each():
     layer = zoo.StackedTargetAttentionEncoder(**RECORD, queries="generated", num_scenarios=3).eval()
     x = pw.randn(2, 6)
