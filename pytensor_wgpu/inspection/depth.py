@@ -8,6 +8,8 @@ from typing import Any
 
 from ..core import Tensor
 from ..core.ops.joining import stack
+from ..data.options import suggestion
+from ..errors import ArgumentError
 from .reductions import is_dead, rms
 from .subject import Subject
 from .tracing import can_die
@@ -30,6 +32,8 @@ class Depth:
 
     def of(self, measure: str) -> dict[str, float]:
         """By path, from input to output, for the layers that have this measure."""
+        if measure not in MEASURES:
+            raise ArgumentError(f"there is no measure {measure!r}. {suggestion(measure, MEASURES)}")
         values = self.table[:, MEASURES.index(measure)].tolist()
         return {path: value for path, value in zip(self.paths, values, strict=True) if not math.isnan(value)}
 

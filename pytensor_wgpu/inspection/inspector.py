@@ -136,7 +136,10 @@ class Inspector:
         top_k = None if top_k is None else as_int("text", "top_k", top_k, 1)
         ids = preprocessor.encode(prompt)[:, -min(preprocessor.context, language.MOST_TOKENS) :]
         controls = language.sampling_controls(temperature, top_k, top_p)
-        return await self._probe(language.read_text, (self.trainer.model, layer), self._lanes(ids), controls)
+        found = await self._probe(language.read_text, (self.trainer.model, layer), self._lanes(ids), controls)
+        if layer not in (None, *found.layers):
+            raise ArgumentError(f"text: {layer!r} has no attention. {suggestion(layer, found.layers)}")
+        return found
 
     async def embeddings(self) -> language.EmbeddingMap:
         """The commonest tokens of the training data, laid out in a plane by their embeddings."""

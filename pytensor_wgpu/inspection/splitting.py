@@ -12,9 +12,10 @@ from .. import nn
 from ..backends.base import Shard
 from ..backends.select import open_backend
 from ..backends.webgpu.limits import BROWSER_LIMITS
-from ..backends.webgpu.target import TEXEL, WORD, Target
+from ..backends.webgpu.target import ALIGNMENT, TEXEL, WORD, Target
 from ..backends.webgpu.tuning import ALL_KERNELS
 from ..core.devices import Device, inside
+from ..core.ops.checks import as_int
 from ..core.sharding import keep_in, shards
 from ..errors import ArgumentError
 from ..ir.dtypes import float32
@@ -33,6 +34,11 @@ class Splitting:
 
     storage: Literal["texture", "buffer"]
     limit: int
+
+    def __post_init__(self) -> None:
+        if self.storage not in LIMITS:
+            raise ArgumentError(f"Splitting: storage must be 'texture' or 'buffer', got {self.storage!r}")
+        as_int("Splitting", "limit", self.limit, 1 if self.storage == "texture" else ALIGNMENT)
 
     @property
     def limits(self) -> dict[str, int]:

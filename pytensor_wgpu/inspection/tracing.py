@@ -14,7 +14,10 @@ from ..optim import Optimizer
 from ..training.objective import Objective
 from ..training.reading import tensors_in
 
-_CHANNELS_FIRST = ("Conv", "BatchNorm", "GroupNorm", "MaxPool", "AvgPool", "Adaptive", "Upsample", "ZeroPad")
+_CHANNELS_FIRST = (
+    "Conv", "BatchNorm", "GroupNorm", "InstanceNorm", "MaxPool", "AvgPool", "AdaptiveMaxPool",
+    "AdaptiveAvgPool", "Upsample", "ZeroPad",
+)  # fmt: skip
 
 
 @dataclass(eq=False)
@@ -75,8 +78,8 @@ class Trace:
         if path is None or output is None:
             return
         is_passed_on = output is self._latest and not getattr(module, "inplace", False)
-        self._latest = output
         self._follow_units(module, output)
+        self._latest = output
         if path in self.calls:
             return
         shapes = tuple(tuple(each.shape) for each in arguments if isinstance(each, Tensor))
@@ -86,11 +89,17 @@ class Trace:
             output.register_hook(lambda gradient: setattr(call, "gradient", gradient.clone()))
 
     def _follow_units(self, module: nn.Module, output: Tensor) -> None:
-        """An activation's units lie along the same dimension as those of the layer before it."""
+        """A layer with no units of its own, such as an activation, has those of the layer before it."""
+        has_own_units = module._parameters and not _is_activation(module)
         if output.ndim > 2 and type(module).__name__.startswith(_CHANNELS_FIRST):
             self._unit_dim = 1
-        elif output.ndim <= 2 or module._parameters:
+        elif has_own_units or self._latest is None or not _keeps_channels(self._latest.shape, output.shape):
             self._unit_dim = -1
+
+
+def _keeps_channels(before: tuple[int, ...], after: tuple[int, ...]) -> bool:
+    """Channels may be joined, or positions pooled. A change to both is a new arrangement."""
+    return len(before) == len(after) > 2 and (before[1] == after[1] or before[2:] == after[2:])
 
 
 def _is_activation(module: nn.Module) -> bool:

@@ -54,13 +54,17 @@ class Answer:
 
 @dataclass(frozen=True)
 class Walk:
-    """`loss_after` is the example's loss if the update were made; None under an optimizer of your own."""
+    """`loss_after` is the example's loss if the update were made; None under an optimizer of your own.
+
+    `plain_loss` is `loss` without label smoothing and auxiliary losses.
+    """
 
     input: Glimpse
     stages: list[Stage]
     answer: Answer | None
     loss: Any
     loss_after: Any
+    plain_loss: Any
 
 
 def walk_through(subject: Subject, inputs: Tensor, targets: Tensor) -> Walk:
@@ -68,6 +72,7 @@ def walk_through(subject: Subject, inputs: Tensor, targets: Tensor) -> Walk:
     trace = Trace(model)
     outputs = trace.forward(objective, inputs)
     loss = trace.loss(objective, outputs, targets)
+    plain_loss = replace(objective, label_smoothing=0.0).share(outputs, targets, targets).detach()
     trace.backward(loss)
     stages, shown = [], []
     for path, call in trace.calls.items():
@@ -97,7 +102,7 @@ def walk_through(subject: Subject, inputs: Tensor, targets: Tensor) -> Walk:
         again = Trace(model)
         loss_after = again.loss(objective, again.forward(objective, inputs), targets).detach()
     answer = _answer(objective.shaped(outputs).detach()[0], targets[0]) if objective.fits(outputs) else None
-    return Walk(_of_output(inputs), stages, answer, loss.detach(), loss_after)
+    return Walk(_of_output(inputs), stages, answer, loss.detach(), loss_after, plain_loss)
 
 
 def _of_output(output: Tensor) -> Glimpse:

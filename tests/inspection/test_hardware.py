@@ -48,6 +48,15 @@ def test_the_foretold_shards_are_the_devices(webgpu, splitting):
         assert splitting.shards_of((rows, columns)) == pw.shards(weight)
 
 
+@pytest.mark.parametrize(
+    ("storage", "limit", "named"),
+    [("textures", 16, "storage"), ("texture", 0, "limit"), ("buffer", 10, "limit"), ("buffer", 1e4, "limit")],
+)
+def test_a_splitting_that_no_device_has_is_refused(storage, limit, named):
+    with pytest.raises(pw.Error, match=f"Splitting.*{named}"):
+        Splitting(storage, limit)
+
+
 def test_a_tied_weight_is_offered_once():
     assert list(splittable(pw.models.GPT(5, n_layer=1)))[:2] == ["transformer.wte", "transformer.wpe"]
     assert "lm_head" not in splittable(pw.models.GPT(5, n_layer=1))

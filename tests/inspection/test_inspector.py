@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import gc
+import math
 from collections import Counter
 
 import numpy as np
@@ -99,6 +100,11 @@ def test_depth_foretells_the_next_step(settings, steps):
     assert depth.of("dead") == {"1": close((hidden.numpy() == 0).all(0).mean())}
 
 
+def test_a_misspelt_measure_is_named():
+    with pytest.raises(pw.Error, match="Did you mean 'gradient'"):
+        run(Inspector(mlp_trainer()).depth()).of("gradients")
+
+
 def test_a_walk_is_one_step_on_one_example():
     trainer = mlp_trainer(optimizer="sgd")
     inputs, targets = trainer.data.train.take(np.array([7]))
@@ -134,6 +140,23 @@ def test_feature_maps_and_dead_channels():
     assert np.flatnonzero(run(inspector.layer("relu1")).units.dead).tolist() == [5]
 
 
+@pytest.mark.parametrize(
+    ("make", "shape", "units"),
+    [
+        (lambda: [nn.Conv1d(3, 4, 3), nn.PReLU()], (4, 5), 4),
+        (lambda: [nn.Conv1d(3, 4, 3), nn.InstanceNorm1d(4, affine=True)], (4, 5), 4),
+        (lambda: [nn.Conv1d(3, 4, 3), pw.zoo.SwapAxes()], (5, 4), 4),
+        (lambda: [pw.zoo.AdaptiveFeatureSmoothing()], (3, 7), 7),
+        (lambda: [pw.zoo.MotifTokens(7)], (4, 7), 7),
+    ],
+)
+def test_a_unit_is_a_channel_or_a_feature_and_never_a_position(make, shape, units):
+    model = nn.Sequential(nn.Sequential(*make()), nn.ReLU(), nn.Flatten(), nn.Linear(math.prod(shape), 2))
+    trainer = pw.Trainer(model, (pw.randn(20, 3, 7).numpy(), np.arange(20) % 2))
+    relu = run(Inspector(trainer).layer("1"))
+    assert (relu.output.shape[1:], relu.units.count) == (shape, units)
+
+
 def test_a_text_gets_the_models_own_odds_and_attention():
     trainer = text_trainer()
     inspector, ids = Inspector(trainer), trainer.data.tokenizer.encode("The cat sat")
@@ -147,6 +170,8 @@ def test_a_text_gets_the_models_own_odds_and_attention():
     assert reading.next.probabilities == close(odds[-1, reading.next.ids])
     assert len(run(inspector.text("the cat " * 20)).ids) == 12
     assert list(run(inspector.layer("gpt.transformer.h.1")).attention) == [reading.layers[1]]
+    with pytest.raises(pw.Error, match="attn' has no attention"):
+        run(inspector.text("The", "h.1.attn"))
 
 
 @pytest.mark.parametrize(
