@@ -11,7 +11,8 @@ from pytensor_wgpu.inspection import Inspector
 from pytensor_wgpu.inspection.depth import Depth
 
 from ..ui import Child, h
-from . import maps, plots
+from . import plots
+from .labels import layer_name
 from .probing import Probing, section
 
 MOST_KEPT = 120  # readings
@@ -35,7 +36,7 @@ class DepthView(Probing[list[Depth]]):
         def over_time(measure: str, title: str, help: str) -> Child:
             sizes = [each.of(measure) for each in reading]
             lines = [
-                plots.Line(maps.layer_name(path), steps, [each.get(path, math.nan) for each in sizes], colour)
+                plots.Line(layer_name(path), steps, [each.get(path, math.nan) for each in sizes], colour)
                 for path, colour in colours.items()
             ]
             return section(title, plots.chart(lines, f"{title} over time", log=True), help=help)
@@ -73,7 +74,7 @@ class DepthView(Probing[list[Depth]]):
             name = h(
                 "button.link",
                 h("i.swatch", style=f"background:{colour}"),
-                maps.layer_name(path),
+                layer_name(path),
                 type="button",
                 on_click=partial(self.lens.open, "layer", path),
             )

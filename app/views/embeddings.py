@@ -9,7 +9,7 @@ from pytensor_wgpu.inspection import Inspector
 from pytensor_wgpu.inspection.language import EmbeddingMap
 
 from ..ui import Child, h
-from . import maps
+from .labels import token_text
 from .probing import Probing, section
 
 WIDTH, HEIGHT, MARGIN = 400, 340, 22
@@ -31,7 +31,7 @@ class EmbeddingsView(Probing[EmbeddingMap]):
 
     def show(self, inspector: Inspector, reading: EmbeddingMap) -> Child:
         assert inspector.tokenizer is not None
-        texts = [maps.token_text(inspector.tokenizer, token)[:14] for token in reading.ids]
+        texts = [token_text(inspector.tokenizer, token)[:14] for token in reading.ids]
         shares = (reading.points - reading.points.min(0)) / np.maximum(np.ptp(reading.points, axis=0), 1e-30)
         places = MARGIN + shares * [WIDTH - 2 * MARGIN, HEIGHT - 2 * MARGIN]
         kinds = list(map(_kind, texts))

@@ -16,6 +16,7 @@ from pytensor_wgpu.inspection.images import Convolution, Features
 from ..panels.results.trying import Pad
 from ..ui import Child, controls, h, pictures
 from . import maps
+from .labels import layer_name
 from .probing import Probing, section
 
 OFFERED = 10  # images to choose from at a time
@@ -137,7 +138,7 @@ class FiltersView(Probing[tuple[np.ndarray, Features]]):
                 )
             )
         return section(
-            maps.layer_name(layer.path),
+            layer_name(layer.path),
             h("div.features", map(pair, range(len(filters)))),
             note=note,
             help="Each filter, over its feature map. Orange is a match, and blue the opposite.",

@@ -11,7 +11,8 @@ from pytensor_wgpu.backends.profiling import KernelTime
 from pytensor_wgpu.inspection import Inspector
 
 from ..ui import Child, View, controls, h, words
-from . import maps, plots
+from . import plots
+from .labels import layer_name
 from .probing import Probing
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ class KernelsView(Probing[list[KernelTime]]):
                 "tr",
                 h("td.aside", number),
                 h("th", name or h("span.link", kernel.name), scope="row"),
-                h("td.aside", h("span.link", maps.layer_name(kernel.layer) if kernel.layer else "")),
+                h("td.aside", h("span.link", layer_name(kernel.layer) if kernel.layer else "")),
                 h("td.timed", plots.bar(kernel.ms / longest)),
                 h("td.figure", f"{kernel.ms:.3f}" if is_timed else "–"),
             )

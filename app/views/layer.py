@@ -12,6 +12,7 @@ from pytensor_wgpu.inspection.reductions import Summary
 
 from ..ui import Child, controls, h, words
 from . import maps, plots
+from .labels import layer_name
 from .probing import Probing, section
 
 _AXES = {1: "", 2: "examples × units", 3: "first example"}
@@ -53,7 +54,7 @@ class LayerView(Probing[LayerDetail]):
             ),
             [
                 section(
-                    "Attention" if key == path else f"Attention in {maps.layer_name(key)}",
+                    "Attention" if key == path else f"Attention in {layer_name(key)}",
                     maps.tiles(picture, "attention of head", "sequential"),
                     note=f"{words.plural(picture.of_tiles, 'head')}, queries × keys",
                 )
@@ -63,9 +64,7 @@ class LayerView(Probing[LayerDetail]):
 
     def _choosers(self, inspector: Inspector, reading: LayerDetail) -> Child:
         layers = {
-            path: f"{maps.layer_name(path)} · {about.type}"
-            for path, about in inspector.layers.items()
-            if path
+            path: f"{layer_name(path)} · {about.type}" for path, about in inspector.layers.items() if path
         }
         names = inspector.parameters(reading.about.path)
         return h(
@@ -103,7 +102,7 @@ def introduction(about: Description, shapes: str) -> Child:
             "p.particulars",
             h("span.shapes", shapes),
             count or None,
-            about.sentence and h("span.sentence", maps.with_code(about.sentence)),
+            about.sentence and h("span.sentence", _with_code(about.sentence)),
         ),
     )
 
@@ -149,3 +148,7 @@ def _units(units: Units) -> Child:
         h("div.cells", cells, role="img", aria_label="each unit", classes={"many": len(units.dead) > 48}),
         help="A dead unit gives one output for every example. A fuller cell is more often above zero.",
     )
+
+
+def _with_code(sentence: str) -> Child:
+    return [h("code", part) if place % 2 else part for place, part in enumerate(sentence.split("`"))]

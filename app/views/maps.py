@@ -1,19 +1,16 @@
-"""Tensors as pictures, and the names of layers and tokens."""
+"""Tensors as pictures."""
 
 from __future__ import annotations
 
 import math
-import re
 from typing import Any
 
 import numpy as np
 
-from pytensor_wgpu.data import Tokenizer
 from pytensor_wgpu.inspection.reductions import Picture
 
-from ..ui import Child, Element, h, pictures
+from ..ui import Element, h, pictures
 
-_VISIBLE = str.maketrans({" ": "␣", "\n": "↵", "\t": "⇥", "\r": "␍"})
 _WIDEST, _TALLEST = 8, 0.5  # a matrix is stretched to lie between these ratios of width to height
 _LARGEST_CELL = 32  # pixels
 
@@ -50,20 +47,3 @@ def pooling_note(picture: Picture) -> str:
     notes = [f"first {len(picture.tiles)} of {picture.of_tiles:,}"] * (len(picture.tiles) < picture.of_tiles)
     notes += [f"strongest of each {picture.block[0]} × {picture.block[1]}"] * (picture.block != (1, 1))
     return ", ".join(notes)
-
-
-def layer_name(path: str) -> str:
-    """Without the prefix that every part of a GPT has."""
-    return re.sub(r"^\w+\.transformer\.", "", path) or "model"
-
-
-def token_text(tokenizer: Tokenizer, token: Any) -> str:
-    """With white space made visible. A part of a character is shown as its bytes."""
-    if not 0 <= int(token) < tokenizer.vocab_size:
-        return f"#{int(token)}"
-    piece = tokenizer.pieces[int(token)]
-    return piece.decode(errors="backslashreplace").translate(_VISIBLE) if piece else "⟨end⟩"
-
-
-def with_code(sentence: str) -> Child:
-    return [h("code", part) if place % 2 else part for place, part in enumerate(sentence.split("`"))]

@@ -9,7 +9,7 @@ from pytensor_wgpu.inspection import Inspector
 from pytensor_wgpu.inspection.hardware import LayerMemory
 
 from ..ui import Child, h, words
-from . import maps
+from .labels import layer_name
 from .probing import Probing, section
 
 KINDS = {
@@ -53,7 +53,7 @@ class MemoryView(Probing[list[LayerMemory]]):
             )
             name = h(
                 "button.link",
-                maps.layer_name(layer.path),
+                layer_name(layer.path),
                 type="button",
                 on_click=partial(self.lens.open, "layer", layer.path),
             )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 Reading = TypeVar("Reading")
 
 
-class Probing(View, Generic[Reading]):
+class Probing(View, ABC, Generic[Reading]):
     """A subclass says what to `read` of the model, and how to `show` that. It reads only while it is open.
 
     Attributes:
@@ -41,11 +42,13 @@ class Probing(View, Generic[Reading]):
         """Whether this data and model have anything for it."""
         return True
 
+    @abstractmethod
     async def read(self, inspector: Inspector) -> Reading:
-        raise NotImplementedError
+        """A `pw.Error` from it becomes a warning in the view."""
 
+    @abstractmethod
     def show(self, inspector: Inspector, reading: Reading) -> Child:
-        raise NotImplementedError
+        """Must be quick, as `render` must."""
 
     def forget(self) -> None:
         """Called when a new run begins."""

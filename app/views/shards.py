@@ -16,7 +16,8 @@ from pytensor_wgpu.inspection import Inspector
 from pytensor_wgpu.inspection.splitting import Comparison, Splitting, splittable
 
 from ..ui import Child, controls, h, words
-from . import maps, plots
+from . import plots
+from .labels import layer_name
 from .probing import Probing, section
 
 STOPS = {
@@ -93,7 +94,7 @@ class ShardsView(Probing[Weight]):
         stops = _stops(reading.shape, storage)
         shards = Splitting(storage, max(limit, stops[0])).shards_of(reading.shape)
         layers = {
-            path: f"{maps.layer_name(path)} · {words.shape(shape)}"
+            path: f"{layer_name(path)} · {words.shape(shape)}"
             for path, shape in splittable(inspector.trainer.model).items()
         }
 

@@ -15,6 +15,7 @@ from pytensor_wgpu.inspection.walk import Glimpse, Walk
 
 from ..ui import Child, controls, h, pictures, words
 from . import maps, plots
+from .labels import layer_name, token_text
 from .layer import introduction
 from .probing import Probing, section
 
@@ -119,7 +120,7 @@ def _stage(walk: Walk, stop: Stop) -> Child:
         walk.stages[stop.stage - 1].output if stop.stage else walk.input,
         str(stage.parameter).capitalize(),
     )
-    earlier = f"From {maps.layer_name(walk.stages[stop.stage - 1].about.path)}" if stop.stage else "Input"
+    earlier = f"From {layer_name(walk.stages[stop.stage - 1].about.path)}" if stop.stage else "Input"
     panels = {
         "Forward": [(earlier, before), (weight, stage.weight), ("Output", stage.output)],
         "Backward": [
@@ -138,7 +139,7 @@ def _stage(walk: Walk, stop: Stop) -> Child:
         ".",
     )
     return [
-        h("h3.stage-name", maps.layer_name(stage.about.path), h("span.aside", stage.about.type)),
+        h("h3.stage-name", layer_name(stage.about.path), h("span.aside", stage.about.type)),
         stop.phase != "Update" and introduction(stage.about, ""),
         h("div.relay", shown),
         outcome,
@@ -161,6 +162,8 @@ def _loss(walk: Walk, data: Dataset) -> Child:
     answer, loss = walk.answer, words.number(float(walk.loss))
     if answer is None:
         return h("pre.formula", f"loss = {loss}")
+    if (plain := words.number(float(walk.plain_loss))) != loss:
+        loss = f"{plain}\nwith label smoothing or auxiliary losses: {loss}"
     if answer.labels is None:
         pairs = zip(answer.values, answer.targets, strict=True)
         rows = (
@@ -196,7 +199,7 @@ def _loss(walk: Walk, data: Dataset) -> Child:
 
 
 def _label(data: Dataset, label: int) -> str:
-    return maps.token_text(data.tokenizer, label) if data.tokenizer else (data.classes or [])[label]
+    return token_text(data.tokenizer, label) if data.tokenizer else (data.classes or [])[label]
 
 
 def _example(data: Dataset, example: int) -> Child:

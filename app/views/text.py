@@ -13,7 +13,8 @@ from pytensor_wgpu.inspection import Inspector
 from pytensor_wgpu.inspection.language import TextReading
 
 from ..ui import Child, controls, h, pictures, words
-from . import maps, plots
+from . import plots
+from .labels import layer_name, token_text
 from .probing import Probing, section
 
 LONGEST_PROMPT = 4000
@@ -39,6 +40,7 @@ class TextView(Probing[TextReading]):
     def forget(self) -> None:
         """A prompt stays for the next run, unless that run's tokenizer could not read it."""
         super().forget()
+        self.layer = None
         try:
             if self.prompt and self.work.data:
                 self.work.data.preprocessor.encode(self.prompt)
@@ -88,7 +90,7 @@ class TextView(Probing[TextReading]):
             odds = f"; the model gave it {reading.expected[place - 1]:.1%}" if place else ""
             return h(
                 "button.token",
-                maps.token_text(tokenizer, token),
+                token_text(tokenizer, token),
                 type="button",
                 key=f"token {place}",
                 aria_pressed=place == query,
@@ -125,7 +127,7 @@ class TextView(Probing[TextReading]):
                 help="A row for each token, showing where it looks. Click to draw this head over the text.",
             )
 
-        layers, heads = {path: maps.layer_name(path) for path in reading.layers}, reading.attention
+        layers, heads = {path: layer_name(path) for path in reading.layers}, reading.attention
         chooser = controls.bare_select(
             "Attention layer", reading.layer, partial(self.set, "layer"), "Whose attention to draw.", layers
         )
@@ -138,7 +140,7 @@ class TextView(Probing[TextReading]):
         def row(token: int, own: float, odds: float) -> Child:
             return h(
                 "button.chance",
-                h("span.token", maps.token_text(tokenizer, token)),
+                h("span.token", token_text(tokenizer, token)),
                 plots.bar(odds, ghost=own),
                 h("span.figure", f"{odds:.1%}" if odds else "cut"),
                 type="button",

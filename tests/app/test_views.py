@@ -3,6 +3,7 @@
 import base64
 import gc
 import json
+import re
 import weakref
 
 import numpy as np
@@ -97,6 +98,15 @@ def test_the_walk_goes_forward_then_back_then_updates(tab):
     assert "loss would go from" in tab.text("inside") and tab.step == 0
 
 
+def test_the_walks_formula_holds_under_label_smoothing(tab):
+    settle(tab, label_smoothing=0.5)
+    tab.train(30)
+    look(tab, "Walk-through", *["Next"] * 5)
+    odds, plain, whole = map(float, re.findall(r"\d\.\d+", tab.text("formula")))
+    walk = tab.loop.run_until_complete(Inspector(tab.work.trainer).walk())
+    assert (plain, whole) == pytest.approx((-np.log(odds), float(walk.loss)), abs=2e-3) and plain != whole
+
+
 def test_feature_maps_follow_the_chosen_or_drawn_image(tab):
     tab.run(tab.work.choose_data(DataChoice("digits")))
     look(tab, "Filters", "Image 3")
@@ -184,7 +194,7 @@ def test_a_model_with_a_mistake_or_huge_numbers_is_explained(tab):
     tab.click("Tanh tanh1")
     tab.click("Linear linear1")
     assert "2 not finite" in tab.text("inside")
-    for name in ("Depth", "Walk-through", "Loss", "Update"):
+    for name in ("Depth", "Walk-through", *["Next"] * 5, "Update"):
         tab.act(name, "click")
     use(tab, "xor", [{"type": "Conv2d", "out_channels": 1, "kernel_size": 1}])
     assert "Conv2d takes" in tab.text("inside")
