@@ -78,7 +78,7 @@ class Course:
         has_webgpu = work.device == "webgpu"
         setup = lesson.setup({}, has_webgpu)
         uploads = None if isinstance(setup.source, str) else list(setup.source)
-        choice = DataChoice(str(setup.source), _checked(setup.options), setup.data_seed)
+        choice = DataChoice(str(setup.source), {}, setup.data_seed).with_options(**setup.options)
         choice = choice if uploads is None else replace(choice, name=name_of(uploads), hash="")
         await work.apply(Recipe(choice, Design(setup.model), Settings().replace(**setup.settings)), uploads)
         if self.lesson is not None:  # another lesson's curves would only confuse; a visitor's own runs stay
@@ -182,17 +182,15 @@ class Course:
             self._keep()
 
 
-def _checked(options: dict[str, Any]) -> dict[str, Any]:
-    return Options.from_dict(options).to_dict()
-
-
 def _moved(recipe: Recipe, old: Setup, new: Setup) -> Recipe:
-    def changes(before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
-        return {name: value for name, value in after.items() if value != before.get(name)}
+    """What only the old setup names goes back to its default."""
 
-    options = _checked(dict(recipe.data.options) | changes(old.options, new.options))
+    def changes(before: dict[str, Any], after: dict[str, Any], usual: dict[str, Any]) -> dict[str, Any]:
+        before, after = usual | before, usual | after
+        return {name: after.get(name) for name in before | after if after.get(name) != before.get(name)}
+
     return Recipe(
-        replace(recipe.data, options=options),
+        recipe.data.with_options(**changes(old.options, new.options, {})),
         recipe.design if old.model == new.model else Design(new.model),
-        recipe.settings.replace(**changes(old.settings, new.settings)),
+        recipe.settings.replace(**changes(old.settings, new.settings, Settings().to_dict())),
     )

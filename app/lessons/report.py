@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from pytensor_wgpu.errors import ArgumentError
 from pytensor_wgpu.training import Settings
 
+from ..panels.results.curves import overlaid
 from ..state.recipe import differences
 from ..ui import Child, Element, controls, h, palette, words
 from ..views import plots
@@ -138,7 +139,7 @@ def _curves(work: Workspace) -> Child:
     curves = work.training.attempt.curves()
 
     def earlier(curve: str) -> list[plots.Line]:
-        runs = enumerate(work.training.earlier)
+        runs = enumerate(overlaid(work))
         return [
             plots.Line(f"run {each.number}", *each.curves[curve], f"var(--c{2 + n % 6})", True)
             for n, each in runs

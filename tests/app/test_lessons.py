@@ -11,6 +11,7 @@ from app.lessons import library
 from app.lessons.lesson import VIEWS as VIEW_NAMES
 from app.views import VIEWS
 from pytensor_wgpu.inspection import Inspector
+from pytensor_wgpu.training import Settings
 
 from . import samples
 from .samples import MARKUP
@@ -141,6 +142,42 @@ def test_a_bad_lesson_leaves_the_work_as_it_was(tab, changes, message):
     recipe = tab.work.recipe
     open_file(tab, json.dumps(json.loads(FIXTURE.read_bytes()) | changes).encode())
     assert message in tab.notices[0] and (tab.work.recipe, tab.step) == (recipe, 3) and not tab.all("Lesson")
+
+
+def test_a_choice_takes_back_what_only_the_last_option_set(tab):
+    choices = {
+        "points": {"Noisy": {"noise": 0.5}, "Few": {"size": 50}},
+        "recipe": {"Decay": {"weight_decay": 2}, "Slow": {"lr": 1e-4}},
+    }
+    given = {
+        "lesson": 1,
+        "title": "Whole parts",
+        "data": {"name": "xor", "options": "@points"},
+        "model": [{"type": "Linear", "out_features": 2}],
+        "settings": "@recipe",
+        "choices": [{"name": name, "label": name, "options": options} for name, options in choices.items()],
+    }
+    open_file(tab, json.dumps(given).encode())
+    tab.click("Few")
+    tab.click("Slow")
+    assert (tab.work.choice.options, tab.work.settings) == ({"size": 50}, Settings(lr=1e-4))
+
+
+def test_the_diffusion_lesson_keeps_its_model_on_another_shape(open_tab):
+    tab = open_tab(query="?lesson=diffusion")
+    design = tab.work.design
+    tab.click("circle")
+    assert (tab.work.data.name, tab.work.data.task, tab.work.design) == ("circle", "generation", design)
+
+
+def test_a_report_plots_no_run_on_other_data(tab):
+    for name in ("hills", "circle", "circle"):
+        tab.click(name)
+        tab.click("One step")
+    tab.click("Lessons")
+    tab.click("Download report")
+    text = Page(*tab.downloads.values()).text
+    assert "run 2" in text and "run 1" not in text
 
 
 def test_an_unknown_link_is_named(open_tab):

@@ -25,8 +25,8 @@ def _difference(work: Workspace, earlier: Earlier) -> str:
     return ", ".join(differences(earlier.recipe, work.recipe)) or "the same as now"
 
 
-def _overlaid(work: Workspace) -> list[Earlier]:
-    """Losses on other data would not compare."""
+def overlaid(work: Workspace) -> list[Earlier]:
+    """The earlier runs to plot. Losses on other data would not compare."""
     return [each for each in work.training.earlier if each.recipe.data.name == work.choice.name]
 
 
@@ -57,7 +57,7 @@ class Curves(View):
                 h("span.muted", _difference(work, each)),
                 help=f"The validation curve of run {each.number}: {_difference(work, each)}.",
             )
-            for each in _overlaid(work)[::-1][:_IN_LEGEND]
+            for each in overlaid(work)[::-1][:_IN_LEGEND]
         )
         return h(
             "div.curves",
@@ -117,7 +117,7 @@ class Chart(View):
         curves, scores = work.training.attempt.curves(), work.data.baseline.scores if work.data else {}
         lines = [
             _Line(*each.curves[self.curve], f"run {each.number}", colours.classes[_colour(each)], 1.2)
-            for each in _overlaid(work)
+            for each in overlaid(work)
         ]
         if self.curve == "loss":
             lines.append(_Line(*curves["train"], "training", colours.classes[0], 1.6))
