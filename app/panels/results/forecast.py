@@ -14,7 +14,7 @@ from pytensor_wgpu.data.tables.series import SeriesPreprocessor
 
 from ...state import Workspace
 from ...ui import Child, charts, controls, embed, h, palette
-from .checked import OfHeldOut, predict_file_button
+from .checkpoint import OfHeldOut, predict_file_button
 
 _PLACES = tuple(step / 50 for step in range(51))
 

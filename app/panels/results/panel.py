@@ -9,8 +9,8 @@ from ...ui import Child, View, controls, h, words
 from ..plane import Survey
 from .boundary import Boundary
 from .curves import Curves
-from .errors import Confusion, Mistakes, Scatter
 from .forecast import Forecast
+from .mistakes import Confusion, Mistakes, Scatter
 from .text import Prompt, Samples
 from .trying import Pad, Row
 
@@ -27,7 +27,8 @@ class ResultsPanel(View):
         work = self.work
         if (source := work.data or work.training.run) is None:
             return []
-        kind, fit = source.preprocessor.kind, Confusion if source.preprocessor.classes else Scatter
+        kind = source.preprocessor.kind
+        fit: type[View] = Confusion if source.preprocessor.classes else Scatter
         scored: dict[str, list[type[View]]] = {
             "table": [fit],
             "arrays": [fit],

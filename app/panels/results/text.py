@@ -12,7 +12,7 @@ from pytensor_wgpu.data import IGNORE
 
 from ...state import Workspace
 from ...ui import Child, controls, h
-from .checked import OfCheckpoint
+from .checkpoint import OfCheckpoint
 
 _SAMPLE_TOKENS, _MOST_SAMPLES, _PROBLEMS = 100, 30, 4
 _TEMPERATURES = tuple(step / 10 for step in range(16))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from functools import partial
 from typing import Any
@@ -16,13 +17,13 @@ from pytensor_wgpu.data.images.datasets import ImagePreprocessor
 
 from ...state import Workspace
 from ...ui import Child, controls, h, pictures, words
-from .checked import OfCheckpoint, predict_file_button, prediction
+from .checkpoint import OfCheckpoint, predict_file_button
 
 _MOST_FIELDS = 100
 _USUAL_FILL = 0.8  # of an image's side that its subject takes
 
 
-class _Trial(OfCheckpoint):
+class _Trial(OfCheckpoint, ABC):
     def __init__(self, work: Workspace) -> None:
         super().__init__(work)
         self._edits = 0
@@ -34,8 +35,9 @@ class _Trial(OfCheckpoint):
         assert source is not None
         return source.preprocessor
 
+    @abstractmethod
     def example(self) -> Any:
-        raise NotImplementedError
+        """As the preprocessor takes it, or None while there is nothing to try."""
 
     def stamp(self) -> Hashable:
         return super().stamp(), self._edits
@@ -50,7 +52,7 @@ class _Trial(OfCheckpoint):
         except Error as error:
             self.verdict = controls.callout("error", words.sentence(error))
         else:
-            self.verdict = prediction(preprocessor.decode(await self.outputs(inputs)), preprocessor.classes)
+            self.verdict = _prediction(preprocessor.decode(await self.outputs(inputs)), preprocessor.classes)
 
 
 class Row(_Trial):
@@ -143,3 +145,25 @@ def _fill_of(data: Dataset, preprocessor: ImagePreprocessor) -> float:
     marked = np.abs(images - np.median(images[:, 0, 0])) > 40
     spans = np.maximum(marked.any(1).mean(1), marked.any(2).mean(1))
     return float(np.clip(np.median(spans), 0.3, 1))
+
+
+def _prediction(columns: dict[str, list[Any]], classes: list[str] | None) -> Child:
+    """Of one example: its likeliest classes with their odds, or its values."""
+    if classes is None:
+        lines = (
+            h("p.verdict", h("span.muted", name), h("strong", f"{values[0]:,.5g}"))
+            for name, values in columns.items()
+        )
+        return h("div.prediction", lines, role="group", aria_label="Prediction")
+    name, (verdict,) = next(iter(columns.items()))
+    odds = sorted(((columns[f"p({each})"][0], each) for each in classes), reverse=True)[:3]
+    bars = (
+        [
+            h("span", each),
+            h("span.bar", h("span", style=f"width:{share:.1%}")),
+            h("span.muted", words.percent(share)),
+        ]
+        for share, each in odds
+    )
+    headline = h("p.verdict", h("span.muted", name), h("strong", verdict))
+    return h("div.prediction", headline, h("div.odds", bars), role="group", aria_label="Prediction")

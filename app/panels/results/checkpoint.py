@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from typing import Any
 
@@ -13,7 +14,7 @@ from pytensor_wgpu.files.csv import as_csv
 from ...state import Workspace
 from ...state.loading import decoded
 from ...state.runs import file_stem
-from ...ui import Child, View, controls, h, words
+from ...ui import Child, View, controls, h
 from ...ui.browser import Files
 
 MOST_CHECKED = 1000  # held-out examples
@@ -36,7 +37,7 @@ class OfCheckpoint(View):
             return await (await self.work.training.predictor()).outputs_async(inputs)
 
 
-class OfHeldOut(OfCheckpoint):
+class OfHeldOut(OfCheckpoint, ABC):
     """`found` is what `digest` made of the held-out inputs, their targets and the model's outputs."""
 
     awaited = ""
@@ -45,11 +46,13 @@ class OfHeldOut(OfCheckpoint):
         super().__init__(work)
         self.found: Any = None
 
+    @abstractmethod
     def digest(self, data: Dataset, inputs: np.ndarray, targets: np.ndarray, outputs: np.ndarray) -> Any:
-        raise NotImplementedError
+        """Runs once for each checkpoint."""
 
+    @abstractmethod
     def show(self) -> Child:
-        raise NotImplementedError
+        """Draws `found`, at every render."""
 
     def indices(self, count: int) -> np.ndarray:
         return np.linspace(0, count - 1, min(count, MOST_CHECKED)).astype(int)
@@ -79,25 +82,3 @@ def predict_file_button(work: Workspace, label: str, help: str) -> Child:
     return controls.file_button(
         label, predict, f"{help} The predictions download as CSV.", icon="upload", kind="small"
     )
-
-
-def prediction(columns: dict[str, list[Any]], classes: list[str] | None) -> Child:
-    """Of one example: its likeliest classes with their odds, or its values."""
-    if classes is None:
-        lines = (
-            h("p.verdict", h("span.muted", name), h("strong", f"{values[0]:,.5g}"))
-            for name, values in columns.items()
-        )
-        return h("div.prediction", lines, role="group", aria_label="Prediction")
-    name, (verdict,) = next(iter(columns.items()))
-    odds = sorted(((columns[f"p({each})"][0], each) for each in classes), reverse=True)[:3]
-    bars = (
-        [
-            h("span", each),
-            h("span.bar", h("span", style=f"width:{share:.1%}")),
-            h("span.muted", words.percent(share)),
-        ]
-        for share, each in odds
-    )
-    headline = h("p.verdict", h("span.muted", name), h("strong", verdict))
-    return h("div.prediction", headline, h("div.odds", bars), role="group", aria_label="Prediction")

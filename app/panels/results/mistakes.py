@@ -12,7 +12,7 @@ from pytensor_wgpu.data.preprocessor import Supervised
 from ...state import Workspace
 from ...ui import Child, charts, embed, h, palette, pictures, words
 from ..data.previews import thumbnail
-from .checked import OfHeldOut
+from .checkpoint import OfHeldOut
 
 _MOST_NAMED, _MOST_DRAWN, _WORST = 12, 200, 15  # classes, classes, and images
 
