@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import secrets
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -27,13 +28,22 @@ def write_atomically(path: StrPath, content: Chunk | Iterable[Chunk]) -> None:
             file.writelines([content] if isinstance(content, Chunk) else content)
             file.flush()
             os.fsync(file.fileno())
-        os.replace(partial, target)
+        _replace(partial, target)
     except OSError as error:
         raise FileError(f"cannot write {path}: {error.strerror or error}") from None
     finally:
         with suppress(OSError):
             partial.unlink()
     _sync_folder(target.parent)
+
+
+def _replace(partial: Path, target: Path) -> None:
+    """Windows refuses while the target is open, as it is for a moment when `serve RUN` follows a run."""
+    for pause in (0.01, 0.05, 0.25, 1):
+        with suppress(PermissionError):
+            return os.replace(partial, target)
+        time.sleep(pause)
+    return os.replace(partial, target)
 
 
 def _sync_folder(folder: Path) -> None:

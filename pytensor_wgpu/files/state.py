@@ -17,7 +17,6 @@ import numpy as np
 from ..core import Tensor
 from ..core.ops.creation import tensor
 from ..errors import ArgumentError, DTypeError, Error
-from ..ir.dtypes import float32
 from . import safetensors
 from .atomic import StrPath, read_bytes, write_atomically
 
@@ -41,7 +40,8 @@ def save(obj: Any, f: StrPath | BinaryIO) -> None:
 def load(f: StrPath | BinaryIO, map_location: str | None = None, *, weights_only: bool = True) -> Any:
     """What `save` wrote, or any safetensors file as a dict, with tensors on the device `map_location`.
 
-    Floats become float32 and integers int32. No file can run code, whatever `weights_only` says.
+    float16 stays, other floats become float32, and integers int32. No file can run code, whatever
+    `weights_only` says.
     """
     _expect_file("load", f, "read")
     is_path = isinstance(f, str | os.PathLike)
@@ -49,7 +49,7 @@ def load(f: StrPath | BinaryIO, map_location: str | None = None, *, weights_only
     contents = safetensors.decode(read_bytes(f) if isinstance(f, str | os.PathLike) else f.read(), name)
 
     def as_tensor(array: np.ndarray) -> Tensor:
-        return tensor(array, dtype=float32 if array.dtype.kind == "f" else None, device=map_location)
+        return tensor(array, device=map_location)
 
     return unflatten(contents, name, as_tensor)
 

@@ -50,8 +50,11 @@ def test_tensors_whose_paths_read_alike_stay_apart(tmp_path):
 
 
 def test_other_widths_are_converted(tmp_path):
-    safetensors.numpy.save_file({"h": np.ones(2, np.float16), "i": np.arange(2)}, tmp_path / "f")
-    assert {name: x.dtype for name, x in pw.load(tmp_path / "f").items()} == {"h": pw.float32, "i": pw.int32}
+    safetensors.numpy.save_file(
+        {"h": np.ones(2, np.float16), "d": np.ones(2), "i": np.arange(2)}, tmp_path / "f"
+    )
+    dtypes = {name: x.dtype for name, x in pw.load(tmp_path / "f").items()}
+    assert dtypes == {"h": pw.float16, "d": pw.float32, "i": pw.int32}
 
 
 def test_what_would_need_a_pickle_is_refused_and_the_old_file_stays(tmp_path):
@@ -89,3 +92,16 @@ def test_only_paths_and_binary_files_are_taken(file):
     for call in (lambda: pw.save({}, file), lambda: pw.load(file)):
         with pytest.raises(pw.Error, match="a path or a file opened in binary mode"):
             call()
+
+
+def test_a_file_that_a_reader_holds_for_a_moment_is_still_replaced(tmp_path, monkeypatch):
+    refusals, replace = [PermissionError("in use")] * 2, os.replace
+
+    def as_on_windows(source, target):
+        if refusals:
+            raise refusals.pop()
+        replace(source, target)
+
+    monkeypatch.setattr(os, "replace", as_on_windows)
+    write_atomically(tmp_path / "f", b"new")
+    assert (tmp_path / "f").read_bytes() == b"new" and not refusals
