@@ -8,15 +8,8 @@ const DEPTH = 16u;
 
 {# A slab holds, term by term, vec4s of four rows or columns. One thread moves each 4 × 4 block, since threads
    must not share a vec4, and neighbouring threads read neighbouring memory. #}
-{% macro slab(name, runs, axis, count) %}
+{% macro slab(name, runs, count) %}
 var<workgroup> {{ name }}_slab: array<array<vec4<f32>, {{ count // 4 }}>, DEPTH>;
-
-// Past the last term there are zeros. Past the last {{ axis }} it repeats, and those sums are dropped.
-fn {{ name }}_at(at: At, {{ axis }}: u32, term: u32) -> {{ "vec4<f32>" if runs else "f32" }} {
-  let inside = along_{{ axis }}(at, min({{ axis }}, p.{{ axis }}_count - {{ 4 if runs == "across" else 1 }}u));
-  let value = load_{{ name }}(along_term(inside, min(term, p.term_count - {{ 4 if runs == "along" else 1 }}u)).{{ name }});
-  return select({{ "vec4" if runs else "" }}(0.0), value, term < p.term_count);
-}
 
 fn stage_{{ name }}(at: At, first: u32, first_term: u32, local: u32) {
   for (var block = local; block < {{ count // 4 }}u * (DEPTH / 4u); block += THREADS) {
@@ -45,8 +38,8 @@ fn stage_{{ name }}(at: At, first: u32, first_term: u32, local: u32) {
   }
 }
 {% endmacro %}
-{{ slab("a", a_runs, "row", rows) }}
-{{ slab("b", b_runs, "column", columns) }}
+{{ slab("a", a_runs, rows) }}
+{{ slab("b", b_runs, columns) }}
 @compute @workgroup_size(THREADS)
 fn main(thread: Thread, @builtin(local_invocation_index) local: u32) {
   let tile = tile_at(workgroup_of(thread));

@@ -2,6 +2,11 @@
    of its rows. It is "packed" if it is only ever reached four aligned elements at a time. float16 has the
    type "f16" where the adapter has that, and "pairs" elsewhere. #}
 
+{# Four 32-bit elements as they are stored, and the ways from and to that. #}
+{% macro four(type) %}{{ "vec2<u64>" if long_words else "vec4<%s>" % type }}{% endmacro %}
+{% macro from_four(type, stored) %}{{ "bitcast<vec4<%s>>(split_words(%s))" % (type, stored) if long_words else stored }}{% endmacro %}
+{% macro to_four(value) %}{{ "join_words(bitcast<vec4<u32>>(%s))" % value if long_words else value }}{% endmacro %}
+
 {% macro declaration(number, binding) %}
   {% set type = binding.type %}
   {% if binding.pitch %}
@@ -9,8 +14,10 @@ var memory{{ number }}: {{ "texture_storage_2d<rgba32float, write>" if binding.i
   {% else %}
     {% if type == "pairs" %}
       {% set element = "vec2<u32>" if binding.is_packed else "atomic<u32>" if binding.is_written else "u32" %}
+    {% elif binding.is_packed %}
+      {% set element = "vec4<f16>" if type == "f16" else four(type) %}
     {% else %}
-      {% set element = "vec4<%s>" % type if binding.is_packed else type %}
+      {% set element = type %}
     {% endif %}
 var<storage, {{ "read_write" if binding.is_written else "read" }}> memory{{ number }}: array<{{ element }}>;
   {% endif %}
@@ -37,6 +44,8 @@ fn read_{{ number }}(at: u32) -> {{ type }} {
   {% elif binding.type == "pairs" %}
   let word = {{ ("atomicLoad(&%s[at / 2u])" if binding.is_written else "%s[at / 2u]") % memory }};
   return from_half(word >> (at % 2u * 16u));
+  {% elif binding.type != "f16" and binding.is_packed %}
+  return {{ from_four(scalar, element) }};
   {% else %}
   return {{ type }}({{ element }});
   {% endif %}
@@ -58,7 +67,7 @@ fn write_{{ number }}(at: u32, value: {{ type }}) {
     {% elif binding.type == "f16" %}
   {{ element }} = f16(half_f32(value));
     {% else %}
-  {{ element }} = value;
+  {{ element }} = {{ to_four("value") if binding.is_packed else "value" }};
     {% endif %}
 }
 

@@ -5,7 +5,7 @@
      load_NAME(position), store_NAME(position, value)    one element, or four for a wide operand
 
    Functions that `main` does not reach are dropped, and those of the library that it calls are added. #}
-{% import "memory.wgsl" as memory %}
+{% import "memory.wgsl" as memory with context %}
 struct Params {
 {% for name, type in fields %}
   {{ name }}: {{ type }},
@@ -84,6 +84,11 @@ fn along_{{ axis }}(start: At, n: u32) -> At {
 }
 
 {% endfor %}
+{% if long_words %}
+fn split_words(w: vec2<u64>) -> vec4<u32> { return vec4(u32(w.x), u32(w.x >> 32u), u32(w.y), u32(w.y >> 32u)); }
+fn join_words(w: vec4<u32>) -> vec2<u64> { return vec2<u64>(w.xz) | (vec2<u64>(w.yw) << vec2(32u)); }
+
+{% endif %}
 {% for binding in bindings %}
 {{ memory.accessors(loop.index0, binding) }}
 {% endfor %}

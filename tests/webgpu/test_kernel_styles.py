@@ -46,6 +46,21 @@ def test_a_style_gives_numpys_gradients(webgpu, kernels):
     assert any("textureStore" in each.source for each in profile.kernels()) == kernels.endswith("textures")
 
 
+@pytest.mark.parametrize("long_words", [False, True])
+@pytest.mark.parametrize("rows, columns, terms", [(15, 131, 301), (36, 132, 260), (70, 29, 262)])
+def test_shared_rows_at_ragged_edges_in_every_layout(webgpu, long_words, rows, columns, terms):
+    device = pw.get_default_device()._backend.device
+    use("software/shared-rows", long_words=long_words and "shader-int64" in device.features)
+    a, b = (np.random.default_rng(n).normal(size=(n, terms)).astype("float32") for n in (rows, columns))
+    a[0, -1] = b[-1, -1] = np.inf  # which padding must not turn into NaN
+    for left in (pw.tensor(a), pw.tensor(a.T.copy()).T):
+        for right in (pw.tensor(b).T, pw.tensor(b.T.copy())):
+            with pw.profile() as profile:
+                found = (left @ right).numpy()
+            assert "matmul_shared_rows" in profile.table("kernel")
+            np.testing.assert_allclose(found, np.einsum("ik,jk", a, b), atol=1e-3)
+
+
 @pytest.mark.parametrize("name", [name for name in CASES if name.startswith("half/")][:8])
 def test_float16_without_shader_f16(webgpu, name):
     use("software", has_f16=False)

@@ -16,7 +16,8 @@ from ...errors import DeviceError
 Handle = Any
 # A "texture" is read with textureLoad, and a "storage-texture" is only written.
 BindingKind = Literal["uniform", "read-only-storage", "storage", "texture", "storage-texture"]
-OPTIONAL_FEATURES = ("shader-f16", "subgroups", "timestamp-query")  # a device takes those that it is offered
+# A device takes those that it is offered. No browser has 64-bit integers.
+OPTIONAL_FEATURES = ("shader-f16", "shader-int64", "subgroups", "timestamp-query")
 END_OF_USER_SOURCE = "// The rest is the library's."
 
 

@@ -57,6 +57,7 @@ class Variant(NamedTuple):
     axes: tuple[str, ...]
     prologue: Body
     epilogue: Body
+    long_words: bool
 
 
 class Shader(NamedTuple):

@@ -43,6 +43,7 @@ class Target(NamedTuple):
     grid_side: int
     has_f16: bool
     has_subgroups: bool
+    long_words: bool  # memory is moved 64 bits at a time, for a software adapter pays by the word
 
     @classmethod
     def of(cls, limits: Mapping[str, int], features: Collection[str], kernels: str) -> Target:
@@ -58,6 +59,7 @@ class Target(NamedTuple):
             min(limits["max-compute-workgroups-per-dimension"], 65535),
             "shader-f16" in features,
             "subgroups" in features,
+            "shader-int64" in features and family == "software",
         )
 
     @property

@@ -9,7 +9,7 @@ from .device import Adapter
 STYLES = {
     "gpu": ("large-tiles", "small-tiles"),
     # Loads are what a software adapter is slow at. It can make few from large tiles in registers, make them
-    # from textures, or make them at one address for a whole SIMD vector, whose threads share their rows.
+    # from textures, or make them from workgroup memory, at one address for all the threads that share a row.
     "software": ("registers", "textures", "shared-rows"),
 }
 ALL_KERNELS = tuple(f"{family}/{style}" for family, styles in STYLES.items() for style in styles)

@@ -20,10 +20,13 @@ BUSY_WORKGROUPS = 96  # enough to fill a large GPU
 
 # Rows and columns of a thread's tile, and the multiply-adds that make it worth its time to compile.
 REGISTER_TILES = ((4, 4, 0), (8, 8, 2**19), (16, 8, 2**21), (8, 16, 2**21), (16, 16, 2**22))
-SHARED_ROWS_TILE = (16, 4, 2**19)
 REGISTER_THREADS = 8  # one SIMD vector
 BUSY_THREADS = 64
 LOAD_COST = 16  # on a software adapter, in multiply-adds
+
+# Threads share rows from this many multiply-adds, and with columns enough for most of a SIMD vector.
+SHARING_WORTH = 2**19
+SHARING_COLUMNS = 24
 
 
 class _Sizes(NamedTuple):
@@ -98,15 +101,17 @@ class Matmul(Contraction):
             tile = _workgroup_tile(sizes, target)
             return Setup("matmul_workgroup.wgsl", sizes.tiles(*tile[:2]), options | {"tile": tile}, wide)
 
-        rows, columns, worth = SHARED_ROWS_TILE
-        shares_rows = target.style == "shared-rows" and math.prod(sizes) >= worth
-        if shares_rows:
-            workgroups = sizes.tiles(rows, columns * REGISTER_THREADS)
-        else:
-            rows, columns = _register_tile(sizes)
-            workgroups = ceil_div(sizes.tiles(rows, columns), REGISTER_THREADS)
-        options |= {"own": (rows, columns), "threads": REGISTER_THREADS, "shares_rows": shares_rows}
-        options["tile"] = (rows, columns * REGISTER_THREADS if shares_rows else columns)
+        if (
+            target.style == "shared-rows"
+            and math.prod(sizes) >= SHARING_WORTH
+            and sizes.columns >= SHARING_COLUMNS
+        ):
+            tile = (32 if sizes.rows > 16 else 16, 128)
+            return Setup("matmul_shared_rows.wgsl", sizes.tiles(*tile), options | {"tile": tile}, wide)
+
+        rows, columns = _register_tile(sizes)
+        workgroups = ceil_div(sizes.tiles(rows, columns), REGISTER_THREADS)
+        options |= {"tile": (rows, columns), "threads": REGISTER_THREADS}
         rereads = {"a": ceil_div(sizes.columns, columns), "b": ceil_div(sizes.rows, rows)}
         return Setup("matmul_registers.wgsl", workgroups, options, wide, rereads=rereads)
 

@@ -75,6 +75,7 @@ def launch(draft: Draft, textures: Collection[Value], target: Target) -> Launch:
         call.kernel.axes,
         call.prologue,
         call.epilogue,
+        target.long_words,
     )
     uniforms = struct.pack("<" + "".join(_FORMATS[type] for _, type, _ in fields), *(x for *_, x in fields))
     rows = ceil_div(setup.workgroups, target.grid_side)

@@ -1,0 +1,54 @@
+{# For software adapters: a thread's tile of `rows` × `columns` sums, in named registers. Each turn of its loop
+   loads `depth` terms of both operands, as a0_0, b4_1 and so on, by place in the tile and term. #}
+
+{% macro zeros() %}
+  {% for i in range(rows) %}
+ {% for j in range(0, columns, 4) %} var sum{{ i }}_{{ j }} = vec4(0.0);{% endfor +%}
+  {% endfor %}
+{% endmacro %}
+
+{# Past the edge, a thread reads the last row or column again, and drops those sums. #}
+{% macro starts(name, runs, axis, count) %}
+  {% set width = 4 if runs == "across" else 1 %}
+  {% for i in range(0, count, width) %}
+  let {{ name }}_start{{ i }} = along_{{ axis }}(at, min(tile.{{ axis }} + {{ i }}u, p.{{ axis }}_count - {{ width }}u)).{{ name }};
+  {% endfor %}
+{% endmacro %}
+
+{% macro element(name, runs, i, k) -%}
+  {{ "%s%d_0[%d]" % (name, i, k) if runs == "along"
+     else "%s%d_%d[%d]" % (name, i // 4 * 4, k, i % 4) if runs == "across"
+     else "%s%d_%d" % (name, i, k) }}
+{%- endmacro %}
+
+{% macro right(j, k) -%}
+  vec4({% for n in range(4) %}{{ element("b", b_runs, j + n, k) }}{{ "" if loop.last else ", " }}{% endfor %})
+{%- endmacro %}
+
+{% macro add_products(a_runs, i, j) %}
+    sum{{ i }}_{{ j }} = {% for k in range(depth) | reverse %}fma(vec4({{ element("a", a_runs, i, k) }}), right{{ j }}_{{ k }}, {% endfor %}sum{{ i }}_{{ j }}{{ ")" * depth }};
+{%- endmacro %}
+
+{% macro finish_rows() %}
+  // A loop, so that the epilogue is compiled for one row and not for all. It picks four rows, then one of those.
+  load_fixed();
+  let count = select(0u, min({{ rows }}u, p.row_count - tile.row), tile.column < p.column_count);
+  for (var group = 0u; group < count; group += 4u) {
+  {% for i in range(4) %}
+    {% for j in range(0, columns, 4) %}
+    var four{{ i }}_{{ j }} = sum{{ i }}_{{ j }};
+      {% for first in range(4, rows, 4) %}
+    four{{ i }}_{{ j }} = select(four{{ i }}_{{ j }}, sum{{ first + i }}_{{ j }}, group == {{ first }}u);
+      {% endfor %}
+    {% endfor %}
+  {% endfor %}
+    for (var i = 0u; i < min(4u, count - group); i++) {
+      let row = along_row(at, tile.row + group + i);
+  {% for j in range(0, columns, 4) %}
+      let early{{ j }} = select(four0_{{ j }}, four1_{{ j }}, i == 1u);
+      let late{{ j }} = select(four2_{{ j }}, four3_{{ j }}, i == 3u);
+      finish(row, tile.column + {{ j }}u, select(early{{ j }}, late{{ j }}, i > 1u));
+  {% endfor %}
+    }
+  }
+{%- endmacro %}
