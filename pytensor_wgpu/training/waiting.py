@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Executor, Future, wait
 from functools import cache
+from time import monotonic
 from typing import Any, TypeVar
 
 from ..errors import DeviceError
@@ -16,7 +17,33 @@ from ..errors import DeviceError
 T = TypeVar("T")
 
 IN_BROWSER = sys.platform == "emscripten"
-WORKERS = 4  # runs take turns; more threads would only keep the interpreter's lock from the event loop
+WORKERS = 4
+TURN = 0.06  # seconds for which a piece of work has the others wait
+
+
+class _Turns:
+    """Lets short pieces of work run one at a time, and long ones side by side.
+
+    Threads that all want the interpreter's lock slow one another tenfold, and starve the event loop.
+    """
+
+    def __init__(self) -> None:
+        self._line = threading.Lock()
+        self._latest: tuple[threading.Event, float] = threading.Event(), 0.0  # is it done, and its turn's end
+
+    def take(self, work: Callable[[], T]) -> T:
+        is_done = threading.Event()
+        with self._line:
+            other_is_done, end = self._latest
+            other_is_done.wait(max(end - monotonic(), 0))
+            self._latest = is_done, monotonic() + TURN
+        try:
+            return work()
+        finally:
+            is_done.set()
+
+
+_turns = _Turns()
 
 
 @cache
@@ -32,7 +59,9 @@ async def off_loop(work: Callable[..., T], *args: Any) -> T:
         await asyncio.sleep(0)
         return work(*args)
     context = contextvars.copy_context()
-    return await asyncio.get_running_loop().run_in_executor(_workers(), lambda: context.run(work, *args))
+    return await asyncio.get_running_loop().run_in_executor(
+        _workers(), _turns.take, lambda: context.run(work, *args)
+    )
 
 
 def blocking(coroutine: Coroutine[Any, Any, T], on_interrupt: Callable[[], None] | None = None) -> T:
