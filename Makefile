@@ -4,7 +4,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 # The tests already fill the cores, and BLAS threads that wait for one another would spin.
-PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q
+# Without bytecode, each process that a test starts would compile the package again.
+PYTEST := PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q
 
 .PHONY: run test test-long lint check-release
 

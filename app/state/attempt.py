@@ -19,6 +19,11 @@ LARGEST_KEPT = 2**23  # bytes of weights that an earlier run holds on to
 Curve = tuple[np.ndarray, np.ndarray]  # steps and values
 
 
+def weight_bytes(run: Run) -> int:
+    """A tied weight counts once."""
+    return sum({id(each): each.nbytes for each in run.weights.values()}.values())
+
+
 @dataclass(eq=False)
 class Attempt:
     """A trainer goes on from `saved`, if there is one; or starts from the weights of `inherited`."""
@@ -72,7 +77,7 @@ class Earlier:
     run: Run | None = field(default=None, repr=False)
 
     def lighten(self) -> None:
-        if self.run and sum(each.nbytes for each in self.run.weights.values()) > LARGEST_KEPT:
+        if self.run and weight_bytes(self.run) > LARGEST_KEPT:
             self.run = None
 
     def last(self, curve: str) -> float | None:

@@ -14,7 +14,7 @@ from pytensor_wgpu.training import Run
 
 from ..ui import words
 from ..ui.browser import BrowserError, Files
-from .attempt import Earlier
+from .attempt import Earlier, weight_bytes
 from .recipe import Recipe, check_format
 from .runs import download_run
 from .workspace import Workspace
@@ -156,7 +156,7 @@ class Keeper:
     async def _packed(self, run: Run | None) -> Files | None:
         if run is None or not run.step:
             return None
-        if (size := sum(each.nbytes for each in run.weights.values())) > LARGEST_RUN:
+        if (size := weight_bytes(run)) > LARGEST_RUN:
             self._warn(f"{words.size(size)} of weights are too much for this browser's storage")
             return None
         return await self._work.browser.files_of([Upload("run.zip", await self._work.off_loop(run.to_zip))])

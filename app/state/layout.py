@@ -18,7 +18,7 @@ class Layout:
     Attributes:
         tab, stage: the titles of the views that show in those places. None is the playground itself.
         only: the controls to show, or None for all. Each setting and data option goes by its own name; the
-            others are "data", "upload", "builder", "device", "settings" and "export".
+            others are "data", "upload", "builder", "device" and "export".
     """
 
     tab: str | None = None

@@ -12,7 +12,7 @@ import pytensor_wgpu as pw
 from pytensor_wgpu.backends.select import find_adapters
 from pytensor_wgpu.core.devices import Device
 from pytensor_wgpu.data import Dataset, Preprocessor, Upload
-from pytensor_wgpu.data.sources import name_of
+from pytensor_wgpu.data.sources import TEXT_SUFFIXES, name_of
 from pytensor_wgpu.data.tables.survey import UntrainableTable
 from pytensor_wgpu.errors import ArgumentError
 from pytensor_wgpu.models import Spec
@@ -32,6 +32,7 @@ from .training import Training
 BUILT_AT_ONCE = 200_000  # parameters: a larger model is made only when it is needed
 MOST_UNDONE = 100
 TUNING_CONTEXT = 64  # tokens
+TEXT_OPTIONS = ("context", "tokenizer", "vocab_size")  # they go with the model, so they outlast a text
 FINE_TUNING = ("freeze", "lora_rank", "lora_alpha", "lora_targets")  # settings that keep the weights
 
 
@@ -166,7 +167,10 @@ class Workspace(Tab):
                         f"This {wanted.name!r} is not quite the file that was used before.", "warning"
                     )
                     return None
-            return await self._choose(DataChoice(name_of(uploads), hash=""), uploads)
+            choice = DataChoice(name_of(uploads), hash="")
+            if _sort_of(self.data, wanted) == "text" and choice.name.lower().endswith(TEXT_SUFFIXES):
+                choice = choice.with_options(**{name: wanted.options.get(name) for name in TEXT_OPTIONS})
+            return await self._choose(choice, uploads)
 
     async def _choose(self, choice: DataChoice, uploads: list[Upload], keeps_model: bool = False) -> None:
         data, start = None, self.start

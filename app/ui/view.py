@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +12,7 @@ if TYPE_CHECKING:
     from ..state import Workspace
 
 
-class View:
+class View(ABC):
     """`render` describes it from the workspace, after every change. `probe` does any slow work beforehand.
 
     Attributes:
@@ -27,11 +28,11 @@ class View:
     def __init__(self, work: Workspace) -> None:
         self.work = work
 
+    @abstractmethod
     def render(self) -> Child:
         """Must be quick. It holds the document's lock, so this is the place to change Bokeh models."""
-        raise NotImplementedError
 
-    async def probe(self) -> None:
+    async def probe(self) -> None:  # noqa: B027 (most views have none)
         """Runs while the view is visible, whenever `stamp` has changed. A render follows."""
 
     def stamp(self) -> Hashable:

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 from pytensor_wgpu import training
 from pytensor_wgpu.errors import ArgumentError
 from pytensor_wgpu.files import hub
-from pytensor_wgpu.models.pretrained import _arguments as gpt_arguments
+from pytensor_wgpu.models.pretrained import gpt_arguments
 from pytensor_wgpu.site import hosted
 
+from ..state.attempt import weight_bytes
 from ..ui import Child, View, controls, h, words
 from ..ui.browser import Files
 from .lens import Lens
@@ -109,7 +110,7 @@ class PretrainedDialog(View):
             await work.start_from(run)
         finally:
             self._progress = None
-        if sum(each.nbytes for each in run.weights.values()) > LARGEST_FULLY_TUNED:
+        if weight_bytes(run) > LARGEST_FULLY_TUNED:
             work.change_settings(lora_rank=LORA_RANK, lr=1e-3)
             work.notify(
                 "Train will tune a LoRA adapter of rank 8, to save memory. The settings can change that."

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 Reading = TypeVar("Reading")
 
 
-class Probing(View, ABC, Generic[Reading]):
+class Probing(View, Generic[Reading]):
     """A subclass says what to `read` of the model, and how to `show` that. It reads only while it is open.
 
     Attributes:

@@ -50,12 +50,12 @@ async def fetch_pretrained(source: str, *, progress: hub.Progress | None = None)
 
     In a browser, `source` may also be a folder's address. `progress(stage, done, total)` counts bytes.
     """
-    return await hub.fetch(source, progress, check=_arguments)
+    return await hub.fetch(source, progress, check=gpt_arguments)
 
 
 def read_pretrained(files: hub.ModelFiles) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """The arguments of `GPT`, and its `state_dict` on the host."""
-    arguments = _arguments(files)
+    arguments = gpt_arguments(files)
     stored = {key.removeprefix("transformer."): array for key, array in files.weights().items()}
     if arguments["tie_embeddings"] and "wte.weight" in stored:
         stored["lm_head.weight"] = stored["wte.weight"]
@@ -73,7 +73,7 @@ def read_pretrained(files: hub.ModelFiles) -> tuple[dict[str, Any], dict[str, np
     }
 
 
-def _arguments(files: hub.ModelFiles) -> dict[str, Any]:
+def gpt_arguments(files: hub.ModelFiles) -> dict[str, Any]:
     config = files.json(hub.CONFIG)
 
     def number(key: str, usual: float, kinds: tuple[type, ...] = (int,), low: float = 1) -> Any:

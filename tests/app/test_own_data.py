@@ -82,6 +82,15 @@ def test_text(tab):
     assert tab.text("Continuation").startswith("the quick brown fox")
 
 
+def test_the_context_outlasts_a_text_but_does_not_reach_a_series(tab):
+    tab.upload({"fox.txt": samples.text()})
+    tab.fill("Context", 8)
+    tab.upload({"twice.txt": samples.text() * 2})
+    assert (tab.work.data.name, tab.work.data.input_shape) == ("twice.txt", (8,))
+    tab.upload({"load.csv": samples.series()})
+    assert "context" not in tab.work.choice.options
+
+
 def test_a_series(tab):
     tab.upload({"load.csv": samples.series()})
     tab.train(80)

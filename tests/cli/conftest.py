@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -41,6 +42,10 @@ def cli(own_folder, capsys):
     return run
 
 
+def hear_interrupts():
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # a shell's background job inherits it as ignored
+
+
 @pytest.fixture
 def spawn(own_folder):
     """Starts `python -m ...`, and ends it with the test. Its output is in the file `process.log`."""
@@ -50,7 +55,12 @@ def spawn(own_folder):
         log = own_folder / f"process-{len(started)}.log"
         with open(log, "wb") as output:
             command = [sys.executable, "-m", *words.split(), *map(str, more)]
-            started.append(subprocess.Popen(command, stdout=output, stderr=output, cwd=cwd, env=os.environ))
+            options = {
+                "cwd": cwd,
+                "env": os.environ,
+                "preexec_fn": hear_interrupts if os.name == "posix" else None,
+            }
+            started.append(subprocess.Popen(command, stdout=output, stderr=output, **options))
         started[-1].log = log
         return started[-1]
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Hashable
 from typing import Any
 
@@ -37,7 +37,7 @@ class OfCheckpoint(View):
             return await (await self.work.training.predictor()).outputs_async(inputs)
 
 
-class OfHeldOut(OfCheckpoint, ABC):
+class OfHeldOut(OfCheckpoint):
     """`found` is what `digest` made of the held-out inputs, their targets and the model's outputs."""
 
     awaited = ""

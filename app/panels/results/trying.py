@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Hashable
 from functools import partial
 from typing import Any
@@ -23,7 +23,7 @@ _MOST_FIELDS = 100
 _USUAL_FILL = 0.8  # of an image's side that its subject takes
 
 
-class _Trial(OfCheckpoint, ABC):
+class _Trial(OfCheckpoint):
     def __init__(self, work: Workspace) -> None:
         super().__init__(work)
         self._edits = 0
