@@ -47,7 +47,9 @@ def test_a_style_gives_numpys_gradients(webgpu, kernels):
 
 
 @pytest.mark.parametrize("long_words", [False, True])
-@pytest.mark.parametrize("rows, columns, terms", [(15, 131, 301), (36, 132, 260), (70, 29, 262)])
+@pytest.mark.parametrize(
+    "rows, columns, terms", [(15, 141, 255), (70, 131, 301), (36, 132, 260), (75, 29, 250)]
+)
 def test_shared_rows_at_ragged_edges_in_every_layout(webgpu, long_words, rows, columns, terms):
     device = pw.get_default_device()._backend.device
     use("software/shared-rows", long_words=long_words and "shader-int64" in device.features)

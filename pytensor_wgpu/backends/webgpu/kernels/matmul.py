@@ -101,13 +101,10 @@ class Matmul(Contraction):
             tile = _workgroup_tile(sizes, target)
             return Setup("matmul_workgroup.wgsl", sizes.tiles(*tile[:2]), options | {"tile": tile}, wide)
 
-        if (
-            target.style == "shared-rows"
-            and math.prod(sizes) >= SHARING_WORTH
-            and sizes.columns >= SHARING_COLUMNS
-        ):
-            tile = (32 if sizes.rows > 16 else 16, 128)
-            return Setup("matmul_shared_rows.wgsl", sizes.tiles(*tile), options | {"tile": tile}, wide)
+        is_worth_sharing = math.prod(sizes) >= SHARING_WORTH and sizes.columns >= SHARING_COLUMNS
+        if target.style == "shared-rows" and is_worth_sharing:
+            shared = (32 if sizes.rows > 16 else 16, 128)
+            return Setup("matmul_shared_rows.wgsl", sizes.tiles(*shared), options | {"tile": shared}, wide)
 
         rows, columns = _register_tile(sizes)
         workgroups = ceil_div(sizes.tiles(rows, columns), REGISTER_THREADS)
