@@ -32,6 +32,8 @@ EXTENSIONS = ("views", "lessons", "arena")  # packages with a `register(work)`
 
 LIVELY, CALM = 1 / 18, 1 / 3  # seconds between frames while training: on the plane, and otherwise
 PER_VISITOR = 0.02  # seconds between frames for each tab of the process that is training
+# A message takes a server some twenty turns of its event loop. Closer frames would queue ahead of clicks.
+TURNS_PER_FRAME = 50
 # Each read and write of a socket gives the interpreter to a training thread, by default for 5 ms.
 SWITCH_INTERVAL = 3e-4
 MOST_UNSHOWN = 3  # messages that the browser has not finished with
@@ -39,6 +41,7 @@ MOST_UNSHOWN = 3  # messages that the browser has not finished with
 
 class Page:
     _open: ClassVar[WeakSet[Page]] = WeakSet()
+    _turn_seconds: ClassVar[float] = 0.0  # of the server's event loop, lately
 
     def __init__(self, followed: Path | None = None) -> None:
         """`followed` is a run to show as it is written."""
@@ -155,6 +158,7 @@ class Page:
         elif (context := self._document and self._document.session_context) and context.server_context:
             self._is_scheduled = True
             self._document.add_next_tick_callback(self._flush)
+            asyncio.get_running_loop().call_soon(self._time_turn, perf_counter())
         else:
             self._is_scheduled = True
             asyncio.get_running_loop().call_soon(self._flush)
@@ -163,9 +167,14 @@ class Page:
         self._timer = None
         self._schedule()
 
+    @staticmethod
+    def _time_turn(since: float) -> None:
+        Page._turn_seconds += (perf_counter() - since - Page._turn_seconds) / 20
+
     def _frame_seconds(self) -> float:
         crowd = sum(page.work.training.is_running for page in Page._open)
-        return max(LIVELY if self.work.training.can_be_slowed else CALM, PER_VISITOR * crowd)
+        usual = LIVELY if self.work.training.can_be_slowed else CALM
+        return max(usual, PER_VISITOR * crowd, TURNS_PER_FRAME * Page._turn_seconds * (crowd > 1))
 
     def _flush(self) -> None:
         self._is_scheduled = False

@@ -43,6 +43,10 @@ COUNT_CHANGES = """async (app, seconds) => {
   }
   return counts;
 }"""
+AT_STEP = """(line, step) => new Promise((resolve) => new MutationObserver(() => {
+  const now = Number(line.textContent.split(" ")[1]);
+  if (now >= step) resolve([now, performance.now() / 1000]);
+}).observe(line, {characterData: true, subtree: true}))"""
 TIME_PAUSE = """async (app) => {
   const text = (selector) => app.querySelector(selector).textContent, started = performance.now();
   const times = {answered: null, stopped: 0};
@@ -84,30 +88,42 @@ def report_pauses(playground: Playground) -> None:
         print(f"Pause: {words} in {statistics.median(times):.0f} ms, and at worst {max(times):.0f} ms")
 
 
-def overhead(args: argparse.Namespace) -> None:
-    """Both sides time the same steps, with their validations and checkpoints."""
-    first, last = 5, 5 + args.steps
+def choose_gpt_small(playground: Playground) -> None:
+    playground.choose_data("stories")
+    playground.control("Start from").select_option(label="gpt-small")
+    expect(playground.control("Batch size")).to_have_value("12")
+
+
+def steps_per_second(playground: Playground, steps: int) -> float:
+    begun, since = playground.status.evaluate(AT_STEP, playground.step + 1)
+    ended, until = playground.status.evaluate(AT_STEP, begun + steps)
+    return (ended - begun) / (until - since)
+
+
+def _speed_alone(device: str, first: int, last: int) -> float:
     data = pw.data.load("stories", **pw.training.PRESETS["gpt-small"].data)
     times: dict[int, float] = {}
-    trainer = pw.Trainer("gpt-small", data, device=args.device, steps=None)
+    trainer = pw.Trainer("gpt-small", data, device=device, steps=None)
     trainer.fit(last, on_update=lambda each: times.setdefault(each.step, time.perf_counter()), progress=False)
     begun = min(step for step in times if step >= first)
-    alone = (last - begun) / (times[last] - times[begun])
-    del trainer
+    return (last - begun) / (times[last] - times[begun])
 
+
+def overhead(args: argparse.Namespace) -> None:
+    """The two sides take turns, and time the same steps, with their validations and checkpoints."""
+    first, shares = 5, []
     with opened(args) as (_, playground):
-        playground.choose_data("stories")
-        playground.control("Start from").select_option(label="gpt-small")
-        expect(playground.control("Batch size")).to_have_value("12")
-        start(playground, first)
-        wait = """(line, step) => new Promise((resolve) => new MutationObserver(() => {
-          const now = Number(line.textContent.split(" ")[1]);
-          if (now >= step) resolve([now, performance.now() / 1000]);
-        }).observe(line, {characterData: true, subtree: true}))"""
-        (begun, since), (ended, until) = (playground.status.evaluate(wait, step) for step in (first, last))
-        shown = (ended - begun) / (until - since)
-        print(f"gpt-small on {args.device}: {alone:.2f} steps/s alone ({1000 / alone:.0f} ms a step)")
-        print(f"{shown:.2f} steps/s with the page: {shown / alone:.0%}")
+        choose_gpt_small(playground)
+        for number in range(args.rounds):
+            if number:
+                playground.click("Reset")
+                expect(playground.status).to_contain_text("step 0")
+            alone = _speed_alone(args.device, first, first + args.steps)
+            start(playground, first)
+            shown = steps_per_second(playground, args.steps)
+            shares.append(shown / alone)
+            print(f"{alone:.2f} steps/s alone, {shown:.2f} with the page", flush=True)
+        print(f"gpt-small on {args.device} keeps {statistics.median(shares):.0%} of its speed")
         report_pauses(playground)
 
 
@@ -193,6 +209,7 @@ def main() -> None:
     parser.add_argument("--device", choices=("cpu", "webgpu"), default="cpu", help="the server's")
     parser.add_argument("--url", help="for plots: a static site that is being served, in the server's place")
     parser.add_argument("--steps", type=int, default=420, help="for overhead")
+    parser.add_argument("--rounds", type=int, default=3, help="for overhead")
     parser.add_argument("--seconds", type=float, default=10, help="for plots and crowd")
     parser.add_argument("--visitors", type=int, default=30)
     parser.add_argument("--minutes", type=float, default=10)

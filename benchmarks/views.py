@@ -5,6 +5,7 @@ lessons  the time to each lesson's goal, on the static site in a browser without
 """
 
 import argparse
+import statistics
 import sys
 import time
 from pathlib import Path
@@ -12,7 +13,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from in_chromium import site_and_pages
-from playground import opened, start
+from playground import choose_gpt_small, opened, start, steps_per_second
 from playwright.sync_api import expect
 
 from tests.app.journey import Playground
@@ -31,39 +32,29 @@ SOLUTIONS = {
     "gpt": [],
     "diffusion": [],
 }
-AT_STEP = """(line, step) => new Promise((resolve) => new MutationObserver(() => {
-  const now = Number(line.textContent.split(" ")[1]);
-  if (now >= step) resolve([now, performance.now() / 1000]);
-}).observe(line, {characterData: true, subtree: true}))"""
-
-
-def steps_per_second(playground: Playground, steps: int) -> float:
-    begun, since = playground.status.evaluate(AT_STEP, playground.step + 1)
-    ended, until = playground.status.evaluate(AT_STEP, begun + steps)
-    return (ended - begun) / (until - since)
 
 
 def speed(args: argparse.Namespace) -> None:
-    """No validation falls within a timing. The page without a view is timed first and last."""
+    """Each view is timed between two timings without one. No validation falls within a timing."""
+    shares: dict[str, list[float]] = {name: [] for name in LIVE_VIEWS}
     with opened(args) as (_, playground):
-        playground.choose_data("stories")
-        playground.control("Start from").select_option(label="gpt-small")
-        expect(playground.control("Batch size")).to_have_value("12")
+        choose_gpt_small(playground)
         playground.click("More settings")
         playground.fill("Validate every", 10**6)
         playground.click("Close")
         start(playground, 5)
-        closed, speeds = [steps_per_second(playground, args.steps)], {}
-        for name, buttons in LIVE_VIEWS.items():
+        closed = [steps_per_second(playground, args.steps)]
+        for name, buttons in [*LIVE_VIEWS.items()] * args.rounds:
             playground.click("Inspect", *buttons)
             playground.page.locator(f".{name}-view").wait_for()
             steps_per_second(playground, args.steps // 2)  # the long rest after its first reading
-            speeds[name] = steps_per_second(playground, args.steps)
-        playground.click("Diagram")
-        closed.append(steps_per_second(playground, args.steps))
-    print(f"gpt-small on {args.device}, no view open: {closed[0]:.2f} and {closed[1]:.2f} steps/s")
-    for name, value in speeds.items():
-        print(f"{name}: {value:.2f} steps/s, {value / max(closed):.0%}")
+            viewed = steps_per_second(playground, args.steps)
+            playground.click("Diagram")
+            closed.append(steps_per_second(playground, args.steps))
+            shares[name].append(viewed / statistics.mean(closed[-2:]))
+    print(f"gpt-small on {args.device}, no view open: {min(closed):.2f} to {max(closed):.2f} steps/s")
+    for name, values in shares.items():
+        print(f"{name}: {statistics.median(values):.0%} of that, and at least {min(values):.0%}")
 
 
 def lessons(args: argparse.Namespace) -> None:
@@ -94,6 +85,7 @@ def main() -> None:
     parser.add_argument("part", choices=parts)
     parser.add_argument("--device", choices=("cpu", "webgpu"), default="cpu", help="for speed: the server's")
     parser.add_argument("--steps", type=int, default=60, help="for speed: in each timing")
+    parser.add_argument("--rounds", type=int, default=3, help="for speed")
     parser.add_argument("--only", nargs="+", choices=SOLUTIONS, help="for lessons")
     parser.set_defaults(url=None)
     args = parser.parse_args()

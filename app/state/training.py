@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from pytensor_wgpu import Error
 from pytensor_wgpu.errors import ArgumentError, DivergenceError
 from pytensor_wgpu.training import Predictor, Run, Trainer
+from pytensor_wgpu.training.flight import LONGEST_BURST
 from pytensor_wgpu.training.settings import ADJUSTABLE, MOST_STEPS
 from pytensor_wgpu.training.waiting import off_loop
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from .workspace import Workspace
 
 WATCHABLE = 300  # steps a second: on the plane, a run would otherwise be over in a blink
+WATCHABLE_BURST = WATCHABLE // 20  # steps, so that each frame has news
 MOST_EARLIER = 6
 PRECIOUS = 60  # seconds of training, from which a run does not end without a word
 MOST_LOSSES = 3  # of the device in a row, with no step between
@@ -139,6 +141,7 @@ class Training:
             if (planned := work.settings.steps) and trainer.step >= planned:
                 work.change_settings(steps=min(trainer.step + (steps or planned), MOST_STEPS))
             attempt, first, self._news = self.attempt, trainer.step, [(perf_counter(), trainer.step)]
+            self._size_bursts(trainer)
             try:
                 await trainer.fit_async(steps and first + steps, on_update=partial(self._hear, turn))
                 return
@@ -156,14 +159,23 @@ class Training:
                 if attempt.ended:  # in mid-step, so its last checkpoint has come only now
                     attempt.ended.run = attempt.run
 
+    @property
+    def _is_watched(self) -> bool:
+        return self.is_slowed and self.can_be_slowed
+
+    def _size_bursts(self, trainer: Trainer) -> None:
+        trainer._loop.longest_burst = WATCHABLE_BURST if self._is_watched else LONGEST_BURST
+
     async def _hear(self, turn: int, trainer: Trainer) -> None:
         if turn != self._turn:
+            self._work.changed()  # the last steps show before their checkpoint is taken
             return trainer.pause()
         (then, before), (last, latest) = self._news[0], self._news[-1]
         self._work.emit("step")
         if trainer.step == latest:
             return None
-        if self.is_slowed and self.can_be_slowed:
+        self._size_bursts(trainer)
+        if self._is_watched:
             due = last + (trainer.step - latest) / WATCHABLE
             while turn == self._turn and (wait := due - perf_counter()) > 0:
                 await asyncio.sleep(min(wait, 0.05))

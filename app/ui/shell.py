@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 import panel as pn
 from panel.custom import Children, JSComponent
+from panel.io.state import set_curdoc
 
 from . import palette
 
@@ -39,6 +40,11 @@ class Shell(JSComponent):
         super().__init__(holders=holders, margin=0, sizing_mode="stretch_width")
         self._receive = receive
         self._held: dict[int, int] = {}  # holders by their content's id, the longest unused first
+
+    def _process_bokeh_event(self, doc: Any, event: Any) -> None:
+        """As Panel's, but for its busy indicator, which this page lacks and which is slow to update."""
+        with set_curdoc(doc):
+            self._process_event(event)
 
     def _handle_msg(self, data: Any) -> None:
         self._receive(json.loads(data))

@@ -62,10 +62,11 @@ class _Burst:
 class Flight:
     """The bursts that have been submitted and not yet heard of. They are received in order."""
 
-    def __init__(self, should_stop: Callable[[], bool]) -> None:
-        self._should_stop = should_stop
+    def __init__(self, should_stop: Callable[[], bool], is_immediate: bool = False) -> None:
+        """`is_immediate` says that work is done once it is submitted, as on NumPy."""
+        self._should_stop, self._is_immediate = should_stop, is_immediate
         self._bursts: deque[_Burst] = deque()
-        self._latency = 0.0
+        self._latency, self._most_units = 0.0, 0
         self._last_arrival = -math.inf
 
     async def measure_latency(self, read: Callable[[], Awaitable[Any]]) -> None:
@@ -86,6 +87,8 @@ class Flight:
         allowed = min(max(int(BURST / unit), 1), most, LONGEST_BURST)
         while self._bursts and (self._bursts[0].read.done() or not self._has_room(allowed * unit, speed)):
             await self._receive_oldest()
+        if self._is_immediate:  # the deadline is then exact, while `speed` counts a busy event loop's delays
+            allowed = min(max(allowed, 2 * self._most_units), most, LONGEST_BURST)
         started, units = perf_counter(), 0
 
         def turns() -> Iterator[int]:
@@ -98,6 +101,7 @@ class Flight:
 
         read = asyncio.ensure_future(_timed(await work(turns())))
         self._bursts.append(_Burst(read, receive, started, units, speed))
+        self._most_units = max(self._most_units, units)
         await asyncio.sleep(0)  # lets the read begin
 
     def _has_room(self, seconds: float, speed: Speed | None) -> bool:

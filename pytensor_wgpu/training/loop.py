@@ -15,7 +15,7 @@ import numpy as np
 from ..errors import DivergenceError
 from . import divergence
 from .destination import Destination
-from .flight import Flight, Speed
+from .flight import LONGEST_BURST, Flight, Speed
 from .history import History
 from .reading import Reading
 from .run import Run
@@ -42,6 +42,7 @@ class Loop:
         self.checkpoint: Run | None = None
         self.activity = "paused"  # or "training", "validating"
         self.pause_wanted = False
+        self.longest_burst = LONGEST_BURST  # steps between two pieces of news
         self._baseline, self._usual_val_batches = baseline, 20 if is_text else 64
         self._validation_speed = Speed()
         self._earlier_seconds, self._started, self._saved_at = 0.0, 0.0, 0.0
@@ -81,7 +82,7 @@ class _Leg:
     ) -> None:
         self._loop, self._session, self._until = loop, loop.session, until
         self._make_run, self._on_update = make_run, on_update
-        self._flight = Flight(lambda: loop.pause_wanted)
+        self._flight = Flight(lambda: loop.pause_wanted, loop.session.is_on_host)
         self._validated = loop.history.step if loop.history.is_validated else 0  # the latest that was sent
         self._captured = self._session.submitted
 
@@ -125,7 +126,7 @@ class _Leg:
                 await self._capture()
             else:
                 periods = (settings.validation_period, settings.checkpoint_period)
-                most = min(last - step, *(period - step % period for period in periods))
+                most = min(last - step, loop.longest_burst, *(period - step % period for period in periods))
                 await self._send(session.train, self._receive_losses, loop.speed, int(most))
 
     async def _end(self) -> None:

@@ -68,6 +68,10 @@ class Session:
             self._scorer = Scorer(model, data.validation, objective, batch_size, data.tokenizer)
         self._compiled_step = compile(self.step)
 
+    @property
+    def is_on_host(self) -> bool:
+        return self.scope.backend is not None and self.scope.backend.name == "cpu"
+
     async def do(self, work: Callable[..., T], *args: Any) -> T:
         def locked() -> T:
             with self._lock:

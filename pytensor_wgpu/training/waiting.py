@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Executor, Future, wait
 from functools import cache
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any, TypeVar
 
 from ..errors import DeviceError
@@ -19,6 +19,7 @@ T = TypeVar("T")
 IN_BROWSER = sys.platform == "emscripten"
 WORKERS = 4
 TURN = 0.06  # seconds for which a piece of work has the others wait
+BREATH = 0.5  # of a turn's time: while every worker has work, the event loop then has the interpreter alone
 
 
 class _Turns:
@@ -29,14 +30,18 @@ class _Turns:
 
     def __init__(self) -> None:
         self._line = threading.Lock()
-        self._latest: tuple[threading.Event, float] = threading.Event(), 0.0  # is it done, and its turn's end
+        self._latest: tuple[threading.Event, float] = threading.Event(), 0.0  # is it done, and its start
+        self._in_line: set[threading.Event] = set()
 
     def take(self, work: Callable[[], T]) -> T:
         is_done = threading.Event()
+        self._in_line.add(is_done)
         with self._line:
-            other_is_done, end = self._latest
-            other_is_done.wait(max(end - monotonic(), 0))
-            self._latest = is_done, monotonic() + TURN
+            other_is_done, since = self._latest
+            if other_is_done.wait(max(since + TURN - monotonic(), 0)) and len(self._in_line) >= WORKERS - 1:
+                sleep(BREATH * min(monotonic() - since, TURN))
+            self._in_line.remove(is_done)
+            self._latest = is_done, monotonic()
         try:
             return work()
         finally:

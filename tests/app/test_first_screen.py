@@ -9,6 +9,9 @@ import numpy as np
 import pytest
 
 import pytensor_wgpu as pw
+from app.page import LIVELY
+from app.state.training import WATCHABLE
+from pytensor_wgpu.training import flight
 
 
 def picture(tab, label):
@@ -205,3 +208,12 @@ def test_training_goes_on_after_a_lost_device(webgpu, tab):
     tab.until(lambda: tab.step > resumed + 40)
     tab.click("Pause")
     assert resumed >= 100 and len(tab.notices) == 1
+
+
+def test_a_slowed_run_has_news_for_each_frame_however_fast_its_device(tab, monkeypatch):
+    monkeypatch.setattr(flight, "BURST", 60)
+    tab.work.training.is_slowed, heard = True, [0]
+    tab.work.on("step", lambda: heard.append(tab.work.training.step))
+    tab.train(150)
+    assert heard[-1] == 150
+    assert np.diff(heard).max() <= WATCHABLE * LIVELY

@@ -174,3 +174,25 @@ def test_the_device_is_kept_busy_but_not_far_behind(step, latency, monkeypatch):
     assert device.now < 30 * 1.05
     covering_the_wait = math.ceil(latency / step) if latency > step / 20 else 0  # in whole steps
     assert device.deepest <= max(0.1 + latency, step * (1 + covering_the_wait)) + 1e-6
+
+
+def test_a_slow_event_loop_does_not_shrink_bursts_on_the_host(monkeypatch):
+    device, sizes = SimulatedDevice(), []
+    monkeypatch.setattr(flight, "perf_counter", device.time)
+
+    async def work(turns):
+        for _ in turns:
+            device.now += 0.003
+            sizes[-1] += 1
+        return asyncio.sleep(0.2)
+
+    async def train():
+        bursts, speed = flight.Flight(lambda: False, is_immediate=True), flight.Speed()
+        for _ in range(10):
+            sizes.append(0)
+            await bursts.send(work, lambda news: asyncio.sleep(0), speed)
+        await bursts.land()
+
+    device.run_until_complete(train())
+    device.close()
+    assert sizes[5:] == [math.ceil(flight.BURST / 0.003)] * 5
