@@ -11,7 +11,11 @@ import sys
 
 
 def lacks_adapter() -> bool:
-    probe = "from pytensor_wgpu.backends.webgpu.opening import list_adapters as a; exit(not a())"
+    """OpenGL does not count: Mesa's is often there by chance, and it lacks features that the tests cover."""
+    probe = (
+        "from pytensor_wgpu.backends.webgpu.opening import list_adapters\n"
+        "raise SystemExit(all('GL' in adapter.api for adapter in list_adapters()))"
+    )
     return subprocess.run([sys.executable, "-c", probe], capture_output=True).returncode != 0
 
 
