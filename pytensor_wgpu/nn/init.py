@@ -112,6 +112,8 @@ def trunc_normal_(
     """The normal distribution, restricted to [a, b]."""
     if not (std > 0 and a < b):
         raise ArgumentError(f"trunc_normal_: needs std > 0 and a < b, got std={std}, a={a}, b={b}")
+    if max(a - mean, mean - b) > 4 * std:  # where float32 can hardly tell erf from 1
+        raise ArgumentError(f"trunc_normal_: [{a}, {b}] must come within 4 × std={std} of mean={mean}")
     low, high = (min(max((bound - mean) / std, -6.0), 6.0) / math.sqrt(2) for bound in (a, b))
     target = math.erf(low) + rand_like(tensor, generator=generator) * (math.erf(high) - math.erf(low))
     # Inverts erf by bisection: each round gains one of float32's 24 bits, with no read-back.

@@ -70,7 +70,7 @@ class AdamMini(AdamW):
         mean.lerp_(grad, intake1)
         square.lerp_(self._block_means(param, grad.square()), intake2)
         rates = lr / (correction1 * ((square / correction2).sqrt() + eps))
-        param.copy_(param * shrink - rates * mean)
+        param.copy_(param.float() * shrink - rates * mean)
 
     def _block_means(self, param: Tensor, squares: Tensor) -> Tensor:
         means = squares.mean(tuple(range(1, param.ndim)), keepdim=True)

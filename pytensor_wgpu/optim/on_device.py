@@ -14,7 +14,7 @@ from ..core.grad_mode import enable_grad, no_grad
 from ..core.ops.creation import tensor, zeros
 from ..core.recording import active_recording, outside_recording
 from ..errors import ArgumentError
-from ..ir.dtypes import int32
+from ..ir.dtypes import float32, int32
 from .optimizer import Optimizer, Params
 
 
@@ -108,10 +108,11 @@ class DeviceOptimizer(Optimizer, ABC):
             tensors.uploaded = settings
 
     def _buffer(self, param: Tensor, name: str) -> Tensor:
+        """In float32 even for a float16 parameter, whose squared gradients would round to zero."""
         state = self.state[param]
         if state.get(name) is None:
             with outside_recording():
-                state[name] = param.new_zeros(self._state_shape(param, name))
+                state[name] = param.new_zeros(self._state_shape(param, name), dtype=float32)
         return state[name]
 
     def _forget(self, state: dict[str, Any], key: str) -> None:
@@ -132,4 +133,5 @@ def apply_update(op: str, changed: Sequence[Tensor], others: Sequence[Tensor], *
 
 def penalised(grad: Tensor, param: Tensor, l2: Tensor, l1: Tensor) -> Tensor:
     """The gradient of `loss + l2 / 2 * sum(param²) + l1 * sum(|param|)`."""
-    return grad + l2 * param + l1 * param.sign()
+    param = param.float()
+    return grad.float() + l2 * param + l1 * param.sign()

@@ -151,4 +151,5 @@ class Optimizer:
                 f"{type(self).__name__}: the saved {key} has shape {tuple(value.shape)}, "
                 f"but its parameter has {wanted}"
             )
-        return tensor(value, device=param.device)
+        restored = tensor(value, device=param.device)
+        return restored.float() if restored.is_floating_point() else restored

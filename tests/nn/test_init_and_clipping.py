@@ -70,3 +70,9 @@ def test_a_norm_that_is_not_finite_can_be_an_error(device):
 @pytest.mark.parametrize("kind", ["conv2d", "conv_transpose1d", "conv_transpose2d", "tanh", "leaky_relu"])
 def test_gains_are_pytorchs(kind):
     assert nn.init.calculate_gain(kind) == pytest.approx(torch.nn.init.calculate_gain(kind))
+
+
+@pytest.mark.parametrize("bounds", [(7, 8), (-8, -7)])
+def test_an_interval_far_in_the_tail_is_refused(bounds):
+    with pytest.raises(pw.Error, match="within 4"):
+        nn.init.trunc_normal_(pw.zeros(3), 0, 1, *bounds)

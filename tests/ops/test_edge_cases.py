@@ -243,3 +243,8 @@ def test_out_of_memory(call, function):
         call(function, 1.0)
     assert isinstance(caught.value, pw.Error)
     assert call(lambda x: x + 1, 1.0) == 2
+
+
+def test_bmm_does_not_broadcast():
+    with pytest.raises(pw.Error, match="differ in batch size"):
+        pw.bmm(pw.ones(1, 2, 3), pw.ones(4, 3, 2))

@@ -189,3 +189,16 @@ def test_foreach_changes_nothing(name):
         return param.tolist()
 
     assert stepped(foreach=True) == stepped()
+
+
+@pytest.mark.parametrize("name", ["SGD", "Adam", "AdamW", "AdamMini", "RMSprop", "Adadelta"])
+def test_a_float16_parameter_moves_as_a_float32_one_does(device, name):
+    gradient, moved = pw.tensor([[0, 2.0**-14], [-(2.0**-12), 0.5]]), []
+    for dtype in (pw.float16, pw.float32):
+        param = pw.nn.Parameter(pw.zeros(2, 2, dtype=dtype))
+        optimizer = getattr(pw.optim, name)([("weight", param)], lr=0.5)
+        for _ in range(3):
+            param.grad = gradient.to(dtype)
+            optimizer.step()
+        moved.append(param.float().numpy())
+    assert_allclose(*moved, rtol=3 * 2.0**-11)  # it is rounded once a step

@@ -85,6 +85,10 @@ def mm(input: Tensor, mat2: Tensor) -> Tensor:
 
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     _expect_rank("bmm", 3, input, mat2)
+    if len(input) != len(mat2):
+        raise ShapeError(
+            f"bmm: shapes {input.shape} and {mat2.shape} differ in batch size; matmul broadcasts"
+        )
     return matmul(input, mat2)
 
 
