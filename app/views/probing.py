@@ -50,6 +50,10 @@ class Probing(View, Generic[Reading]):
     def show(self, inspector: Inspector, reading: Reading) -> Child:
         """Must be quick, as `render` must."""
 
+    def entry(self) -> Child:
+        """Boxes to type in. They stay while there is no reading, so that a new run loses no typing."""
+        return None
+
     def forget(self) -> None:
         """Called when a new run begins."""
         self.reading = None
@@ -71,8 +75,9 @@ class Probing(View, Generic[Reading]):
         inspector = self.lens.current
         warning = self._problem and controls.callout("warning", self._problem)
         if inspector is None or self.reading is None or not self._source or self._source() is not inspector:
-            return warning or h("p.empty", "Looking inside…", aria_busy=True)
-        return h(f"div.inside-view.{self.name}-view", warning or None, self.show(inspector, self.reading))
+            return self.entry(), warning or h("p.empty", "Looking inside…", aria_busy=True)
+        shown = h(f"div.inside-view.{self.name}-view", warning or None, self.show(inspector, self.reading))
+        return self.entry(), shown
 
 
 def section(title: Child, *content: Child, note: Child = None, **attributes: Any) -> Child:

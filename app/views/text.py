@@ -60,23 +60,23 @@ class TextView(Probing[TextReading]):
     def _type(self, prompt: str) -> None:
         self.prompt, self.query = prompt[-LONGEST_PROMPT:].replace("↵", "\n"), None
 
+    def entry(self) -> Child:
+        data = self.work.data
+        return h(
+            "input.entry",
+            type="text",
+            value=self._text(data).replace("\n", "↵") if data and data.tokenizer else self.prompt or "",
+            aria_label="Text to read",
+            on_change=self._type,
+            autocomplete="off",
+            spellcheck="false",
+            help="Type any text, and press Enter. ↵ stands for a new line.",
+        )
+
     def show(self, inspector: Inspector, reading: TextReading) -> Child:
         tokenizer, prompt = inspector.tokenizer, self._text(inspector.trainer.data)
         assert tokenizer is not None
-        return [
-            h(
-                "input",
-                type="text",
-                value=prompt.replace("\n", "↵"),
-                aria_label="Text to read",
-                on_change=self._type,
-                autocomplete="off",
-                spellcheck="false",
-                help="Type any text, and press Enter. ↵ stands for a new line.",
-            ),
-            self._attention(tokenizer, reading),
-            self._odds(tokenizer, prompt, reading),
-        ]
+        return self._attention(tokenizer, reading), self._odds(tokenizer, prompt, reading)
 
     def _attention(self, tokenizer: Tokenizer, reading: TextReading) -> Child:
         count, heads = len(reading.ids), reading.attention

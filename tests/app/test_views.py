@@ -121,6 +121,18 @@ def test_feature_maps_follow_the_chosen_or_drawn_image(tab):
     assert np.flatnonzero(seen.reshape(8, 8).max(0) > 50).tolist() == [3, 4]
 
 
+def test_the_text_box_stays_while_a_new_run_is_read(tab):
+    use(tab, "stories", GPT, size=20, context=12)
+    look(tab, "Text")
+    seen, hear = set(), tab.hear
+    tab.hear = lambda message: (
+        hear(message),
+        seen.add((bool(tab.all("Text to read")), bool(tab.all("tokens")))),
+    )
+    settle(tab, seed=5)
+    assert seen == {(True, False), (True, True)}
+
+
 def test_the_odds_follow_the_controls_and_a_click_adds_a_token(tab):
     use(tab, "stories", GPT, size=20, context=12)
     look(tab, "Text")

@@ -8,7 +8,8 @@ from .case import case, flags, given, ints, positive, real
 MATMULS = {  # rows, inner, columns
     "tiny": (1, 1, 1), "odd": (7, 13, 5), "fours": (12, 20, 36), "tiles": (64, 32, 128), "past-tiles": (65, 17, 67),
     "one-row": (1, 128, 65), "one-column": (130, 33, 1), "outer": (33, 1, 20), "tall": (1030, 4, 2),
-    "long-inner": (3, 5001, 2), "no-inner": (2, 0, 3), "no-rows": (0, 4, 3),
+    "long-inner": (3, 5001, 2), "no-inner": (2, 0, 3), "no-rows": (0, 4, 3), "large": (68, 132, 60),
+    "large-odd": (67, 131, 61),
 }
 EINSUMS = {
     "ij,jk->ik": [(3, 4), (4, 5)], "bhqd,bhkd->bhqk": [(2, 3, 4, 5), (2, 3, 6, 5)], "ij->ji": [(2, 3)],
@@ -34,7 +35,7 @@ def cases(lib, F):
 
     return [
         *(case(f"matmul-{name}", lib.matmul, real(m, k), real(k, n)) for name, (m, k, n) in MATMULS.items()),
-        *(each for name in ["odd", "tiles"] for m, k, n in [MATMULS[name]] for each in [
+        *(each for name in ["odd", "tiles", "large"] for m, k, n in [MATMULS[name]] for each in [
             case(f"matmul-{name}-left-transposed", lambda a, b: a.T @ b, real(k, m), real(k, n)),
             case(f"matmul-{name}-right-transposed", lambda a, b: a @ b.T, real(m, k), real(n, k)),
             case(f"matmul-{name}-both-transposed", lambda a, b: a.T @ b.T, real(k, m), real(n, k)),
