@@ -1,7 +1,6 @@
 // Matmul for software adapters, where loads are dear and barriers dearer: each thread sums a large tile alone.
 {% include "matmul.wgsl" %}
 {% set rows, columns = tile %}
-{% set depth = 4 if "along" in (a_runs, b_runs) else 1 %}
 {% import "matmul_macros.wgsl" as sums with context %}
 
 {% macro loads(name, runs, count) %}

@@ -23,14 +23,15 @@ var<storage, {{ "read_write" if binding.is_written else "read" }}> memory{{ numb
   {% endif %}
 {% endmacro %}
 
-{% macro texel(binding) %}vec2(at % {{ binding.pitch }}u / 4u, at / {{ binding.pitch }}u){% endmacro %}
+{# A pitch is a power of two. SwiftShader would divide lane by lane. #}
+{% macro texel(binding) %}vec2((at & {{ binding.pitch - 1 }}u) >> 2u, at >> {{ binding.pitch.bit_length() - 1 }}u){% endmacro %}
 
 {# read_N and write_N: four elements if the binding is packed, and otherwise one. #}
 {% macro accessors(number, binding) %}
   {% set memory = "memory%d" % number %}
   {% set scalar = "f32" if binding.type in ("f16", "pairs") else binding.type %}
   {% set type = "vec4<%s>" % scalar if binding.is_packed or (binding.pitch and binding.is_written) else scalar %}
-  {% set element = memory ~ ("[at / 4u]" if binding.is_packed else "[at]") %}
+  {% set element = memory ~ ("[at >> 2u]" if binding.is_packed else "[at]") %}
 fn read_{{ number }}(at: u32) -> {{ type }} {
   {% if binding.pitch and binding.is_packed %}
   return textureLoad({{ memory }}, {{ texel(binding) }}, 0);

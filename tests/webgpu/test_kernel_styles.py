@@ -63,6 +63,16 @@ def test_shared_rows_at_ragged_edges_in_every_layout(webgpu, long_words, rows, c
             np.testing.assert_allclose(found, np.einsum("ik,jk", a, b), atol=1e-3)
 
 
+@pytest.mark.parametrize("terms", [267, 268])
+def test_the_largest_register_tile_at_ragged_edges(webgpu, terms):
+    use("software/textures")
+    a, b = (np.random.default_rng(n).normal(size=(terms, n)).astype("float32") for n in (244, 268))
+    with pw.profile() as profile:
+        found = (pw.tensor(a).T @ pw.tensor(b)).numpy()
+    assert "sum15_28" in profile.kernels()[-1].source
+    np.testing.assert_allclose(found, a.T @ b, atol=1e-3)
+
+
 @pytest.mark.parametrize("name", [name for name in CASES if name.startswith("half/")][:8])
 def test_float16_without_shader_f16(webgpu, name):
     use("software", has_f16=False)

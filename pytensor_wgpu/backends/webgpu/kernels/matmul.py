@@ -19,7 +19,7 @@ WORKGROUP_TILES = ((128, 64, 8, 8), (64, 64, 8, 4), (32, 32, 4, 4))
 BUSY_WORKGROUPS = 96  # enough to fill a large GPU
 
 # Rows and columns of a thread's tile, and the multiply-adds that make it worth its time to compile.
-REGISTER_TILES = ((4, 4, 0), (8, 8, 2**19), (16, 8, 2**21), (8, 16, 2**21), (16, 16, 2**22))
+REGISTER_TILES = ((4, 4, 0), (8, 8, 2**19), (16, 8, 2**21), (8, 16, 2**21), (16, 16, 2**22), (16, 32, 2**24))
 REGISTER_THREADS = 8  # one SIMD vector
 BUSY_THREADS = 64
 LOAD_COST = 16  # on a software adapter, in multiply-adds
@@ -108,7 +108,9 @@ class Matmul(Contraction):
 
         rows, columns = _register_tile(sizes)
         workgroups = ceil_div(sizes.tiles(rows, columns), REGISTER_THREADS)
-        options |= {"tile": (rows, columns), "threads": REGISTER_THREADS}
+        # A large tile's sums lie in memory, and four terms a turn visit them a quarter as often.
+        in_fours = term in (wide.get("a"), wide.get("b")) or (sizes.terms % 4 == 0 and rows * columns > 64)
+        options |= {"tile": (rows, columns), "threads": REGISTER_THREADS, "depth": 4 if in_fours else 1}
         rereads = {"a": ceil_div(sizes.columns, columns), "b": ceil_div(sizes.rows, rows)}
         return Setup("matmul_registers.wgsl", workgroups, options, wide, rereads=rereads)
 
