@@ -29,6 +29,32 @@
     sum{{ i }}_{{ j }} = {% for k in range(depth) | reverse %}fma(vec4({{ element("a", a_runs, i, k) }}), right{{ j }}_{{ k }}, {% endfor %}sum{{ i }}_{{ j }}{{ ")" * depth }};
 {%- endmacro %}
 
+{% macro finish() %}{{ finish_columns() if runs_down else finish_rows() }}{% endmacro %}
+
+{% macro finish_columns() %}
+  // The result runs down its columns in memory. This picks one column of the tile, then four rows of that.
+  load_fixed();
+  let count = select(0u, min({{ columns }}u, p.column_count - tile.column), tile.column < p.column_count);
+  for (var j = 0u; j < count; j++) {
+  {% for i in range(rows) %}
+    var four{{ i }} = sum{{ i }}_0;
+    {% for first in range(4, columns, 4) %}
+    four{{ i }} = select(four{{ i }}, sum{{ i }}_{{ first }}, j / 4u == {{ first // 4 }}u);
+    {% endfor %}
+    let pair{{ i }} = select(four{{ i }}.xy, four{{ i }}.zw, (j & 2u) != 0u);
+    let one{{ i }} = select(pair{{ i }}.x, pair{{ i }}.y, (j & 1u) != 0u);
+  {% endfor %}
+    let column = along_column(at, tile.column + j);
+    for (var i = 0u; i < min({{ rows }}u, p.row_count - tile.row); i += 4u) {
+      var picked = vec4(one0, one1, one2, one3);
+  {% for i in range(4, rows, 4) %}
+      picked = select(picked, vec4(one{{ i }}, one{{ i + 1 }}, one{{ i + 2 }}, one{{ i + 3 }}), i == {{ i }}u);
+  {% endfor %}
+      epilogue(along_row(column, tile.row + i), picked);
+    }
+  }
+{%- endmacro %}
+
 {% macro finish_rows() %}
   // A loop, so that the epilogue is compiled for one row and not for all. It picks four rows, then one of those.
   load_fixed();

@@ -33,5 +33,5 @@ fn main(thread: Thread, @builtin(local_invocation_index) local: u32) {
 {% endfor %}
   }
 
-{{ sums.finish_rows() }}
+{{ sums.finish() }}
 }

@@ -68,5 +68,5 @@ fn main(thread: Thread, @builtin(local_invocation_index) local: u32) {
     }
   }
 
-{{ sums.finish_rows() }}
+{{ sums.finish() }}
 }

@@ -73,6 +73,7 @@ def cases(lib, F):
         case("conv2d-groups", conv(2, groups=2), real(2, 6, 5, 5), real(4, 3, 2, 2)),
         case("conv2d-depthwise", conv(2, groups=3, padding=1), real(2, 3, 5, 5), real(3, 1, 3, 3)),
         case("conv2d-pointwise", conv(2, stride=2), real(2, 20, 6, 6), real(9, 20, 1, 1)),
+        case("conv2d-pooled", lambda *tensors: F.avg_pool2d(F.conv2d(*tensors, padding=1).tanh(), 2), real(2, 3, 6, 6), real(8, 3, 3, 3), real(8)),
         case("conv2d-empty-batch", F.conv2d, real(0, 2, 4, 4), real(3, 2, 3, 3)),
         case("conv_transpose1d", lambda *tensors: F.conv_transpose1d(*tensors, 3, 1, 2, 2, 2), real(4, 5), real(4, 3, 3), real(6)),
         case("conv_transpose2d", lambda *tensors: F.conv_transpose2d(*tensors, stride=2, padding=1), real(2, 3, 4, 5), real(3, 2, 4, 4), real(2)),

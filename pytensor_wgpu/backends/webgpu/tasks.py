@@ -83,6 +83,22 @@ class Task:
     def values_read(self) -> set[Value]:
         return {each.value for each in [*self.term_inputs(), *self.epilogue_inputs()]}
 
+    def with_operands(self, change: Callable[[Operand], Operand]) -> Task:
+        def changed(x: Input) -> Input:
+            return change(x) if isinstance(x, Operand) else x
+
+        def steps(old: tuple[Step, ...]) -> tuple[Step, ...]:
+            return tuple(Step(x.function, tuple(map(changed, x.inputs)), change(x.output)) for x in old)
+
+        return replace(
+            self,
+            reads={name: changed(x) for name, x in self.reads.items()},
+            writes={name: change(x) for name, x in self.writes.items()},
+            prologue=steps(self.prologue),
+            result=self.result and change(self.result),
+            epilogue=steps(self.epilogue),
+        )
+
     def with_terms(self, shape: Shape, change: Relayout) -> Task:
         reads = {name: relaid(each, change) for name, each in self.reads.items()}
         return replace(

@@ -12,20 +12,30 @@ from ....ir.graph import Attrs, Node, Operand, Scalar, Value
 from ....ir.layout import Layout, Shape, dense
 from ....ir.windows import Window
 from ..target import Target
-from ..tasks import Task
+from ..tasks import Task, ceil_div
 from .elementwise import copy
 from .matmul import Matmul
 
 
 def fits(op: str, first: Operand, second: Operand, attrs: Attrs, target: Target) -> bool:
-    """Whether the padded copy and all else lie in one buffer each. If not, the composed form is used."""
+    """Whether the padded copies and all else lie in one buffer each. If not, the composed form is used."""
     image = second if op == "conv_weight_grad" else first
     size = attrs["size"] if op == "conv_input_grad" else image.layout.shape[2:]
     sides = zip(size, attrs["geometry"], strict=True)
-    places = image.layout.shape[0] * math.prod(w.before + n + w.after + w.reach for n, w in sides)
+    places = image.layout.shape[0] * math.prod(
+        w.before + n + w.after + max(w.reach, w.stride) for n, w in sides
+    )
     channels = max(first.layout.shape[1], second.layout.shape[1])
-    largest = max(places * channels, first.value.size, second.value.size)
+    taps = math.prod(ceil_div(w.size, w.stride) * w.stride for w in attrs["geometry"])
+    filters = math.prod(second.layout.shape[:2]) * taps if op == "conv_input_grad" else 0
+    largest = max(places * channels, filters, first.value.size, second.value.size)
     return places > 0 and largest <= target.capacity
+
+
+def _filling(source: Operand, part: Operand) -> list[Task]:
+    """Copies into a part of a value, and zeroes the rest."""
+    is_whole = part.layout.size == part.value.size
+    return [*([] if is_whole else [copy(Scalar(0.0, part.dtype), part.value.whole())]), copy(source, part)]
 
 
 def _padded(image: Operand, size: Shape, starts: Shape, steps: Shape) -> tuple[list[Task], Operand]:
@@ -35,8 +45,7 @@ def _padded(image: Operand, size: Shape, starts: Shape, steps: Shape) -> tuple[l
     whole = inside = dense(value.shape).permuted([0, len(size) + 1, *range(1, len(size) + 1)])
     for dim, (start, length, step) in enumerate(zip(starts, own, steps, strict=True), 2):
         inside = inside.narrowed(dim, start, length, step)
-    zeros = [copy(Scalar(0.0, image.dtype), value.whole())] if inside.size < value.size else []
-    return [*zeros, copy(image, Operand(value, inside))], Operand(value, whole)
+    return _filling(image, Operand(value, inside)), Operand(value, whole)
 
 
 def _windows(image: Operand, groups: int, places: Shape, geometry: Sequence[Window]) -> Operand:
@@ -70,13 +79,14 @@ def _by_group(layout: Layout, groups: int) -> Layout:
     return split.permuted([1, 2, 0, *range(3, len(split.shape))])
 
 
-def _product(a: Operand, b: Operand, result: Operand) -> Task:
-    """`(groups, rows, *terms)` times `(groups, *columns, *terms)`."""
-    _, rows, *columns = result.layout.shape
-    left, terms = a.layout, a.layout.shape[2:]
+def _product(a: Operand, b: Operand, result: Operand, phases: int = 0) -> Task:
+    """`(*phases, groups, rows, *terms)` times `(groups, *columns, *terms)`."""
+    rows, *columns = result.layout.shape[phases + 1 :]
+    left, terms = a.layout, a.layout.shape[phases + 2 :]
     for n in reversed(columns):
-        left = left.inserted(2, n)
-    reads = {"a": Operand(a.value, left), "b": Operand(b.value, b.layout.inserted(1, rows))}
+        left = left.inserted(phases + 2, n)
+    right = b.layout.inserted(1, rows).expanded(left.shape)
+    reads = {"a": Operand(a.value, left), "b": Operand(b.value, right)}
     kernel = Matmul(("row", *["column"] * len(columns), *["term"] * len(terms)))
     return Task(kernel, left.shape, reads, result=result)
 
@@ -100,18 +110,67 @@ def forward(node: Node, target: Target) -> list[Task]:
 
 
 def input_gradient(node: Node, target: Target) -> list[Task]:
-    """A convolution of the gradient, spread out by the stride, with the filters turned round."""
     (g, weight), (out,), geometry = node.operands(), node.outputs, node.attrs["geometry"]
+    filters = _filters(weight, node.attrs["groups"])
+    filters = filters.permuted([0, 2, 1, *range(3, len(filters.shape))])
+    has_phases = all(w.dilation == 1 for w in geometry) and any(w.stride > 1 for w in geometry)
+    return (_by_phase if has_phases else _by_spreading)(g, Operand(weight.value, filters), geometry, out)
+
+
+def _by_spreading(g: Operand, filters: Operand, geometry: Sequence[Window], out: Value) -> list[Task]:
+    """A convolution of the gradient, spread out by the stride, with the filters turned round."""
     size = tuple(
         w.before + n + max(w.after, w.reach - 1) for n, w in zip(out.shape[2:], geometry, strict=True)
     )
     tasks, image = _padded(g, size, tuple(w.reach - 1 for w in geometry), tuple(w.stride for w in geometry))
-    windows = _windows(image, node.attrs["groups"], out.shape[2:], [w._replace(stride=1) for w in geometry])
-    filters = _filters(weight, node.attrs["groups"])
-    for dim, window in enumerate(geometry, 3):  # the one negative stride: addresses wrap round in u32
-        filters = filters.narrowed(dim, window.size - 1, window.size, -1)
-    turned = filters.permuted([0, 2, 1, *range(3, len(filters.shape))])
-    return [*tasks, *_filtered(Operand(weight.value, turned), windows, out)]
+    turned = filters.layout
+    windows = _windows(image, turned.shape[0], out.shape[2:], [w._replace(stride=1) for w in geometry])
+    for dim, window in enumerate(geometry, 3):  # a negative stride: addresses wrap round in u32
+        turned = turned.narrowed(dim, window.size - 1, window.size, -1)
+    return [*tasks, *_filtered(Operand(filters.value, turned), windows, out)]
+
+
+def _by_phase(g: Operand, filters: Operand, geometry: Sequence[Window], out: Value) -> list[Task]:
+    """Spreading would multiply mostly zeros. Places with one phase, their offset within the stride, meet the
+    same taps: so each phase is a convolution of the gradient as it is, with only those."""
+    groups, rank = filters.layout.shape[0], len(geometry)
+    taps = tuple(ceil_div(w.size, w.stride) for w in geometry)
+    places = tuple(ceil_div(w.before + n, w.stride) for n, w in zip(out.shape[2:], geometry, strict=True))
+    size = tuple(max(n, own) + k - 1 for n, own, k in zip(places, g.layout.shape[2:], taps, strict=True))
+    padding, image = _padded(g, size, tuple(k - 1 for k in taps), (1,) * rank)
+    windows = _windows(image, groups, places, [Window(k, 1, 1, 0, 0) for k in taps])
+    packing, phased = _filters_by_phase(filters, geometry, taps)
+
+    uncropped = Value(
+        (*out.shape[:2], *(n * w.stride for n, w in zip(places, geometry, strict=True))), out.dtype
+    )
+    cropped, result = dense(uncropped.shape), _by_group(dense(uncropped.shape), groups)
+    for dim, (w, n) in reversed(list(enumerate(zip(geometry, places, strict=True), 2))):
+        cropped = cropped.narrowed(dim, w.before, out.shape[dim])
+        result = result.blocked(dim + 1, n, w.stride)
+    product = _product(phased, windows, Operand(uncropped, _phases_first(result, 4, rank)), rank)
+    return [*padding, *packing, product, copy(Operand(uncropped, cropped), out.whole())]
+
+
+def _filters_by_phase(
+    filters: Operand, geometry: Sequence[Window], taps: Shape
+) -> tuple[list[Task], Operand]:
+    """`(groups, in, out, *size)` turned round, as `(*phases, groups, in, *taps, out)`. Zeros fill it up."""
+    source = filters.layout.moved_last(2)
+    size = (k * w.stride for k, w in zip(taps, geometry, strict=True))
+    value = Value((*source.shape[:2], *size, source.shape[-1]), filters.dtype)
+    inside = phased = dense(value.shape)
+    for dim, (w, k) in reversed(list(enumerate(zip(geometry, taps, strict=True), 2))):
+        inside = inside.narrowed(dim, k * w.stride - 1, w.size, -1)
+        phased = phased.blocked(dim, k, w.stride).narrowed(dim + 1, w.stride - 1, w.stride, -1)
+    tasks = _filling(Operand(filters.value, source), Operand(value, inside))
+    return tasks, Operand(value, _phases_first(phased, 3, len(taps)))
+
+
+def _phases_first(layout: Layout, first: int, count: int) -> Layout:
+    """The phases are every second dimension, from `first`."""
+    phases = range(first, first + 2 * count, 2)
+    return layout.permuted([*phases, *(dim for dim in range(len(layout.shape)) if dim not in phases)])
 
 
 def weight_gradient(node: Node, target: Target) -> list[Task]:

@@ -19,12 +19,21 @@ WORKGROUP_TILES = ((128, 64, 8, 8), (64, 64, 8, 4), (32, 32, 4, 4))
 BUSY_WORKGROUPS = 96  # enough to fill a large GPU
 
 # Rows and columns of a thread's tile, and the multiply-adds that make it worth its time to compile.
-REGISTER_TILES = ((4, 4, 0), (8, 8, 2**19), (16, 8, 2**21), (8, 16, 2**21), (16, 16, 2**22), (16, 32, 2**24))
+REGISTER_TILES = (
+    (4, 4, 0),
+    (8, 8, 2**19),
+    (16, 8, 2**21),
+    (8, 16, 2**21),
+    (16, 12, 2**22),
+    (16, 16, 2**22),
+    (16, 32, 2**24),
+)
 REGISTER_THREADS = 8  # one SIMD vector
 BUSY_THREADS = 64
 LOAD_COST = 16  # on a software adapter, in multiply-adds
 
 # Threads share rows from this many multiply-adds, and with columns enough for most of a SIMD vector.
+# Convolutions do not: their windows are dear to load, and a register tile loads them least.
 SHARING_WORTH = 2**19
 SHARING_COLUMNS = 24
 
@@ -64,8 +73,12 @@ class Matmul(Contraction):
     axes: tuple[str, ...] = ("row", "column", "term")
 
     @property
+    def is_convolution(self) -> bool:
+        return len(self.axes) > 3
+
+    @property
     def reads_tiles(self) -> bool:  # type: ignore[override]
-        return len(self.axes) == 3
+        return not self.is_convolution
 
     def _sizes(self, shape: Shape) -> _Sizes:
         named = list(zip(["matrix"] * (len(shape) - len(self.axes)) + list(self.axes), shape, strict=True))
@@ -83,6 +96,8 @@ class Matmul(Contraction):
         sizes = self._sizes(shape)
         if target.cooperative:
             spare = BUSY_WORKGROUPS // sizes.tiles(*WORKGROUP_TILES[-1][:2])
+        elif self.is_convolution:  # a filter's gradient sums over every place of every image
+            spare = min(2 * BUSY_THREADS // sizes.tiles(16, 32), sizes.terms // 1024)
         else:
             spare = BUSY_THREADS // sizes.tiles(16, 16) // 2
         return min(max(sizes.terms // max(spare, 1), 256), LONGEST_SHARE)
@@ -90,8 +105,10 @@ class Matmul(Contraction):
     def setup(self, call: Call, target: Target) -> Setup:
         sizes = self._sizes(call.shape)
         row, column, term = map(call.innermost, ("row", "column", "term"))
-        wide = dict.fromkeys(call.epilogue.operands(), column) if call.shape[column] % 4 == 0 else {}
-        options: dict[str, object] = {"wide_result": bool(wide)}
+        runs_down = not target.cooperative and call.packs(min(call.written), row)
+        fours = row if runs_down else column
+        wide = dict.fromkeys(call.epilogue.operands(), fours) if call.shape[fours] % 4 == 0 else {}
+        options: dict[str, object] = {"wide_result": bool(wide), "runs_down": runs_down}
         for name, own in (("a", row), ("b", column)):
             dim = next((dim for dim in (term, own) if call.packs(name, dim)), None)
             options[f"{name}_runs"] = {term: "along", own: "across", None: None}[dim]
@@ -102,7 +119,7 @@ class Matmul(Contraction):
             return Setup("matmul_workgroup.wgsl", sizes.tiles(*tile[:2]), options | {"tile": tile}, wide)
 
         is_worth_sharing = math.prod(sizes) >= SHARING_WORTH and sizes.columns >= SHARING_COLUMNS
-        if target.style == "shared-rows" and is_worth_sharing:
+        if target.style == "shared-rows" and is_worth_sharing and not self.is_convolution:
             shared = (32 if sizes.rows > 16 else 16, 128)
             return Setup("matmul_shared_rows.wgsl", sizes.tiles(*shared), options | {"tile": shared}, wide)
 

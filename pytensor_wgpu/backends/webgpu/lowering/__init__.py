@@ -1,6 +1,6 @@
 """From a graph to a recipe: the dispatches that compute it, and the scratch memory that they need.
 
-    nodes ─ simplify, schedule ─► tasks ─ forward, fuse, stage, place ─► calls ─ split ─► launches
+    nodes ─ simplify, schedule ─► tasks ─ forward, fuse, turn, stage, place ─► calls ─ split ─► launches
 
 A single eager op takes the same road as a whole training step.
 """
@@ -15,6 +15,7 @@ from ..kernels import BUILDERS
 from ..kernels.elementwise import copy_whole
 from ..kernels.texels import write_texels
 from ..target import Target, Tiled
+from .channels_last import with_channels_last
 from .forwarding import forwarded
 from .fusion import fused
 from .launches import drafted, launch
@@ -50,6 +51,7 @@ def lower(graph: Graph, target: Target, in_textures: Collection[Value] = ()) -> 
     tiled = {value: Tiled(value.shape, value.dtype) for value in in_textures}
 
     tasks = fused(forwarded(with_constants_inlined(tasks, kept), kept, target), kept, target)
+    tasks = with_channels_last(tasks, kept, target)
     tasks += [
         write_texels(value, tiled[home]) if home in tiled else copy_whole(value, home)
         for value, home in deliveries

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from ....ir.graph import Input, Operand, Value
+from ....ir.graph import Operand, Value
 from ....ir.layout import Layout, dense
 from ..kernels.elementwise import copy
 from ..target import TEXEL, WIDEST_TEXTURE, Target, Tiled
-from ..tasks import Step, Task
+from ..tasks import Task
 
 TILE_PITCH = WIDEST_TEXTURE * TEXEL  # to a kernel, every tile has rows of this length
 
@@ -34,14 +34,7 @@ def _follows_grid(layout: Layout, columns: int) -> bool:
 
 
 def _reading(task: Task, tiled: Mapping[Value, Tiled]) -> Task:
-    def moved(x: Input) -> Input:
-        return Operand(tiled[x.value], x.layout) if isinstance(x, Operand) and x.value in tiled else x
-
-    def steps(old: tuple[Step, ...]) -> tuple[Step, ...]:
-        return tuple(step._replace(inputs=tuple(map(moved, step.inputs))) for step in old)
-
-    reads = {name: moved(each) for name, each in task.reads.items()}
-    return replace(task, reads=reads, prologue=steps(task.prologue), epilogue=steps(task.epilogue))
+    return task.with_operands(lambda x: Operand(tiled.get(x.value, x.value), x.layout))
 
 
 def at_tile_edge(operand: Operand, target: Target) -> tuple[int, int] | None:
