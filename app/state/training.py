@@ -147,11 +147,12 @@ class Training:
                 return
             except Error:
                 losses = losses + 1 if trainer.step == first else 1
-                if attempt is not self.attempt:
+                if attempt is not self.attempt and turn != self._turn:
                     return
-                if not self.has_lost_device or losses > MOST_LOSSES:
+                if not trainer.device._backend.is_lost or losses > MOST_LOSSES:
                     raise
-                self.rehouse()
+                if attempt is self.attempt:  # or a view has noticed first
+                    self.rehouse()
                 work.notify(
                     f"The GPU was lost. Training goes on from the snapshot of step {self.step}.", "warning"
                 )

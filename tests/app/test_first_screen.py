@@ -194,7 +194,13 @@ def test_an_oversized_model_is_refused_on_its_layer(open_tab):
 
 
 @pytest.mark.long
-def test_training_goes_on_after_a_lost_device(webgpu, tab):
+@pytest.mark.parametrize("a_view_notices_first", [False, True])
+def test_training_goes_on_after_a_lost_device(webgpu, tab, a_view_notices_first):
+    async def lose_device():
+        tab.work.device._backend.device.destroy()
+        if a_view_notices_first:
+            await tab.work.training.prepare()
+
     tab.click("Remove a hidden layer")
     tab.click("Remove a hidden layer")
     tab.train(5)
@@ -202,7 +208,7 @@ def test_training_goes_on_after_a_lost_device(webgpu, tab):
     assert re.fullmatch(r"step 5 · loss [\d.]+ · WebGPU \(.+\)", tab.text("status-line"))
     tab.start()
     tab.until(lambda: tab.work.training.run.step >= 100)
-    tab.work.device._backend.device.destroy()
+    tab.run(lose_device())
     tab.until(lambda: tab.notices)
     resumed = int(re.search(r"GPU was lost.* step (\d+)", tab.notices[0])[1])
     tab.until(lambda: tab.step > resumed + 40)
