@@ -32,7 +32,7 @@ if __name__ == "__main__":
     parser.add_argument("--rows", type=int, default=8000)
     parser.add_argument("--width", type=int, default=512)
     parser.add_argument("--batch", type=int, default=128)
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=41)
     options = parser.parse_args()
     share = options.rows * 2 // 7  # four shards, the last one ragged
     splits = {

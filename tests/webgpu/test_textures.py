@@ -133,3 +133,9 @@ def test_mistakes(webgpu):
     pw.set_device("webgpu", limits=TINY)
     with pytest.raises(LimitError, match=r"shape \(2, 300\) cannot be stored in textures"):
         nn.Linear(300, 2, storage="texture")
+
+
+@pytest.mark.parametrize("rows, lengths", [(50, [20, 20, 10]), (44, [22, 22])])
+def test_shards_have_rows_in_fours_unless_that_takes_another(webgpu, rows, lengths):
+    pw.set_device("webgpu", limits={"max-storage-buffer-binding-size": 22 * 64 * 4})
+    assert [len(each.rows) for each in pw.shards(nn.Linear(64, rows, storage="buffer").weight)] == lengths

@@ -76,7 +76,9 @@ class Target(NamedTuple):
             if row * n > self.capacity:
                 break
             row *= n
-        return self.capacity // row * row * per_word
+        rows, total = self.capacity // row * per_word, value.size // row
+        fours = rows // 4 * 4  # which keep `vec4`s aligned in products with each part
+        return row * (fours if fours and -(-total // fours) == -(-total // rows) else rows)
 
     def chunk_sizes(self, value: Value) -> list[int]:
         """In elements, for each buffer or texture."""
