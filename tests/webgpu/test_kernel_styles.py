@@ -7,7 +7,7 @@ import pytensor_wgpu as pw
 from pytensor_wgpu import functional as F
 from pytensor_wgpu.backends.webgpu import opening
 from pytensor_wgpu.backends.webgpu.backend import WebGpuBackend
-from pytensor_wgpu.backends.webgpu.tuning import ALL_KERNELS
+from pytensor_wgpu.backends.webgpu.tuning import ALL_KERNELS, STYLES
 from pytensor_wgpu.core.devices import inside, new_scope
 
 from ..ops.oracle import CASES, expected
@@ -71,6 +71,17 @@ def test_the_largest_register_tile_at_ragged_edges(webgpu, terms):
         found = (pw.tensor(a).T @ pw.tensor(b)).numpy()
     assert "sum15_28" in profile.kernels()[-1].source
     np.testing.assert_allclose(found, a.T @ b, atol=1e-3)
+
+
+@pytest.mark.parametrize("kernels", STYLES["software"])
+@pytest.mark.parametrize("rows, columns, terms", [(12, 141, 315), (244, 267, 268)])
+def test_a_product_that_is_stored_transposed(webgpu, kernels, rows, columns, terms):
+    use(f"software/{kernels}")
+    a, b, bias = pw.randn(rows, terms), pw.randn(terms, columns), pw.randn(columns)
+    with pw.profile() as profile:
+        found = pw.compile(lambda: (a @ b + bias).T.contiguous())().numpy()
+    assert "runs down its columns" in profile.kernels()[-1].source
+    np.testing.assert_allclose(found, (a.numpy() @ b.numpy() + bias.numpy()).T, atol=1e-3)
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if name.startswith("half/")][:8])
