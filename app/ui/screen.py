@@ -67,7 +67,7 @@ class Screen:
     async def _probe(self, mounted: _Mounted) -> None:
         view, training = mounted.view, self._work.training
         started, revision, asked = perf_counter(), self._work.revision, view.asked()
-        mounted.probed = (view.stamp(),)
+        attempt, mounted.probed = training.attempt, (view.stamp(),)
         try:
             await view.probe()
             mounted.is_stale = True
@@ -80,7 +80,11 @@ class Screen:
                 await asyncio.sleep(min(rest, 0.1))
                 rest -= 0.1
         except Exception:
-            if self._work.revision == revision and not training.has_lost_device:
+            if (
+                self._work.revision == revision
+                and training.attempt is attempt
+                and not training.has_lost_device
+            ):
                 raise  # otherwise its model went while it looked
         finally:
             mounted.is_probing = False

@@ -10,7 +10,9 @@ import pytest
 
 import pytensor_wgpu as pw
 from app.page import LIVELY
+from app.panels.results.boundary import Boundary
 from app.state.training import WATCHABLE
+from pytensor_wgpu.errors import DeviceError
 from pytensor_wgpu.training import flight
 
 
@@ -214,6 +216,23 @@ def test_training_goes_on_after_a_lost_device(webgpu, tab, a_view_notices_first)
     tab.until(lambda: tab.step > resumed + 40)
     tab.click("Pause")
     assert resumed >= 100 and len(tab.notices) == 1
+
+
+@pytest.mark.parametrize("is_rehoused", [False, True])
+def test_a_view_fails_in_silence_only_if_the_run_has_left_its_device(tab, monkeypatch, is_rehoused):
+    async def probe(view):
+        monkeypatch.undo()
+        if is_rehoused:
+            tab.work.training.rehouse()
+        raise DeviceError("too late")
+
+    async def look_again():
+        monkeypatch.setattr(Boundary, "probe", probe)
+        tab.work.touch("pause")
+
+    tab.train(5)
+    tab.run(look_again())
+    assert tab.notices == ([] if is_rehoused else ["Too late."])
 
 
 def test_a_slowed_run_has_news_for_each_frame_however_fast_its_device(tab, monkeypatch):
