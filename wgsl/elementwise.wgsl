@@ -4,6 +4,9 @@
 {{ fused.body("epilogue", epilogue, operands.out0.is_wide) }}
 @compute @workgroup_size({{ threads }})
 fn main(thread: Thread, @builtin(local_invocation_index) local: u32) {
+{% if slots %}
+  find_launch(thread);
+{% endif %}
   load_fixed();
   let first = workgroup_of(thread) * p.turns * {{ threads }}u;
   let end = min(first + p.turns * {{ threads }}u, p.count);

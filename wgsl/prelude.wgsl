@@ -12,7 +12,12 @@ struct Params {
 {% endfor %}
 }
 
+{% if slots %}
+{% include "bundle.wgsl" %}
+
+{% else %}
 @group(0) @binding(0) var<uniform> p: Params;
+{% endif %}
 {% for binding in bindings %}
 @group(0) @binding({{ loop.index }}) {{ memory.declaration(loop.index0, binding) -}}
 {% endfor %}
@@ -31,7 +36,7 @@ struct Thread {
 }
 
 // A long row of workgroups is folded into a rectangle, so the last few may have nothing to do.
-fn workgroup_of(thread: Thread) -> u32 { return thread.workgroup.y * thread.grid.x + thread.workgroup.x; }
+fn workgroup_of(thread: Thread) -> u32 { return thread.workgroup.y * thread.grid.x + thread.workgroup.x{{ " - first_workgroup" if slots else "" }}; }
 
 struct At {
 {% for x in accesses %}

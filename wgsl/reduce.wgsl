@@ -20,6 +20,9 @@ fn four(a: vec4<{{ type }}>, b: vec4<{{ type }}>) -> vec4<{{ type }}> {
 
 @compute @workgroup_size({{ teams.threads }})
 fn main(thread: Thread, @builtin(local_invocation_index) local: u32) {
+{% if slots %}
+  find_launch(thread);
+{% endif %}
   load_fixed();
   let me = member_of(thread, local);
   let terms = select(p.term_count, 0u, me.is_spare);

@@ -47,10 +47,10 @@ class WebGpuBackend(Backend):
         self.kernels = kernels if "/" in kernels else default_kernels(device.adapter, kernels)
         self.target = Target.of(device.limits, device.features, self.kernels)
         self.lock = threading.RLock()
-        self._workshop = Workshop(device)
+        self._workshop = Workshop(device, self.target)
         self._prepared_op = lru_cache(KEPT_OPS)(self._prepare_op)
         self._bound = lru_cache(KEPT_BINDINGS)(Prepared.bound)
-        self._pool = Pool(device, self.target, self._bound.cache_clear)  # bind groups keep buffers alive
+        self.pool = Pool(device, self.target, self._bound.cache_clear)  # bind groups keep buffers alive
         self._queue: list[Command | Handle] = []
         self._queued_work = 0
 
@@ -73,7 +73,7 @@ class WebGpuBackend(Backend):
         if self.device.lost:
             raise lost_device(self.device.lost)
         with self.lock:
-            return kind(self, self._pool, shape, dtype)
+            return kind(self, self.pool, shape, dtype)
 
     def upload(self, array: np.ndarray, dtype: DType) -> Memory:
         memory = self.allocate(array.shape, dtype)
@@ -143,7 +143,7 @@ class WebGpuBackend(Backend):
             memories += map(self.allocate_like, prepared.scratch)
             blocks = tuple(chunk for memory in cast(list[DeviceMemory], memories) for chunk in memory.chunks)
             faults = self.fault_log() if prepared.logs_faults else None
-            self.launch(self._bound(prepared, blocks, faults), prepared.launches)
+            self.launch(*self._bound(prepared, blocks, faults))
             if faults:
                 faults.is_unread = True
             if len(self._queue) >= LONGEST_QUEUE:

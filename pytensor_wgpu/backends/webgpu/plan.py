@@ -11,7 +11,7 @@ from ..profiling import active_timings
 from .binding import Prepared
 from .device import Dispatch, Handle
 from .lowering.splitting import MOST_WORK
-from .memory import DeviceMemory
+from .memory import Block, DeviceMemory, Part
 
 if TYPE_CHECKING:
     from .backend import WebGpuBackend
@@ -21,15 +21,28 @@ class DevicePlan:
     def __init__(
         self, backend: WebGpuBackend, graph: Graph, prepared: Prepared, state: Sequence[DeviceMemory]
     ) -> None:
-        self._backend, self._launches = backend, prepared.launches
+        self._backend, self._prepared = backend, prepared
         self._arguments = [backend.allocate(each.shape, each.dtype) for each in graph.arguments]
         self._results = [backend.allocate(each.shape, each.dtype) for each in graph.results]
         scratch = map(backend.allocate_like, prepared.scratch)
         self._memories = [*self._arguments, *state, *self._results, *scratch]
         self._faults = backend.fault_log() if prepared.logs_faults else None
-        blocks = [chunk for each in self._memories for chunk in each.chunks]
-        self._dispatches = prepared.bound(blocks, self._faults)
+        self._blocks: list[Block | Part] | None = None
+        with backend.lock:
+            for pack in prepared.packs:
+                backend.enqueue(backend.pool.pack(self._memories[place] for place in pack))
+        self._bind()
 
+    def _bind(self) -> None:
+        """Again whenever a later plan has packed some of this one's state."""
+        moves = self._backend.pool.moves
+        blocks = [chunk for each in self._memories for chunk in each.chunks]
+        if blocks != self._blocks:
+            self._dispatches, self._launches = self._prepared.bound(blocks, self._faults)
+            self._record()
+        self._blocks, self._moves = blocks, moves
+
+    def _record(self) -> None:
         batches: list[list[Dispatch]] = []
         works: list[int] = []
         for dispatch, launch in zip(self._dispatches, self._launches, strict=True):
@@ -39,13 +52,15 @@ class DevicePlan:
             batches[-1].append(dispatch)
             works[-1] += launch.work
         self._batches: list[tuple[Handle, int, int]] = [
-            (backend.device.record(batch), work, len(batch))
+            (self._backend.device.record(batch), work, len(batch))
             for batch, work in zip(batches, works, strict=True)
         ]
 
     def run(self, arguments: Sequence[Operand]) -> list[Memory]:
         backend = self._backend
         with backend.lock:
+            if self._moves != backend.pool.moves:
+                self._bind()
             results = [backend.allocate(each.shape, each.dtype) for each in self._results]
             for own, given in zip(self._arguments, arguments, strict=True):
                 backend.enqueue(list(own.copies_from(*backend.copyable(given))))

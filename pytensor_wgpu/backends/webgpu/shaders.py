@@ -58,6 +58,9 @@ class Variant(NamedTuple):
     prologue: Body
     epilogue: Body
     long_words: bool
+    # For a bundle: the fields in which its members differ, and how many members its table has room for.
+    own_fields: tuple[tuple[str, str], ...] = ()
+    slots: int = 0
 
 
 class Shader(NamedTuple):

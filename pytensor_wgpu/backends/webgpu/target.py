@@ -18,6 +18,10 @@ def element_bytes(dtype: DType) -> int:
     return 2 if dtype is float16 else WORD
 
 
+def aligned(nbytes: int) -> int:
+    return nbytes + -nbytes % ALIGNMENT
+
+
 class Tiled(Value):
     """A float32 matrix in a grid of textures. A texel holds four neighbours of a row."""
 
@@ -65,6 +69,10 @@ class Target(NamedTuple):
     @property
     def prefers_textures(self) -> bool:
         return self.style == "textures"
+
+    def grid(self, workgroups: int) -> tuple[int, int]:
+        rows = -(-workgroups // self.grid_side)
+        return -(-workgroups // rows), rows
 
     def chunk_length(self, value: Value) -> int:
         """A value too large for one buffer lies in several, each holding whole rows if a row fits."""

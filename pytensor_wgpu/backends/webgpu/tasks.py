@@ -149,6 +149,10 @@ class Call:
     def last_outer(self) -> int:
         return len(self.outer) - 1
 
+    @property
+    def can_fail(self) -> bool:
+        return any(function == "require_i32" for _, function, _ in self.prologue.lines + self.epilogue.lines)
+
     def length(self, axis: str) -> int:
         sizes = zip(self.kernel.axes, self.shape[len(self.outer) :], strict=True)
         return math.prod(n for name, n in sizes if name == axis)

@@ -1,6 +1,6 @@
 """From a graph to a recipe: the dispatches that compute it, and the scratch memory that they need.
 
-    nodes ─ simplify, schedule ─► tasks ─ forward, fuse, turn, stage, place ─► calls ─ split ─► launches
+nodes ─ simplify, schedule ─► tasks ─ forward, fuse, turn, stage, place ─► calls ─ split, bundle ─► launches
 
 A single eager op takes the same road as a whole training step.
 """
@@ -15,6 +15,7 @@ from ..kernels import BUILDERS
 from ..kernels.elementwise import copy_whole
 from ..kernels.texels import write_texels
 from ..target import Target, Tiled
+from .bundling import bundled
 from .channels_last import with_channels_last
 from .forwarding import forwarded
 from .fusion import fused
@@ -60,6 +61,7 @@ def lower(graph: Graph, target: Target, in_textures: Collection[Value] = ()) -> 
     outside = [tiled.get(value, value) for value in [*graph.arguments, *graph.state, *results]]
     calls = placed(tasks, set(outside), {x: home for x, home in deliveries if home not in tiled}, target)
     drafts = [drafted(piece, target) for call in calls for piece in pieces(call, target)]
-    drafts, textures = with_textures(drafts, set(outside), target)
+    drafts, packs = bundled(drafts, set(graph.state), set(outside), target)
+    drafts, textures = with_textures(drafts, set(outside).union(*packs), target)
     launches = [launch(draft, textures, target) for draft in drafts]
-    return with_shared_scratch(launches, outside, textures, target)
+    return with_shared_scratch(launches, outside, textures, packs, target)

@@ -14,7 +14,7 @@ from ....ir.layout import coalesce
 from ..kernels.elementwise import ELEMENTWISE
 from ..shaders import Access, Binding, Shader, Variant, shader_for
 from ..target import Target, Tiled, element_bytes
-from ..tasks import POSITION, WGSL_TYPES, Call, Setup, ceil_div, in_memory
+from ..tasks import POSITION, WGSL_TYPES, Call, Setup, in_memory
 from .tiles import TILE_PITCH, within_tile
 
 Chunk = tuple[Value, int]
@@ -28,6 +28,10 @@ class Draft(NamedTuple):
     call: Call
     setup: Setup
     chunks: dict[str, Chunk]  # by operand
+    bundle: int | None = None  # see bundling.py
+
+    def distinct_chunks(self) -> tuple[Chunk, ...]:
+        return tuple(dict.fromkeys(self.chunks.values()))
 
     def names_of(self, chunk: Chunk) -> list[str]:
         return [name for name, each in self.chunks.items() if each == chunk]
@@ -38,11 +42,13 @@ class Draft(NamedTuple):
 
 
 class Launch(NamedTuple):
+    variant: Variant
     shader: Shader
     uniforms: bytes
     chunks: tuple[Chunk, ...]  # one for each of the shader's buffers and textures
     grid: tuple[int, int]
     work: int
+    bundle: int | None
     # For the profiler:
     name: str
     path: str
@@ -56,20 +62,18 @@ def drafted(call: Call, target: Target) -> Draft:
     return Draft(call, call.kernel.setup(call, target), chunks)
 
 
-def launch(draft: Draft, textures: Collection[Value], target: Target) -> Launch:
-    call, setup, chunks = draft
-    distinct = list(dict.fromkeys(chunks.values()))
-    bindings = tuple(_binding(draft, chunk, chunk[0] in textures, target) for chunk in distinct)
+def variant_of(draft: Draft, textures: Collection[Value], target: Target) -> Variant:
+    call, setup, chunks, _ = draft
+    distinct = draft.distinct_chunks()
     accesses = tuple(
         _access(call, setup, name, distinct.index(chunks[name]) if name in chunks else None)
         for name in call.operands
     )
-    fields = _uniforms(call, setup)
-    variant = Variant(
+    return Variant(
         setup.template,
         tuple(setup.options.items()),
-        tuple((name, type) for name, type, _ in fields),
-        bindings,
+        tuple((name, type) for name, type, _ in _uniforms(call, setup)),
+        tuple(_binding(draft, chunk, chunk[0] in textures, target) for chunk in distinct),
         accesses,
         len(call.outer),
         call.kernel.axes,
@@ -77,18 +81,29 @@ def launch(draft: Draft, textures: Collection[Value], target: Target) -> Launch:
         call.epilogue,
         target.long_words,
     )
-    uniforms = struct.pack("<" + "".join(_FORMATS[type] for _, type, _ in fields), *(x for *_, x in fields))
-    rows = ceil_div(setup.workgroups, target.grid_side)
-    grid = ceil_div(setup.workgroups, rows), rows
-    shader, work = shader_for(variant), call.kernel.work(call.shape)
+
+
+def launch(draft: Draft, textures: Collection[Value], target: Target) -> Launch:
+    call, setup, chunks, bundle = draft
+    variant, fields = variant_of(draft, textures, target), _uniforms(call, setup)
+    shader = shader_for(variant)
     nbytes = sum(
         min(x.layout.unexpanded().size, x.value.size) * element_bytes(x.dtype)
         for name, x in call.strided()
         if name in chunks
     )
-    flops = call.kernel.flops(call.shape)
     return Launch(
-        shader, uniforms, tuple(distinct), grid, work, _title(call, shader), call.path, flops, nbytes
+        variant,
+        shader,
+        struct.pack("<" + "".join(_FORMATS[type] for _, type, _ in fields), *(x for *_, x in fields)),
+        draft.distinct_chunks(),
+        target.grid(setup.workgroups),
+        call.kernel.work(call.shape),
+        bundle,
+        _title(call, shader),
+        call.path,
+        call.kernel.flops(call.shape),
+        nbytes,
     )
 
 
