@@ -19,6 +19,23 @@ def in_textures(x, ids):
     return y.detach(), table.weight.detach(), layer.weight.detach()
 
 
+def in_bundles(x):
+    model = pw.nn.Sequential(*(pw.nn.Linear(n, n + 1) for n in range(5, 9)))
+    optimizer = pw.optim.AdamW(model.parameters(), lr=0.01)
+
+    @pw.compile
+    def step(x):
+        optimizer.zero_grad()
+        model(x).square().sum().backward()
+        pw.nn.utils.clip_grad_norm_(model.parameters(), 0.5)
+        optimizer.step()
+
+    step(x.detach()), step(x.detach())
+    with pw.no_grad():
+        model[0].bias.add_(model[1].bias[:6])  # one buffer is both read and written
+    return [each.detach() for each in model.parameters()]
+
+
 cube = pw.custom_op(
     "cube",
     "fn element(index: u32) -> f32 { return scale * x(index) * x(index) * x(index); }",
@@ -30,6 +47,7 @@ cube = pw.custom_op(
 # The op suite has only what PyTorch can do too.
 OURS_ALONE = [
     case("textures", in_textures, real(5, 12), index(9, 5), compiles=False),
+    case("bundles", in_bundles, real(4, 5), compiles=False),
     case("custom", lambda x: cube(x, 0.5), real(3, 5)),
 ]
 CASES = all_cases(pw, pw.functional) | {each.name: each for each in OURS_ALONE}

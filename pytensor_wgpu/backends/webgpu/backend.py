@@ -234,8 +234,8 @@ class WebGpuBackend(Backend):
 
     def _start_reading(self, source: Operand) -> tuple[list[Readback], bool]:
         memory, start = self.copyable(source)
-        parts = [[span] for span in memory.spans(start, source.layout.size)]
         with self.lock:
+            parts = [[span] for span in memory.spans(start, source.layout.size)]
             self.readbacks += 1
             log = current_scope().faults.get(self)
             has_faults = bool(log and log.is_unread)
