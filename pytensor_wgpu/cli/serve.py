@@ -5,11 +5,14 @@ from __future__ import annotations
 import argparse
 import asyncio
 import ipaddress
+import logging
 import os
+import signal
 import socket
 import sys
+import threading
 import webbrowser
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -74,6 +77,7 @@ def run(args: argparse.Namespace) -> None:
             title=page.TITLE,
             location=False,
         )
+        stopping = _stop_requested()  # after Panel has set a handler of its own, which halts the loop
         server.start()
         addresses = [f"http://{name}:{port}/" for name in names]
         say(f"The playground is at {' and '.join(addresses)} until Ctrl-C")
@@ -81,11 +85,34 @@ def run(args: argparse.Namespace) -> None:
             say("There is no log-in: whoever can reach that address can train on this machine.")
         if args.open:
             webbrowser.open(addresses[0])
-        while True:
-            await asyncio.sleep(3600)
+        await stopping.wait()
+        server.stop()
+        for name in ("tornado.application", "asyncio"):
+            logging.getLogger(name).addFilter(_is_no_cancellation)
 
-    with suppress(KeyboardInterrupt):
-        asyncio.run(serve())
+    asyncio.run(serve())
+
+
+def _stop_requested() -> asyncio.Event:
+    """Set by Ctrl-C or `kill`, which would otherwise raise inside some visitor's task. A second one does."""
+    loop, requested = asyncio.get_running_loop(), asyncio.Event()
+
+    def handle_with(handler: Callable[..., object]) -> None:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, handler)
+
+    def request(*_: object) -> None:
+        handle_with(signal.default_int_handler)
+        loop.call_soon_threadsafe(requested.set)
+
+    if threading.current_thread() is threading.main_thread():
+        handle_with(request)  # the loop's own add_signal_handler is missing on Windows
+    return requested
+
+
+def _is_no_cancellation(record: logging.LogRecord) -> bool:
+    """Tornado reports as a fault each request that the server's end cuts short."""
+    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
 
 
 def visitors_names(host: str) -> list[str]:

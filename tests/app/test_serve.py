@@ -1,6 +1,7 @@
 """The `serve` command."""
 
 import asyncio
+import os
 import socket
 
 import pytest
@@ -65,3 +66,33 @@ def test_host_sets_the_allowed_origins_and_warns():
     with Server("cpu", ["--host", "127.0.0.2"], host="127.0.0.2") as server:
         asyncio.run(visit(server.url))
         assert f"http://127.0.0.2:{server.port}/" in server.log and "There is no log-in" in server.log
+
+
+SIGNALLED_WHILE_ANSWERING = """
+import asyncio, signal, sys
+from bokeh.server.views.ws import WSHandler
+from pytensor_wgpu.cli import main
+
+async def answer(self, fragment):
+    asyncio.get_running_loop().call_soon(signal.raise_signal, signal.{stop})
+    await asyncio.Event().wait()
+
+WSHandler.on_message = answer
+sys.exit(main())
+"""
+
+
+@pytest.mark.long
+@pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
+@pytest.mark.parametrize("stop", ["SIGINT", "SIGTERM"])
+def test_a_signal_in_the_middle_of_an_answer_ends_it_quietly(stop):
+    async def visit(server):
+        visitor = asyncio.ensure_future(Remote().open(server.url))
+        status = await asyncio.to_thread(server.process.wait, 120)
+        visitor.cancel()
+        await asyncio.gather(visitor, return_exceptions=True)
+        return status
+
+    with Server("cpu", [], program=("-c", SIGNALLED_WHILE_ANSWERING.format(stop=stop))) as server:
+        assert asyncio.run(visit(server)) == 0
+        assert server.log.splitlines()[-1].endswith("until Ctrl-C")
