@@ -99,7 +99,10 @@ class Flight:
                 units += 1
                 yield units
 
-        read = asyncio.ensure_future(_timed(await work(turns())))
+        reading = await work(turns())
+        read = asyncio.ensure_future(_timed(reading))
+        if asyncio.iscoroutine(reading):  # which never begins, if the task is cancelled at once
+            read.add_done_callback(lambda _: reading.close())
         self._bursts.append(_Burst(read, receive, started, units, speed))
         self._most_units = max(self._most_units, units)
         await asyncio.sleep(0)  # lets the read begin

@@ -196,3 +196,15 @@ def test_a_slow_event_loop_does_not_shrink_bursts_on_the_host(monkeypatch):
     device.run_until_complete(train())
     device.close()
     assert sizes[5:] == [math.ceil(flight.BURST / 0.003)] * 5
+
+
+def test_a_read_that_is_cancelled_before_it_begins_is_closed():
+    read = asyncio.sleep(0)
+
+    async def work(turns):
+        asyncio.get_running_loop().call_soon(lambda: [each.cancel() for each in asyncio.all_tasks()])
+        return read
+
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(flight.Flight(lambda: False).send(work, None))
+    assert read.cr_frame is None
