@@ -1,7 +1,6 @@
 """The `serve` command."""
 
 import asyncio
-import os
 import socket
 
 import pytest
@@ -83,7 +82,6 @@ sys.exit(main())
 
 
 @pytest.mark.long
-@pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
 @pytest.mark.parametrize("stop", ["SIGINT", "SIGTERM"])
 def test_a_signal_in_the_middle_of_an_answer_ends_it_quietly(stop):
     async def visit(server):
