@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeGuard, TypeVar
 
 from ..backends.base import Backend
-from ..errors import CompileError, DeviceError, DTypeError, ShapeError
+from ..errors import DeviceError, DTypeError, ShapeError
 from ..ir.dtypes import DType, float16
 from ..ir.graph import Attrs, Input, Operand, Scalar, Spec
 from ..ir.layout import Layout, Shape, dense
@@ -165,10 +165,6 @@ def write(target: Tensor, source: Tensor | Scalar) -> None:
 
 def readable(tensor: Tensor) -> Operand:
     """The operand to read a tensor's values from."""
-    if active_recording():
-        raise CompileError(
-            "a tensor's value cannot be read inside a compiled function (by item(), numpy(), a change of "
-            "device, an `if` or a boolean index): the function is only being recorded, and replays run none "
-            "of its Python. Return the tensor and read it outside, or choose between values with pw.where."
-        )
+    if recording := active_recording():
+        recording.before_read()
     return operand(tensor if tensor._layout.is_contiguous else packed(tensor))

@@ -83,6 +83,13 @@ class Recording:
         self.nodes.append(Node(op, tuple(inputs), attrs, tuple(outputs), self.path))
         return outputs
 
+    def before_read(self) -> None:
+        raise CompileError(
+            "a tensor's value cannot be read inside a compiled function (by item(), numpy(), a change of "
+            "device, an `if` or a boolean index): the function is only being recorded, and replays run none "
+            "of its Python. Return the tensor and read it outside, or choose between values with pw.where."
+        )
+
     def read_grad(self, tensor: Tensor) -> Tensor | None:
         """`.grad` as the call found it. Replays look for it in one lasting place, the tensor's home."""
         if tensor not in self.grads_read:

@@ -9,8 +9,8 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from ...errors import DTypeError, LimitError
-from ...ir.dtypes import DType, bool_, float32
+from ...errors import LimitError
+from ...ir.dtypes import DType, float32
 from ...ir.graph import Attrs, Graph, Input, Node, Operand, Scalar, Spec, Value
 from ...ir.layout import Shape
 from ..base import Backend, Memory, Plan, Shard, shares_submits
@@ -18,6 +18,7 @@ from ..profiling import active_timings
 from ..scope import current_scope, format_bytes
 from .binding import Prepared, Workshop
 from .device import Command, Device, Dispatch, Handle, Readback, lost_device
+from .encoding import expect_storable, from_words, to_words
 from .faults import FAULT_BYTES, FaultLog, raised_by
 from .kernels import has_kernel
 from .lowering import lower
@@ -26,7 +27,6 @@ from .lowering.splitting import MOST_WORK
 from .memory import BufferMemory, DeviceMemory, Pool, TextureMemory
 from .plan import DevicePlan
 from .target import WORD, Target, Tiled, element_bytes
-from .tasks import WGSL_TYPES
 from .timing import submit_timed
 from .tuning import default_kernels
 
@@ -69,7 +69,7 @@ class WebGpuBackend(Backend):
         return self._allocated(kind, value.shape, value.dtype)
 
     def _allocated(self, kind: type[Kind], shape: Shape, dtype: DType) -> Kind:
-        _expect_storable(dtype)
+        expect_storable(dtype)
         if self.device.lost:
             raise lost_device(self.device.lost)
         with self.lock:
@@ -77,10 +77,7 @@ class WebGpuBackend(Backend):
 
     def upload(self, array: np.ndarray, dtype: DType) -> Memory:
         memory = self.allocate(array.shape, dtype)
-        elements = np.ascontiguousarray(np.asarray(array, dtype.numpy), _stored_as(dtype)).reshape(-1)
-        if elements.nbytes % WORD:
-            elements = np.pad(elements, (0, 1))
-        words, length = elements.view(np.uint32), memory.chunk_bytes // WORD
+        words, length = to_words(array, dtype), memory.chunk_bytes // WORD
         with self.lock:
             self.flush()  # queued work may still use these buffers, for a tensor that is gone
             for number, chunk in enumerate(memory.chunks):
@@ -175,7 +172,7 @@ class WebGpuBackend(Backend):
     def lower(self, graph: Graph, state: Sequence[Memory]) -> Plan:
         values = [value for node in graph.nodes for value in node.outputs]
         for value in values:
-            _expect_storable(value.dtype)
+            expect_storable(value.dtype)
         # Now, since cutting up an absurdly large op would take a long time.
         current_scope().check_room(self, WORD * max((value.size for value in values), default=0))
         tiled = [x for x, memory in zip(graph.state, state, strict=True) if isinstance(memory, TextureMemory)]
@@ -254,18 +251,8 @@ def _described(source: Input) -> Hashable:
     return (source.value.shape, source.value.dtype), source.layout, isinstance(source.value, TextureMemory)
 
 
-def _expect_storable(dtype: DType) -> None:
-    if dtype not in WGSL_TYPES:
-        raise DTypeError(f"WebGPU has no {dtype}; use float32, or the device 'cpu'")
-
-
-def _stored_as(dtype: DType) -> np.dtype[Any]:
-    return np.dtype(np.uint32) if dtype is bool_ else dtype.numpy
-
-
 def _assembled(source: Operand, parts: list[bytes], has_faults: bool) -> np.ndarray:
     data = bytearray().join(parts)
     if has_faults and (error := raised_by(bytes(data[-FAULT_BYTES:]))):
         raise error
-    words = np.frombuffer(data, _stored_as(source.dtype), source.layout.size)
-    return words.astype(source.dtype.numpy, copy=False).reshape(source.layout.shape)
+    return from_words(data, source.layout.shape, source.dtype)
