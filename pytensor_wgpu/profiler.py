@@ -12,6 +12,7 @@ from pathlib import Path
 
 from .backends.profiling import KernelTime, Timing, timings
 from .core.ops.checks import expect_choice
+from .core.pending import flush
 
 
 class Profile:
@@ -88,8 +89,10 @@ def profile() -> Iterator[Profile]:
     compiling a shader on its first use.
     """
     found = Profile()
+    flush()
     token = timings.set(found._pending)
     try:
         yield found
+        flush()
     finally:
         timings.reset(token)

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -30,6 +30,17 @@ class Plan(Protocol):
 
     def run(self, arguments: Sequence[Operand]) -> list[Memory]:
         """Copies the contiguous arguments in, updates the state in place, and returns new results."""
+
+
+class SharedPlan(Protocol):
+    """A graph lowered for one backend. It holds no tensor, so it serves all work of its structure."""
+
+    size: int  # in dispatches
+
+    def run(
+        self, arguments: Sequence[Operand], state: Sequence[Memory], numbers: Sequence[float]
+    ) -> list[Memory]:
+        """Like `Plan.run`, with a number for each `Variable`. It queues all of its work, or none."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +78,7 @@ class Backend(ABC):
     name: str  # "cpu" or "webgpu"
     adapter: str
     kernels = ""  # which of its sets of kernels it uses, if it has several
+    defers = False  # whether it is a `DeferringBackend`
 
     def __init__(self) -> None:
         self.ledger = Ledger()
@@ -93,6 +105,10 @@ class Backend(ABC):
     @abstractmethod
     def upload(self, array: np.ndarray, dtype: DType) -> Memory: ...
 
+    @abstractmethod
+    def overwrite(self, memory: Memory, array: np.ndarray) -> None:
+        """Uploads into existing memory, after the work that was given so far."""
+
     def stored(self, matrix: Operand, storage: str) -> Memory | None:
         """A copy in "buffer", "texture" or "auto" storage, or None if the matrix can stay where it is."""
         return None
@@ -118,6 +134,36 @@ class Backend(ABC):
 
     @abstractmethod
     def lower(self, graph: Graph, state: Sequence[Memory]) -> Plan: ...
+
+
+class DeferringBackend(Backend):
+    """One on which ops wait in a pending graph, and run many at a time."""
+
+    defers = True
+    capacity: int  # elements that are sure to fit one piece of memory
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.plans: dict[Any, Any] = {}  # the tensor core's cache, by the structure of a pending graph
+
+    @abstractmethod
+    def expect_not_lost(self) -> None: ...
+
+    @abstractmethod
+    def check(self, op: str, inputs: Sequence[Input], attrs: Attrs, results: Sequence[Spec]) -> None:
+        """Raises what lowering the op would raise. Only its operands' sizes and kinds of memory count."""
+
+    @abstractmethod
+    def lower_shared(self, graph: Graph, state: Sequence[Memory]) -> SharedPlan:
+        """`state` shows only the kinds of memory."""
+
+    @abstractmethod
+    def submit(self) -> None:
+        """Starts the queued work, unless it may share a submit with more."""
+
+    @abstractmethod
+    def release_idle(self) -> None:
+        """Gives back the memory that is kept for reuse."""
 
 
 def failed_requirement(attrs: Attrs, offender: int) -> Error:

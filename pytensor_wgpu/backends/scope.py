@@ -23,31 +23,34 @@ class Ledger:
 
     def __init__(self) -> None:
         self.live = self.peak = 0
-        self._lock = threading.RLock()  # re-entrant: a finalizer may run while it is held
 
-    def add(self, nbytes: int) -> None:
-        with self._lock:
-            self.live += nbytes
-            self.peak = max(self.peak, self.live)
+
+_counting = threading.RLock()  # re-entrant: a finalizer may run while it is held
 
 
 class Charge:
     """Bytes counted against a device and against the current run, for as long as this object lives."""
 
-    __slots__ = ("_ledgers", "_nbytes")
+    __slots__ = ("_device", "_nbytes", "_run")
 
     def __init__(self, backend: Backend, nbytes: int) -> None:
-        self._ledgers: tuple[Ledger, ...] = ()
-        self._nbytes = nbytes
-        scope = current_scope()
-        scope.check_room(backend, nbytes)
-        self._ledgers = (backend.ledger, scope.ledgers[backend])
-        for ledger in self._ledgers:
-            ledger.add(nbytes)
+        scope, self._nbytes = current_scope(), 0
+        device, run = self._device, self._run = backend.ledger, scope.ledgers[backend]
+        if run.live + nbytes > (scope.budget or 0):
+            scope.check_room(backend, nbytes)
+        with _counting:
+            self._nbytes = nbytes
+            device.live += nbytes
+            run.live += nbytes
+            if run.live > run.peak:
+                run.peak = run.live
+            if device.live > device.peak:
+                device.peak = device.live
 
     def __del__(self) -> None:
-        for ledger in self._ledgers:
-            ledger.add(-self._nbytes)
+        with _counting:
+            self._device.live -= self._nbytes
+            self._run.live -= self._nbytes
 
 
 class Scope:
@@ -59,6 +62,7 @@ class Scope:
         self.generator: Any = None  # the tensor core makes it on first use
         self.ledgers: dict[Backend, Ledger] = defaultdict(Ledger)
         self.faults: dict[Backend, Any] = {}
+        self.pending: dict[Backend, Any] = {}  # the tensor core's graphs of ops that have not run yet
 
     def memory_budget(self) -> int:
         if self.budget is None:

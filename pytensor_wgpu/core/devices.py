@@ -18,6 +18,7 @@ from ..backends.select import (
 )
 from ..errors import ArgumentError
 from .grad_mode import Mode
+from .pending import flush
 
 
 class Device(str):
@@ -104,7 +105,11 @@ def get_default_device() -> Device:
 
 
 def stats() -> Stats:
-    """Counts for the default device: dispatches, submits, read-backs, and live and peak bytes."""
+    """Counts for the default device: dispatches, submits, read-backs, and live and peak bytes.
+
+    Pending ops run first, so that they count.
+    """
+    flush()
     return default_backend().stats()
 
 

@@ -1,17 +1,20 @@
-"""The one door from tensors to backends: each op is run now, or added to the active recording."""
+"""The one door from tensors to backends: each op is run now, deferred, or added to the active recording."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeGuard, TypeVar
 
+import numpy as np
+
 from ..backends.base import Backend
-from ..errors import DeviceError, DTypeError, ShapeError
+from ..errors import DeviceError, DTypeError, OutOfMemoryError, ShapeError
 from ..ir.dtypes import DType, float16
 from ..ir.graph import Attrs, Input, Operand, Scalar, Spec
 from ..ir.layout import Layout, Shape, dense
 from . import tensor as tensor_module  # still loading: the class is looked up on use
 from .grad_mode import no_grad
+from .pending import NUMBERS_IN_KEY, pending_graph
 from .precision import autocast
 from .recording import active_recording, write_condition
 from .storage import Storage
@@ -29,6 +32,8 @@ def composed_form(op: str) -> Callable[[Form], Form]:
 
     def register(form: Form) -> Form:
         COMPOSED_FORMS[op] = form
+        if op != "custom":  # which never needs its form on WebGPU
+            NUMBERS_IN_KEY.add(op)
         return form
 
     return register
@@ -78,14 +83,22 @@ def operand(tensor: Tensor) -> Operand:
 
 
 def shared_backend(op: str, inputs: Sequence[Tensor | Scalar]) -> Backend:
-    first, *others = (each._storage.backend for each in inputs if not isinstance(each, Scalar))
-    for other in others:
-        if other is not first:
-            places = f"{first.name} and {other.name}"
-            if first.name == other.name:
-                places = "two WebGPU devices, opened with different settings"
-            raise DeviceError(f"{op}: the tensors are on {places}; move one with .to(device)")
+    first = None
+    for each in inputs:
+        if not isinstance(each, Scalar) and (other := each._storage.backend) is not first:
+            if first is not None:
+                places = f"{first.name} and {other.name}"
+                if first.name == other.name:
+                    places = "two WebGPU devices, opened with different settings"
+                raise DeviceError(f"{op}: the tensors are on {places}; move one with .to(device)")
+            first = other
+    assert first is not None
     return first
+
+
+def is_deferring(backend: Backend) -> bool:
+    """Whether ops on it join a pending graph now."""
+    return backend.defers and active_recording() is None
 
 
 def emit_many(
@@ -96,9 +109,11 @@ def emit_many(
     **attrs: Any,
 ) -> list[Tensor]:
     """Applies a primitive op, whose arguments its caller has checked. Autograd is the caller's job too."""
-    backend = on or shared_backend(op, inputs)
+    backend, recording = on or shared_backend(op, inputs), active_recording()
+    if backend.defers and recording is None:
+        return [wrap(each) for each in pending_graph(backend).add(op, inputs, attrs, tuple(results))]
     operands: list[Input] = [each if isinstance(each, Scalar) else operand(each) for each in inputs]
-    if recording := active_recording():
+    if recording:
         values = recording.add(op, operands, attrs, results)
         return [wrap(recording.new_storage(backend, value)) for value in values]
     if backend.supports(op, operands, attrs):
@@ -114,7 +129,27 @@ def emit(
     on: Backend | None = None,
     **attrs: Any,
 ) -> Tensor:
-    return emit_many(op, inputs, [(shape, dtype)], on, **attrs)[0]
+    backend = on or shared_backend(op, inputs)
+    if backend.defers and active_recording() is None:  # the commonest case, spared a call
+        return wrap(pending_graph(backend).add(op, inputs, attrs, ((shape, dtype),))[0], dense(shape))
+    return emit_many(op, inputs, [(shape, dtype)], backend, **attrs)[0]
+
+
+def uploaded(array: np.ndarray, dtype: DType, backend: Backend) -> Storage:
+    try:
+        return Storage(backend, backend.upload(array, dtype))
+    except OutOfMemoryError:
+        if not is_deferring(backend):
+            raise
+    pending_graph(backend).flush()  # it may hold tensors that nobody else does
+    return Storage(backend, backend.upload(array, dtype))
+
+
+def upload_into(target: Tensor, array: np.ndarray) -> None:
+    """Gives a whole storage new values, with no op and whatever is being recorded."""
+    storage = target._storage
+    storage.backend.overwrite(storage.memory, array)
+    storage.version += 1
 
 
 def run_composed(
@@ -145,13 +180,15 @@ def write(target: Tensor, source: Tensor | Scalar) -> None:
             x if isinstance(x, Scalar) else alias(x, x._layout.expanded(layout.shape)) for x in (flag, source)
         ]
         source = emit("where", [*choices, target], layout.shape, target.dtype)
-    copied: Input = (
-        source
-        if isinstance(source, Scalar)
-        else operand(alias(source, source._layout.expanded(layout.shape)))
-    )
-    storage.version += 1
+    if not isinstance(source, Scalar):
+        source = alias(source, source._layout.expanded(layout.shape))
     recording = active_recording()
+    if recording is None and storage.backend.defers:
+        _defer_write(target, source)
+        storage.version += 1
+        return
+    copied = source if isinstance(source, Scalar) else operand(source)
+    storage.version += 1
     if recording is None:
         storage.backend.assign(operand(target), copied)
         return
@@ -163,8 +200,20 @@ def write(target: Tensor, source: Tensor | Scalar) -> None:
     recording.overwrite(storage, new)
 
 
+def _defer_write(target: Tensor, source: Tensor | Scalar) -> None:
+    storage, graph = target._storage, pending_graph(target._storage.backend)
+    spec = storage.data.shape, storage.data.dtype
+    if not owns_storage(target):
+        graph.add("assign", [target, source], {}, (spec,), [storage])
+    elif isinstance(source, Scalar) or not (owns_storage(source) and graph.replace(storage, source._storage)):
+        graph.add("copy", [source], {}, ((target._layout.shape, spec[1]),), [storage])
+
+
 def readable(tensor: Tensor) -> Operand:
-    """The operand to read a tensor's values from."""
+    """The operand to read a tensor's values from. All that is pending runs first, and raises its errors."""
     if recording := active_recording():
         recording.before_read()
-    return operand(tensor if tensor._layout.is_contiguous else packed(tensor))
+    tensor = tensor if tensor._layout.is_contiguous else packed(tensor)
+    if tensor._storage.backend.defers:
+        pending_graph(tensor._storage.backend).flush(submit=False)  # the read submits it
+    return operand(tensor)

@@ -14,6 +14,7 @@ from .dispatch import alias, operand, packed, readable, wrap, write
 from .expansion import expand
 from .grad_mode import no_grad
 from .nested import map_leaves
+from .pending import settle
 from .recording import Recording, grad_home, placement, recording_into
 from .storage import Storage
 from .tensor import Tensor
@@ -141,6 +142,7 @@ class Program:
             if home is not None and leaf._grad is not None and leaf._grad is not home:
                 write(home, leaf._grad)
                 leaf._grad = home
+        settle(recording.initial)
         memories = self._plan.run([readable(each) for each in arguments])
 
         for storage in self._written:

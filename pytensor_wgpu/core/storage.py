@@ -2,29 +2,50 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from ..backends.base import Backend, Memory
-from ..errors import CompileError
+from ..errors import CompileError, Error
 from ..ir.graph import Value
+
+if TYPE_CHECKING:
+    from .pending import PendingGraph
+
+
+class Failed(Value):
+    """Stands for a result that the device could not compute."""
+
+    __slots__ = ("kind", "message")
+
+    def __init__(self, like: Value, error: Error) -> None:
+        super().__init__(like.shape, like.dtype)
+        self.kind, self.message = type(error), str(error)  # not the error, whose traceback holds tensors
 
 
 class Storage:
-    """Holds a backend's memory or, while a function is being recorded, a value of the graph."""
+    """Holds a backend's memory, or a value that is yet to be computed: of a recording or a pending graph."""
 
-    __slots__ = ("__weakref__", "backend", "data", "version")
+    __slots__ = ("__weakref__", "backend", "data", "pending", "value_id", "version")
+
+    value_id: int  # its latest value in the pending graph
 
     def __init__(self, backend: Backend, data: Value) -> None:
         self.backend = backend
         self.data = data
         self.version = 0  # counts writes, so that autograd notices when a saved tensor changes
+        self.pending: PendingGraph | None = None  # the one that makes, reads or writes it
 
     @property
     def is_symbolic(self) -> bool:
-        return not isinstance(self.data, Memory)
+        return self.pending is None and not isinstance(self.data, Memory | Failed)
 
     @property
     def memory(self) -> Memory:
-        if not isinstance(self.data, Memory):
-            raise CompileError(
-                "this tensor has no value: it was made by a pw.compile call that did not finish"
-            )
-        return self.data
+        """With all earlier ops on it given to the device."""
+        while pending := self.pending:
+            pending.flush()
+        if isinstance(self.data, Memory):
+            return self.data
+        if isinstance(self.data, Failed):
+            raise self.data.kind(f"{self.data.message} (That left this tensor without a value.)")
+        raise CompileError("this tensor has no value: it was made by a pw.compile call that did not finish")

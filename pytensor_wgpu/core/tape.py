@@ -97,7 +97,14 @@ def needs_grad(thing: object) -> bool:
 
 
 def origin_of(thing: Any) -> Origin | None:
-    return (thing._current_source() or thing) if needs_grad(thing) else None
+    if not needs_grad(thing):
+        return None
+    if source := thing._current_source():
+        return source
+    # A weight that has just been made or updated: a new step begins, and each step should be one plan.
+    if (graph := thing._storage.pending) and graph.has_changed(thing._storage):
+        graph.flush()
+    return thing
 
 
 def track_many(name: str, results: Sequence[Tensor], inputs: Sequence[Any], rule: Rule, *saved: Any) -> None:

@@ -42,10 +42,17 @@ class Operand(NamedTuple):
         return self.value.dtype
 
 
+@dataclass(frozen=True, slots=True)
+class Variable:
+    """A number that is not known until the graph runs: the one at `index` among those given then."""
+
+    index: int
+
+
 class Scalar(NamedTuple):
     """A Python number where an op takes a tensor."""
 
-    number: float
+    number: Any  # or a `Variable`
     dtype: DType
 
 
@@ -82,3 +89,9 @@ class Graph:
                 kept.append(node)
                 needed.update(operand.value for operand in node.operands())
         return replace(self, nodes=kept[::-1])
+
+    def with_checks(self) -> Graph:
+        """Without dead nodes, but for checks of values: those that nothing needs become further results."""
+        alive = set(self.without_dead_nodes().nodes)
+        checks = [node.outputs[0] for node in self.nodes if node.op == "require" and node not in alive]
+        return replace(self, results=[*self.results, *checks]).without_dead_nodes()

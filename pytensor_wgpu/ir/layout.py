@@ -40,7 +40,7 @@ class Layout(NamedTuple):
 
     def covers(self, size: int) -> bool:
         """Whether this is a whole storage of `size` elements, in order."""
-        return self.offset == 0 and self.size == size and self.is_contiguous
+        return _covered(self) == size
 
     def permuted(self, dims: Sequence[int]) -> Layout:
         return Layout(tuple(self.shape[d] for d in dims), tuple(self.strides[d] for d in dims), self.offset)
@@ -106,6 +106,11 @@ def dense(shape: Shape) -> Layout:
         strides.append(stride)
         stride *= max(n, 1)
     return Layout(shape, tuple(reversed(strides)))
+
+
+@lru_cache(maxsize=4096)
+def _covered(layout: Layout) -> int | None:
+    return layout.size if layout.offset == 0 and layout.is_contiguous else None
 
 
 def coordinate(shape: Shape, dim: int) -> Layout:

@@ -8,11 +8,10 @@ from numbers import Real
 from typing import Any
 
 from ..core import Tensor
-from ..core.dispatch import composed_form
 from ..core.ops.arithmetic import where
 from ..core.ops.creation import arange
 from ..errors import ArgumentError
-from .on_device import DeviceOptimizer, apply_update, penalised
+from .on_device import DeviceOptimizer, Rule, penalised
 from .optimizer import Params
 
 
@@ -62,17 +61,13 @@ class Adam(DeviceOptimizer):
         logs = [math.log(beta) if beta else -1e3 for beta in betas]
         return lr, l2, group["l1"], shrink, 1 - betas[0], 1 - betas[1], group["eps"], *logs
 
-    def _coefficients(self, settings: Tensor, steps: Tensor) -> Tensor:
+    @staticmethod
+    def _coefficients(settings: Tensor, steps: Tensor) -> Tensor:
         is_correction = arange(len(settings), device=steps.device).expand(len(steps), -1) >= len(settings) - 2
         return where(is_correction, -(steps.unsqueeze(1) * settings).expm1(), settings)  # 1 - β^t
 
-    def _update(
-        self, group: dict[str, Any], param: Tensor, grad: Tensor, coefficients: Sequence[Tensor]
-    ) -> None:
-        names = ["exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * bool(group["amsgrad"])]
-        apply_update(
-            "adam_update", [param, *(self._buffer(param, name) for name in names)], [*coefficients, grad]
-        )
+    def _rule(self, group: Mapping[str, Any]) -> Rule:
+        return Rule(_adam, ("exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * bool(group["amsgrad"])))
 
 
 class AdamW(Adam):
@@ -93,14 +88,18 @@ class AdamW(Adam):
         super().__init__(params, lr, betas, eps, weight_decay, amsgrad, **options)
 
 
-@composed_form("adam_update")
-def _adam_update(*inputs: Tensor) -> tuple[Tensor, ...]:
-    lr, l2, l1, shrink, intake1, intake2, eps, correction1, correction2, grad, param, mean, square, *peak = (
-        inputs
-    )
+def _adam(
+    coefficients: Sequence[Tensor],
+    grad: Tensor,
+    param: Tensor,
+    mean: Tensor,
+    square: Tensor,
+    *largest: Tensor,
+) -> tuple[Tensor, ...]:
+    lr, l2, l1, shrink, intake1, intake2, eps, correction1, correction2 = coefficients
     grad = penalised(grad, param, l2, l1)
     mean = mean + intake1 * (grad - mean)
     square = square + intake2 * (grad * grad - square)
-    peak = [each.maximum(square) for each in peak]
+    peak = [each.maximum(square) for each in largest]
     spread = ((peak[0] if peak else square) / correction2).sqrt() + eps
     return param * shrink - lr * mean / (correction1 * spread), mean, square, *peak

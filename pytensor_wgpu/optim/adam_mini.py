@@ -10,7 +10,7 @@ from ..core import Tensor
 from ..core.ops.checks import as_int
 from ..core.ops.joining import cat
 from .adam import AdamW
-from .on_device import penalised
+from .on_device import Rule, penalised
 from .optimizer import Params, in_order
 
 _QUERIES_OR_KEYS = re.compile(r"(^|\.)(q|k|wq|wk|q_proj|k_proj|query|key)[._]weight$")
@@ -58,26 +58,32 @@ class AdamMini(AdamW):
             return len(param), *[1] * (param.ndim - 1)
         return super()._state_shape(param, name)
 
-    def _update(
-        self, group: dict[str, Any], param: Tensor, grad: Tensor, coefficients: Sequence[Tensor]
-    ) -> None:
+    def _rule_for(self, param: Tensor, usual: Rule) -> Rule:
         if param.ndim < 2 or not param.numel():
-            super()._update(group, param, grad, coefficients)
-            return
-        lr, l2, l1, shrink, intake1, intake2, eps, correction1, correction2 = coefficients
-        mean, square = self._buffer(param, "exp_avg"), self._buffer(param, "exp_avg_sq")
-        grad = penalised(grad, param, l2, l1)
-        mean.lerp_(grad, intake1)
-        square.lerp_(self._block_means(param, grad.square()), intake2)
-        rates = lr / (correction1 * ((square / correction2).sqrt() + eps))
-        param.copy_(param.float() * shrink - rates * mean)
+            return usual
+        heads = ("head_rows", self._head_rows.get(param, 0)), ("head_size", self._head_size)
+        return Rule(_adam_mini, ("exp_avg", "exp_avg_sq"), heads, is_elementwise=False)
 
-    def _block_means(self, param: Tensor, squares: Tensor) -> Tensor:
-        means = squares.mean(tuple(range(1, param.ndim)), keepdim=True)
-        if rows := self._head_rows.get(param):
-            heads = means[:rows].view(-1, self._head_size)
-            means = cat([heads.mean(1, keepdim=True).expand_as(heads).reshape(rows, 1), means[rows:]])
-        return means
+
+def _adam_mini(
+    coefficients: Sequence[Tensor],
+    grad: Tensor,
+    param: Tensor,
+    mean: Tensor,
+    square: Tensor,
+    *,
+    head_rows: int,
+    head_size: int,
+) -> tuple[Tensor, ...]:
+    lr, l2, l1, shrink, intake1, intake2, eps, correction1, correction2 = coefficients
+    grad = penalised(grad, param, l2, l1)
+    blocks = grad.square().mean(tuple(range(1, param.ndim)), keepdim=True)
+    if head_rows:
+        heads = blocks[:head_rows].view(-1, head_size)
+        blocks = cat([heads.mean(1, keepdim=True).expand_as(heads).reshape(head_rows, 1), blocks[head_rows:]])
+    mean, square = mean.lerp(grad, intake1), square.lerp(blocks, intake2)
+    rates = lr / (correction1 * ((square / correction2).sqrt() + eps))
+    return param * shrink - rates * mean, mean, square
 
 
 def _rows_of_queries_and_keys(name: str, param: Tensor) -> int:

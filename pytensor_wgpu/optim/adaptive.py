@@ -6,17 +6,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..core import Tensor
-from ..core.recording import watch
-from .on_device import DeviceOptimizer, penalised
+from .on_device import DeviceOptimizer, Rule, has_momentum, penalised
 from .optimizer import Params
 
 
-class _SameEveryStep(DeviceOptimizer):
-    def _coefficients(self, settings: Tensor, steps: Tensor) -> Tensor:
-        return settings.expand(len(steps), -1)
-
-
-class RMSprop(_SameEveryStep):
+class RMSprop(DeviceOptimizer):
     """Divides each gradient by its running root mean square (Hinton).
 
         v = alpha * v + (1 - alpha) * g²
@@ -50,22 +44,27 @@ class RMSprop(_SameEveryStep):
     def _settings(self, group: Mapping[str, Any]) -> tuple[float, ...]:
         return *(group[name] for name in ("lr", "weight_decay", "l1", "eps", "momentum")), 1 - group["alpha"]
 
-    def _update(
-        self, group: dict[str, Any], param: Tensor, grad: Tensor, coefficients: Sequence[Tensor]
-    ) -> None:
-        lr, l2, l1, eps, momentum, intake = coefficients
-        grad = penalised(grad, param, l2, l1)
-        spread = self._buffer(param, "square_avg").lerp_(grad * grad, intake)
-        if group["centered"]:
-            spread = spread - self._buffer(param, "grad_avg").lerp_(grad, intake).square()
-        change = grad / (spread.sqrt() + eps)
-        watch(group, "has momentum", lambda group, _: bool(group.get("momentum")))
-        if group.get("momentum"):
-            change = self._buffer(param, "momentum_buffer").mul_(momentum).add_(change)
-        param.sub_(lr * change)
+    def _rule(self, group: Mapping[str, Any]) -> Rule:
+        centered = bool(group["centered"])
+        buffers = ("square_avg", *["grad_avg"] * centered, *["momentum_buffer"] * has_momentum(group))
+        return Rule(_rmsprop, buffers, (("centered", centered),))
 
 
-class Adadelta(_SameEveryStep):
+def _rmsprop(
+    coefficients: Sequence[Tensor], grad: Tensor, param: Tensor, square: Tensor, *more: Tensor, centered: bool
+) -> tuple[Tensor, ...]:
+    lr, l2, l1, eps, momentum, intake = coefficients
+    grad = penalised(grad, param, l2, l1)
+    buffers = [square.lerp(grad * grad, intake), *(mean.lerp(grad, intake) for mean in more[:centered])]
+    spread = buffers[0] - buffers[1].square() if centered else buffers[0]
+    change = grad / (spread.sqrt() + eps)
+    if more[centered:]:
+        change = more[-1] * momentum + change
+        buffers.append(change)
+    return param - lr * change, *buffers
+
+
+class Adadelta(DeviceOptimizer):
     """Sizes each change by the earlier ones (Zeiler).
 
     v = rho * v + (1 - rho) * g²
@@ -94,12 +93,15 @@ class Adadelta(_SameEveryStep):
     def _settings(self, group: Mapping[str, Any]) -> tuple[float, ...]:
         return *(group[name] for name in ("lr", "weight_decay", "l1", "eps")), 1 - group["rho"]
 
-    def _update(
-        self, group: dict[str, Any], param: Tensor, grad: Tensor, coefficients: Sequence[Tensor]
-    ) -> None:
-        lr, l2, l1, eps, intake = coefficients
-        grad, earlier = penalised(grad, param, l2, l1), self._buffer(param, "acc_delta")
-        squares = self._buffer(param, "square_avg").lerp_(grad * grad, intake)
-        change = grad * (earlier + eps).sqrt() / (squares + eps).sqrt()
-        earlier.lerp_(change * change, intake)
-        param.sub_(lr * change)
+    def _rule(self, group: Mapping[str, Any]) -> Rule:
+        return Rule(_adadelta, ("square_avg", "acc_delta"))
+
+
+def _adadelta(
+    coefficients: Sequence[Tensor], grad: Tensor, param: Tensor, squares: Tensor, earlier: Tensor
+) -> tuple[Tensor, ...]:
+    lr, l2, l1, eps, intake = coefficients
+    grad = penalised(grad, param, l2, l1)
+    squares = squares.lerp(grad * grad, intake)
+    change = grad * (earlier + eps).sqrt() / (squares + eps).sqrt()
+    return param - lr * change, squares, earlier.lerp(change * change, intake)

@@ -2,29 +2,50 @@
 
 from __future__ import annotations
 
+import operator
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from numbers import Real
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
 
 from ..core import Tensor
-from ..core.dispatch import emit_many
+from ..core.dispatch import composed_form, emit_many, upload_into, write
+from ..core.foreach import Update, update_each
 from ..core.grad_mode import enable_grad, no_grad
-from ..core.ops.creation import tensor, zeros
-from ..core.recording import active_recording, outside_recording
+from ..core.ops.creation import from_array, tensor
+from ..core.pending import settle
+from ..core.recording import active_recording, outside_recording, watch
 from ..errors import ArgumentError
-from ..ir.dtypes import float32, int32
+from ..ir.dtypes import DType, float32, int32
 from .optimizer import Optimizer, Params
+
+
+class Rule(NamedTuple):
+    """`formula(coefficients, grad, param, *buffers, **options)` gives the new parameter and buffers."""
+
+    formula: Callable[..., Sequence[Tensor]]
+    buffers: tuple[str, ...] = ()  # their names in the optimizer's state
+    options: tuple[tuple[str, Any], ...] = ()
+    is_elementwise: bool = True
+
+
+def _zeros_beside(param: Tensor, shape: tuple[int, ...], dtype: DType) -> Tensor:
+    """Uploaded and not computed, so that the first step has the same graph as every other."""
+    return from_array(np.zeros(shape, dtype.numpy), dtype, param._storage.backend)
 
 
 class _GroupTensors:
     def __init__(self, params: Sequence[Tensor], count: int) -> None:
-        self.device = params[0].device
-        self.settings = zeros(count, device=self.device)
+        self.backend = params[0]._storage.backend
+        self.settings = _zeros_beside(params[0], (count,), float32)
         self.uploaded: tuple[float, ...] | None = None
         # A count each, because a parameter without a gradient sits a step out.
-        self.steps = zeros(len(params), dtype=int32, device=self.device)
+        self.steps = _zeros_beside(params[0], (len(params),), int32)
+        self.each_step = self.steps.unbind()  # what `state[param]["step"]` is
 
 
 class DeviceOptimizer(Optimizer, ABC):
@@ -41,79 +62,105 @@ class DeviceOptimizer(Optimizer, ABC):
     def _settings(self, group: Mapping[str, Any]) -> tuple[float, ...]:
         """The group's numbers, as the update wants them."""
 
-    @abstractmethod
-    def _coefficients(self, settings: Tensor, steps: Tensor) -> Tensor:
+    @staticmethod
+    def _coefficients(settings: Tensor, steps: Tensor) -> Tensor:
         """A row for each parameter, from the settings and each one's count of steps, this one included."""
+        return settings.expand(len(steps), -1)
 
     @abstractmethod
-    def _update(
-        self, group: dict[str, Any], param: Tensor, grad: Tensor, coefficients: Sequence[Tensor]
-    ) -> None: ...
+    def _rule(self, group: Mapping[str, Any]) -> Rule: ...
+
+    def _rule_for(self, param: Tensor, usual: Rule) -> Rule:
+        return usual
 
     def _check(self, group: Mapping[str, Any]) -> None:
         for name in self.NOT_NEGATIVE:
-            if not (isinstance(group[name], Real) and 0 <= group[name] < float("inf")):
+            value = group[name]
+            if not (isinstance(value, float | int | Real) and 0 <= float(value) < float("inf")):
                 raise ArgumentError(
-                    f"{type(self).__name__}: {name} must be a number that is not negative, "
-                    f"got {group[name]!r}"
+                    f"{type(self).__name__}: {name} must be a number that is not negative, got {value!r}"
                 )
 
     def step(self, closure: Callable[[], Tensor] | None = None) -> Tensor | None:
         """Updates every parameter that has a gradient."""
-        with enable_grad():
-            loss = None if closure is None else closure()
+        loss = None if closure is None else enable_grad(closure)()
         with no_grad():
             for position, group in enumerate(self._groups()):
                 grads = [param.grad for param in group["params"]]
                 if any(grad is not None for grad in grads):
                     self._step_group(position, group, grads)
+        if not active_recording():  # each step is then one plan, which starts while Python goes on
+            settle(each.steps._storage for each in self._tensors.values())
         return loss
 
     def _step_group(self, position: int, group: dict[str, Any], grads: Sequence[Tensor | None]) -> None:
-        with outside_recording():
-            tensors = self._tensors_of(position)
-        if recording := active_recording():
+        params, recording = group["params"], active_recording()
+        tensors = self._tensors_of(position)
+        if recording:
             recording.before_replay.append(partial(self._upload_settings, position))
         else:
             self._upload_settings(position)
         present = [grad is not None for grad in grads]
-        tensors.steps += 1 if all(present) else tensor(present, device=tensors.device)
-        coefficients = self._coefficients(tensors.settings, tensors.steps)
-        for row, (param, grad) in enumerate(zip(group["params"], grads, strict=True)):
+        counted = [] if all(present) else [tensor(present, device=params[0].device)]
+        steps, coefficients = emit_many(
+            "step_coefficients",
+            [tensors.settings, tensors.steps, *counted],
+            [((len(params),), int32), ((len(params), tensors.settings.numel()), float32)],
+            rows=type(self)._coefficients,
+        )
+        write(tensors.steps, steps)
+        usual = self._rule(group)
+        alike: dict[Rule, dict[int, list[Tensor]]] = defaultdict(dict)
+        for row, (param, grad) in enumerate(zip(params, grads, strict=True)):
             if grad is not None:
-                self._update(group, param, -grad if group["maximize"] else grad, coefficients[row].unbind())
+                rule = self._rule_for(param, usual)
+                alike[rule][row] = [grad, param, *[self._buffer(param, name) for name in rule.buffers]]
+        for rule, members in alike.items():
+            options = rule.formula, bool(group["maximize"]), rule.options
+            update = Update(_updated, 1 + len(rule.buffers), (options,), rule.is_elementwise)
+            update_each(update, coefficients, list(members), list(members.values()))
+        if recording:
+            watch(
+                self, f"state of group {position}", partial(_holds_state, position, self._state_of(position))
+            )
+
+    def _state_of(self, position: int) -> list[Any]:
+        """The parameters of a group, each followed by its state."""
+        found: list[Any] = []
+        for param in dict.__getitem__(self.param_groups[position], "params"):
+            found += param, *self.state.get(param, {}).values()
+        return found
 
     def _tensors_of(self, position: int) -> _GroupTensors:
         group = self.param_groups[position]
         params, known = group["params"], self._tensors.get(position)
-        if (
-            known is None
-            or known.device._backend is not params[0].device._backend
-            or len(known.steps) != len(params)
-        ):
-            known = self._tensors[position] = _GroupTensors(params, len(self._settings(group)))
-            for param, step in zip(params, known.steps, strict=True):  # carry over what was loaded, or moved
+        if known and known.backend is params[0]._storage.backend and len(known.each_step) == len(params):
+            counts = [self.state[param].get("step") for param in params]
+            if all(map(operator.is_, counts, known.each_step)):
+                return known
+        with outside_recording():  # carry over what was loaded, moved or cleared
+            known = self._tensors[position] = _GroupTensors(params, len(self._settings(dict(group))))
+            for param, step in zip(params, known.each_step, strict=True):
                 state = self.state[param]
                 state.update({key: x.to(param.device) for key, x in state.items() if isinstance(x, Tensor)})
                 state["step"] = step.copy_(state["step"]) if "step" in state else step
         return known
 
     def _upload_settings(self, position: int) -> None:
-        group, tensors = self.param_groups[position], self._tensors[position]
+        group, tensors = dict(self.param_groups[position]), self._tensors[position]
         self._check(group)
         settings = self._settings(group)
         if settings != tensors.uploaded:
-            with outside_recording():
-                tensors.settings.copy_(settings)
+            upload_into(tensors.settings, np.array(settings, np.float32))
             tensors.uploaded = settings
 
     def _buffer(self, param: Tensor, name: str) -> Tensor:
         """In float32 even for a float16 parameter, whose squared gradients would round to zero."""
         state = self.state[param]
-        if state.get(name) is None:
+        if (buffer := state.get(name)) is None:
             with outside_recording():
-                state[name] = param.new_zeros(self._state_shape(param, name), dtype=float32)
-        return state[name]
+                buffer = state[name] = _zeros_beside(param, self._state_shape(param, name), float32)
+        return buffer
 
     def _forget(self, state: dict[str, Any], key: str) -> None:
         if isinstance(state[key], Tensor):
@@ -122,13 +169,32 @@ class DeviceOptimizer(Optimizer, ABC):
             del state[key]
 
 
-def apply_update(op: str, changed: Sequence[Tensor], others: Sequence[Tensor], **attrs: Any) -> None:
-    """Emits `changed = op(*others, *changed)` as one whole op."""
-    results = emit_many(
-        op, [*others, *changed], [(tuple(each.shape), each.dtype) for each in changed], **attrs
-    )
-    for target, result in zip(changed, results, strict=True):
-        target.copy_(result)
+def _holds_state(position: int, seen: list[Any], optimizer: DeviceOptimizer, _: str) -> bool:
+    now = optimizer._state_of(position) if position < len(optimizer.param_groups) else []
+    return len(now) == len(seen) and all(map(operator.is_, now, seen))
+
+
+@composed_form("step_coefficients")
+def _step_coefficients(
+    settings: Tensor,
+    steps: Tensor,
+    counted: Tensor | None = None,
+    *,
+    rows: Callable[[Tensor, Tensor], Tensor],
+) -> tuple[Tensor, Tensor]:
+    steps = steps + (1 if counted is None else counted)
+    return steps, rows(settings, steps)
+
+
+def _updated(coefficients: Sequence[Tensor], grad: Tensor, *rest: Any) -> Sequence[Tensor]:
+    *tensors, (formula, maximize, options) = rest
+    return formula(coefficients, -grad if maximize else grad, *tensors, **dict(options))
+
+
+def has_momentum(group: Mapping[str, Any]) -> bool:
+    """A compiled function depends only on this, and not on how much there is."""
+    watch(group, "has momentum", lambda group, _: bool(dict.get(group, "momentum")))
+    return bool(dict(group).get("momentum"))
 
 
 def penalised(grad: Tensor, param: Tensor, l2: Tensor, l1: Tensor) -> Tensor:

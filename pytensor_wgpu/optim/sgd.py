@@ -6,12 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..core import Tensor
-from ..core.dispatch import composed_form
 from ..core.ops.arithmetic import where
 from ..core.ops.joining import cat
-from ..core.recording import watch
 from ..errors import ArgumentError
-from .on_device import DeviceOptimizer, apply_update, penalised
+from .on_device import DeviceOptimizer, Rule, has_momentum, penalised
 from .optimizer import Params
 
 
@@ -61,31 +59,25 @@ class SGD(DeviceOptimizer):
     def _settings(self, group: Mapping[str, Any]) -> tuple[float, ...]:
         return group["lr"], group["weight_decay"], group["l1"], group["momentum"], 1 - group["dampening"]
 
-    def _coefficients(self, settings: Tensor, steps: Tensor) -> Tensor:
+    @staticmethod
+    def _coefficients(settings: Tensor, steps: Tensor) -> Tensor:
         intake = where(steps == 1, 1.0, settings[-1])
         return cat([settings[:-1].expand(len(steps), -1), intake.unsqueeze(1)], 1)
 
-    def _update(
-        self, group: dict[str, Any], param: Tensor, grad: Tensor, coefficients: Sequence[Tensor]
-    ) -> None:
-        watch(group, "has momentum", lambda group, _: bool(group.get("momentum")))
-        velocity = [self._buffer(param, "momentum_buffer")] if group.get("momentum") else []
-        apply_update("sgd_update", [param, *velocity], [*coefficients, grad], nesterov=group["nesterov"])
+    def _rule(self, group: Mapping[str, Any]) -> Rule:
+        buffers = ("momentum_buffer",) if has_momentum(group) else ()
+        return Rule(_sgd, buffers, (("nesterov", bool(group["nesterov"])),))
 
 
-@composed_form("sgd_update")
-def _sgd_update(
-    lr: Tensor,
-    l2: Tensor,
-    l1: Tensor,
-    momentum: Tensor,
-    intake: Tensor,
+def _sgd(
+    coefficients: Sequence[Tensor],
     grad: Tensor,
     param: Tensor,
     velocity: Tensor | None = None,
     *,
     nesterov: bool,
 ) -> tuple[Tensor, ...]:
+    lr, l2, l1, momentum, intake = coefficients
     grad = penalised(grad, param, l2, l1)
     if velocity is None:
         return (param - lr * grad,)

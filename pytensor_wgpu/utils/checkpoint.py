@@ -94,7 +94,8 @@ def _outline(steps: Sequence[tape.Step]) -> list[Any]:
 
 def _apart(tensor: Tensor) -> Tensor:
     """The same values. A compiler would else see that the second run repeats the first, and keep that."""
-    return barrier(tensor.detach()) if active_recording() else tensor.detach()
+    is_fused = active_recording() or tensor._storage.backend.defers
+    return barrier(tensor.detach()) if is_fused else tensor.detach()
 
 
 @contextmanager

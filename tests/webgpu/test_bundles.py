@@ -195,8 +195,11 @@ def test_a_pack_goes_with_its_last_member(webgpu):
     pack, kept, right = weakref.ref(buffers.pop()), weights[2], weights[2].detach().numpy()
     del weights, update
     gc.collect()
+    release_idle = pw.get_default_device()._backend.release_idle
+    release_idle()
+    assert pack() is not None
     np.testing.assert_array_equal((kept * 1).detach().numpy(), right)
     del kept
     gc.collect()
-    pw.randn(3).numpy()  # the pool takes back what was returned
+    release_idle()
     assert pack() is None

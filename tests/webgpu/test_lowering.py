@@ -8,6 +8,7 @@ from pytensor_wgpu import functional as F
 from pytensor_wgpu import optim
 from pytensor_wgpu.backends.scope import current_scope
 from pytensor_wgpu.core.devices import one_submit
+from pytensor_wgpu.core.pending import flush
 
 
 def dispatches_of(function, *shapes):
@@ -56,6 +57,7 @@ def test_an_update_works_in_place(webgpu):
 
 
 def scope_bytes():
+    flush()
     return sum(ledger.live for ledger in current_scope().ledgers.values())
 
 

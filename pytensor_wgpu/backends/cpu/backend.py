@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from ...ir.dtypes import DType
 from ...ir.graph import Attrs, Graph, Input, Node, Operand, Spec
 from ...ir.layout import Shape
 from ..base import Backend, Memory, Plan
+from .foreach import Formula, Member
 from .kernels import KERNELS, bound_kernel
 from .memory import Array, view_of
 from .plan import CpuPlan
@@ -30,6 +32,16 @@ class CpuBackend(Backend):
         memory = self.allocate(array.shape, dtype)
         memory.array[...] = array
         return memory
+
+    def overwrite(self, memory: Memory, array: np.ndarray) -> None:
+        view_of(memory.whole())[...] = array
+
+    def update_each(self, formula: Formula, coefficients: Operand, members: Sequence[Member]) -> None:
+        """See `core/foreach.py`."""
+        self.dispatches += 1
+        operands = tuple(each for _, tensors in members for each in tensors)
+        call = partial(formula.update_each, view_of(coefficients), members)
+        run_calls([call], lambda: [Node("foreach", operands, {}, (operands[-1].value,))])
 
     def run(self, op: str, inputs: Sequence[Input], attrs: Attrs, results: Sequence[Spec]) -> list[Memory]:
         (spec,) = results

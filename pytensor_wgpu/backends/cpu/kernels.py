@@ -187,6 +187,7 @@ KERNELS: dict[str, Kernel] = {
     ),
     "random": random,
     "sum": _reduction(np.add),
+    "sum_of_squares": _into_out(lambda *tensors: sum(float(np.square(x).sum()) for x in tensors)),
     "prod": _reduction(np.multiply),
     "amax": _reduction(np.maximum),
     "amin": _reduction(np.minimum),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left, insort
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -91,18 +92,20 @@ def _slots_by_lifetime(
         last_reader.pop(originals.get(value, value), None)
     sizes = [_nbytes(value) for value in graph.arguments]
     slots = {value: slot for slot, value in enumerate(graph.arguments)}
-    free: list[int] = []
+    free: list[tuple[int, int]] = []  # sizes and slots, in order
     for node in nodes:
         needed = _nbytes(node.outputs[0])
-        near = [slot for slot in free if needed // 2 <= sizes[slot] <= 2 * needed]
-        if near:
-            slot = min(near, key=lambda slot: (sizes[slot] < needed, abs(sizes[slot] - needed)))
-            free.remove(slot)
-            sizes[slot] = max(sizes[slot], needed)
+        at = bisect_left(free, (needed, 0))
+        if at < len(free) and free[at][0] <= 2 * needed:
+            _, slot = free.pop(bisect_left(free, (free[at][0] + 1, 0)) - 1)
+        elif at and free[at - 1][0] >= needed // 2:
+            _, slot = free.pop(at - 1)
+            sizes[slot] = needed
         else:
             slot = len(sizes)
             sizes.append(needed)
         slots[node.outputs[0]] = slot
-        read = dict.fromkeys(originals.get(x.value, x.value) for x in node.operands())
-        free += [slots[value] for value in read if value in slots and last_reader.get(value) is node]
+        for value in dict.fromkeys(originals.get(x.value, x.value) for x in node.operands()):
+            if value in slots and last_reader.get(value) is node:
+                insort(free, (sizes[slots[value]], slots[value]))
     return sizes, slots

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import threading
+from collections import deque
 from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from typing import Any, TypeVar, cast
+from weakref import WeakSet
 
 import numpy as np
 
@@ -13,31 +15,33 @@ from ...errors import LimitError
 from ...ir.dtypes import DType, float32
 from ...ir.graph import Attrs, Graph, Input, Node, Operand, Scalar, Spec, Value
 from ...ir.layout import Shape
-from ..base import Backend, Memory, Plan, Shard, shares_submits
+from ..base import DeferringBackend, Memory, Plan, Shard, SharedPlan, shares_submits
 from ..profiling import active_timings
 from ..scope import current_scope, format_bytes
-from .binding import Prepared, Workshop
-from .device import Command, Device, Dispatch, Handle, Readback, lost_device
+from .binding import Batch, Bound, Prepared, Workshop
+from .device import Command, Device, Handle, Readback, lost_device
 from .encoding import expect_storable, from_words, to_words
 from .faults import FAULT_BYTES, FaultLog, raised_by
-from .kernels import has_kernel
+from .kernels import BUILDERS, has_kernel
+from .kernels.elementwise import FUNCTIONS
 from .lowering import lower
-from .lowering.launches import Launch
+from .lowering.recipe import Recipe
 from .lowering.splitting import MOST_WORK
-from .memory import BufferMemory, DeviceMemory, Pool, TextureMemory
+from .memory import IDLE_BYTES, Arena, BufferMemory, DeviceMemory, Part, Pool, TextureMemory
 from .plan import DevicePlan
+from .shared_plan import DeviceSharedPlan
 from .target import WORD, Target, Tiled, element_bytes
 from .timing import submit_timed
 from .tuning import default_kernels
 
-KEPT_OPS = KEPT_BINDINGS = 4096
-LONGEST_QUEUE = 64  # eager dispatches that wait for a submit
+KEPT_OPS = KEPT_BINDINGS = 512
+LONGEST_QUEUE = 64  # commands that wait for a submit
 TIMED_AT_ONCE = 256
 
 Kind = TypeVar("Kind", bound=DeviceMemory)
 
 
-class WebGpuBackend(Backend):
+class WebGpuBackend(DeferringBackend):
     name = "webgpu"
 
     def __init__(self, device: Device, kernels: str) -> None:
@@ -48,15 +52,35 @@ class WebGpuBackend(Backend):
         self.target = Target.of(device.limits, device.features, self.kernels)
         self.lock = threading.RLock()
         self._workshop = Workshop(device, self.target)
+        self._op_recipe = lru_cache(KEPT_OPS)(self._lower_op)
         self._prepared_op = lru_cache(KEPT_OPS)(self._prepare_op)
         self._bound = lru_cache(KEPT_BINDINGS)(Prepared.bound)
-        self.pool = Pool(device, self.target, self._bound.cache_clear)  # bind groups keep buffers alive
+        self.capacity = self.target.capacity
+        self.pool = Pool(device, self.target, self._forget_buffers)
+        self.arena = Arena(device, self._forget_buffers)
+        self._shared_plans: WeakSet[DeviceSharedPlan] = WeakSet()
+        self._full_queues: deque[list[Command | Handle]] = deque()  # each is enough work for one submit
         self._queue: list[Command | Handle] = []
         self._queued_work = 0
+
+    def _forget_buffers(self) -> None:
+        """Bind groups keep buffers alive."""
+        self._bound.cache_clear()
+        for plan in self._shared_plans:
+            plan.forget_buffers()
+
+    def release_idle(self) -> None:
+        with self.lock:
+            self.pool.release_idle()
+            self.arena.release()
 
     @property
     def is_lost(self) -> bool:
         return bool(self.device.lost)
+
+    def expect_not_lost(self) -> None:
+        if self.device.lost:
+            raise lost_device(self.device.lost)
 
     def supports(self, op: str, inputs: Sequence[Input], attrs: Attrs) -> bool:
         return has_kernel(op, inputs, attrs, self.target)
@@ -70,19 +94,25 @@ class WebGpuBackend(Backend):
 
     def _allocated(self, kind: type[Kind], shape: Shape, dtype: DType) -> Kind:
         expect_storable(dtype)
-        if self.device.lost:
-            raise lost_device(self.device.lost)
+        self.expect_not_lost()
         with self.lock:
             return kind(self, self.pool, shape, dtype)
 
     def upload(self, array: np.ndarray, dtype: DType) -> Memory:
         memory = self.allocate(array.shape, dtype)
-        words, length = to_words(array, dtype), memory.chunk_bytes // WORD
+        self.overwrite(memory, array)
+        return memory
+
+    def overwrite(self, memory: Memory, array: np.ndarray) -> None:
+        assert isinstance(memory, BufferMemory)
+        if memory.size and isinstance(memory.chunks[0], Part):  # a write reaches only the start of a buffer
+            self.assign(memory.whole(), self.upload(array, memory.dtype).whole())
+            return
+        words, length = to_words(array, memory.dtype), memory.chunk_bytes // WORD
         with self.lock:
             self.flush()  # queued work may still use these buffers, for a tensor that is gone
             for number, chunk in enumerate(memory.chunks):
                 self.device.write(chunk.handle, words[number * length :][:length])
-        return memory
 
     def stored(self, matrix: Operand, storage: str) -> Memory | None:
         shape, target = matrix.layout.shape, self.target
@@ -140,19 +170,30 @@ class WebGpuBackend(Backend):
             memories += map(self.allocate_like, prepared.scratch)
             blocks = tuple(chunk for memory in cast(list[DeviceMemory], memories) for chunk in memory.chunks)
             faults = self.fault_log() if prepared.logs_faults else None
-            self.launch(*self._bound(prepared, blocks, faults))
+            self.launch(self._bound(prepared, blocks, faults))
             if faults:
                 faults.is_unread = True
-            if len(self._queue) >= LONGEST_QUEUE:
+            if self._is_crowded():
                 self.flush()
 
-    def _prepare_op(
+    def check(self, op: str, inputs: Sequence[Input], attrs: Attrs, results: Sequence[Spec]) -> None:
+        for _, dtype in results:
+            expect_storable(dtype)
+        if op in BUILDERS and op not in FUNCTIONS and self.supports(op, inputs, attrs):
+            plain = (Scalar(0, x.dtype) if isinstance(x, Scalar) else x for x in inputs)
+            described, named = tuple(map(_described, plain)), tuple(attrs.items())
+            (self._prepared_op if op == "custom" else self._op_recipe)(op, described, named, tuple(results))
+
+    def _prepare_op(self, *description: Any) -> Prepared:
+        return Prepared(self._op_recipe(*description), self._workshop)
+
+    def _lower_op(
         self,
         op: str,
         described: tuple[Any, ...],
         attrs: tuple[tuple[str, Any], ...],
         specs: tuple[Spec, ...] | None,
-    ) -> Prepared:
+    ) -> Recipe:
         """Without `specs`, the result replaces the first input."""
         inputs = tuple(
             what if isinstance(what, Scalar) else Operand(Value(*what), how) for what, how, _ in described
@@ -167,17 +208,28 @@ class WebGpuBackend(Backend):
         )
         pairs = zip(inputs, described, strict=True)
         tiled = [x.value for x, (*_, in_textures) in pairs if in_textures and isinstance(x, Operand)]
-        return Prepared(lower(graph, self.target, tiled), self._workshop)
+        return lower(graph, self.target, tiled)
 
     def lower(self, graph: Graph, state: Sequence[Memory]) -> Plan:
+        prepared = self._prepared(graph, state)
+        with self.lock:
+            self.arena.release(above=IDLE_BYTES)  # this plan brings working memory of its own
+        return DevicePlan(self, graph, prepared, cast(Sequence[DeviceMemory], state))
+
+    def lower_shared(self, graph: Graph, state: Sequence[Memory]) -> SharedPlan:
+        plan = DeviceSharedPlan(self, graph, state, self._prepared(graph, state))
+        with self.lock:
+            self._shared_plans.add(plan)
+        return plan
+
+    def _prepared(self, graph: Graph, state: Sequence[Memory]) -> Prepared:
         values = [value for node in graph.nodes for value in node.outputs]
         for value in values:
             expect_storable(value.dtype)
         # Now, since cutting up an absurdly large op would take a long time.
         current_scope().check_room(self, WORD * max((value.size for value in values), default=0))
         tiled = [x for x, memory in zip(graph.state, state, strict=True) if isinstance(memory, TextureMemory)]
-        prepared = Prepared(lower(graph, self.target, tiled), self._workshop)
-        return DevicePlan(self, graph, prepared, cast(Sequence[DeviceMemory], state))
+        return Prepared(lower(graph, self.target, tiled), self._workshop)
 
     def fault_log(self) -> FaultLog:
         logs = current_scope().faults
@@ -185,11 +237,13 @@ class WebGpuBackend(Backend):
             logs[self] = FaultLog(self.device)
         return logs[self]
 
-    def launch(self, dispatches: Sequence[Dispatch], launches: Sequence[Launch]) -> None:
-        timings = active_timings()
+    def launch(self, bound: Bound, batches: Sequence[Batch] | None = None) -> None:
+        """`batches` are the same dispatches, recorded."""
+        timings, (dispatches, launches) = active_timings(), bound
         if timings is None:
-            for dispatch, launch in zip(dispatches, launches, strict=True):
-                self.enqueue([dispatch], launch.work, 1)
+            singles = ((each, launch.work, 1) for each, launch in zip(dispatches, launches, strict=True))
+            for commands, work, count in singles if batches is None else batches:
+                self.enqueue([commands], work, count)
             return
         self.flush()
         self.dispatches += len(dispatches)
@@ -201,18 +255,27 @@ class WebGpuBackend(Backend):
                 self.submits += 1
                 first, work = end, 0
 
-    def finish_replay(self) -> None:
-        if not shares_submits.get() or len(self._queue) >= LONGEST_QUEUE:
-            self.flush()
+    def _is_crowded(self) -> bool:
+        return bool(self._full_queues) or len(self._queue) >= LONGEST_QUEUE
+
+    def submit(self) -> None:
+        with self.lock:
+            if not shares_submits.get() or self._is_crowded():
+                self.flush()
 
     def enqueue(self, commands: Sequence[Command | Handle], work: int = 0, dispatches: int = 0) -> None:
-        if self._queued_work + work > MOST_WORK:
-            self.flush()
+        """This never waits for the device, so Ctrl-C is unlikely to cut a plan's commands short."""
+        if self._queue and self._queued_work + work > MOST_WORK:
+            self._full_queues.append(self._queue)
+            self._queue, self._queued_work = [], 0
         self._queue += commands
         self._queued_work += work
         self.dispatches += dispatches
 
     def _taken_queue(self) -> list[Command | Handle]:
+        while self._full_queues:
+            self.submits += 1
+            self.device.submit(self._full_queues.popleft())
         queue, self._queue, self._queued_work = self._queue, [], 0
         self.submits += 1
         return queue

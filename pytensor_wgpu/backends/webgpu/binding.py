@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cached_property, lru_cache
 from itertools import accumulate
 from typing import NamedTuple
@@ -14,11 +14,12 @@ from ...ir.randomness import normal_table
 from .device import Device, Dispatch, Handle, Span
 from .faults import FaultLog
 from .joining import Placed, joined, with_packs_writable
-from .lowering.launches import Launch
+from .lowering.launches import Launch, Uniforms
 from .lowering.recipe import Recipe, at_once
+from .lowering.splitting import MOST_WORK
 from .memory import Block, Part
 from .shaders import Shader
-from .target import Target, aligned
+from .target import WORD, Target, aligned
 
 KEPT_PIPELINES = 2048
 UNIFORM_BUFFER = 2**16  # bytes: the least that a device may limit a buffer to
@@ -54,6 +55,15 @@ class Bound(NamedTuple):
     launches: list[Launch]  # one for each
 
 
+class _UniformBuffer(NamedTuple):
+    """One in which some words are variables."""
+
+    buffer: Handle
+    words: np.ndarray
+    places: np.ndarray
+    indices: np.ndarray  # of the number for each place
+
+
 class Prepared:
     def __init__(self, recipe: Recipe, workshop: Workshop) -> None:
         self.scratch, self.packs = recipe.scratch, recipe.packs
@@ -62,40 +72,87 @@ class Prepared:
         # Now, since binding may hold a lock that other threads need.
         alone = (launch.shader for launch in recipe.launches if launch.bundle is None)
         self._pipelines = {shader: workshop.pipeline(shader) for shader in alone}
-        self._uniforms: dict[bytes, Span] = {}
+        self.groups = list(at_once(recipe.launches))
+        self._uniforms: dict[Uniforms, Span] = {}
+        self._variable_buffers: list[_UniformBuffer] = []
 
-    def bound(self, given: Sequence[Block | Part], faults: FaultLog | None) -> Bound:
-        placed = self._placed(given)
-        self._upload([each.launch.uniforms for each in placed])
-        dispatches = []
-        for launch, blocks in placed:
-            shader = launch.shader
-            if shader not in self._pipelines:
-                self._pipelines[shader] = self._workshop.pipeline(shader)
-            spans = [self._uniforms[launch.uniforms], *(block.resource for block in blocks)]
-            if faults and shader.logs_faults:
-                spans.append(faults.span)
-            if shader.draws_normals:
-                spans.append(self._workshop.normal_table)
-            group = self._workshop.device.create_bind_group(self._pipelines[shader], spans)
-            dispatches.append(Dispatch(self._pipelines[shader], group, *launch.grid))
-        return Bound(dispatches, [each.launch for each in placed])
-
-    def _placed(self, given: Sequence[Block | Part]) -> list[Placed]:
+    def bound(
+        self,
+        given: Sequence[Block | Part],
+        faults: FaultLog | None,
+        known: dict[Hashable, Bound] | None = None,
+    ) -> Bound:
+        """`known` remembers each dispatch by its memory, so that only what has changed is bound again."""
         launches, numbers, _, parts, _ = self._recipe
+        known = {} if known is None else known
         blocks = [*given, *(Part(given[n].whole, offset, size) for n, offset, size in parts)]
-        placed: list[Placed] = []
-        for together in at_once(launches):
-            members = [Placed(launches[n], [blocks[number] for number in numbers[n]]) for n in together]
-            placed += joined(members, self._workshop.target) if len(members) > 1 else members
-        return [with_packs_writable(each) for each in placed]
+        keys = [
+            (together[0], faults, *[blocks[number].resource for n in together for number in numbers[n]])
+            for together in self.groups
+        ]
+        new: dict[Hashable, list[Placed]] = {}
+        for key, together in zip(keys, self.groups, strict=True):
+            if key not in known:
+                members = [Placed(launches[n], [blocks[number] for number in numbers[n]]) for n in together]
+                some = joined(members, self._workshop.target) if len(members) > 1 else members
+                new[key] = [with_packs_writable(each) for each in some]
+        self._upload([each.launch.uniforms for placed in new.values() for each in placed])
+        for name, placed in new.items():
+            known[name] = Bound([self._dispatch(x, faults) for x in placed], [x.launch for x in placed])
+        found = [known[key] for key in keys]
+        return Bound(
+            [x for each in found for x in each.dispatches], [x for each in found for x in each.launches]
+        )
 
-    def _upload(self, uniforms: list[bytes]) -> None:
+    def _dispatch(self, placed: Placed, faults: FaultLog | None) -> Dispatch:
+        launch, shader = placed.launch, placed.launch.shader
+        if shader not in self._pipelines:
+            self._pipelines[shader] = self._workshop.pipeline(shader)
+        spans = [self._uniforms[launch.uniforms], *(block.resource for block in placed.blocks)]
+        if faults and shader.logs_faults:
+            spans.append(faults.span)
+        if shader.draws_normals:
+            spans.append(self._workshop.normal_table)
+        group = self._workshop.device.create_bind_group(self._pipelines[shader], spans)
+        return Dispatch(self._pipelines[shader], group, *launch.grid)
+
+    def _upload(self, uniforms: list[Uniforms]) -> None:
         waiting = [each for each in dict.fromkeys(uniforms) if each not in self._uniforms]
         while waiting:
-            ends = list(accumulate(aligned(len(each)) for each in waiting))
+            ends = list(accumulate(aligned(len(each.data)) for each in waiting))
             count = bisect(ends, UNIFORM_BUFFER)
-            buffer = self._workshop.constant(b"".join(map(_padded, waiting[:count]))).buffer
-            for data, start, end in zip(waiting[:count], [0, *ends], ends, strict=False):
-                self._uniforms[data] = Span(buffer, start, end - start)
+            data = b"".join(_padded(each.data) for each in waiting[:count])
+            buffer, variables = self._workshop.constant(data).buffer, []
+            for each, start, end in zip(waiting[:count], [0, *ends], ends, strict=False):
+                self._uniforms[each] = Span(buffer, start, end - start)
+                variables += [(start // WORD + word, index) for word, index in each.variables]
+            if variables:
+                words = np.frombuffer(data, np.uint32).copy()
+                self._variable_buffers.append(_UniformBuffer(buffer, words, *np.array(variables).T))
             del waiting[:count]
+
+    def set_variables(self, numbers: np.ndarray) -> None:
+        """Takes each number as a word. Work that uses the old ones must have been submitted."""
+        for buffer, words, places, indices in self._variable_buffers:
+            words[places] = numbers[indices]
+            self._workshop.device.write(buffer, words)
+
+
+class Batch(NamedTuple):
+    """Recorded dispatches, few enough for one submit."""
+
+    recording: Handle
+    work: int
+    dispatches: int
+
+
+def recorded(bound: Bound, device: Device) -> list[Batch]:
+    batches: list[list[Dispatch]] = []
+    works: list[int] = []
+    for dispatch, launch in zip(*bound, strict=True):
+        if not batches or works[-1] + launch.work > MOST_WORK:
+            batches.append([])
+            works.append(0)
+        batches[-1].append(dispatch)
+        works[-1] += launch.work
+    return [Batch(device.record(each), work, len(each)) for each, work in zip(batches, works, strict=True)]

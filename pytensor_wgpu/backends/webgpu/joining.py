@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .lowering.launches import Launch
+from .lowering.launches import Launch, Uniforms
 from .memory import Block, Part
 from .shaders import shader_for
 from .target import WORD, Target
@@ -16,6 +16,7 @@ from .tasks import ceil_div
 
 MOST_MEMBERS = 64
 UNIFORM_WORDS = 2**14 // WORD  # the most that WebGPU's compatibility mode binds
+_FIRST_VARIABLE = 2**32  # in a table of words, this and larger numbers stand for variables
 
 
 class Placed(NamedTuple):
@@ -51,13 +52,13 @@ def _as_one(members: list[Placed], slots: int, target: Target) -> Placed:
     (own,) = np.nonzero((uniforms != uniforms[0]).any(0))
     starts = np.cumsum([0, *(math.prod(each.grid) for each in launches)])
     width = 4 * ceil_div(1 + len(own), 4)
-    rows = np.full((slots, width), 2**32 - 1, np.uint32)  # a spare row starts after every workgroup
+    rows = np.full((slots, width), 2**32 - 1, np.int64)  # a spare row starts after every workgroup
     rows[: len(members), 0], rows[: len(members), 1 : 1 + len(own)] = starts[:-1], uniforms[:, own]
     variant = first.variant._replace(own_fields=tuple(first.variant.fields[n] for n in own), slots=slots)
     launch = first._replace(
         variant=variant,
         shader=shader_for(variant),
-        uniforms=rows.tobytes() + uniforms[0].tobytes(),
+        uniforms=_as_uniforms(np.concatenate([rows.ravel(), uniforms[0]])),
         grid=target.grid(int(starts[-1])),
         work=sum(each.work for each in launches),
         name=f"{first.name} × {len(members)}",
@@ -70,12 +71,21 @@ def _as_one(members: list[Placed], slots: int, target: Target) -> Placed:
 
 def _uniforms_in_wholes(member: Placed) -> np.ndarray:
     """With each operand's offset counted from the start of its pack."""
-    variant, uniforms = member.launch.variant, np.frombuffer(member.launch.uniforms, np.uint32).copy()
+    variant, (data, variables) = member.launch.variant, member.launch.uniforms
+    uniforms = np.frombuffer(data, np.uint32).astype(np.int64)
+    for word, index in variables:
+        uniforms[word] = _FIRST_VARIABLE + index
     for access in variant.accesses:
         if access.binding is not None:
             field = variant.fields.index((f"{access.name}_offset", "u32"))
             uniforms[field] += member.blocks[access.binding].offset // WORD
     return uniforms
+
+
+def _as_uniforms(words: np.ndarray) -> Uniforms:
+    (places,) = np.nonzero(words >= _FIRST_VARIABLE)
+    variables = zip(places.tolist(), (words[places] - _FIRST_VARIABLE).tolist(), strict=True)
+    return Uniforms(words.astype(np.uint32).tobytes(), tuple(variables))
 
 
 def with_packs_writable(placed: Placed) -> Placed:

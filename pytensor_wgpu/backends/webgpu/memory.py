@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import accumulate
 
 from ...ir.dtypes import DType
+from ...ir.graph import Value
 from ...ir.layout import Shape
 from ..base import Backend, Memory
 from ..scope import Charge
@@ -13,6 +16,7 @@ from .device import Copy, Device, Handle, Span
 from .target import ALIGNMENT, TEXEL, WORD, Target, aligned, element_bytes
 
 IDLE_BYTES = 2**28  # the pool lets go of its blocks when it holds more than this, and more than is in use
+RECENT_RUNS = 256
 
 Size = int | tuple[int, int]  # a buffer's bytes, or a texture's width and height
 
@@ -22,7 +26,7 @@ class Block:
 
     __slots__ = ("handle", "nbytes", "resource", "size")
 
-    offset = 0
+    offset, stays = 0, False
 
     def __init__(self, device: Device, size: Size) -> None:
         self.size = size
@@ -42,11 +46,12 @@ class Block:
 class Part:
     """One value's bytes in a buffer that several share."""
 
-    __slots__ = ("handle", "nbytes", "offset", "resource", "whole")
+    __slots__ = ("handle", "nbytes", "offset", "resource", "stays", "whole")
 
-    def __init__(self, whole: Block, offset: int, nbytes: int) -> None:
+    def __init__(self, whole: Block, offset: int, nbytes: int, stays: bool = False) -> None:
         self.whole, self.handle, self.offset, self.nbytes = whole, whole.handle, offset, nbytes
         self.resource = Span(whole.handle, offset, nbytes)
+        self.stays = stays  # it has moved here, and moves no more
 
 
 class Pool:
@@ -55,65 +60,127 @@ class Pool:
     def __init__(self, device: Device, target: Target, on_release: Callable[[], None]) -> None:
         self.target = target
         self._device, self._on_release = device, on_release
-        self._idle: dict[Size, list[Block]] = defaultdict(list)
+        self._idle: dict[Size, dict[Block, None]] = defaultdict(dict)
         self._idle_bytes = self._busy_bytes = 0
-        # Held here too, or the cycle collector would release a block while its tensor hands it back.
-        self._busy: set[Block | Part] = set()
+        # With the number of its users. Held here too, or the cycle collector would release a block while
+        # its tensor hands it back.
+        self._busy: dict[Block, int] = {}
         self.returned: deque[Block | Part] = deque()  # finalizers run anywhere, so they touch nothing else
         self.moves = 0  # how often memories have changed their blocks
+        self.buffers_for = lru_cache(4096)(self._buffers_for)
 
-    def take_buffer(self, nbytes: int) -> Block:
-        step = max(ALIGNMENT, 2 ** (nbytes.bit_length() - 4))
-        return self.take(min(-(-nbytes // step) * step, self.target.capacity * WORD))
+    def _buffers_for(self, shape: Shape, dtype: DType) -> tuple[int, list[int]]:
+        """The bytes that each of a value's buffers but the last holds, and the sizes to take for all."""
+        value, width = Value(shape, dtype), element_bytes(dtype)
+        sizes = [self.size_for(size * width) for size in self.target.chunk_sizes(value)]
+        return self.target.chunk_length(value) * width, sizes
 
-    def take(self, size: Size) -> Block:
-        self._take_back()
-        if self._idle[size]:
-            block = self._idle[size].pop()
+    def size_for(self, nbytes: int) -> int:
+        step = max(ALIGNMENT, 1 << max(nbytes.bit_length() - 4, 0))
+        return min(-(-nbytes // step) * step, self.target.capacity * WORD)
+
+    def take(self, size: Size, preferred: Iterable[Block] = (), users: int = 1) -> Block:
+        """A block that comes back when each of its users has returned it, or a part of it."""
+        if self.returned:
+            self._take_back()
+        if idle := self._idle[size]:
+            block = next((each for each in preferred if each in idle), None) or next(reversed(idle))
+            del idle[block]
             self._idle_bytes -= block.nbytes
         else:
+            if self._idle_bytes > max(IDLE_BYTES, self._busy_bytes):
+                self.release_idle()
             block = Block(self._device, size)
-        self._busy.add(block)
+        self._busy[block] = users
         self._busy_bytes += block.nbytes
-        if self._idle_bytes > max(IDLE_BYTES, self._busy_bytes):
-            self.release_idle()
         return block
 
     def _take_back(self) -> None:
         while self.returned:
-            block = self.returned.popleft()
-            self._busy.remove(block)
-            self._busy_bytes -= block.nbytes
-            if isinstance(block, Part):  # its buffer goes with its last part
-                self._on_release()
-            else:
-                self._idle[block.size].append(block)
+            block = self.returned.popleft().whole
+            self._busy[block] -= 1
+            if not self._busy[block]:
+                del self._busy[block]
+                self._busy_bytes -= block.nbytes
+                self._idle[block.size][block] = None
                 self._idle_bytes += block.nbytes
 
-    def pack(self, memories: Iterable[DeviceMemory]) -> list[Copy]:
+    def take_parts(self, sizes: Sequence[int], preferred: Iterable[Block], stay: bool = False) -> list[Part]:
+        """A pack. The sizes are aligned."""
+        ends = list(accumulate(sizes))
+        whole = self.take(self.size_for(ends[-1]), preferred, len(sizes))
+        return [Part(whole, end - size, size, stay) for size, end in zip(sizes, ends, strict=True)]
+
+    def pack(self, memories: Iterable[DeviceMemory], preferred: Sequence[Block] | None = None) -> list[Copy]:
         """Moves memories of one buffer each into a shared one, and returns the commands that fill it.
 
-        None moves twice, so that plans cannot take turns at moving them.
+        None moves twice, so that plans cannot take turns at moving them. A caller that does this
+        again and again gives the packs that it `preferred`, and the old buffers are then kept for reuse.
         """
-        loose = {each: aligned(each.size * WORD) for each in memories if isinstance(each.chunks[0], Block)}
-        if len(loose) < 2:
+        loose = [each for each in memories if not each.chunks[0].stays]
+        if len({each.chunks[0].whole for each in loose}) < 2:
             return []
-        whole, offset, copies = Block(self._device, sum(loose.values())), 0, []
-        for memory, nbytes in loose.items():
-            old, new = memory.chunks[0], Part(whole, offset, nbytes)
-            copies.append(Copy(Span(old.handle, 0, nbytes), new.resource))
-            memory.chunks[0] = new
-            self._busy ^= {old, new}
-            self._busy_bytes += nbytes - old.nbytes
-            offset += nbytes
+        parts = self.take_parts([aligned(each.size * WORD) for each in loose], preferred or (), stay=True)
+        olds = [each.chunks[0] for each in loose]
+        for memory, part in zip(loose, parts, strict=True):
+            memory.chunks[0] = part
+        self.returned.extend(olds)
         self.moves += 1
+        if preferred is None:
+            self._take_back()
+            self._release({each.whole for each in olds} - self._busy.keys())
+        return [
+            Copy(Span(x.handle, x.offset, y.nbytes), y.resource) for x, y in zip(olds, parts, strict=True)
+        ]
+
+    def _release(self, blocks: Iterable[Block]) -> None:
+        for block in blocks:
+            del self._idle[block.size][block]
+            self._idle_bytes -= block.nbytes
         self._on_release()
-        return copies
 
     def release_idle(self) -> None:
+        self._take_back()
+        self._release([block for idle in self._idle.values() for block in idle])
         self._idle.clear()
-        self._idle_bytes = 0
-        self._on_release()
+
+
+class Arena:
+    """The temporary memory of all shared plans. They run one after another, so each may use all of it."""
+
+    def __init__(self, device: Device, on_release: Callable[[], None]) -> None:
+        self._device, self._on_release = device, on_release
+        self._blocks: dict[str, list[Block]] = defaultdict(list)
+        self._runs = self._recent_need = 0
+
+    def blocks(self, kind: str, sizes: Sequence[Size]) -> list[Block]:
+        """A block of at least each size. Those of a kind are all buffers, or textures of one width."""
+        known, found = self._blocks[kind], {}
+        for rank, n in enumerate(sorted(range(len(sizes)), key=lambda n: _extent(sizes[n]), reverse=True)):
+            if rank == len(known):
+                known.append(Block(self._device, sizes[n]))
+            elif _extent(known[rank].size) < _extent(sizes[n]):
+                self._on_release()
+                known[rank] = Block(self._device, sizes[n])
+            found[n] = known[rank]
+        return [found[n] for n in range(len(sizes))]
+
+    def note_run(self, nbytes: int) -> None:
+        """Lets go of what only a plan of long ago has needed."""
+        self._runs += 1
+        self._recent_need = max(self._recent_need, nbytes)
+        if self._runs % RECENT_RUNS == 0:
+            self.release(above=max(IDLE_BYTES, 2 * self._recent_need))
+            self._recent_need = 0
+
+    def release(self, above: int = 0) -> None:
+        if sum(block.nbytes for blocks in self._blocks.values() for block in blocks) > above:
+            self._blocks.clear()
+            self._on_release()
+
+
+def _extent(size: Size) -> int:
+    return size if isinstance(size, int) else size[1]
 
 
 class DeviceMemory(Memory):
@@ -142,11 +209,13 @@ class TextureMemory(DeviceMemory):
 class BufferMemory(DeviceMemory):
     __slots__ = ("chunk_bytes",)
 
-    def __init__(self, backend: Backend, pool: Pool, shape: Shape, dtype: DType) -> None:
+    def __init__(
+        self, backend: Backend, pool: Pool, shape: Shape, dtype: DType, takes_chunks: bool = True
+    ) -> None:
         super().__init__(backend, pool, shape, dtype)
-        width = element_bytes(dtype)
-        self.chunk_bytes = pool.target.chunk_length(self) * width
-        self.chunks.extend(pool.take_buffer(size * width) for size in pool.target.chunk_sizes(self))
+        self.chunk_bytes, sizes = pool.buffers_for(shape, dtype)
+        if takes_chunks:
+            self.chunks.extend(map(pool.take, sizes))
 
     def spans(self, start: int, count: int) -> Iterator[Span]:
         """Where a run of elements lies. It must start at a word, and is rounded up to whole ones."""

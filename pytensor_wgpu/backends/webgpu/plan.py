@@ -7,10 +7,7 @@ from typing import TYPE_CHECKING
 
 from ...ir.graph import Graph, Operand
 from ..base import Memory
-from ..profiling import active_timings
-from .binding import Prepared
-from .device import Dispatch, Handle
-from .lowering.splitting import MOST_WORK
+from .binding import Prepared, recorded
 from .memory import Block, DeviceMemory, Part
 
 if TYPE_CHECKING:
@@ -38,23 +35,9 @@ class DevicePlan:
         moves = self._backend.pool.moves
         blocks = [chunk for each in self._memories for chunk in each.chunks]
         if blocks != self._blocks:
-            self._dispatches, self._launches = self._prepared.bound(blocks, self._faults)
-            self._record()
+            self._bound = self._prepared.bound(blocks, self._faults)
+            self._batches = recorded(self._bound, self._backend.device)
         self._blocks, self._moves = blocks, moves
-
-    def _record(self) -> None:
-        batches: list[list[Dispatch]] = []
-        works: list[int] = []
-        for dispatch, launch in zip(self._dispatches, self._launches, strict=True):
-            if not batches or works[-1] + launch.work > MOST_WORK:
-                batches.append([])
-                works.append(0)
-            batches[-1].append(dispatch)
-            works[-1] += launch.work
-        self._batches: list[tuple[Handle, int, int]] = [
-            (self._backend.device.record(batch), work, len(batch))
-            for batch, work in zip(batches, works, strict=True)
-        ]
 
     def run(self, arguments: Sequence[Operand]) -> list[Memory]:
         backend = self._backend
@@ -64,14 +47,10 @@ class DevicePlan:
             results = [backend.allocate(each.shape, each.dtype) for each in self._results]
             for own, given in zip(self._arguments, arguments, strict=True):
                 backend.enqueue(list(own.copies_from(*backend.copyable(given))))
-            if active_timings() is None:
-                for recording, work, dispatches in self._batches:
-                    backend.enqueue([recording], work, dispatches)
-            else:
-                backend.launch(self._dispatches, self._launches)
+            backend.launch(self._bound, self._batches)
             for result, own in zip(results, self._results, strict=True):
                 backend.enqueue(list(result.copies_from(own)))
             if self._faults:
                 self._faults.is_unread = True
-            backend.finish_replay()
+            backend.submit()
         return list(results)

@@ -13,10 +13,9 @@ from ...errors import ArgumentError, DTypeError, Error, ShapeError
 from ...ir.dtypes import INT_MAX, INT_MIN, DType, bool_, float16, float32, int32, summed_as
 from ...ir.layout import Shape
 from ..devices import backend_for
-from ..dispatch import emit, expect_tensors, is_tensor, wrap
+from ..dispatch import emit, expect_tensors, is_tensor, uploaded, wrap
 from ..recording import active_recording
 from ..size import Size
-from ..storage import Storage
 from .checks import as_dtype, as_int, as_shape
 from .pointwise import cast, dtype_of, scalar
 
@@ -25,7 +24,7 @@ if TYPE_CHECKING:
 
 
 def from_array(array: np.ndarray, dtype: DType, backend: Backend) -> Tensor:
-    made = wrap(Storage(backend, backend.upload(array, dtype)))
+    made = wrap(uploaded(array, dtype, backend))
     # Each replay must start from these values, even if the function goes on to change them in place.
     return emit("copy", [made], array.shape, dtype) if active_recording() else made
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from ...core import Tensor
-from ...core.dispatch import expect_tensors
+from ...core.dispatch import composed_form, emit, expect_tensors
+from ...core.foreach import Update, update_each
 from ...core.grad_mode import no_grad
-from ...core.ops.creation import zeros
+from ...core.ops.creation import as_tensor, zeros
 from ...core.ops.joining import stack
 from ...core.ops.pointwise import require
 from ...errors import ArgumentError
+from ...ir.dtypes import float32, summed_as
 
 
 def _gradients(op: str, parameters: Tensor | Iterable[Tensor], limit: float | Tensor) -> list[Tensor]:
@@ -18,7 +20,7 @@ def _gradients(op: str, parameters: Tensor | Iterable[Tensor], limit: float | Te
         raise ArgumentError(f"{op}: the limit must not be negative, got {limit}")
     listed = [parameters] if isinstance(parameters, Tensor) else list(parameters)
     expect_tensors(op, *listed)
-    return [param.grad for param in dict.fromkeys(listed) if param.grad is not None]
+    return [grad for param in dict.fromkeys(listed) if (grad := param.grad) is not None]
 
 
 @no_grad()
@@ -35,16 +37,37 @@ def clip_grad_norm_(
         return zeros(())
     order = float(norm_type)
     if order == 2:  # one root in all, not one for each gradient
-        total = stack([grad.float().square().sum() for grad in grads]).sum().sqrt()
+        total = emit("sum_of_squares", grads, (), summed_as(grads[0].dtype)).sqrt()
     else:
-        total = stack([grad.float().norm(order) for grad in grads]).norm(order)
+        total = emit("total_norm", grads, (), summed_as(grads[0].dtype), order=order)
     if error_if_nonfinite:
         message = "clip_grad_norm_: the gradients' norm is not finite"
         total = total + require(total.isfinite(), total.isnan().long(), message)
     factor = (max_norm / (total + 1e-6)).clamp(max=1.0)
-    for grad in grads:
-        grad.mul_(factor)
+    _change_each(_scaled, factor, grads)
     return total
+
+
+@composed_form("sum_of_squares")
+def _sum_of_squares(*grads: Tensor) -> Tensor:
+    return stack([grad.square().sum() for grad in grads]).sum()
+
+
+@composed_form("total_norm")
+def _total_norm(*grads: Tensor, order: float) -> Tensor:
+    return stack([grad.norm(order) for grad in grads]).norm(order)
+
+
+def _change_each(formula: Callable[..., Sequence[Tensor]], number: Tensor, grads: list[Tensor]) -> None:
+    update_each(Update(formula, 1), number.view(1, 1), [0] * len(grads), [[grad] for grad in grads])
+
+
+def _scaled(factor: Sequence[Tensor], grad: Tensor) -> tuple[Tensor]:
+    return (grad * factor[0],)
+
+
+def _clamped(limit: Sequence[Tensor], grad: Tensor) -> tuple[Tensor]:
+    return (grad.clamp(-limit[0], limit[0]),)
 
 
 @no_grad()
@@ -52,5 +75,5 @@ def clip_grad_value_(
     parameters: Tensor | Iterable[Tensor], clip_value: float | Tensor, foreach: bool | None = None
 ) -> None:
     """Clamps every element of every gradient to `±clip_value`."""
-    for grad in _gradients("clip_grad_value_", parameters, clip_value):
-        grad.clamp_(-clip_value, clip_value)
+    if grads := _gradients("clip_grad_value_", parameters, clip_value):
+        _change_each(_clamped, as_tensor(clip_value, float32, grads[0].device), grads)

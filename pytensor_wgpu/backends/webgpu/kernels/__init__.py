@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from ....ir.graph import Attrs, Input, Node, Operand
 from ..target import Target
 from ..tasks import Task
-from . import attention, convolution, custom, elementwise, indexing, matmul, reduce, rows, sort
+from . import attention, convolution, custom, elementwise, indexing, matmul, reduce, rows, shifted_copy, sort
 
 Builder = Callable[[Node, Target], list[Task]]
 
@@ -24,6 +24,8 @@ BUILDERS: dict[str, Builder] = {
     "random": elementwise.random,
     "require": elementwise.require,
     "assign": elementwise.assign,
+    "copy_at": shifted_copy.copy_at,
+    "assign_at": shifted_copy.assign_at,
     "cat": elementwise.cat,
     "matmul": matmul.matmul,
     "argsort": sort.argsort,

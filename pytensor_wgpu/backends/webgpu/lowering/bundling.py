@@ -23,21 +23,25 @@ PACK_BYTES = 2**26  # a pack stays for as long as any of its values does
 
 
 def bundled(
-    drafts: Sequence[Draft], state: Collection[Value], outside: Collection[Value], target: Target
+    drafts: Sequence[Draft],
+    arguments: Collection[Value],
+    state: Collection[Value],
+    results: Collection[Value],
+    target: Target,
 ) -> tuple[list[Draft], list[list[Value]]]:
     """The drafts, with each bundle's members numbered alike and in a row, and the packs."""
 
     def role(chunk: Chunk) -> Hashable:
-        """State is packed with state, and scratch with scratch. Any other chunk must be the same in all."""
+        """State, results and scratch are each packed with their kind. Others must be the same in all."""
         value = chunk[0]
         fits = value.size <= min(LARGEST, target.capacity) and element_bytes(value.dtype) == WORD
-        if not fits or isinstance(value, Tiled) or (value in outside and value not in state):
+        if not fits or isinstance(value, Tiled) or value in arguments:
             return chunk
-        return value in state
+        return value in state, value in results
 
     ordered: list[Draft] = []
     roles: list[list[Value]] = []
-    for stretch, may_move in _stretches(drafts, state):
+    for stretch, may_move in _stretches(drafts, {*state, *results}):
         groups: dict[Hashable, list[Draft]] = defaultdict(list)
         for level, draft in _by_level(stretch) if may_move else ():
             groups[level, variant_of(draft, (), target), *map(role, draft.distinct_chunks())].append(draft)
@@ -54,11 +58,11 @@ def bundled(
     return ordered, _packs(roles, min(PACK_BYTES, target.capacity * WORD))
 
 
-def _stretches(drafts: Sequence[Draft], state: Collection[Value]) -> Iterator[tuple[list[Draft], bool]]:
+def _stretches(drafts: Sequence[Draft], lasting: Collection[Value]) -> Iterator[tuple[list[Draft], bool]]:
     """Each with whether its drafts may change places. Large ones may not, so that their memory is reused."""
     for is_light, group in groupby(drafts, lambda draft: isinstance(draft.call.kernel, Elementwise | Reduce)):
         run = list(group)
-        if not is_light or sum(any(x.chunks[n][0] in state for n in x.call.written) for x in run) < FEWEST:
+        if not is_light or sum(any(x.chunks[n][0] in lasting for n in x.call.written) for x in run) < FEWEST:
             yield run, False
             continue
         waiting, uses = [], _Uses()

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ....ir.dtypes import float16
-from ....ir.graph import Operand, Scalar, Value
+from ....ir.graph import Operand, Scalar, Value, Variable
 from ....ir.layout import coalesce
 from ..kernels.elementwise import ELEMENTWISE
 from ..shaders import Access, Binding, Shader, Variant, shader_for
@@ -19,7 +19,8 @@ from .tiles import TILE_PITCH, within_tile
 
 Chunk = tuple[Value, int]
 SCRATCH_PITCH = 1024  # elements in a row of a scratch texture
-_FORMATS = {"u32": "I", "i32": "i", "f32": "f"}
+Field = tuple[str, str, float | Variable]
+FORMATS = {"u32": "I", "i32": "i", "f32": "f"}
 
 
 class Draft(NamedTuple):
@@ -41,10 +42,15 @@ class Draft(NamedTuple):
         return all(name in wide and self.call.packs(name, wide[name]) for name in self.names_of(chunk))
 
 
+class Uniforms(NamedTuple):
+    data: bytes
+    variables: tuple[tuple[int, int], ...] = ()  # a word of `data`, and the index of the number for it
+
+
 class Launch(NamedTuple):
     variant: Variant
     shader: Shader
-    uniforms: bytes
+    uniforms: Uniforms
     chunks: tuple[Chunk, ...]  # one for each of the shader's buffers and textures
     grid: tuple[int, int]
     work: int
@@ -95,7 +101,7 @@ def launch(draft: Draft, textures: Collection[Value], target: Target) -> Launch:
     return Launch(
         variant,
         shader,
-        struct.pack("<" + "".join(_FORMATS[type] for _, type, _ in fields), *(x for *_, x in fields)),
+        _packed(fields),
         draft.distinct_chunks(),
         target.grid(setup.workgroups),
         call.kernel.work(call.shape),
@@ -104,6 +110,14 @@ def launch(draft: Draft, textures: Collection[Value], target: Target) -> Launch:
         call.path,
         call.kernel.flops(call.shape),
         nbytes,
+    )
+
+
+def _packed(fields: list[Field]) -> Uniforms:
+    words = [0 if isinstance(x, Variable) else x for _, _, x in fields]
+    return Uniforms(
+        struct.pack("<" + "".join(FORMATS[type] for _, type, _ in fields), *words),
+        tuple((word, x.index) for word, (_, _, x) in enumerate(fields) if isinstance(x, Variable)),
     )
 
 
@@ -169,7 +183,7 @@ def _access(call: Call, setup: Setup, name: str, binding: int | None) -> Access:
     return Access(name, type, kind, binding, is_wide, repeats, is_fixed)
 
 
-def _uniforms(call: Call, setup: Setup) -> list[tuple[str, str, float]]:
+def _uniforms(call: Call, setup: Setup) -> list[Field]:
     """Name, type and value of each member of the shader's `Params`."""
     rank, axes = len(call.outer), call.kernel.axes
     # Where threads take four elements of the last outer dimension, it counts in fours.
@@ -189,10 +203,11 @@ def _uniforms(call: Call, setup: Setup) -> list[tuple[str, str, float]]:
         counts |= {f"{name}_{parts.get(dim, x)}": layout.strides[dim] for dim, x in enumerate(axes, rank)}
         if name in setup.wide:
             counts[f"{name}_lane"] = layout.strides[setup.wide[name]]
-    fields: list[tuple[str, str, float]] = [(name, "u32", n % 2**32) for name, n in counts.items()]
+    fields: list[Field] = [(name, "u32", n % 2**32) for name, n in counts.items()]
     for name, source in call.operands.items():
         if isinstance(source, Scalar):
-            number = source.number if source.dtype.is_floating_point else int(source.number)
+            stays = source.dtype.is_floating_point or isinstance(source.number, Variable)
+            number = source.number if stays else int(source.number)
             fields.append((name, WGSL_TYPES[source.dtype], number))
     return fields + [
         (name, "f32" if isinstance(x, float) else "u32", x) for name, x in setup.uniforms.items()

@@ -1,0 +1,234 @@
+"""A pending graph on a device: a plan that is given its tensors anew on each run, and owns no memory.
+
+A steady loop must not make bind groups, so it must meet the same buffers again. Temporaries lie in the
+backend's arena, and a result takes the buffer that it had before if that is free. A tensor that keeps coming
+in new buffers, as batches from a list do, or losses that are kept, is copied in or out instead.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, NamedTuple, cast
+
+import numpy as np
+
+from ...ir.graph import Graph, Operand, Scalar, Value, Variable
+from ..base import Memory
+from ..scope import Charge
+from .binding import Batch, Bound, Prepared, recorded
+from .device import Copy, Span
+from .faults import FaultLog
+from .lowering.launches import FORMATS
+from .memory import Block, BufferMemory, DeviceMemory, Part, Size
+from .target import WORD, Tiled, aligned, element_bytes
+from .tasks import WGSL_TYPES
+
+if TYPE_CHECKING:
+    from .backend import WebGpuBackend
+
+KEPT_BINDINGS = 4  # of the whole plan
+SPARE_DISPATCHES = 256  # that are kept bound, beyond those
+LARGEST_COPIED = 2**20  # elements
+MOST_BUFFERS = 2  # that a tensor may take turns in before it is copied
+SETTLING_RUNS = 16  # without a new buffer, after which the earlier ones no longer count
+
+
+class _Binding(NamedTuple):
+    resources: list[object]  # of the state and the results that are bound directly
+    faults: FaultLog | None
+    bound: Bound
+    batches: list[Batch]
+    arguments: list[Block]
+    copies: dict[int, Block]  # by place among the state and the results
+
+
+class DeviceSharedPlan:
+    def __init__(
+        self, backend: WebGpuBackend, graph: Graph, state: Sequence[Memory], prepared: Prepared
+    ) -> None:
+        self._backend, self._prepared, self.size = backend, prepared, len(prepared.groups)
+        self._arguments, self._results = graph.arguments, graph.results
+        self._values = [*graph.state, *graph.results]
+        packs = [[place - len(graph.arguments) for place in pack] for pack in prepared.packs]
+        self._state_packs = [pack for pack in packs if pack[0] < len(state)]
+        self._result_packs = [
+            (pack, [aligned(self._values[place].size * WORD) for place in pack])
+            for pack in packs
+            if pack[0] >= len(state)
+        ]
+        packed = {place for pack in packs for place in pack}
+        self._single_results = [
+            (place, backend.pool.buffers_for(value.shape, value.dtype)[1])
+            for place, value in enumerate(graph.results, len(state))
+            if place not in packed
+        ]
+        largest = min(LARGEST_COPIED, backend.capacity)
+        self._copyable = [
+            place
+            for place, value in enumerate(self._values)
+            if 0 < value.size <= largest and place not in packed
+            if place >= len(state) or (value not in graph.writes and isinstance(state[place], BufferMemory))
+        ]
+        self._copied: set[int] = set()
+        self._own_bytes = sum(map(_nbytes, [*prepared.scratch, *graph.arguments]))
+        self._runs = self._last_bound = 0
+        self._bindings: list[_Binding] = []
+        self._dispatches: dict[Hashable, Bound] = {}
+        self._preferred: dict[Hashable, list[Block]] = defaultdict(list)
+        self._seen: dict[int, set[Block]] = defaultdict(set)
+
+        variables = {
+            each.number.index: FORMATS[WGSL_TYPES[each.dtype]]
+            for node in graph.nodes
+            for each in node.inputs
+            if isinstance(each, Scalar) and isinstance(each.number, Variable)
+        }
+        self._variables = [(index, float if kind == "f" else int) for index, kind in variables.items()]
+        self._pack_numbers = struct.Struct("<" + "".join(variables.values())).pack
+        self._numbers: bytes | None = None  # as the device has them
+
+    def forget_buffers(self) -> None:
+        for each in (self._bindings, self._dispatches, self._preferred, self._seen):
+            each.clear()
+
+    def run(
+        self, arguments: Sequence[Operand], state: Sequence[Memory], numbers: Sequence[float]
+    ) -> list[Memory]:
+        backend = self._backend
+        backend.expect_not_lost()
+        with backend.lock:
+            sources = [backend.copyable(each) for each in arguments]
+            memories = cast(list[DeviceMemory], [*state])
+            self._pack(memories)
+            memories += [BufferMemory(backend, backend.pool, x.shape, x.dtype, False) for x in self._results]
+            own_bytes = self._own_bytes + sum(_nbytes(self._values[place]) for place in self._copied)
+            Charge(backend, own_bytes)  # for the budget and the peak; the memory is free again at once
+            backend.arena.note_run(own_bytes)
+            self._place_results(memories)
+            binding = self._binding(memories)
+            self._set_numbers(numbers)
+
+            copies_in, copies_out = [], []
+            for (memory, start), value, block in zip(
+                sources, self._arguments, binding.arguments, strict=True
+            ):
+                copies_in += _copies(memory, start, value, block)
+            for place, block in binding.copies.items():
+                (copy,) = _copies(cast(BufferMemory, memories[place]), 0, self._values[place], block)
+                if place < len(state):
+                    copies_in.append(copy)
+                else:
+                    copies_out.append(Copy(copy.target, copy.source))
+            backend.enqueue(copies_in)
+            backend.launch(binding.bound, binding.batches)
+            backend.enqueue(copies_out)
+            if binding.faults:
+                binding.faults.is_unread = True
+        return [*memories[len(state) :]]
+
+    def _note(self, user: Hashable, block: Block) -> None:
+        known = self._preferred[user]
+        if block not in known:
+            known[:] = [*known[1 - MOST_BUFFERS :], block]
+
+    def _pack(self, state: list[DeviceMemory]) -> None:
+        for pack in self._state_packs:
+            members = [state[place] for place in pack]
+            if copies := self._backend.pool.pack(members, self._preferred[pack[0]] if self._runs else None):
+                self._backend.enqueue(copies)
+                self._note(pack[0], members[-1].chunks[0].whole)
+
+    def _place_results(self, memories: list[DeviceMemory]) -> None:
+        pool = self._backend.pool
+        for pack, sizes in self._result_packs:
+            parts = pool.take_parts(sizes, self._preferred[pack[0]])
+            self._note(pack[0], parts[0].whole)
+            for place, part in zip(pack, parts, strict=True):
+                memories[place].chunks.append(part)
+        for place, chunk_sizes in self._single_results:
+            for n, size in enumerate(chunk_sizes):
+                block = pool.take(size, self._preferred[place, n])
+                memories[place].chunks.append(block)
+                self._note((place, n), block)
+
+    def _resources(self, memories: list[DeviceMemory]) -> list[object]:
+        if self._copied:
+            memories = [each for place, each in enumerate(memories) if place not in self._copied]
+        return [chunk.resource for each in memories for chunk in each.chunks]
+
+    def _binding(self, memories: list[DeviceMemory]) -> _Binding:
+        self._runs += 1
+        faults = self._backend.fault_log() if self._prepared.logs_faults else None
+        resources = self._resources(memories)
+        for binding in self._bindings:
+            if binding.resources == resources and binding.faults is faults:
+                return binding
+        self._choose_copies(memories)
+        binding = self._bind(memories, faults)
+        self._bindings[:] = [binding, *self._bindings[: KEPT_BINDINGS - 1]]
+        return binding
+
+    def _choose_copies(self, memories: list[DeviceMemory]) -> None:
+        if self._runs - self._last_bound > SETTLING_RUNS:
+            self._seen.clear()
+        self._last_bound = self._runs
+        for place in self._copyable:
+            if place not in self._copied:
+                self._seen[place].add(memories[place].chunks[0].whole)
+                if len(self._seen[place]) > MOST_BUFFERS:
+                    self._copied.add(place)
+                    self._bindings.clear()
+
+    def _bind(self, memories: list[DeviceMemory], faults: FaultLog | None) -> _Binding:
+        backend, scratch, copied = self._backend, self._prepared.scratch, sorted(self._copied)
+        kinds: dict[str, list[Value]] = {
+            "copies": [*self._arguments, *(self._values[place] for place in copied)],
+            "buffers": [each for each in scratch if not isinstance(each, Tiled)],
+            "textures": [each for each in scratch if isinstance(each, Tiled)],
+        }
+        taken = {
+            kind: iter(backend.arena.blocks(kind, [self._size_of(each) for each in values]))
+            for kind, values in kinds.items()
+        }
+        arguments = [next(taken["copies"]) for _ in self._arguments]
+        copies = dict(zip(copied, taken["copies"], strict=True))
+        blocks: list[Block | Part] = [*arguments]
+        for place, memory in enumerate(memories):
+            blocks += [copies[place]] if place in copies else memory.chunks
+        blocks += [next(taken["textures" if isinstance(each, Tiled) else "buffers"]) for each in scratch]
+        if len(self._dispatches) > KEPT_BINDINGS * self.size + SPARE_DISPATCHES:
+            self._dispatches.clear()
+        bound = self._prepared.bound(blocks, faults, self._dispatches)
+        self._numbers = None  # there may be new uniforms
+        batches = recorded(bound, backend.device)
+        return _Binding(self._resources(memories), faults, bound, batches, arguments, copies)
+
+    def _size_of(self, value: Value) -> Size:
+        if isinstance(value, Tiled):
+            (tile,) = self._backend.target.tiles(value)
+            return tile.texels
+        return self._backend.pool.size_for(_nbytes(value))
+
+    def _set_numbers(self, numbers: Sequence[float]) -> None:
+        packed = self._pack_numbers(*[kind(numbers[index]) for index, kind in self._variables])
+        if packed and packed != self._numbers:
+            self._backend.flush()  # queued work may be an earlier run, with other numbers
+            words = np.zeros(len(numbers), np.uint32)
+            words[[index for index, _ in self._variables]] = np.frombuffer(packed, np.uint32)
+            self._numbers = None
+            self._prepared.set_variables(words)
+            self._numbers = packed
+
+
+def _nbytes(value: Value) -> int:
+    return value.size * element_bytes(value.dtype)
+
+
+def _copies(source: BufferMemory, start: int, value: Value, target: Block) -> list[Copy]:
+    copies, offset = [], 0
+    for span in source.spans(start, value.size):
+        copies.append(Copy(span, Span(target.handle, offset, span.size)))
+        offset += span.size
+    return copies

@@ -1,0 +1,258 @@
+"""Deferred execution: ops on WebGPU wait in a pending graph, and run together when it is flushed.
+
+This is the path of every uncompiled op, so an op is noted as plain tuples, which are also the key of its
+plan. Python numbers and the offsets of views are kept beside them: those may differ from run to run.
+"""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ..backends.base import Backend, DeferringBackend, Memory
+from ..backends.scope import Scope, active_scope, current_scope
+from ..errors import Error
+from ..ir.dtypes import float16, float64
+from ..ir.graph import Attrs, Operand, Scalar, Spec, Value
+from .storage import Failed, Storage
+from .structure import Op, Structure
+
+if TYPE_CHECKING:
+    from .tensor import Tensor
+
+FEWEST_OPS = 512  # before a loop that reads nothing is flushed
+MOST_OPS = 4096
+MOST_DROPPED_BYTES = 2**27  # of tensors that only the graph still holds
+
+# Ops that may be replaced by a composed form, which can branch on a number. Theirs are part of the key.
+NUMBERS_IN_KEY: set[str] = set()
+
+_claiming = threading.Lock()
+
+
+class _InUse(Exception):
+    """A storage is in another scope's graph, which must run first."""
+
+
+def pending_graph(backend: Backend) -> PendingGraph:
+    graphs = current_scope().pending
+    return graphs.get(backend) or graphs.setdefault(backend, PendingGraph(backend))
+
+
+def flush() -> None:
+    """Gives the devices all that is pending in this scope."""
+    for graph in list(current_scope().pending.values()):
+        graph.flush()
+
+
+def settle(storages: Iterable[Storage]) -> None:
+    """Flushes what reads or writes any of them, before a plan uses their memory directly."""
+    for storage in storages:
+        if graph := storage.pending:
+            graph.flush()
+
+
+class PendingGraph:
+    """One scope's, on one device. Inputs have the ids -1, -2, …, and the ops' results 0, 1, …"""
+
+    def __init__(self, backend: Backend) -> None:
+        assert isinstance(backend, DeferringBackend)
+        self._backend, self._capacity = backend, backend.capacity
+        self._ledger = current_scope().ledgers[backend]
+        self._lock = threading.RLock()
+        self._clear()
+
+    def _clear(self) -> None:
+        self._scope: Scope | None = None  # held only while there is work, to spare it a reference cycle
+        self._ops: list[Op] = []
+        self._numbers: list[float] = []
+        self._offsets: list[int] = []
+        # Storages are held weakly: a result, or a write, that nobody can see any more is not computed.
+        self._inputs: list[weakref.ref[Storage]] = []
+        self._memories: list[Memory] = []
+        self._made: list[weakref.ref[Storage]] = []
+        self._values = 0
+        self._bytes = self._unchecked_input_bytes = 0
+        self._most_ops, self._is_last_stretch = 0, False  # the first op takes the slow way
+        self._has_large = False
+
+    def add(
+        self,
+        op: str,
+        inputs: Sequence[Tensor | Scalar],
+        attrs: Attrs,
+        specs: tuple[Spec, ...],
+        targets: Sequence[Storage] | None = None,
+    ) -> list[Storage]:
+        """Notes an op. Its results are new storages, or replace the whole of each of `targets`."""
+        backend, made, nbytes, is_unusual = self._backend, [], 0, op == "custom"
+        if targets is None:
+            for shape, dtype in specs:
+                value = Value(shape, dtype)
+                made.append(Storage(backend, value))
+                nbytes += value.size * (2 if dtype is float16 else 4)
+                if value.size > self._capacity or dtype is float64:
+                    is_unusual = True
+        while True:
+            with self._lock:
+                scope = self._scope
+                if (
+                    scope is None
+                    or len(self._ops) >= self._most_ops
+                    or self._ledger.live + self._bytes + nbytes > (scope.budget or 0)
+                ):
+                    self._make_room(nbytes)
+                numbers, offsets = len(self._numbers), len(self._offsets)
+                try:
+                    operands = self._operands(op, inputs)
+                    for storage in targets or ():
+                        if storage.pending is not self:
+                            self._add_input(storage)
+                    if is_unusual or self._has_large:
+                        self._check(op, inputs, attrs, specs)
+                except BaseException as error:
+                    del self._numbers[numbers:], self._offsets[offsets:]
+                    if not isinstance(error, _InUse):
+                        raise
+                    other = error.args[0]
+                else:
+                    value_id = self._values
+                    self._values += len(specs)
+                    self._ops.append((op, operands, tuple(attrs.items()) if attrs else (), specs))
+                    self._bytes += nbytes
+                    for storage in made if targets is None else targets:
+                        storage.pending, storage.value_id = self, value_id
+                        value_id += 1
+                    self._made += map(weakref.ref, made)
+                    return made
+            other.flush()  # without our own lock, or two graphs could wait for each other
+
+    def _operands(self, op: str, inputs: Sequence[Tensor | Scalar]) -> tuple[Any, ...]:
+        operands: list[Any] = []
+        for each in inputs:
+            if isinstance(each, Scalar):
+                if op in NUMBERS_IN_KEY:
+                    operands.append((each, repr(each.number)))  # which tells 0.0 from -0.0
+                else:
+                    operands.append(each.dtype)
+                    self._numbers.append(each.number)
+                continue
+            storage, (shape, strides, offset) = each._storage, each._layout
+            if storage.pending is not self:
+                self._add_input(storage)
+            operands.append((storage.value_id, shape, strides))
+            self._offsets.append(offset)
+        return tuple(operands)
+
+    def _add_input(self, storage: Storage) -> None:
+        with _claiming:
+            if storage.pending is not None:
+                raise _InUse(storage.pending)
+            memory = storage.data if isinstance(storage.data, Memory) else storage.memory
+            self._memories.append(memory)
+            self._inputs.append(weakref.ref(storage))
+            storage.value_id, storage.pending = -len(self._inputs), self
+        self._has_large |= memory.size > self._capacity
+        self._unchecked_input_bytes += 4 * memory.size
+        if self._unchecked_input_bytes > MOST_DROPPED_BYTES // 2:
+            self._unchecked_input_bytes = 0
+            pairs = zip(self._inputs, self._memories, strict=True)
+            if sum(4 * each.size for weak, each in pairs if weak() is None) > MOST_DROPPED_BYTES:
+                self._most_ops, self._is_last_stretch = 0, True
+
+    def _check(self, op: str, inputs: Sequence[Tensor | Scalar], attrs: Attrs, specs: Sequence[Spec]) -> None:
+        """What the device cannot do is an error at the call. That takes a large tensor or a user's WGSL."""
+        operands = [x if isinstance(x, Scalar) else Operand(x._storage.data, x._layout) for x in inputs]
+        values = [*(x.value for x in operands if isinstance(x, Operand)), *(Value(*spec) for spec in specs)]
+        if op == "custom" or any(x.size > self._capacity or x.dtype is float64 for x in values):
+            self._has_large = True
+            if op != "assign":
+                self._backend.check(op, operands, attrs, specs)
+
+    def replace(self, target: Storage, source: Storage) -> bool:
+        """Gives one whole storage another's value, with no op, if this graph computes that value."""
+        with self._lock:
+            if source.pending is not self or source.value_id < 0:
+                return False
+            if target.pending is not self:
+                try:
+                    self._add_input(target)
+                except _InUse:
+                    return False
+            target.value_id = source.value_id
+            return True
+
+    def _make_room(self, nbytes: int) -> None:
+        scope = current_scope()
+        is_full = self._ledger.live + self._bytes + nbytes > scope.memory_budget()
+        if self._scope is not None and (is_full or self._has_enough_ops()):
+            self.flush()
+        if self._scope is None:
+            scope.check_room(self._backend, nbytes)
+            self._backend.expect_not_lost()
+            self._scope, self._most_ops = scope, FEWEST_OPS
+
+    def _has_enough_ops(self) -> bool:
+        """A loop is cut after a whole number of turns, so that each part finds the same plan."""
+        count = len(self._ops)
+        if self._is_last_stretch:
+            return True
+        if period := _period(self._ops):
+            self._most_ops, self._is_last_stretch = count + -count % period, True
+            return self._most_ops == count
+        self._most_ops = 2 * count
+        return count >= MOST_OPS
+
+    def has_changed(self, storage: Storage) -> bool:
+        """Whether an op here makes the storage or writes to it."""
+        return storage.pending is self and storage.value_id >= 0
+
+    def flush(self, submit: bool = True) -> None:
+        with self._lock:
+            if self._scope is None:
+                return
+            token = active_scope.set(self._scope)
+            try:
+                self._run()
+            finally:
+                active_scope.reset(token)
+        if submit:
+            self._backend.submit()
+
+    def _run(self) -> None:
+        from . import plan_cache  # late: it needs the ops, which need this module
+
+        made = [storage for weak in self._made if (storage := weak()) is not None]
+        inputs = [(n, storage) for n, weak in enumerate(self._inputs) if (storage := weak()) is not None]
+        structure = Structure(
+            tuple([(each.shape, each.dtype, type(each)) for each in self._memories]),
+            tuple(self._ops),
+            tuple([(each.value_id, each.data.shape) for each in made]),
+            tuple([(~n, each.value_id) for n, each in inputs if each.value_id != ~n]),
+        )
+        work = (self._backend, structure, self._memories, self._numbers, self._offsets)
+        results: Sequence[Memory | Error]
+        failure = None
+        try:
+            results = plan_cache.run(*work) if self._ops else []
+        except Error:
+            results, failure = plan_cache.run_op_by_op(*work)
+        for storage, result in zip(made, results, strict=False):
+            storage.data = Failed(storage.data, result) if isinstance(result, Error) else result
+            storage.pending = None
+        for _, storage in inputs:
+            storage.pending = None
+        self._clear()
+        if failure:
+            raise failure
+
+
+def _period(ops: Sequence[Op]) -> int | None:
+    """After how many ops the later three quarters repeat themselves, if they do so at least twice."""
+    letters: dict[object, str] = {}
+    text = "".join(letters.setdefault((op, specs), chr(len(letters))) for op, _, _, specs in ops)
+    text = text[len(text) // 4 :]
+    period = text.find(text[: len(text) // 2], 1)
+    return period if period > 0 and text[period:] == text[:-period] else None
