@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeGuard, TypeVar
 import numpy as np
 
 from ..backends.base import Backend
-from ..errors import DeviceError, DTypeError, OutOfMemoryError, ShapeError
+from ..errors import DeviceError, DTypeError, ShapeError
 from ..ir.dtypes import DType, float16
 from ..ir.graph import Attrs, Input, Operand, Scalar, Spec
 from ..ir.layout import Layout, Shape, dense
@@ -136,12 +136,8 @@ def emit(
 
 
 def uploaded(array: np.ndarray, dtype: DType, backend: Backend) -> Storage:
-    try:
-        return Storage(backend, backend.upload(array, dtype))
-    except OutOfMemoryError:
-        if not is_deferring(backend):
-            raise
-    pending_graph(backend).flush()  # it may hold tensors that nobody else does
+    if is_deferring(backend):
+        pending_graph(backend).make_room(4 * array.size)
     return Storage(backend, backend.upload(array, dtype))
 
 

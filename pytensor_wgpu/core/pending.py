@@ -70,8 +70,7 @@ class PendingGraph:
         self._numbers: list[float] = []
         self._offsets: list[int] = []
         # Storages are held weakly: a result, or a write, that nobody can see any more is not computed.
-        self._inputs: list[weakref.ref[Storage]] = []
-        self._memories: list[Memory] = []
+        self._inputs: list[tuple[weakref.ref[Storage], Memory]] = []
         self._made: list[weakref.ref[Storage]] = []
         self._values = 0
         self._bytes = self._unchecked_input_bytes = 0
@@ -103,7 +102,7 @@ class PendingGraph:
                     or len(self._ops) >= self._most_ops
                     or self._ledger.live + self._bytes + nbytes > (scope.budget or 0)
                 ):
-                    self._make_room(nbytes)
+                    self._start_or_flush(nbytes)
                 numbers, offsets = len(self._numbers), len(self._offsets)
                 try:
                     operands = self._operands(op, inputs)
@@ -112,6 +111,7 @@ class PendingGraph:
                             self._add_input(storage)
                     if is_unusual or self._has_large:
                         self._check(op, inputs, attrs, specs)
+                    noted, count = (op, operands, tuple(attrs.items()) if attrs else (), specs), len(specs)
                 except BaseException as error:
                     del self._numbers[numbers:], self._offsets[offsets:]
                     if not isinstance(error, _InUse):
@@ -119,8 +119,8 @@ class PendingGraph:
                     other = error.args[0]
                 else:
                     value_id = self._values
-                    self._values += len(specs)
-                    self._ops.append((op, operands, tuple(attrs.items()) if attrs else (), specs))
+                    self._values += count  # no call may come between these two, or Ctrl-C could part them
+                    self._ops.append(noted)
                     self._bytes += nbytes
                     for storage in made if targets is None else targets:
                         storage.pending, storage.value_id = self, value_id
@@ -151,15 +151,14 @@ class PendingGraph:
             if storage.pending is not None:
                 raise _InUse(storage.pending)
             memory = storage.data if isinstance(storage.data, Memory) else storage.memory
-            self._memories.append(memory)
-            self._inputs.append(weakref.ref(storage))
-            storage.value_id, storage.pending = -len(self._inputs), self
+            noted = weakref.ref(storage), memory
+            storage.value_id, storage.pending = ~len(self._inputs), self
+            self._inputs.append(noted)
         self._has_large |= memory.size > self._capacity
         self._unchecked_input_bytes += 4 * memory.size
         if self._unchecked_input_bytes > MOST_DROPPED_BYTES // 2:
             self._unchecked_input_bytes = 0
-            pairs = zip(self._inputs, self._memories, strict=True)
-            if sum(4 * each.size for weak, each in pairs if weak() is None) > MOST_DROPPED_BYTES:
+            if sum(4 * each.size for weak, each in self._inputs if weak() is None) > MOST_DROPPED_BYTES:
                 self._most_ops, self._is_last_stretch = 0, True
 
     def _check(self, op: str, inputs: Sequence[Tensor | Scalar], attrs: Attrs, specs: Sequence[Spec]) -> None:
@@ -184,15 +183,20 @@ class PendingGraph:
             target.value_id = source.value_id
             return True
 
-    def _make_room(self, nbytes: int) -> None:
-        scope = current_scope()
-        is_full = self._ledger.live + self._bytes + nbytes > scope.memory_budget()
-        if self._scope is not None and (is_full or self._has_enough_ops()):
+    def make_room(self, nbytes: int) -> None:
+        """Flushes, unless the budget has room for these bytes even if all that is pending were stored."""
+        scope = self._scope
+        if scope is not None and self._ledger.live + self._bytes + nbytes > scope.memory_budget():
+            self.flush()
+
+    def _start_or_flush(self, nbytes: int) -> None:
+        self.make_room(nbytes)
+        if self._scope is not None and len(self._ops) >= self._most_ops and self._has_enough_ops():
             self.flush()
         if self._scope is None:
-            scope.check_room(self._backend, nbytes)
+            current_scope().check_room(self._backend, nbytes)
             self._backend.expect_not_lost()
-            self._scope, self._most_ops = scope, FEWEST_OPS
+            self._scope, self._most_ops = current_scope(), FEWEST_OPS
 
     def _has_enough_ops(self) -> bool:
         """A loop is cut after a whole number of turns, so that each part finds the same plan."""
@@ -225,28 +229,38 @@ class PendingGraph:
         from . import plan_cache  # late: it needs the ops, which need this module
 
         made = [storage for weak in self._made if (storage := weak()) is not None]
-        inputs = [(n, storage) for n, weak in enumerate(self._inputs) if (storage := weak()) is not None]
+        inputs = {~n: storage for n, (weak, _) in enumerate(self._inputs) if (storage := weak()) is not None}
+        memories = [memory for _, memory in self._inputs]
         structure = Structure(
-            tuple([(each.shape, each.dtype, type(each)) for each in self._memories]),
+            tuple([(each.shape, each.dtype, type(each)) for each in memories]),
             tuple(self._ops),
             tuple([(each.value_id, each.data.shape) for each in made]),
-            tuple([(~n, each.value_id) for n, each in inputs if each.value_id != ~n]),
+            tuple([(first, each.value_id) for first, each in inputs.items() if each.value_id != first]),
         )
-        work = (self._backend, structure, self._memories, self._numbers, self._offsets)
+        work = (self._backend, structure, memories, self._numbers, self._offsets)
         results: Sequence[Memory | Error]
         failure = None
         try:
             results = plan_cache.run(*work) if self._ops else []
         except Error:
             results, failure = plan_cache.run_op_by_op(*work)
-        for storage, result in zip(made, results, strict=False):
-            storage.data = Failed(storage.data, result) if isinstance(result, Error) else result
-            storage.pending = None
-        for _, storage in inputs:
-            storage.pending = None
-        self._clear()
+        try:
+            self._finish(made, results, inputs.values())
+        except KeyboardInterrupt:  # the work is queued, and must not be done again
+            self._finish(made, results, inputs.values())
+            raise
         if failure:
             raise failure
+
+    def _finish(
+        self, made: list[Storage], results: Sequence[Memory | Error], inputs: Iterable[Storage]
+    ) -> None:
+        for storage, result in zip(made, results, strict=False):  # the rest are checks of values
+            storage.data = Failed(storage.data, result) if isinstance(result, Error) else result
+            storage.pending = None
+        for storage in inputs:
+            storage.pending = None
+        self._clear()
 
 
 def _period(ops: Sequence[Op]) -> int | None:

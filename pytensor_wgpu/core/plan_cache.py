@@ -127,6 +127,7 @@ def run_op_by_op(
         given = [known[value] for value in part.state]
         state = [each for each in given if isinstance(each, Memory)]
         try:
+            backend.expect_not_lost()
             if len(state) < len(given):
                 raise next(each for each in given if isinstance(each, Error))
             lowered = _Lowered(backend, part, state)

@@ -9,10 +9,12 @@ from __future__ import annotations
 import heapq
 import itertools
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from ..errors import GradientError
 from ..ir.dtypes import DType
+from . import tensor as tensor_module  # still loading: the class is looked up on use
 from .dispatch import alias, is_tensor, owns_storage
 from .grad_mode import is_grad_enabled, no_grad
 from .precision import autocast
@@ -56,8 +58,11 @@ class Step:
         self.parents = parents
         self.rule = rule
         self.results = results
-        self.saved: list[Any] | None = [alias(each) if is_tensor(each) else each for each in saved]
-        self.versions = [each._storage.version if is_tensor(each) else None for each in saved]
+        self.saved: list[Any] | None = list(saved)
+        self.versions: list[int | None] = [None] * len(saved)
+        for n, each in enumerate(saved):
+            if is_tensor(each):
+                self.saved[n], self.versions[n] = alias(each), each._storage.version
         self.dtypes: list[DType] = []  # of the results, where their gradients may come in another
         self.hooks: dict[int, dict[int, Hook]] = {}
         self.retainers: dict[int, Hook] = {}  # for `retain_grad`; unlike hooks, `autograd.grad` skips them
@@ -97,10 +102,16 @@ def needs_grad(thing: object) -> bool:
 
 
 def origin_of(thing: Any) -> Origin | None:
-    if not needs_grad(thing):
+    return _origin(thing) if is_grad_enabled() else None
+
+
+def _origin(thing: Any) -> Origin | None:
+    if not isinstance(thing, tensor_module.Tensor):
         return None
-    if source := thing._current_source():
+    if source := thing._source if thing._base is None else thing._current_source():
         return source
+    if not thing._requires_grad:
+        return None
     # A weight that has just been made or updated: a new step begins, and each step should be one plan.
     if (graph := thing._storage.pending) and graph.has_changed(thing._storage):
         graph.flush()
@@ -109,7 +120,7 @@ def origin_of(thing: Any) -> Origin | None:
 
 def track_many(name: str, results: Sequence[Tensor], inputs: Sequence[Any], rule: Rule, *saved: Any) -> None:
     """Tracks an op whose gradients are computed together. Unused results get None for a gradient."""
-    parents = [origin_of(each) for each in inputs]
+    parents = list(map(origin_of, inputs))
     if any(parent is not None for parent in parents):
         step = Step(name, parents, rule, saved, len(results))
         step.dtypes = [result.dtype for result in results]
@@ -124,23 +135,33 @@ def track(name: str, result: Tensor, *edges: tuple[Any, ...]) -> Tensor:
     `derivative(gradient, *saved)` runs only if that input needs a gradient. It must take tensors through
     `saved` and not through its closure, so that they are checked for changes and freed after use.
     """
-    live = [edge for edge in edges if needs_grad(edge[0])]
-    if live:
-        derivatives = [(edge[1], len(edge) - 2) for edge in live]
-
-        def rule(gradient: Tensor, *saved: Any) -> list[Tensor]:
-            remaining = iter(saved)
-            return [derivative(gradient, *itertools.islice(remaining, n)) for derivative, n in derivatives]
-
-        track_many(name, [result], [edge[0] for edge in live], rule, *(x for edge in live for x in edge[2:]))
+    if not is_grad_enabled():
+        return result
+    parents, derivatives = [], []
+    saved: list[Any] = []
+    for edge in edges:
+        if (origin := _origin(edge[0])) is not None:
+            parents.append(origin)
+            derivatives.append((edge[1], len(saved), len(saved) + len(edge) - 2))
+            saved += edge[2:]
+    if parents and (dtype := result._storage.data.dtype).is_floating_point:
+        step = Step(name, parents, partial(_by_edges, derivatives), saved)
+        step.dtypes.append(dtype)
+        result._source = Result(step, 0)
     return result
 
 
-def expect_like(name: str, gradient: Any, like: Tensor) -> None:
-    def kind(x: Tensor) -> tuple[Any, ...]:
-        return x._storage.data.dtype, x._layout.shape, x._storage.backend
+def _by_edges(derivatives: Sequence[tuple[Any, int, int]], gradient: Tensor, *saved: Any) -> list[Tensor]:
+    return [derivative(gradient, *saved[start:end]) for derivative, start, end in derivatives]
 
-    if not is_tensor(gradient) or kind(gradient) != kind(like):
+
+def expect_like(name: str, gradient: Any, like: Tensor) -> None:
+    if not (
+        is_tensor(gradient)
+        and gradient._layout.shape == like._layout.shape
+        and gradient._storage.data.dtype is like._storage.data.dtype
+        and gradient._storage.backend is like._storage.backend
+    ):
         wanted, found = (
             f"{x.dtype} of shape {x.shape} on {x.device}" if is_tensor(x) else type(x).__name__
             for x in (like, gradient)
@@ -182,25 +203,26 @@ def propagate(
     """The gradient of every leaf that the seeds reach, or of the targets alone."""
     useful = set() if targets is None else _steps_toward(targets, [origin for origin, _ in seeds])
     found: dict[Any, Tensor] = {}
-    waiting: dict[Origin, Tensor] = {}
+    at_leaves: dict[Tensor, Tensor] = {}
+    at_steps: dict[Step, list[Any]] = {}  # a gradient, or None, for each result
     queue: list[tuple[int, Step]] = []  # latest first: a step runs after all that used its results
-    queued: set[Step] = set()
 
     def send(origin: Origin, gradient: Tensor) -> None:
         if targets is not None and not _leads_to(origin, targets, useful):
             return
-        if not isinstance(origin, Result) or origin.step.dtypes:
-            dtype = origin.step.dtypes[origin.position] if isinstance(origin, Result) else origin.dtype
-            gradient = gradient if gradient.dtype is dtype else gradient.to(dtype)
-        waiting[origin] = waiting[origin] + gradient if origin in waiting else gradient
-        if isinstance(origin, Result) and origin.step not in queued:
-            queued.add(origin.step)
-            heapq.heappush(queue, (-origin.step.time, origin.step))
+        if not isinstance(origin, Result):
+            gradient = gradient if gradient._storage.data.dtype is origin.dtype else gradient.to(origin.dtype)
+            at_leaves[origin] = at_leaves[origin] + gradient if origin in at_leaves else gradient
+            return
+        step, position = origin
+        if step.dtypes and gradient._storage.data.dtype is not step.dtypes[position]:
+            gradient = gradient.to(step.dtypes[position])
+        if (received := at_steps.get(step)) is None:
+            received = at_steps[step] = [None] * step.results
+            heapq.heappush(queue, (-step.time, step))
+        received[position] = gradient if received[position] is None else received[position] + gradient
 
-    def receive(result: Result) -> Tensor | None:
-        gradient = waiting.pop(result, None)
-        if gradient is None:
-            return None
+    def observe(result: Result, gradient: Tensor) -> Tensor:
         gradient = _hooked(gradient, result.step.hooks.get(result.position))
         if targets is None and result.position in result.step.retainers:
             result.step.retainers[result.position](gradient)
@@ -217,18 +239,23 @@ def propagate(
             _, step = heapq.heappop(queue)
             if recording:
                 recording.path = step.path
-            received = [receive(Result(step, n)) for n in range(step.results)]
-            if targets is not None and step not in useful:
-                continue
-            passed = step.rule(*received, *step.unpack())
-            if step.saved and not retain_graph:
-                step.saved = None
+            received = at_steps.pop(step)
+            if step.hooks or step.retainers or targets is not None:
+                received = [g if g is None else observe(Result(step, n), g) for n, g in enumerate(received)]
+                if targets is not None and step not in useful:
+                    continue
+            if step.saved == []:
+                passed = step.rule(*received)
+            else:
+                passed = step.rule(*received, *step.unpack())
+                if not retain_graph:
+                    step.saved = None
             for parent, gradient in zip(step.parents, passed, strict=True):
                 if parent is not None and gradient is not None:
                     send(parent, gradient)
         if recording:
             recording.path = outer_path
-        return found | {x: _hooked(g, x._hooks) for x, g in waiting.items() if not isinstance(x, Result)}
+        return found | {x: _hooked(g, x._hooks) if x._hooks else g for x, g in at_leaves.items()}
 
 
 def backward(seeds: Sequence[tuple[Origin, Tensor]], retain_graph: bool = False) -> None:

@@ -12,11 +12,12 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 import wgpu
-from wgpu.backends.wgpu_native._api import libf
+from wgpu.backends.wgpu_native._api import ffi, lib, libf
 
 from ...errors import DeviceError, OutOfMemoryError
 from .device import (
@@ -190,11 +191,14 @@ class NativeDevice:
             if isinstance(command, Dispatch):
                 if compute is None:
                     compute, pipeline = encoder.begin_compute_pass(), None
+                # Past wgpu-py's wrappers, which cost more than the calls. Errors come when the pass ends.
                 if command.pipeline is not pipeline:
                     pipeline = command.pipeline
-                    compute.set_pipeline(pipeline.compiled)
-                compute.set_bind_group(0, command.bind_group)
-                compute.dispatch_workgroups(command.x, command.y, 1)
+                    lib.wgpuComputePassEncoderSetPipeline(compute._internal, pipeline.compiled._internal)
+                lib.wgpuComputePassEncoderSetBindGroup(
+                    compute._internal, 0, command.bind_group._internal, 0, ffi.NULL
+                )
+                lib.wgpuComputePassEncoderDispatchWorkgroups(compute._internal, command.x, command.y, 1)
                 continue
             if compute is not None:
                 compute.end()
@@ -213,7 +217,7 @@ class NativeDevice:
             else:
                 usage = _USAGE.MAP_READ | _USAGE.COPY_DST
                 staging = self._device.create_buffer(size=max(nbytes, _SMALL_READ), usage=usage)
-        offsets = np.cumsum([0, *(span.size for span in spans)]).tolist()
+        offsets = accumulate((span.size for span in spans), initial=0)
         self.submit(
             [*work, *(Copy(s, Span(staging, at, s.size)) for s, at in zip(spans, offsets, strict=False))]
         )
