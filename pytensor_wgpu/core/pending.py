@@ -9,6 +9,7 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from ..backends.base import Backend, DeferringBackend, Memory
@@ -238,11 +239,11 @@ class PendingGraph:
             tuple([(first, each.value_id) for first, each in inputs.items() if each.value_id != first]),
         )
         work = (self._backend, structure, memories, self._numbers, self._offsets)
-        results: Sequence[Memory | Error]
+        results: Sequence[Memory | Error] | None = None
         failure = None
-        try:
+        with suppress(Error):
             results = plan_cache.run(*work) if self._ops else []
-        except Error:
+        if results is None:
             results, failure = plan_cache.run_op_by_op(*work)
         try:
             self._finish(made, results, inputs.values())

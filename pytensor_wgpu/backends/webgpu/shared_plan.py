@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
+from ...errors import OutOfMemoryError
 from ...ir.graph import Graph, Operand, Scalar, Value, Variable
 from ..base import Memory
 from ..scope import Charge
@@ -103,9 +104,7 @@ class DeviceSharedPlan:
             memories = cast(list[DeviceMemory], [*state])
             self._pack(memories)
             memories += [BufferMemory(backend, backend.pool, x.shape, x.dtype, False) for x in self._results]
-            own_bytes = self._own_bytes + sum(_nbytes(self._values[place]) for place in self._copied)
-            Charge(backend, own_bytes)  # for the budget and the peak; the memory is free again at once
-            backend.arena.note_run(own_bytes)
+            self._charge()
             self._place_results(memories)
             binding = self._binding(memories)
             self._set_numbers(numbers)
@@ -127,6 +126,18 @@ class DeviceSharedPlan:
             if binding.faults:
                 binding.faults.is_unread = True
         return [*memories[len(state) :]]
+
+    def _charge(self) -> None:
+        """Counts the arena toward the budget and the peak, for a moment. Copies must not break it."""
+        nbytes = self._own_bytes + sum(_nbytes(self._values[place]) for place in self._copied)
+        self._backend.arena.note_run(nbytes)
+        try:
+            Charge(self._backend, nbytes)
+        except OutOfMemoryError:
+            Charge(self._backend, self._own_bytes)
+            self._copied.clear()
+            self._copyable.clear()
+            self._bindings.clear()
 
     def _note(self, user: Hashable, block: Block) -> None:
         known = self._preferred[user]
