@@ -17,7 +17,7 @@ from ..core.dispatch import composed_form, emit_many, upload_into, write
 from ..core.foreach import Update, update_each
 from ..core.grad_mode import enable_grad, no_grad
 from ..core.ops.creation import from_array, tensor
-from ..core.pending import settle
+from ..core.pending import flush
 from ..core.recording import active_recording, outside_recording, watch
 from ..errors import ArgumentError
 from ..ir.dtypes import DType, float32, int32
@@ -54,6 +54,7 @@ class DeviceOptimizer(Optimizer, ABC):
     def __init__(self, params: Params, defaults: dict[str, Any]) -> None:
         self._tensors: dict[int, _GroupTensors] = {}
         super().__init__(params, defaults)
+        flush()  # the weights' first values, or the first step would have a graph of its own
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_tensors": {}}  # a copy's step counts would no longer be views of its own
@@ -90,7 +91,7 @@ class DeviceOptimizer(Optimizer, ABC):
                 if any(grad is not None for grad in grads):
                     self._step_group(position, group, grads)
         if not active_recording():  # each step is then one plan, which starts while Python goes on
-            settle(each.steps._storage for each in self._tensors.values())
+            flush()
         return loss
 
     def _step_group(self, position: int, group: dict[str, Any], grads: Sequence[Tensor | None]) -> None:

@@ -132,6 +132,26 @@ def test_a_steady_loop_makes_no_shader_plan_or_bind_group(made, habit):
     assert_allclose(loop.outcome(), twin.outcome(), rtol=1e-4, atol=1e-5)
 
 
+def test_a_step_that_is_cut_into_many_equal_parts_settles_too(made, monkeypatch):
+    monkeypatch.setattr(pending, "FEWEST_OPS", 64)
+
+    def train(after_each):
+        pw.manual_seed(0)
+        layer, x = nn.RNN(4, 4), pw.randn(120, 4, 4)
+        optimizer = optim.SGD(layer.parameters(), 0.1)
+        for n in range(8):
+            optimizer.zero_grad()
+            layer(x)[0].square().mean().backward()
+            optimizer.step()
+            after_each(n)
+        return layer.weight_hh_l0.detach().numpy()
+
+    ours = train(lambda n: n == 5 and made.clear())
+    assert not made
+    with inside(new_scope("cpu")):
+        assert_allclose(ours, train(bool), rtol=1e-4, atol=1e-5)
+
+
 def test_a_plain_step_takes_the_compiled_steps_dispatches(webgpu):
     def dispatches(wrap):
         loop = Loop()

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import accumulate
+from heapq import heappop, heappush
+from itertools import accumulate, count
 
 from ...ir.dtypes import DType
 from ...ir.graph import Value
@@ -20,16 +21,18 @@ RECENT_RUNS = 256
 
 Size = int | tuple[int, int]  # a buffer's bytes, or a texture's width and height
 
+_numbers = count()
+
 
 class Block:
     """A buffer or a texture."""
 
-    __slots__ = ("handle", "nbytes", "resource", "size")
+    __slots__ = ("handle", "nbytes", "number", "resource", "size")
 
     offset, stays = 0, False
 
     def __init__(self, device: Device, size: Size) -> None:
-        self.size = size
+        self.size, self.number = size, next(_numbers)
         self.resource: Span | Handle  # for a bind group
         if isinstance(size, int):
             self.handle, self.nbytes = device.create_buffer(size), size
@@ -41,6 +44,10 @@ class Block:
     @property
     def whole(self) -> Block:
         return self
+
+    def parts(self, sizes: Sequence[int], stay: bool = False) -> list[Part]:
+        """The sizes are aligned."""
+        return [Part(self, end - n, n, stay) for n, end in zip(sizes, accumulate(sizes), strict=True)]
 
 
 class Part:
@@ -60,7 +67,7 @@ class Pool:
     def __init__(self, device: Device, target: Target, on_release: Callable[[], None]) -> None:
         self.target = target
         self._device, self._on_release = device, on_release
-        self._idle: dict[Size, dict[Block, None]] = defaultdict(dict)
+        self._idle: dict[Size, list[tuple[int, Block]]] = defaultdict(list)  # heaps
         self._idle_bytes = self._busy_bytes = 0
         # With the number of its users. Held here too, or the cycle collector would release a block while
         # its tensor hands it back.
@@ -79,13 +86,15 @@ class Pool:
         step = max(ALIGNMENT, 1 << max(nbytes.bit_length() - 4, 0))
         return min(-(-nbytes // step) * step, self.target.capacity * WORD)
 
-    def take(self, size: Size, preferred: Iterable[Block] = (), users: int = 1) -> Block:
-        """A block that comes back when each of its users has returned it, or a part of it."""
+    def take(self, size: Size, users: int = 1) -> Block:
+        """A block that comes back when each of its users has returned it, or a part of it.
+
+        It is the oldest free one, so each step of a loop gets the same blocks, however they came back.
+        """
         if self.returned:
             self._take_back()
         if idle := self._idle[size]:
-            block = next((each for each in preferred if each in idle), None) or next(reversed(idle))
-            del idle[block]
+            _, block = heappop(idle)
             self._idle_bytes -= block.nbytes
         else:
             if self._idle_bytes > max(IDLE_BYTES, self._busy_bytes):
@@ -95,54 +104,47 @@ class Pool:
         self._busy_bytes += block.nbytes
         return block
 
-    def _take_back(self) -> None:
+    def _take_back(self, released: Collection[Block] = ()) -> None:
         while self.returned:
             block = self.returned.popleft().whole
             self._busy[block] -= 1
             if not self._busy[block]:
                 del self._busy[block]
                 self._busy_bytes -= block.nbytes
-                self._idle[block.size][block] = None
-                self._idle_bytes += block.nbytes
+                if block not in released:
+                    heappush(self._idle[block.size], (block.number, block))
+                    self._idle_bytes += block.nbytes
 
-    def take_parts(self, sizes: Sequence[int], preferred: Iterable[Block], stay: bool = False) -> list[Part]:
-        """A pack. The sizes are aligned."""
-        ends = list(accumulate(sizes))
-        whole = self.take(self.size_for(ends[-1]), preferred, len(sizes))
-        return [Part(whole, end - size, size, stay) for size, end in zip(sizes, ends, strict=True)]
+    def take_parts(self, sizes: Sequence[int], stay: bool = False) -> list[Part]:
+        return self.take(self.size_for(sum(sizes)), len(sizes)).parts(sizes, stay)
 
-    def pack(self, memories: Iterable[DeviceMemory], preferred: Sequence[Block] | None = None) -> list[Copy]:
+    def pack(self, memories: Iterable[DeviceMemory], recurs: bool = False) -> list[Copy]:
         """Moves memories of one buffer each into a shared one, and returns the commands that fill it.
 
-        None moves twice, so that plans cannot take turns at moving them. A caller that does this
-        again and again gives the packs that it `preferred`, and the old buffers are then kept for reuse.
+        None moves twice, so that plans cannot take turns at moving them. The old buffers are released, unless
+        this `recurs` with new memories.
         """
         loose = [each for each in memories if not each.chunks[0].stays]
-        if len({each.chunks[0].whole for each in loose}) < 2:
-            return []
-        parts = self.take_parts([aligned(each.size * WORD) for each in loose], preferred or (), stay=True)
         olds = [each.chunks[0] for each in loose]
+        if len(wholes := {each.whole for each in olds}) < 2:
+            return []
+        parts = self.take_parts([aligned(each.size * WORD) for each in loose], stay=True)
         for memory, part in zip(loose, parts, strict=True):
             memory.chunks[0] = part
         self.returned.extend(olds)
         self.moves += 1
-        if preferred is None:
-            self._take_back()
-            self._release({each.whole for each in olds} - self._busy.keys())
+        if not recurs:
+            self._take_back(released=wholes)
+            self._on_release()
         return [
             Copy(Span(x.handle, x.offset, y.nbytes), y.resource) for x, y in zip(olds, parts, strict=True)
         ]
 
-    def _release(self, blocks: Iterable[Block]) -> None:
-        for block in blocks:
-            del self._idle[block.size][block]
-            self._idle_bytes -= block.nbytes
-        self._on_release()
-
     def release_idle(self) -> None:
         self._take_back()
-        self._release([block for idle in self._idle.values() for block in idle])
         self._idle.clear()
+        self._idle_bytes = 0
+        self._on_release()
 
 
 class Arena:
@@ -217,10 +219,10 @@ class BufferMemory(DeviceMemory):
         if takes_chunks:
             self.chunks.extend(map(pool.take, sizes))
 
-    def spans(self, start: int, count: int) -> Iterator[Span]:
+    def spans(self, start: int, length: int) -> Iterator[Span]:
         """Where a run of elements lies. It must start at a word, and is rounded up to whole ones."""
         width = element_bytes(self.dtype)
-        return self._spans(start * width, -(-count * width // WORD) * WORD)
+        return self._spans(start * width, -(-length * width // WORD) * WORD)
 
     def _spans(self, offset: int, nbytes: int) -> Iterator[Span]:
         end = offset + nbytes

@@ -1,8 +1,8 @@
 """A pending graph on a device: a plan that is given its tensors anew on each run, and owns no memory.
 
 A steady loop must not make bind groups, so it must meet the same buffers again. Temporaries lie in the
-backend's arena, and a result takes the buffer that it had before if that is free. A tensor that keeps coming
-in new buffers, as batches from a list do, or losses that are kept, is copied in or out instead.
+backend's arena, and the pool gives results the same buffers in each step. A tensor that keeps coming in
+new buffers, as batches from a list do, or losses that are kept, is copied in or out instead.
 """
 
 from __future__ import annotations
@@ -42,7 +42,7 @@ class _Binding(NamedTuple):
     bound: Bound
     batches: list[Batch]
     arguments: list[Block]
-    copies: dict[int, Block]  # by place among the state and the results
+    copies: dict[int, Block | Part]  # by place among the state and the results
 
 
 class DeviceSharedPlan:
@@ -66,19 +66,20 @@ class DeviceSharedPlan:
             if place not in packed
         ]
         largest = min(LARGEST_COPIED, backend.capacity)
-        self._copyable = [
-            place
+        singles = [
+            (place,)
             for place, value in enumerate(self._values)
             if 0 < value.size <= largest and place not in packed
-            if place >= len(state) or (value not in graph.writes and isinstance(state[place], BufferMemory))
+            if place >= len(state) or isinstance(state[place], BufferMemory)
         ]
+        self._copyable = [*map(tuple, packs), *singles]  # a pack is copied whole, or not at all
         self._copied: set[int] = set()
+        self._written = {place for place, value in enumerate(graph.state) if value in graph.writes}
         self._own_bytes = sum(map(_nbytes, [*prepared.scratch, *graph.arguments]))
         self._runs = self._last_bound = 0
         self._bindings: list[_Binding] = []
         self._dispatches: dict[Hashable, Bound] = {}
-        self._preferred: dict[Hashable, list[Block]] = defaultdict(list)
-        self._seen: dict[int, set[Block]] = defaultdict(set)
+        self._seen: dict[tuple[int, ...], set[Hashable]] = defaultdict(set)
 
         variables = {
             each.number.index: FORMATS[WGSL_TYPES[each.dtype]]
@@ -91,7 +92,7 @@ class DeviceSharedPlan:
         self._numbers: bytes | None = None  # as the device has them
 
     def forget_buffers(self) -> None:
-        for each in (self._bindings, self._dispatches, self._preferred, self._seen):
+        for each in (self._bindings, self._dispatches, self._seen):
             each.clear()
 
     def run(
@@ -118,7 +119,7 @@ class DeviceSharedPlan:
                 (copy,) = _copies(cast(BufferMemory, memories[place]), 0, self._values[place], block)
                 if place < len(state):
                     copies_in.append(copy)
-                else:
+                if place >= len(state) or place in self._written:
                     copies_out.append(Copy(copy.target, copy.source))
             backend.enqueue(copies_in)
             backend.launch(binding.bound, binding.batches)
@@ -139,30 +140,19 @@ class DeviceSharedPlan:
             self._copyable.clear()
             self._bindings.clear()
 
-    def _note(self, user: Hashable, block: Block) -> None:
-        known = self._preferred[user]
-        if block not in known:
-            known[:] = [*known[1 - MOST_BUFFERS :], block]
-
     def _pack(self, state: list[DeviceMemory]) -> None:
+        backend = self._backend
         for pack in self._state_packs:
-            members = [state[place] for place in pack]
-            if copies := self._backend.pool.pack(members, self._preferred[pack[0]] if self._runs else None):
-                self._backend.enqueue(copies)
-                self._note(pack[0], members[-1].chunks[0].whole)
+            if pack[0] not in self._copied:
+                backend.enqueue(backend.pool.pack([state[place] for place in pack], recurs=self._runs > 0))
 
     def _place_results(self, memories: list[DeviceMemory]) -> None:
         pool = self._backend.pool
         for pack, sizes in self._result_packs:
-            parts = pool.take_parts(sizes, self._preferred[pack[0]])
-            self._note(pack[0], parts[0].whole)
-            for place, part in zip(pack, parts, strict=True):
+            for place, part in zip(pack, pool.take_parts(sizes), strict=True):
                 memories[place].chunks.append(part)
         for place, chunk_sizes in self._single_results:
-            for n, size in enumerate(chunk_sizes):
-                block = pool.take(size, self._preferred[place, n])
-                memories[place].chunks.append(block)
-                self._note((place, n), block)
+            memories[place].chunks.extend(map(pool.take, chunk_sizes))
 
     def _resources(self, memories: list[DeviceMemory]) -> list[object]:
         if self._copied:
@@ -185,26 +175,33 @@ class DeviceSharedPlan:
         if self._runs - self._last_bound > SETTLING_RUNS:
             self._seen.clear()
         self._last_bound = self._runs
-        for place in self._copyable:
-            if place not in self._copied:
-                self._seen[place].add(memories[place].chunks[0].whole)
-                if len(self._seen[place]) > MOST_BUFFERS:
-                    self._copied.add(place)
+        for places in self._copyable:
+            if places[0] not in self._copied:
+                self._seen[places].add(tuple(memories[place].chunks[0].resource for place in places))
+                if len(self._seen[places]) > MOST_BUFFERS:
+                    self._copied.update(places)
                     self._bindings.clear()
 
     def _bind(self, memories: list[DeviceMemory], faults: FaultLog | None) -> _Binding:
-        backend, scratch, copied = self._backend, self._prepared.scratch, sorted(self._copied)
-        kinds: dict[str, list[Value]] = {
-            "copies": [*self._arguments, *(self._values[place] for place in copied)],
-            "buffers": [each for each in scratch if not isinstance(each, Tiled)],
-            "textures": [each for each in scratch if isinstance(each, Tiled)],
+        backend, scratch = self._backend, self._prepared.scratch
+        copied = [
+            {place: aligned(_nbytes(self._values[place])) for place in places}
+            for places in self._copyable
+            if places[0] in self._copied
+        ]
+        kinds: dict[str, list[Size]] = {
+            "copies": [
+                *map(self._size_of, self._arguments),
+                *(backend.pool.size_for(sum(sizes.values())) for sizes in copied),
+            ],
+            "buffers": [self._size_of(each) for each in scratch if not isinstance(each, Tiled)],
+            "textures": [self._size_of(each) for each in scratch if isinstance(each, Tiled)],
         }
-        taken = {
-            kind: iter(backend.arena.blocks(kind, [self._size_of(each) for each in values]))
-            for kind, values in kinds.items()
-        }
+        taken = {kind: iter(backend.arena.blocks(kind, sizes)) for kind, sizes in kinds.items()}
         arguments = [next(taken["copies"]) for _ in self._arguments]
-        copies = dict(zip(copied, taken["copies"], strict=True))
+        copies: dict[int, Block | Part] = {}
+        for sizes, whole in zip(copied, taken["copies"], strict=True):
+            copies.update(zip(sizes, whole.parts(list(sizes.values())), strict=True))
         blocks: list[Block | Part] = [*arguments]
         for place, memory in enumerate(memories):
             blocks += [copies[place]] if place in copies else memory.chunks
@@ -237,8 +234,8 @@ def _nbytes(value: Value) -> int:
     return value.size * element_bytes(value.dtype)
 
 
-def _copies(source: BufferMemory, start: int, value: Value, target: Block) -> list[Copy]:
-    copies, offset = [], 0
+def _copies(source: BufferMemory, start: int, value: Value, target: Block | Part) -> list[Copy]:
+    copies, offset = [], target.offset
     for span in source.spans(start, value.size):
         copies.append(Copy(span, Span(target.handle, offset, span.size)))
         offset += span.size
