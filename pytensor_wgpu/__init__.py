@@ -14,7 +14,7 @@ from .core.devices import get_default_device, set_device, set_device_async, stat
 from .core.dispatch import is_tensor
 from .core.generator import Generator, manual_seed
 from .core.grad_mode import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
-from .core.legacy import FloatTensor, LongTensor, cuda
+from .core.legacy import ByteTensor, FloatTensor, IntTensor, LongTensor, cuda
 from .core.ops.arithmetic import (
     add,
     addcdiv,
@@ -191,15 +191,16 @@ from .errors import Error
 from .files import load, save
 from .ir.dtypes import DType as dtype
 from .ir.dtypes import bool_ as bool
-from .ir.dtypes import finfo, float16, float32, int32
+from .ir.dtypes import finfo, float16, float32, int32, int64, uint8
 from .profiler import profile
 
 __version__ = "0.1.0"
 
-# PyTorch's other spellings. There is one integer type, so `long` is int32 too.
+# PyTorch's other spellings.
 float = float32
 half = float16
-int = long = int64 = int32
+int = int32
+long = int64
 clip = clamp
 concat = cat
 empty_like = zeros_like
@@ -208,13 +209,14 @@ empty_like = zeros_like
 __all__ = [
     "autograd", "distributions", "functional", "linalg", "models", "nn", "optim", "utils",
     "Tensor", "Size", "Generator", "Error", "device", "dtype", "finfo", "is_tensor",
-    "float32", "int32", "bool", "float", "int", "long", "int64", "inf", "nan", "pi",
+    "float32", "int32", "bool", "float", "int", "long", "int64", "uint8", "inf", "nan", "pi",
     "set_device", "set_device_async", "get_default_device",
     "stats", "manual_seed", "compile", "gradcheck", "save", "load",
     "float16", "half", "amp", "autocast", "is_autocast_enabled", "GradScaler",
     "custom_op", "profile", "shards",
     "no_grad", "enable_grad", "set_grad_enabled", "is_grad_enabled", "inference_mode",
-    "broadcast_to", "clip", "concat", "empty_like", "FloatTensor", "LongTensor", "cuda",
+    "broadcast_to", "clip", "concat", "empty_like", "cuda",
+    "FloatTensor", "LongTensor", "IntTensor", "ByteTensor",
     "tensor", "as_tensor", "from_numpy", "zeros", "ones", "empty", "full", "zeros_like", "ones_like",
     "full_like", "arange", "linspace", "eye",
     "rand", "randn", "rand_like", "randn_like", "randint", "randperm", "normal", "bernoulli", "multinomial",

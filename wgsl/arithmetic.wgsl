@@ -80,6 +80,60 @@ fn require_i32(holds: u32, value: i32, fallback: i32, code: i32) -> i32 {
   return fallback;
 }
 
+// int64 is held in 32 bits, so a result that needs more is an error.
+fn fitting(code: i32, fits: bool, result: i32) -> i32 { return require_i32(u32(fits), result, 0, code); }
+fn is_lowest(x: i32) -> bool { return bitcast<u32>(x) == 0x80000000u; }
+// By u32, because a compiler may assume that signed arithmetic never overflows.
+fn wrapping(a: i32, times: i32, b: i32) -> i32 { return bitcast<i32>(bitcast<u32>(a) + bitcast<u32>(times) * bitcast<u32>(b)); }
+// The wrapped product is off by a multiple of 2³², which even a rough product shows.
+fn product_fits(a: i32, b: i32) -> bool { return abs(f32(a) * f32(b) - f32(wrapping(0, a, b))) < 0x1p30f; }
+
+fn checked_add_i32(code: i32, a: i32, b: i32) -> i32 {
+  let sum = wrapping(a, 1, b);
+  return fitting(code, ((a ^ sum) & (b ^ sum)) >= 0, sum);
+}
+
+fn checked_sub_i32(code: i32, a: i32, b: i32) -> i32 {
+  let difference = wrapping(a, -1, b);
+  return fitting(code, ((a ^ b) & (a ^ difference)) >= 0, difference);
+}
+
+fn checked_mul_i32(code: i32, a: i32, b: i32) -> i32 { return fitting(code, product_fits(a, b), a * b); }
+{% for name in ("neg", "abs") %}
+fn checked_{{ name }}_i32(code: i32, x: i32) -> i32 { return fitting(code, !is_lowest(x), {{ name }}_i32(x)); }
+{% endfor %}
+{% for name in ("floor_divide", "trunc_divide") %}
+fn checked_{{ name }}_i32(code: i32, a: i32, b: i32) -> i32 { return fitting(code, !is_lowest(a) | (b != -1), {{ name }}_i32(a, b)); }
+{% endfor %}
+
+fn checked_pow_i32(code: i32, base: i32, exponent: i32) -> i32 {
+  if (exponent < 0) { return pow_i32(base, exponent); }
+  var result = 1;
+  var square = base;
+  var fits = true;
+  for (var rest = exponent; rest > 0; rest >>= 1u) {
+    let factor = select(1, square, (rest & 1) == 1);
+    fits = fits & product_fits(result, factor) & ((rest == 1) | product_fits(square, square));
+    result *= factor;
+    square *= square;
+  }
+  return fitting(code, fits, result);
+}
+
+fn checked_cast_f32(code: i32, x: f32) -> i32 {
+  return fitting(code, is_finite(x) & (x >= -2147483648.0) & (x < 2147483648.0), cast_f32_to_i32(x));
+}
+
+// uint8 is held in an i32, and wraps at 256.
+{% for name in ("add", "sub", "mul", "pow") %}
+fn byte_{{ name }}_i32(a: i32, b: i32) -> i32 { return {{ name }}_i32(a, b) & 255; }
+{% endfor %}
+fn byte_neg_i32(x: i32) -> i32 { return -x & 255; }
+fn byte_not_i32(x: i32) -> i32 { return x ^ 255; }
+fn byte_cast_i32(x: i32) -> i32 { return x & 255; }
+fn byte_cast_u32(x: u32) -> i32 { return i32(x); }
+fn byte_cast_f32(x: f32) -> i32 { return select(cast_f32_to_i32(x) & 255, 0, x >= 2147483648.0); }
+
 fn eq_f32(a: f32, b: f32) -> u32 { return u32(are_numbers(a, b) & (a == b)); }
 fn ne_f32(a: f32, b: f32) -> u32 { return eq_f32(a, b) ^ 1u; }
 fn lt_f32(a: f32, b: f32) -> u32 { return u32(are_numbers(a, b) & (a < b)); }

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from typing import Any, NoReturn
 
 from ..errors import DeviceError
-from ..ir.dtypes import DType, float32, int32
+from ..ir.dtypes import DType, float32, int32, int64, uint8
 from .dispatch import is_tensor
 from .ops.creation import from_sizes_or_data
 
@@ -30,9 +30,21 @@ class FloatTensor(metaclass=TensorType):
 
 
 class LongTensor(metaclass=TensorType):
+    """An int64 tensor of the given data, or of zeros in the given sizes."""
+
+    dtype = int64
+
+
+class IntTensor(metaclass=TensorType):
     """An int32 tensor of the given data, or of zeros in the given sizes."""
 
     dtype = int32
+
+
+class ByteTensor(metaclass=TensorType):
+    """A uint8 tensor of the given data, or of zeros in the given sizes."""
+
+    dtype = uint8
 
 
 def refuse_cuda() -> NoReturn:

@@ -255,8 +255,13 @@ class Tensor:
         return cast(self, dtypes.float16)
 
     def long(self) -> Tensor:
-        """As int32, the only integer type."""
+        return cast(self, dtypes.int64)
+
+    def int(self) -> Tensor:
         return cast(self, dtypes.int32)
+
+    def byte(self) -> Tensor:
+        return cast(self, dtypes.uint8)
 
     def bool(self) -> Tensor:
         return cast(self, dtypes.bool_)
@@ -270,8 +275,6 @@ class Tensor:
     def type_as(self, other: Tensor) -> Tensor:
         expect_tensors("type_as", other)
         return cast(self, other.dtype)
-
-    int = long
 
     # Autograd
 

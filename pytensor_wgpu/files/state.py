@@ -40,8 +40,7 @@ def save(obj: Any, f: StrPath | BinaryIO) -> None:
 def load(f: StrPath | BinaryIO, map_location: str | None = None, *, weights_only: bool = True) -> Any:
     """What `save` wrote, or any safetensors file as a dict, with tensors on the device `map_location`.
 
-    float16 stays, other floats become float32, and integers int32. No file can run code, whatever
-    `weights_only` says.
+    Each has the dtype that `pw.tensor` gives its array. No file can run code, whatever `weights_only` says.
     """
     _expect_file("load", f, "read")
     is_path = isinstance(f, str | os.PathLike)

@@ -46,7 +46,7 @@ def scaled_dot_product_attention(
     key masked gives zeros. `scale` is `1 / sqrt(E)` unless given. With `enable_gqa`, several query heads
     share each key and value head.
 
-    Query `i` stands at key `past + i`; `past` may be an int32 tensor, such as a cache's position. `is_causal`
+    Query `i` stands at key `past + i`; `past` may be a tensor, such as a cache's position. `is_causal`
     hides the keys after that place, and `window` those that are `window` or more places away from it.
     """
     expect_probability(OP, dropout_p)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..core import Tensor
-from ..core.ops.checks import as_int, expect_broadcastable, expect_dtype
+from ..core.ops.checks import as_int, expect_broadcastable, expect_integers
 from ..core.ops.creation import arange
 from ..core.ops.indexing import in_range, take_along
 from ..core.ops.matmul import product
@@ -11,7 +11,7 @@ from ..core.ops.pointwise import cast, mixed_floats
 from ..core.precision import activation_dtype
 from ..core.tape import track
 from ..errors import OutOfRangeError, ShapeError
-from ..ir.dtypes import int32, summed_as
+from ..ir.dtypes import summed_as
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -31,7 +31,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> Tensor:
     """The rows of `weight` that the ids in `input` name. The row `padding_idx` gets no gradient."""
-    expect_dtype("embedding", "the ids", input, int32)
+    expect_integers("embedding", "the ids", input)
     if weight.ndim != 2:
         raise ShapeError(f"embedding: the weight must be a matrix, got shape {weight.shape}")
     rows, width = weight.shape
@@ -49,7 +49,7 @@ def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> 
 
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     """Without `num_classes`, the largest label is read back to find it."""
-    expect_dtype("one_hot", "the labels", tensor, int32)
+    expect_integers("one_hot", "the labels", tensor)
     if as_int("one_hot", "num_classes", num_classes, minimum=-1) == -1:
         num_classes = max(int(tensor.max()) + 1, 1)
     labels = in_range("one_hot", tensor, num_classes)

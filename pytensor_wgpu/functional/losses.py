@@ -12,12 +12,11 @@ from ..core.ops.checks import (
     broadcast_shapes,
     expect_broadcastable,
     expect_choice,
-    expect_dtype,
     expect_floats,
 )
 from ..core.ops.creation import arange
 from ..core.ops.indexing import gathered, in_range, take_along
-from ..core.ops.pointwise import require, with_derivatives
+from ..core.ops.pointwise import as_indices, require, with_derivatives
 from ..core.precision import in_float32
 from ..core.tape import track
 from ..errors import ArgumentError, ShapeError
@@ -160,7 +159,7 @@ def labels_of(
     op: str, input: Tensor, target: Tensor, shape: tuple[int, ...], classes: int, ignore_index: int
 ) -> tuple[Tensor, Tensor]:
     """The labels as a vector with ignored ones set to 0, and which of them count."""
-    expect_dtype(op, "class labels", target, int32)
+    target = as_indices(op, "class labels", target)
     if target.shape != shape:
         raise ShapeError(
             f"{op}: scores of shape {input.shape} need labels of shape {shape}, got {target.shape}; "

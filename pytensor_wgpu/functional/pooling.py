@@ -16,7 +16,7 @@ from ..core.ops.joining import pad
 from ..core.precision import in_float32
 from ..core.tape import track
 from ..errors import ArgumentError, ShapeError
-from ..ir.dtypes import INT_MIN, int32
+from ..ir.dtypes import INT_MIN, int32, int64, uint8
 from ..ir.windows import Window
 from .windows import PerDim, expect_channels_first, output_size, per_dim, slide
 
@@ -93,9 +93,17 @@ def _largest(taps: Tensor, positions: Tensor | None, rank: int) -> Any:
     return values.squeeze(-1), indices.squeeze(-1)
 
 
+def _lowest(input: Tensor) -> float:
+    if input.dtype.is_floating_point:
+        return -math.inf
+    if input.dtype is int64 and input._storage.backend.has_int64:
+        return -(2**63)
+    return 0 if input.dtype is uint8 else INT_MIN
+
+
 def _max_pool(input: Tensor, geometry: Sequence[Window], return_indices: bool) -> Any:
     rank = len(geometry)
-    taps = slide(input, geometry, -math.inf if input.dtype.is_floating_point else INT_MIN)
+    taps = slide(input, geometry, _lowest(input))
     return _largest(taps, slide(_flat_positions(input, rank), geometry) if return_indices else None, rank)
 
 
@@ -191,8 +199,8 @@ def _bins(input: Tensor, dim: int, count: int) -> tuple[Tensor, Tensor | None]:
     if length % count == 0:
         return input.unflatten(dim, (count, length // count)), None
     widest = (count - math.gcd(length, count) + length - 1) // count + 1
-    bins = arange(count, device=input.device).unsqueeze(1)
-    positions = bins * length // count + arange(widest, device=input.device)
+    bins = arange(count, dtype=int32, device=input.device).unsqueeze(1)
+    positions = bins * length // count + arange(widest, dtype=int32, device=input.device)
     last = ((bins + 1) * length - 1) // count
     taps = take_along(input, dim, positions.minimum(last).flatten())
     return taps.unflatten(dim, (count, widest)), positions <= last

@@ -41,7 +41,7 @@ def interpolate(
         step = length / count if scale_factor is None else 1 / factors[n]
         places = arange(count, device=input.device)
         if mode == "nearest":
-            input = take_along(input, n + 2, (places * step).long().clamp(max=length - 1))
+            input = take_along(input, n + 2, (places * step).int().clamp(max=length - 1))
         elif align_corners:
             input = _blend(input, n + 2, places * ((length - 1) / max(count - 1, 1)))
         else:
@@ -59,7 +59,7 @@ def _factors(scale_factor: Any, rank: int) -> list[float]:
 def _blend(input: Tensor, dim: int, positions: Tensor) -> Tensor:
     last = input.shape[dim] - 1
     positions = positions.clamp(0, last)
-    below = positions.long()
+    below = positions.int()
     share = (positions - below).view(-1, *[1] * (input.ndim - dim - 1))
     above = (below + 1).clamp(max=last)
     return take_along(input, dim, below).lerp(take_along(input, dim, above), share).to(input.dtype)

@@ -8,18 +8,19 @@ from typing import Any
 from ..core import Tensor
 from ..core.dispatch import is_tensor
 from ..core.ops.arithmetic import where
-from ..core.ops.checks import as_int, expect_dtype, expect_floats
+from ..core.ops.checks import as_int, expect_floats
 from ..core.ops.creation import iota
+from ..core.ops.pointwise import as_indices
 from ..core.tape import track
 from ..errors import ArgumentError, ShapeError
-from ..ir.dtypes import int32, summed_as
+from ..ir.dtypes import summed_as
 
 
 def as_position(op: str, name: str, position: Any) -> Any:
     """An integer, or one that lives on the device, as a tensor of shape ()."""
     if not is_tensor(position):
         return as_int(op, name, position, minimum=0)
-    expect_dtype(op, name, position, int32)
+    position = as_indices(op, name, position)
     if position.numel() != 1:
         raise ShapeError(f"{op}: {name} must be one integer, got shape {position.shape}")
     return position.reshape(())
@@ -28,7 +29,7 @@ def as_position(op: str, name: str, position: Any) -> Any:
 def rotary_embedding(input: Tensor, offset: int = 0, base: float = 10000.0) -> Tensor:
     """For `(..., T, D)`: turns features `i` and `i + D/2` of place `t` by `(offset + t) * base^(-2i/D)`.
 
-    `offset` may be an int32 tensor, such as a cache's position.
+    `offset` may be an integer tensor, such as a cache's position.
     """
     op = "rotary_embedding"
     expect_floats(op, input)

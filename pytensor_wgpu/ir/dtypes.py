@@ -19,6 +19,7 @@ class DType:
         self.rank = rank  # of two dtypes, an op computes in the one of higher rank
         self.numpy: np.dtype[Any] = np.dtype(name)
         self.is_floating_point = self.numpy.kind == "f"
+        self.is_integer = self.numpy.kind in "iu"
 
     def __repr__(self) -> str:
         return f"pw.{self.name}"
@@ -31,14 +32,23 @@ class DType:
 
 
 bool_ = DType("bool", 0)
-int32 = DType("int32", 1)
-float16 = DType("float16", 2)  # a way to store: ops compute in float32, and round their results
-float32 = DType("float32", 3)
-float64 = DType("float64", 4)  # NumPy backend only, for gradcheck
+uint8 = DType("uint8", 1)
+int32 = DType("int32", 2)
+int64 = DType("int64", 3)  # WebGPU holds it in 32 bits, and raises where a result needs more
+float16 = DType("float16", 4)  # a way to store: ops compute in float32, and round their results
+float32 = DType("float32", 5)
+float64 = DType("float64", 6)  # NumPy backend only, for gradcheck
 
 
 def summed_as(dtype: DType) -> DType:
     return float32 if dtype is float16 else dtype
+
+
+def overflow_message(op: str, what: str = "an int64 result") -> str:
+    return (
+        f"{op}: {what} does not fit the 32 bits in which WebGPU holds integers; "
+        "use .float(), or compute it on the device 'cpu'"
+    )
 
 
 class FloatInfo(NamedTuple):

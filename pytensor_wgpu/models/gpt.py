@@ -11,10 +11,9 @@ from .. import functional as F
 from .. import nn
 from ..core import Tensor
 from ..core.dispatch import expect_tensors
-from ..core.ops.checks import as_int, expect_choice, expect_dtype
+from ..core.ops.checks import as_int, expect_choice, expect_integers
 from ..core.ops.creation import arange
 from ..errors import ArgumentError, ShapeError
-from ..ir.dtypes import int32
 from ..nn.attention import attention_map, join_heads, split_heads
 from ..nn.init import parameters_left_blank
 from ..nn.linear import stored_weight
@@ -244,7 +243,7 @@ class GPT(nn.Module):
 
     def _features(self, ids: Tensor, cache: KVCache | None = None) -> Tensor:
         """`(B, T, n_embd)`. With a cache, the ids follow those in it; the caller then moves its position."""
-        expect_dtype("GPT", "the ids", ids, int32)
+        expect_integers("GPT", "the ids", ids)
         if ids.ndim != 2 or not 0 < ids.shape[1] <= self.block_size:
             raise ShapeError(
                 f"GPT: expected ids (B, T), T from 1 to block_size={self.block_size}, got {ids.shape}"

@@ -23,7 +23,7 @@ class KVCache:
 
     def places(self, count: int) -> Tensor:
         """Where the next `count` tokens go."""
-        return self.position + arange(count, device=self.position.device)
+        return self.position + arange(count, dtype=int32, device=self.position.device)
 
     def extend(self, layer: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         """Stores `(1, heads, count, head_size)` of each, and gives all that the layer has."""

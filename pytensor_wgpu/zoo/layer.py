@@ -15,9 +15,9 @@ import numpy as np
 
 from .. import nn
 from ..core import Tensor
-from ..core.ops.checks import expect_dtype, expect_floats
+from ..core.ops.checks import expect_dtype, expect_floats, expect_integers
 from ..errors import ArgumentError, DTypeError, ShapeError
-from ..ir.dtypes import bool_, int32
+from ..ir.dtypes import bool_, int32, int64, uint8
 
 ZeroOrMore = Annotated[int, 0]  # a plain `int` is at least 1
 TwoOrMore = Annotated[int, 2]
@@ -106,7 +106,14 @@ class Layer(nn.Module):
         owner = type(self).__name__
         if not isinstance(value, Tensor):
             raise DTypeError(f"{owner}: {name} must be a tensor (see pw.tensor), got {type(value).__name__}")
-        expect_dtype(owner, name, value, layout.dtype) if layout.dtype else expect_floats(owner, value)
+        if layout.dtype is int32:
+            expect_integers(owner, name, value)
+            if value.dtype is uint8:  # which would wrap, or index as a mask
+                expect_dtype(owner, name, value, int64)
+        elif layout.dtype:
+            expect_dtype(owner, name, value, layout.dtype)
+        else:
+            expect_floats(owner, value)
         axes = layout.axes(value.ndim)
         known = {axis: self._size_of(axis, sizes) for axis in axes or layout.choices[0]}
         fits = axes is not None and 0 not in value.shape

@@ -46,8 +46,12 @@ def tied(*shape):
     return Input(lambda random: np.asarray(random.randint(-2, 3, shape), np.float32), True)
 
 
-def ints(*shape, low=-9, high=10):
-    return Input(lambda random: np.asarray(random.randint(low, high, shape), np.int64))
+def ints(*shape, low=-9, high=10, dtype=np.int64):
+    return Input(lambda random: np.asarray(random.randint(low, high, shape), dtype))
+
+
+def uint8(*shape, low=0, high=256):
+    return ints(*shape, low=low, high=high, dtype=np.uint8)
 
 
 def index(size, *shape):

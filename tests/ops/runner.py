@@ -17,7 +17,7 @@ def _seeded(name):
 
 def _scrambled(array):
     """The array transposed, and spread out between values that would spoil any result that read them."""
-    junk = {"f": np.nan, "i": -77777, "b": True}[array.dtype.kind]
+    junk = {"f": np.nan, "i": -77777, "u": 177, "b": True}[array.dtype.kind]
     stored = np.full((*array.T.shape, 3), junk, array.dtype)
     stored[..., 1] = array.T
     return stored
@@ -62,7 +62,8 @@ def faults(case, found, expected):
 
 
 def _fault(case, found, expected):
-    if (found.dtype.kind, found.shape) != (expected.dtype.kind, expected.shape):
+    is_alike = found.dtype == expected.dtype or found.dtype.kind == expected.dtype.kind == "f"
+    if not is_alike or found.shape != expected.shape:
         return f"got {found.dtype} {found.shape}, expected {expected.dtype} {expected.shape}"
     if expected.dtype.kind == "f":
         sizes = np.abs(expected[np.isfinite(expected)]).astype(np.float64)

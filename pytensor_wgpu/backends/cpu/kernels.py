@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ...errors import ArgumentError
 from ...ir.dtypes import INT_MAX, INT_MIN
 from ...ir.graph import Attrs
 from ...ir.layout import Layout
@@ -59,8 +60,14 @@ def _where(condition: np.ndarray, a: np.ndarray, b: np.ndarray, *, out: np.ndarr
 
 
 def _cast(x: np.ndarray, *, out: np.ndarray) -> None:
-    if x.dtype.kind == "f" and out.dtype.kind == "i":  # undefined in C; saturate, as WGSL does
-        x = np.clip(np.nan_to_num(x.astype(np.float64)), INT_MIN, INT_MAX)
+    if x.dtype.kind == "f" and out.dtype.kind in "iu":  # out of range, C leaves the result undefined
+        x = x.astype(np.float64)
+        if out.dtype == np.int32:  # saturates, as on a GPU
+            x = np.clip(np.nan_to_num(x), INT_MIN, INT_MAX)
+        elif out.dtype == np.uint8:
+            x = np.where(np.abs(x) < 2.0**63, x, 0).astype(np.int64)
+        elif not (fits := (x >= -(2.0**63)) & (x < 2.0**63)).all():
+            raise ArgumentError(f"cast: {x[~fits][0]} does not fit int64")
     np.copyto(out, x, casting="unsafe")
 
 
@@ -105,7 +112,7 @@ def _only_varies_along(index: np.ndarray, dim: int) -> np.ndarray | None:
 
 def _gather(x: np.ndarray, index: np.ndarray, dim: int) -> np.ndarray:
     vector = _only_varies_along(index, dim)
-    return np.take_along_axis(x, index, dim) if vector is None else np.take(x, vector, dim)
+    return np.take_along_axis(x, index, dim) if vector is None else np.take(x, vector.astype(np.intp), dim)
 
 
 def _scatter(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from ...ir.dtypes import DType, float16
+from ...ir.dtypes import DType, float16, int32, int64
 from ...ir.graph import Value
 
 WORD = 4  # bytes; it holds two float16, or one element of any other type, booleans too
@@ -102,4 +102,5 @@ class Target(NamedTuple):
 
     def stores_alike(self, a: Value, b: Value) -> bool:
         """Whether one value can take the other's buffers."""
-        return a.dtype is b.dtype and a.size == b.size and self.chunk_length(a) == self.chunk_length(b)
+        is_alike = a.dtype is b.dtype or {a.dtype, b.dtype} == {int32, int64}
+        return is_alike and a.size == b.size and self.chunk_length(a) == self.chunk_length(b)

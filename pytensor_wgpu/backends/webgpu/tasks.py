@@ -8,12 +8,15 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple, TypeGuard
 
-from ...ir.dtypes import bool_, float16, float32, int32
+from ...ir.dtypes import bool_, float16, float32, int32, int64, uint8
 from ...ir.graph import Input, Operand, Scalar, Value
 from ...ir.layout import Layout, Shape, coordinate
 from .target import Target
 
-WGSL_TYPES = {float32: "f32", float16: "f32", int32: "i32", bool_: "u32"}  # in registers
+# In registers.
+WGSL_TYPES = {float32: "f32", float16: "f32", int64: "i32", int32: "i32", uint8: "i32", bool_: "u32"}
+CHECKED = ("add", "sub", "mul", "neg", "abs", "pow", "floor_divide", "trunc_divide")  # may overflow int64
+FAILING = frozenset(["require_i32", "checked_cast_f32", *(f"checked_{op}_i32" for op in CHECKED)])
 
 POSITION = Value((), int32)  # takes no memory: each element equals its own position
 Relayout = Callable[[Layout], Layout]
@@ -151,7 +154,7 @@ class Call:
 
     @property
     def can_fail(self) -> bool:
-        return any(function == "require_i32" for _, function, _ in self.prologue.lines + self.epilogue.lines)
+        return any(function in FAILING for _, function, _ in self.prologue.lines + self.epilogue.lines)
 
     def length(self, axis: str) -> int:
         sizes = zip(self.kernel.axes, self.shape[len(self.outer) :], strict=True)

@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from ...errors import ArgumentError, DTypeError
-from ...ir.dtypes import bool_, float32, int32
+from ...ir.dtypes import bool_, float32, int64, uint8
 from ..dispatch import expect_tensors, is_tensor
 from .checks import broadcast_shapes, expect_broadcastable, expect_choice, expect_dtype
 from .pointwise import (
@@ -33,17 +33,21 @@ def _both_bool(op: str, a: Operand, b: Operand) -> bool:
 def add(input: Operand, other: Operand, *, alpha: Operand = 1) -> Tensor:
     if _both_bool("add", input, other):
         return bitwise_or(input, other)
-    return apply("add", [input, _scaled(other, alpha)], lambda g: g, lambda g: g)
+    return apply("add", [input, _scaled(other, alpha, input)], lambda g: g, lambda g: g)
 
 
 def sub(input: Operand, other: Operand, *, alpha: Operand = 1) -> Tensor:
     if _both_bool("sub", input, other):
         raise DTypeError("sub: booleans cannot be subtracted; use ^, or convert them with .long()")
-    return apply("sub", [input, _scaled(other, alpha)], lambda g: g, lambda g: -g)
+    return apply("sub", [input, _scaled(other, alpha, input)], lambda g: g, lambda g: -g)
 
 
-def _scaled(value: Operand, alpha: Operand) -> Operand:
-    return value if not is_tensor(alpha) and alpha == 1 else value * alpha
+def _scaled(value: Operand, alpha: Operand, beside: Operand) -> Operand:
+    if not is_tensor(alpha) and alpha == 1:
+        return value
+    if is_tensor(value) and not value.dtype.is_floating_point:  # it must not wrap in a narrower dtype
+        value = promote("add", [value, beside])[0][0]
+    return value * alpha
 
 
 def mul(input: Operand, other: Operand) -> Tensor:
@@ -76,20 +80,20 @@ def fmod(input: Operand, other: Operand) -> Tensor:
 
 
 def _divide(op: str, a: Any, b: Any, *derivatives: Any) -> Tensor:
-    (a, b), dtype = promote(op, [a, b], int32)
-    if dtype is int32:
+    (a, b), dtype = promote(op, [a, b], int64)
+    if dtype.is_integer:
         message = f"{op}: integer division by zero"
         if is_tensor(b):
             b = require(b != 0, b, message, fallback=1)
-        elif b == 0:
+        elif (int(b) % 256 if dtype is uint8 else b) == 0:
             raise ArgumentError(message)
     return apply(op, [a, b], *derivatives)
 
 
 def pow(input: Operand, exponent: Operand) -> Tensor:
-    (a, b), dtype = promote("pow", [input, exponent], int32)
+    (a, b), dtype = promote("pow", [input, exponent], int64)
     if is_tensor(a) and not is_tensor(b):
-        if dtype is int32 and b < 0:
+        if dtype.is_integer and b < 0:
             raise ArgumentError(f"pow: integers cannot be raised to the negative power {b}; use .float()")
         if b == 2:
             return with_derivatives("pow", pointwise("mul", [a, a], dtype), [a], lambda g, a: g * a * 2)
@@ -177,6 +181,8 @@ def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
 
 
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
+    if not tensor1.dtype.is_floating_point:
+        (tensor1, *_), _ = promote("addcmul", [tensor1, tensor2, input])
     return add(input, tensor1 * tensor2, alpha=value)
 
 
@@ -185,7 +191,9 @@ def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand =
 
 
 def where(condition: Tensor, input: Operand, other: Operand) -> Tensor:
-    expect_dtype("where", "the condition", condition, bool_)
+    if not (is_tensor(condition) and condition.dtype is bool_):
+        condition = cast(condition, bool_) if is_tensor(condition) and condition.dtype is uint8 else condition
+        expect_dtype("where", "the condition", condition, bool_)
     (a, b), dtype = promote("where", [input, other])
     out = pointwise("where", [condition, a, b], dtype)
     return with_derivatives(
@@ -200,7 +208,7 @@ def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     if is_tensor(value):
         expect_broadcastable("masked_fill", "the value", value.shape, ())
         return where(mask, cast(value, input.dtype), input)
-    return where(mask, scalar("masked_fill", value, input.dtype).number, input)
+    return where(mask, scalar("masked_fill", value, input.dtype, input._storage.backend).number, input)
 
 
 def _compare(name: str, op: str, a: Operand, b: Operand, swap: bool = False) -> Tensor:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ...errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError
-from ...ir.dtypes import DType, bool_, float32, int32
+from ...ir.dtypes import DType, bool_, float32, int64
 from ...ir.layout import Shape
 from ..dispatch import expect_tensors
 
@@ -43,9 +43,11 @@ def as_shape(op: str, sizes: Sequence[Any]) -> Shape:
 
 def as_dtype(op: str, dtype: Any, default: DType) -> DType:
     if isinstance(dtype, type):  # PyTorch takes Python's own
-        dtype = {bool: bool_, int: int32, float: float32}.get(dtype, dtype)
+        dtype = {bool: bool_, int: int64, float: float32}.get(dtype, dtype)
     if dtype is not None and not isinstance(dtype, DType):
-        raise DTypeError(f"{op}: dtype must be pw.float32, pw.float16, pw.int32 or pw.bool, got {dtype!r}")
+        raise DTypeError(
+            f"{op}: dtype must be pw.float32, float16, int64, int32, uint8 or bool, got {dtype!r}"
+        )
     return dtype or default
 
 
@@ -92,8 +94,16 @@ def expect_broadcastable(op: str, name: str, shape: Shape, target: Shape) -> Non
 def expect_dtype(op: str, name: str, tensor: Tensor, dtype: DType) -> None:
     expect_tensors(op, tensor)
     if tensor.dtype is not dtype:
-        hint = "; convert it with .long()" if dtype is int32 else ""
-        raise DTypeError(f"{op}: {name} must be {dtype}, got {tensor.dtype} of shape {tensor.shape}{hint}")
+        raise DTypeError(f"{op}: {name} must be {dtype}, got {tensor.dtype} of shape {tensor.shape}")
+
+
+def expect_integers(op: str, name: str, tensor: Tensor) -> None:
+    expect_tensors(op, tensor)
+    if not tensor.dtype.is_integer:
+        raise DTypeError(
+            f"{op}: {name} must be int64 or int32, got {tensor.dtype} of shape {tensor.shape}; "
+            "convert it with .long()"
+        )
 
 
 def expect_floats(op: str, *tensors: Tensor) -> None:

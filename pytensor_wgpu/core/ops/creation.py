@@ -10,7 +10,7 @@ import numpy as np
 
 from ...backends.base import Backend
 from ...errors import ArgumentError, DTypeError, Error, ShapeError
-from ...ir.dtypes import INT_MAX, INT_MIN, DType, bool_, float16, float32, int32, summed_as
+from ...ir.dtypes import INT_MAX, INT_MIN, DType, bool_, float16, float32, int32, int64, summed_as, uint8
 from ...ir.layout import Shape
 from ..devices import backend_for
 from ..dispatch import emit, expect_tensors, is_tensor, uploaded, wrap
@@ -21,6 +21,8 @@ from .pointwise import cast, dtype_of, scalar
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
+
+_KEPT = {each.numpy.str[1:]: each for each in (bool_, uint8, int32, float16)}  # whatever the byte order
 
 
 def from_array(array: np.ndarray, dtype: DType, backend: Backend) -> Tensor:
@@ -43,21 +45,32 @@ def _as_array(data: Any) -> np.ndarray:
     return array
 
 
+def _usual_dtype(data: Any, array: np.ndarray) -> DType:
+    if array.dtype == np.int_:  # NumPy's choice for Python's integers, which is int32 in a browser
+        while isinstance(data, list | tuple | range) and len(data):
+            data = data[0]
+        if isinstance(data, int):
+            return int64
+    return _KEPT.get(array.dtype.str[1:], float32 if array.dtype.kind == "f" else int64)
+
+
 def tensor(
     data: Any, *, dtype: DType | None = None, device: str | None = None, requires_grad: bool = False
 ) -> Tensor:
-    """Copies numbers, nested lists or an array. float64 becomes float32, and integers int32 if they fit."""
+    """Copies numbers, nested lists or an array. float64 becomes float32, and integers that have no dtype
+    here, such as int16, become int64.
+    """
     if is_tensor(data):
         return data.detach().to(device=device, dtype=dtype, copy=True).requires_grad_(requires_grad)
     array = _as_array(data)
-    usual = float16 if array.dtype == np.float16 else {"b": bool_, "f": float32}.get(array.dtype.kind, int32)
-    dtype = as_dtype("tensor", dtype, usual)
-    if dtype is int32 and array.size and not np.can_cast(array.dtype, np.int32):
+    dtype, backend = as_dtype("tensor", dtype, _usual_dtype(data, array)), backend_for(device)
+    if dtype.is_integer and array.size and not np.can_cast(array.dtype, dtype.numpy):
         for extreme in (array.min().item(), array.max().item()):
-            scalar("tensor", extreme, int32)
+            scalar("tensor", extreme, dtype, backend)
+        array = array.astype(np.int64)  # from which a negative number wraps as uint8
     with np.errstate(over="ignore"):
         array = array.astype(dtype.numpy, copy=False)
-    return from_array(array, dtype, backend_for(device)).requires_grad_(requires_grad)
+    return from_array(array, dtype, backend).requires_grad_(requires_grad)
 
 
 def as_tensor(data: Any, dtype: DType | None = None, device: str | None = None) -> Tensor:
@@ -80,11 +93,12 @@ def from_numpy(array: np.ndarray) -> Tensor:
 
 
 def filled(shape: Shape, number: float, dtype: DType, backend: Backend) -> Tensor:
-    return emit("copy", [scalar("full", number, dtype)], tuple(shape), dtype, backend)
+    return emit("copy", [scalar("full", number, dtype, backend)], tuple(shape), dtype, backend)
 
 
-def iota(length: int, backend: Backend) -> Tensor:
-    return emit("iota", [], (length,), int32, backend)
+def iota(length: int, backend: Backend, dtype: DType = int32) -> Tensor:
+    """Positions always fit int32, whose arithmetic needs no check for overflow."""
+    return emit("iota", [], (length,), dtype, backend)
 
 
 def full(
@@ -172,13 +186,19 @@ def arange(
     whole = not any(dtype_of("arange", each).is_floating_point for each in (start, end, step))
     if step == 0 or not math.isfinite((end - start) / step) or (end - start) * step < 0:
         raise ArgumentError(f"arange: steps of {step} do not lead from {start} to {end}")
-    dtype = as_dtype("arange", dtype, int32 if whole else float32)
-    made = iota(math.ceil((end - start) / step), backend_for(device))
-    if dtype is int32 and not INT_MIN - 1 <= end <= INT_MAX + 1:
-        raise ArgumentError(f"arange: {end} does not fit int32")
+    dtype = as_dtype("arange", dtype, int64 if whole else float32)
+    backend, is_plain = backend_for(device), (start, step) == (0, 1)
+    count = len(range(start, end, step)) if whole else math.ceil((end - start) / step)
+    is_long = False
+    if dtype.is_integer and count:
+        ends = [start, start + (count - 1) * step]
+        for each in ends:
+            scalar("arange", each, int64 if dtype is uint8 else dtype, backend)
+        is_long = not all(INT_MIN <= each <= INT_MAX for each in (*ends, step))
+    made = iota(count, backend, int64 if is_long or (is_plain and dtype is int64) else int32)
     if dtype.is_floating_point:
         made = cast(made, summed_as(dtype))
-    return cast(made if (start, step) == (0, 1) else made * step + start, dtype).requires_grad_(requires_grad)
+    return cast(made if is_plain or not count else made * step + start, dtype).requires_grad_(requires_grad)
 
 
 def linspace(

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ...errors import ArgumentError, ShapeError
-from ...ir.dtypes import bool_, int32
+from ...ir.dtypes import bool_, int32, int64
 from ..precision import in_float32
 from .arithmetic import add, where
 from .checks import Dims, as_dim, as_int, broadcast_shapes, expect_broadcastable, expect_dtype, expect_floats
 from .indexing import gather, in_range, index_add, scatter, spread_along
 from .joining import cat, listed, stack
 from .matmul import bmm, mm
-from .pointwise import promote
+from .pointwise import as_indices, cast
 from .reductions import ValuesAndIndices
 from .views import broadcast_tensors, existing_dim
 
@@ -59,7 +59,7 @@ def logaddexp(input: Tensor, other: Tensor) -> Tensor:
 
 def cumprod(input: Tensor, dim: int) -> Tensor:
     dim = as_dim("cumprod", input, dim)
-    out, reach = promote("cumprod", [input], int32)[0][0].clone(), 1
+    out, reach = (input if input.is_floating_point() else input.long()).clone(), 1
     length = input.shape[dim] if input.ndim else 1
     while reach < length:  # each round doubles the factors that an element holds
         done, rest = out.split([reach, length - reach], dim)
@@ -88,7 +88,7 @@ def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tens
         raise ShapeError(f"median: shape {input.shape} has no elements along dim {dim}")
     missing = input.isnan()
     middle = input.argsort(dim).narrow(dim, (input.shape[dim] - 1) // 2, 1)
-    indices = where(missing.any(dim, keepdim=True), missing.long().argmax(dim, keepdim=True), middle)
+    indices = where(missing.any(dim, keepdim=True), missing.int().argmax(dim, keepdim=True), middle)
     return ValuesAndIndices(
         *(x if keepdim else x.squeeze(dim) for x in (gather(input, dim, indices), indices))
     )
@@ -100,15 +100,16 @@ def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
 
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     """How often each number occurs. The largest is read back, since it decides the shape."""
-    expect_dtype("bincount", "the input", input, int32)
+    input = as_indices("bincount", "the input", input)
     if input.ndim != 1 or (weights is not None and weights.shape != input.shape):
         shapes = " and ".join(str(each.shape) for each in (input, weights) if each is not None)
         raise ShapeError(f"bincount: expected a vector, with a weight for each element if any, got {shapes}")
     length = max(
         as_int("bincount", "minlength", minlength, minimum=0), int(input.max()) + 1 if len(input) else 0
     )
-    amounts = input.new_ones(len(input)) if weights is None else weights.float()
-    return index_add(amounts.new_zeros(length), 0, in_range("bincount", input, length), amounts)
+    amounts = input.new_ones(len(input), dtype=int32) if weights is None else weights.float()
+    totals = index_add(amounts.new_zeros(length), 0, in_range("bincount", input, length), amounts)
+    return cast(totals, int64) if weights is None else totals
 
 
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from ...errors import DTypeError, OutOfRangeError, ShapeError
-from ...ir.dtypes import int32
+from ...ir.dtypes import bool_
 from ..dispatch import alias, emit, expect_tensors, is_tensor
 from ..tape import track
-from .checks import as_dim, expect_dtype
-from .pointwise import Operand, promote, require
+from .checks import as_dim, expect_integers
+from .pointwise import Operand, as_indices, promote, require
 from .views import sliced
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 def in_range(op: str, index: Tensor, size: int, wrap: bool = False) -> Tensor:
     """`index`, certain to lie in [0, size). With `wrap`, negative ones count from the end."""
-    expect_dtype(op, "the index", index, int32)
+    index = as_indices(op, "the index", index)
     if not size and index.numel():
         raise OutOfRangeError(f"{op}: a dimension of size 0 cannot be indexed")
     distinct = alias(index, index._layout.unexpanded())  # broadcast indices are checked, and sorted, once
@@ -68,7 +68,7 @@ def take_along(input: Tensor, dim: int, positions: Tensor) -> Tensor:
 
 def _reach(op: str, input: Tensor, dim: int, index: Tensor) -> list[slice]:
     """The part of `input` that an index reaches: it may be smaller in the other dimensions."""
-    expect_dtype(op, "the index", index, int32)
+    expect_integers(op, "the index", index)
     if index.ndim != input.ndim or any(n > input.shape[d] for d, n in enumerate(index.shape) if d != dim):
         raise ShapeError(
             f"{op}: an index of shape {index.shape} does not fit shape {input.shape} along dim {dim}"
@@ -96,9 +96,8 @@ def _scatter(op: str, input: Tensor, dim: int, index: Tensor, src: Operand, accu
         raise ShapeError(
             f"{op}: an index of shape {index.shape} does not fit a source of shape {source.shape}"
         )
-    if (
-        source.dtype.is_floating_point != input.dtype.is_floating_point
-        or source.dtype.rank < int32.rank <= input.dtype.rank
+    if source.dtype.is_floating_point != input.dtype.is_floating_point or (
+        source.dtype is bool_ and input.dtype is not bool_
     ):
         raise DTypeError(f"{op}: a source of {source.dtype} does not fit a tensor of {input.dtype}")
     if not input.ndim:

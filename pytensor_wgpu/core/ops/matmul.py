@@ -11,7 +11,7 @@ from ..dispatch import emit, expect_tensors
 from ..precision import activation_dtype
 from ..tape import track
 from .checks import broadcast_shapes
-from .pointwise import mixed_floats
+from .pointwise import mixed_floats, promote
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -33,7 +33,9 @@ def product(input: Tensor, other: Tensor, dtype: DType | None = None) -> Tensor:
             f"matmul: {input.dtype} and {other.dtype} ({shapes}) cannot be multiplied; use .float()"
         )
     (a, b), widest = (
-        mixed_floats("matmul", input, other) if input.is_floating_point() else ([input, other], input.dtype)
+        mixed_floats("matmul", input, other)
+        if input.is_floating_point()
+        else promote("matmul", [input, other])
     )
     dtype = dtype or activation_dtype(widest)
     a, b = a if a.ndim > 1 else a.unsqueeze(0), b if b.ndim > 1 else b.unsqueeze(1)

@@ -70,7 +70,7 @@ def fill_(input: Tensor, value: Operand) -> Tensor:
     return (
         copy_(input, value)
         if is_tensor(value)
-        else _overwrite("fill_", input, scalar("fill_", value, input.dtype))
+        else _overwrite("fill_", input, scalar("fill_", value, input.dtype, input._storage.backend))
     )
 
 
@@ -91,7 +91,8 @@ def in_place(function: Callable[..., Tensor], saves_input: bool = True) -> Calla
             raise ShapeError(
                 f"{op}: the result of shape {result.shape} does not fit a tensor of shape {input.shape}"
             )
-        if result.dtype.rank > input.dtype.rank and not input.dtype.is_floating_point:
+        is_narrowed = result.dtype.rank > input.dtype.rank and not input.dtype.is_floating_point
+        if is_narrowed and not (result.dtype.is_integer and input.dtype.is_integer):
             raise DTypeError(f"{op}: the {result.dtype} result cannot be stored in a tensor of {input.dtype}")
         return _overwrite(op, input, result.to(input.dtype), source_used_target=True)
 

@@ -7,18 +7,36 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from ...backends.base import Backend
 from ...errors import ArgumentError, DTypeError
-from ...ir.dtypes import INT_MAX, INT_MIN, DType, bool_, float16, float32, float64, int32, summed_as
+from ...ir.dtypes import (
+    INT_MAX,
+    INT_MIN,
+    DType,
+    bool_,
+    float16,
+    float32,
+    float64,
+    int32,
+    int64,
+    overflow_message,
+    summed_as,
+    uint8,
+)
 from ...ir.graph import Scalar
 from ..dispatch import alias, emit, expect_tensors, is_tensor
 from ..tape import needs_grad, track
-from .checks import broadcast_shapes, expect_floats
+from .checks import broadcast_shapes, expect_floats, expect_integers
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
 
 Operand: TypeAlias = "Tensor | float"
 Derivative: TypeAlias = "Callable[..., Tensor]"
+
+# The numbers that PyTorch takes for each dtype. A negative one wraps as uint8.
+_RANGES = {uint8: (-255, 255), int32: (INT_MIN, INT_MAX), int64: (-(2**63), 2**63 - 1)}
+_NUMBERS_NEVER_WRAP = ("maximum", "minimum", "pow", "where")  # other ops take any number modulo 256 for uint8
 
 
 def dtype_of(op: str, thing: Any) -> DType:
@@ -27,7 +45,7 @@ def dtype_of(op: str, thing: Any) -> DType:
     if isinstance(thing, bool | np.bool_):
         return bool_
     if isinstance(thing, int | np.integer):
-        return int32
+        return int64
     if isinstance(thing, float | np.floating):
         return float32
     raise DTypeError(f"{op}: expected a tensor or a number, got {type(thing).__name__}; see pw.tensor(...)")
@@ -37,16 +55,22 @@ def _plain(number: Any) -> Any:
     return number.item() if isinstance(number, np.generic) else number
 
 
-def scalar(op: str, number: Any, dtype: DType) -> Scalar:
+def scalar(op: str, number: Any, dtype: DType, backend: Backend | None = None) -> Scalar:
+    """Without a backend, an int64 must fit on every one."""
     dtype_of(op, number)
-    if dtype is int32 and not INT_MIN <= number <= INT_MAX:
-        raise ArgumentError(f"{op}: {number} does not fit int32")
+    if dtype.is_integer:
+        low, high = _RANGES[dtype]
+        if not low <= (number := _plain(number)) <= high:
+            raise ArgumentError(f"{op}: {number} does not fit {dtype}")
+        if not INT_MIN <= number <= INT_MAX and not (backend and backend.has_int64):
+            raise ArgumentError(overflow_message(op, str(number)))
+        return Scalar(int(number) % 256 if dtype is uint8 else int(number), dtype)
     if dtype is float32 and abs(_plain(number)) > 3.4028235677973366e38:  # what rounds to infinity
         return Scalar(np.inf if number > 0 else -np.inf, dtype)
     if dtype is float16:
         with np.errstate(over="ignore"):
             return Scalar(float(np.float16(number)), dtype)
-    return Scalar(bool(number) if dtype is bool_ else int(number) if dtype is int32 else float(number), dtype)
+    return Scalar(bool(number) if dtype is bool_ else float(number), dtype)
 
 
 def cast(input: Tensor, dtype: DType) -> Tensor:
@@ -56,13 +80,24 @@ def cast(input: Tensor, dtype: DType) -> Tensor:
     return track("cast", emit("cast", [input], input._layout.shape, dtype), (input, lambda g: cast(g, old)))
 
 
+def as_indices(op: str, name: str, tensor: Tensor) -> Tensor:
+    """Integers of any dtype, as int32 or int64. Every kernel reads both."""
+    expect_integers(op, name, tensor)
+    return cast(tensor, int32) if tensor.dtype is uint8 else tensor
+
+
 def promote(op: str, operands: Sequence[Any], at_least: DType = bool_) -> tuple[list[Any], DType]:
     """Casts the tensors among `operands` to the widest dtype present. Numbers stay numbers.
 
-    As in PyTorch, float16 stays float16 beside a number or a tensor of shape ().
+    As in PyTorch, a number or a tensor of shape () widens only a dtype of another kind: float16 stays float16
+    beside one, and uint8 stays uint8 beside an integer. `at_least` counts as such a number.
     """
     dtype = max(at_least, *(dtype_of(op, each) for each in operands), key=lambda each: each.rank)
-    if dtype is float32:
+    if dtype.is_integer:
+        whole = [each for each in operands if is_tensor(each) and each.dtype.is_integer]
+        deciding = [each.dtype for each in [x for x in whole if x.ndim] or whole]
+        dtype = max(deciding, key=lambda each: each.rank, default=dtype)
+    elif dtype is float32:
         floats = [each for each in operands if is_tensor(each) and each.dtype.is_floating_point]
         if floats and all(each.dtype is float16 for each in [x for x in floats if x.ndim] or floats):
             return [
@@ -97,10 +132,14 @@ def pointwise(
     shape = broadcast_shapes(op, shapes)
     inputs: list[Tensor | Scalar] = []
     for each in operands:
-        if not is_tensor(each):
-            inputs.append(scalar(op, each, dtype if result else summed_as(dtype)))
-        else:
+        if is_tensor(each):
             inputs.append(each if each._layout.shape == shape else alias(each, each._layout.expanded(shape)))
+        elif dtype.is_integer:
+            backend = next(x._storage.backend for x in operands if is_tensor(x))
+            wraps = dtype is uint8 and op not in _NUMBERS_NEVER_WRAP
+            inputs.append(scalar(op, int(each) % 256 if wraps else each, dtype, backend))
+        else:
+            inputs.append(scalar(op, each, dtype if result else summed_as(dtype)))
     return emit(op, inputs, shape, result or dtype, **attrs)
 
 
@@ -134,4 +173,4 @@ def require(holds: Tensor, value: Tensor, message: str, fallback: int = 0, is_in
 
     A device cannot raise. It goes on with `fallback`, and the error comes with the next read-back.
     """
-    return pointwise("require", [holds, value, fallback], int32, message=message, is_index=is_index)
+    return pointwise("require", [holds, value, fallback], value.dtype, message=message, is_index=is_index)

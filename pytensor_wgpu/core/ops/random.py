@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ...errors import ArgumentError, DTypeError, ShapeError
-from ...ir.dtypes import INT_MAX, DType, float16, float32, int32
+from ...ir.dtypes import INT_MAX, INT_MIN, DType, float16, float32, int32, int64
 from ...ir.layout import Shape
 from ..devices import backend_for
 from ..dispatch import is_tensor
@@ -15,7 +15,7 @@ from ..generator import Generator, default_generator
 from .arithmetic import where
 from .checks import as_dtype, as_int, as_shape, broadcast_shapes, expect_floats
 from .creation import like, sized
-from .pointwise import Operand, cast, require
+from .pointwise import Operand, cast, require, scalar
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -79,23 +79,27 @@ def randint(
     if high is None:
         low, high = 0, low
     span = as_int("randint", "high", high) - as_int("randint", "low", low)
-    if not 0 < span <= INT_MAX or high > INT_MAX + 1:
-        raise ArgumentError(f"randint: [{low}, {high}) must hold between 1 and {INT_MAX} values of int32")
-    shape = as_shape("randint", [size])
+    if not 0 < span <= INT_MAX:
+        raise ArgumentError(f"randint: [{low}, {high}) must hold between 1 and {INT_MAX} values")
+    shape, dtype = as_shape("randint", [size]), as_dtype("randint", dtype, int64)
+    for each in (low, high - 1):
+        scalar("randint", each, dtype, backend_for(device))
     offset = _draw("bits", shape, generator, device) % span
     if span > 2**16:
         # The remainder of 31 bits favours small values by up to span / 2**31. Adding further draws
         # modulo the span keeps the result in range, and each multiplies that bias by itself again.
         for _ in range(3):
             offset = (offset - span + _draw("bits", shape, generator, device) % span) % span
-    return cast(offset + low if low else offset, as_dtype("randint", dtype, int32))
+    if low < INT_MIN or high - 1 > INT_MAX:
+        offset = cast(offset, int64)
+    return cast(offset + low if low else offset, dtype)
 
 
 def randperm(
     n: int, *, generator: Generator | None = None, dtype: DType | None = None, device: str | None = None
 ) -> Tensor:
     order = _draw("bits", as_shape("randperm", [n]), generator, device).argsort()
-    return cast(order, as_dtype("randperm", dtype, int32))
+    return cast(order, as_dtype("randperm", dtype, int64))
 
 
 def normal(

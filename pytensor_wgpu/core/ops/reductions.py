@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 from ...errors import ArgumentError, OutOfRangeError
-from ...ir.dtypes import DType, bool_, float32, int32, summed_as
+from ...ir.dtypes import INT_MAX, DType, bool_, float32, int32, int64, summed_as, uint8
 from ..dispatch import composed_form, emit, expect_tensors, is_tensor
 from ..precision import in_float32, is_autocast_enabled
 from ..tape import track
@@ -16,6 +16,7 @@ from .arithmetic import maximum, minimum, where
 from .checks import Dims, as_dim, as_dims, as_dtype, expect_floats
 from .creation import iota
 from .indexing import gathered
+from .integers import checked_total
 from .joining import flip, pad
 from .pointwise import cast, promote
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from ..tensor import Tensor
 
 SCAN_BLOCK = 256  # a longer running sum is built from blocks of this length
+_LARGEST = {bool_: 1, uint8: 255}
 
 
 class ValuesAndIndices(NamedTuple):
@@ -44,14 +46,24 @@ def _finished(out: Tensor, dims: tuple[int, ...], keepdim: bool) -> Tensor:
     return out if keepdim else out.view([n for d, n in enumerate(out.shape) if d not in dims])
 
 
-def _summable(op: str, input: Tensor, dtype: DType | None) -> Tensor:
+def summable(op: str, input: Tensor, dtype: DType | None) -> Tensor:
+    """As in PyTorch, integers and booleans are totalled as int64, unless `dtype` says otherwise."""
     expect_tensors(op, input)
     usual = summed_as(input.dtype) if is_autocast_enabled() else input.dtype
-    return promote(op, [cast(input, as_dtype(op, dtype, usual))], int32)[0][0]
+    input = cast(input, as_dtype(op, dtype, usual if usual.is_floating_point else int64))
+    return cast(input, int64) if input.dtype is bool_ else input
+
+
+def _sums_fit_int32(input: Tensor, dtype: DType | None) -> bool:
+    """Counts cannot overflow, and so need no check."""
+    largest = _LARGEST.get(input.dtype) if dtype is None and is_tensor(input) else None
+    return largest is not None and largest * input.numel() <= INT_MAX
 
 
 def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
-    input = _summable("sum", input, dtype)
+    if _sums_fit_int32(input, dtype):
+        return cast(sum(input, dim, keepdim, dtype=int32), int64)
+    input = summable("sum", input, dtype)
     dims, shape = as_dims("sum", input, dim), input.shape
     return _finished(
         track("sum", _reduced("sum", input, dims, 0), (input, lambda g: g.expand(shape))), dims, keepdim
@@ -59,13 +71,13 @@ def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType 
 
 
 def prod(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
-    input = _summable("prod", input, dtype)
+    input = summable("prod", input, dtype)
     dims = as_dims("prod", input, dim)
 
     def derivative(g: Tensor, x: Tensor) -> Tensor:  # the product of the others, without dividing by zero
         zero = x == 0
         nonzero = where(zero, 1.0, x)
-        return where(sum(zero, dims, True) > zero, 0.0, g * prod(nonzero, dims, True) / nonzero)
+        return where(sum(zero, dims, True, dtype=int32) > zero, 0.0, g * prod(nonzero, dims, True) / nonzero)
 
     return _finished(
         track("prod", _reduced("prod", input, dims, 1), (input, derivative, input)), dims, keepdim
@@ -147,7 +159,7 @@ def _extreme(op: str, input: Tensor, dim: Dims, keepdim: bool) -> Tensor:
 
     def derivative(g: Tensor, x: Tensor, out: Tensor) -> Tensor:  # ties share the gradient
         winners = _holds(x, out)
-        return where(winners, g / sum(winners, dims, keepdim=True), 0.0)
+        return where(winners, g / sum(winners, dims, keepdim=True, dtype=int32), 0.0)
 
     out = _reduced(op, input, dims)
     return _finished(track(op, out, (input, derivative, input, out)), dims, keepdim)
@@ -167,7 +179,7 @@ def _arg_extreme(op: str, input: Tensor, dim: int | None, keepdim: bool) -> Tens
         raise OutOfRangeError(f"{op}: shape {input.shape} has no elements along dims {dims}")
     shape = tuple(1 if d in dims else n for d, n in enumerate(input.shape))
     rows = input.detach().flatten() if dim is None or not input.ndim else input.detach().movedim(dim, -1)
-    return _finished(emit(op, [rows], tuple(rows.shape[:-1]), int32).view(shape), dims, keepdim)
+    return _finished(emit(op, [rows], tuple(rows.shape[:-1]), int64).view(shape), dims, keepdim)
 
 
 def _first_position(rows: Tensor, extreme: Tensor) -> Tensor:
@@ -225,14 +237,18 @@ def min(input: Tensor, dim: Any = None, keepdim: bool = False) -> Tensor | Value
     return amin(input) if dim is None else _picked(argmin, input, dim, keepdim)
 
 
+def _as_truth_of(input: Tensor, truth: Tensor) -> Tensor:
+    return cast(truth, uint8) if input.dtype is uint8 else truth  # as in PyTorch
+
+
 def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     dims = as_dims("all", input, dim, empty_is_all=False)
-    return _finished(_reduced("amin", cast(input, bool_), dims, identity=True), dims, keepdim)
+    return _as_truth_of(input, _finished(_reduced("amin", cast(input, bool_), dims, True), dims, keepdim))
 
 
 def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     dims = as_dims("any", input, dim, empty_is_all=False)
-    return _finished(_reduced("amax", cast(input, bool_), dims, identity=False), dims, keepdim)
+    return _as_truth_of(input, _finished(_reduced("amax", cast(input, bool_), dims, False), dims, keepdim))
 
 
 @in_float32
@@ -249,7 +265,9 @@ def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
 
 
 def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
-    input = _summable("cumsum", input, dtype)
+    if _sums_fit_int32(input, dtype):
+        return cast(cumsum(input, dim, dtype=int32), int64)
+    input = summable("cumsum", input, dtype)
     dim = as_dim("cumsum", input, dim)
     if not input.ndim:
         return input.clone()
@@ -264,10 +282,13 @@ def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
 
 @composed_form("cumsum")
 def _cumsum_by_blocks(rows: Tensor) -> Tensor:
+    def running(x: Tensor) -> Tensor:
+        return cumsum(x, -1, dtype=x.dtype)
+
+    if rows.dtype in (int64, uint8):
+        return checked_total("cumsum", running, [rows])
     length = rows.shape[-1]
     blocks = -(-length // SCAN_BLOCK)
-    within = cumsum(
-        pad(rows, (0, blocks * SCAN_BLOCK - length)).view(*rows.shape[:-1], blocks, SCAN_BLOCK), -1
-    )
-    before = pad(cumsum(within[..., :-1, -1], -1), (1, 0))
+    within = running(pad(rows, (0, blocks * SCAN_BLOCK - length)).view(*rows.shape[:-1], blocks, SCAN_BLOCK))
+    before = pad(running(within[..., :-1, -1]), (1, 0))
     return (within + before.unsqueeze(-1)).flatten(-2)[..., :length]

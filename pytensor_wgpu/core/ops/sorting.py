@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from ...errors import OutOfRangeError
-from ...ir.dtypes import int32
+from ...ir.dtypes import int64
 from ..dispatch import emit
 from .checks import as_dim, as_int
 from .indexing import gathered
@@ -18,10 +18,10 @@ if TYPE_CHECKING:
 def argsort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
     dim = as_dim("argsort", input, dim)
     if not input.ndim:
-        return input.new_zeros((), dtype=int32)
+        return input.new_zeros((), dtype=int64)
     rows = input.detach().movedim(dim, -1)
     return (
-        emit("argsort", [rows], tuple(rows.shape), int32, descending=bool(descending))
+        emit("argsort", [rows], tuple(rows.shape), int64, descending=bool(descending))
         .movedim(-1, dim)
         .contiguous()
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from ...errors import ArgumentError, ShapeError
+from ...ir.dtypes import int32
 from . import arithmetic
 from .checks import Dims, as_dim, expect_floats
 from .creation import as_tensor
@@ -77,12 +78,12 @@ def searchsorted(sorted_sequence: Tensor, input: Operand, *, right: bool = False
             f"searchsorted: cannot look up shape {values.shape} in shape {sorted_sequence.shape}"
         )
     wanted, length = values if batch else values.reshape(values.numel()), sorted_sequence.shape[-1]
-    passed = wanted.long() * 0
+    passed = wanted.new_zeros(wanted.shape, dtype=int32)
     for step in (2**n for n in reversed(range(length.bit_length()))):  # a binary search
         bound = gather(sorted_sequence, -1, (passed + step).clamp(max=length) - 1)
         is_beyond = bound > wanted if right else bound >= wanted
         passed = arithmetic.where(is_beyond | (passed + step > length), passed, passed + step)
-    return passed.view(values.shape)
+    return passed.long().view(values.shape)
 
 
 def bucketize(input: Operand, boundaries: Tensor, *, right: bool = False) -> Tensor:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ...errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError
-from ...ir.dtypes import bool_, int32
+from ...ir.dtypes import bool_, int64, uint8
 from ...ir.layout import Shape
 from ..dispatch import is_tensor
 from .checks import as_int, broadcast_shapes, expect_broadcastable
@@ -33,9 +33,9 @@ def _normalised(input: Tensor, item: Any) -> Any:
         return slice(start, stop, step)
     if isinstance(item, list | tuple | range | np.ndarray):
         item = tensor(item, device=input.device)
-        item = item if item.numel() or item.dtype is bool_ else item.to(int32)
+        item = item if item.numel() or item.dtype is bool_ else item.to(int64)
     if is_tensor(item) and not item.dtype.is_floating_point:
-        return item.to(input.device)
+        return item.to(input.device, bool_ if item.dtype is uint8 else None)  # bytes are a mask
     if isinstance(item, int | np.integer) and not isinstance(item, bool):
         return int(item)
     found = f"a tensor of {item.dtype}" if is_tensor(item) else repr(item)
@@ -50,9 +50,16 @@ def _dims_taken(item: Any) -> int:
     return int(isinstance(item, int | slice))
 
 
+def _is_one_for_each_dim(key: Any) -> bool:
+    """PyTorch reads a short list as a tuple, unless it holds only numbers."""
+    if isinstance(key, list) and len(key) < 32:
+        return not all(isinstance(item, int | float | np.generic) for item in key)
+    return isinstance(key, tuple)
+
+
 def _parse(input: Tensor, key: Any) -> tuple[Tensor, dict[int, Tensor]]:
     """The view that the basic part of a key gives, and the tensor indices by their dimension in it."""
-    items = [_normalised(input, item) for item in (key if isinstance(key, tuple) else [key])]
+    items = [_normalised(input, item) for item in (key if _is_one_for_each_dim(key) else [key])]
     spare = input.ndim - sum(map(_dims_taken, items))
     if spare < 0:
         raise OutOfRangeError(f"index: too many indices for shape {input.shape}")

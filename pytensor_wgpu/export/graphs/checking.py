@@ -7,9 +7,10 @@ from collections.abc import Mapping
 
 from ...ir.dtypes import INT_MAX, INT_MIN
 from .program import DTYPES, NUMBER_TYPES, Number, Program, Ref, Slot, View
-from .vocabulary import FLOAT, VOCABULARY, Given, is_well_formed, reaches_within
+from .vocabulary import BYTE, FLOAT, LONG, VOCABULARY, Given, is_well_formed, reaches_within
 
 MOST_DIMENSIONS = 32
+_RANGES = {BYTE: (0, 255), LONG: (-(2**63), 2**63 - 1)}
 
 
 class Malformed(Exception):
@@ -27,7 +28,8 @@ def check(program: Program, stored: Mapping[str, Slot]) -> None:
 
     def given(thing: View | Number) -> Given:
         if isinstance(thing, Number):
-            is_too_large = isinstance(thing.value, int) and not INT_MIN <= thing.value <= INT_MAX
+            low, high = _RANGES.get(thing.dtype, (INT_MIN, INT_MAX))
+            is_too_large = isinstance(thing.value, int) and not low <= thing.value <= high
             if type(thing.value) is not NUMBER_TYPES.get(thing.dtype) or is_too_large:
                 raise Malformed(f"{thing.value!r} is not a number of {thing.dtype}")
             return Given(None, thing.dtype)

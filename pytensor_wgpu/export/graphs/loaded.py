@@ -14,6 +14,7 @@ from ...core.dispatch import alias, emit_many, packed
 from ...core.generator import default_generator
 from ...core.grad_mode import no_grad
 from ...core.ops.creation import as_tensor, filled, tensor
+from ...core.ops.pointwise import require, scalar
 from ...core.recording import active_recording
 from ...core.tape import needs_grad, track_many
 from ...errors import ArgumentError, DTypeError, ShapeError
@@ -24,8 +25,8 @@ from .checking import Malformed, check
 from .file import slots_of
 from .formulas import Formula, Point, evaluated
 from .nesting import put_together, take_apart
-from .program import DTYPES, GENERATOR, Op, Portable, Program, Ref, Stored, View
-from .vocabulary import to_library
+from .program import DTYPES, GENERATOR, Number, Op, Portable, Program, Ref, Slot, Stored, View
+from .vocabulary import INDICES, to_library
 
 KEPT_SIZES = 16
 Values = dict[Ref, Tensor]
@@ -88,7 +89,9 @@ class Graph(Module):
         inputs = [
             as_tensor(each, device=None if isinstance(each, Tensor) else Device(backend)) for each in given
         ]
-        inputs = [each.float() if each.is_floating_point() else each for each in inputs]
+        inputs = [
+            _as_saved(x, slot) for x, slot in zip(inputs, graph.programs["eval"].arguments, strict=True)
+        ]
         program = self._program_for(inputs)
         results = _call(program, values | dict(enumerate(inputs)), backend)
         count = len(results) - len(program.losses)
@@ -143,6 +146,21 @@ class GraphWithState(Graph):
     def reset_state(self) -> None:
         with no_grad():
             _call(self._programs.at("reset", self._programs.graph.points[0]), *self._stored())
+
+
+def _as_saved(input: Tensor, slot: Slot) -> Tensor:
+    """Any float stands for float32, and any integer for int32 or int64."""
+    if not (input.dtype.is_integer and slot.dtype in INDICES):
+        return input.float() if input.is_floating_point() else input
+    made = input.to(DTYPES[slot.dtype])
+    if made.dtype.rank >= input.dtype.rank:
+        return made
+    return require(made == input, made, f"this graph takes {slot.dtype}, and an input does not fit that")
+
+
+def _number(op: Op, given: Number, backend: Backend) -> Scalar:
+    dtype = DTYPES[given.dtype]
+    return scalar(op.name, given.value, dtype, backend) if dtype.is_integer else Scalar(given.value, dtype)
 
 
 def _free_in(owner: Module, name: str) -> str:
@@ -212,9 +230,7 @@ def _run(steps: Sequence[tuple[Op, range]], values: Values, kept: set[Ref], back
     last_readers = {source: n for n, (op, _) in enumerate(steps) for source in op.sources()}
     for n, (op, numbers) in enumerate(steps):
         specs = [(slot.shape, DTYPES[slot.dtype]) for slot in op.outputs]
-        inputs = [
-            _seen(x, values) if isinstance(x, View) else Scalar(x.value, DTYPES[x.dtype]) for x in op.inputs
-        ]
+        inputs = [_seen(x, values) if isinstance(x, View) else _number(op, x, backend) for x in op.inputs]
         outputs = emit_many(op.name, inputs, specs, backend, **to_library(op.name, op.attrs, op.outputs[0]))
         values.update(zip(numbers, outputs, strict=True))
         for source in op.sources():

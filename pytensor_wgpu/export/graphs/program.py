@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...ir.dtypes import DType, bool_, float32, int32
+from ...ir.dtypes import DType, bool_, float32, int32, int64, uint8
 from ...ir.layout import Layout
 from .formulas import Point
 
-DTYPES: dict[str, DType] = {each.name: each for each in (float32, int32, bool_)}
-NUMBER_TYPES: dict[str, type] = {"float32": float, "int32": int, "bool": bool}
+DTYPES: dict[str, DType] = {each.name: each for each in (float32, int64, int32, uint8, bool_)}
+NUMBER_TYPES: dict[str, type] = {"float32": float, "int64": int, "int32": int, "uint8": int, "bool": bool}
 
 # A value is a stored tensor, by name, or else has a number: the arguments come first, then the gradients that
 # arrive for the results, then the outputs of each op in turn.

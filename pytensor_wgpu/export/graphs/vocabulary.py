@@ -13,8 +13,9 @@ from ...ir.layout import Layout, dense
 from ...ir.windows import Window
 from .program import Slot
 
-FLOAT, INT, BOOL = "float32", "int32", "bool"
-NUMERIC, LOGICAL, ANY = (FLOAT, INT), (INT, BOOL), (FLOAT, INT, BOOL)
+FLOAT, LONG, INT, BYTE, BOOL = "float32", "int64", "int32", "uint8", "bool"
+INDICES, INTEGERS = (LONG, INT), (LONG, INT, BYTE)
+NUMERIC, LOGICAL, ANY = (FLOAT, *INTEGERS), (*INTEGERS, BOOL), (FLOAT, *INTEGERS, BOOL)
 
 
 class Given(NamedTuple):
@@ -63,7 +64,7 @@ def _where(condition: Given, a: Given, b: Given, out: Slot) -> bool:
 
 
 def _require(holds: Given, value: Given, fallback: Given, out: Slot, message: str, is_index: bool) -> bool:
-    return _where(holds, value, fallback, out) and out.dtype == INT and holds.shape is not None
+    return _where(holds, value, fallback, out) and out.dtype in INTEGERS and holds.shape is not None
 
 
 def _random(*things: Any, kind: str) -> bool:
@@ -82,9 +83,11 @@ def _reduction(dtypes: Sequence[str]) -> Form:
     return Form(1, fits, {"dims": tuple})
 
 
-def _by_row(dtypes: Sequence[str], gives: str | None = None, **attrs: type) -> Form:
+def _by_row(dtypes: Sequence[str], gives: Sequence[str] = (), **attrs: type) -> Form:
     def fits(x: Given, out: Slot, **_: Any) -> bool:
-        return x.dtype in dtypes and bool(x.shape) and out == (x.shape, gives or x.dtype)
+        return (
+            x.dtype in dtypes and bool(x.shape) and out.shape == x.shape and out.dtype in (gives or [x.dtype])
+        )
 
     return Form(1, fits, attrs)
 
@@ -94,7 +97,7 @@ def _attention_weights(x: Given, out: Slot, scale: float, causal: bool) -> bool:
 
 
 def _arg_extreme(x: Given, out: Slot) -> bool:
-    return x.shape[-1] > 0 and out == (x.shape[:-1], INT)
+    return x.shape[-1] > 0 and out.shape == x.shape[:-1] and out.dtype in INDICES
 
 
 def _but(shape: tuple[int, ...], dim: int) -> tuple[int, ...]:
@@ -105,7 +108,9 @@ def _but(shape: tuple[int, ...], dim: int) -> tuple[int, ...]:
 
 def _gather(x: Given, index: Given, out: Slot, dim: int) -> bool:
     return (
-        index.dtype == INT and _but(x.shape, dim) == _but(index.shape, dim) and out == (index.shape, x.dtype)
+        index.dtype in INDICES
+        and _but(x.shape, dim) == _but(index.shape, dim)
+        and out == (index.shape, x.dtype)
     )
 
 
@@ -198,13 +203,13 @@ VOCABULARY: dict[str, Form] = {
     "cast": Form(1, lambda x, out: x.shape == out.shape),
     "where": Form(3, _where),
     "require": Form(3, _require, {"message": str, "is_index": bool}),
-    "iota": Form(0, lambda out: out.dtype == INT),
+    "iota": Form(0, lambda out: out.dtype in INDICES),
     "random": Form(3, _random, {"kind": str}),
     **_each("sum prod", _reduction(NUMERIC)),
     **_each("amax amin", _reduction(ANY)),
     **_each("argmax argmin", Form(1, _arg_extreme)),
     "cumsum": _by_row(NUMERIC),
-    "argsort": _by_row(ANY, INT, descending=bool),
+    "argsort": _by_row(ANY, INDICES, descending=bool),
     **_each("softmax log_softmax", _by_row([FLOAT])),
     "attention_weights": Form(1, _attention_weights, {"scale": float, "causal": bool}),
     "gather": Form(2, _gather, {"dim": int}),

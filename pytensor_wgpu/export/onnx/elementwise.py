@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from ..graphs.vocabulary import BOOL, FLOAT, INT
+from ..graphs.vocabulary import BOOL, BYTE, FLOAT, INT
 from .builder import Builder
 
 # fmt: off
@@ -31,11 +31,11 @@ class Elementwise:
     def apply(self, name: str, *inputs: str) -> str:
         b = self._b
         if name in _LOGICAL:
-            return b("Bitwise" * (self._dtype == INT) + _LOGICAL[name], *inputs)
-        if self._dtype == BOOL:  # ONNX does no arithmetic on booleans
+            return b("Bitwise" * (self._dtype != BOOL) + _LOGICAL[name], *inputs)
+        if self._dtype in (BOOL, BYTE):  # ONNX does no arithmetic on booleans, and runtimes little on bytes
             result = Elementwise(b, INT).apply(name, *(b.cast(each, INT) for each in inputs))
-            return result if name in _COMPARISONS else b.cast(result, BOOL)
-        if self._dtype == INT and name in ("floor", "ceil", "round", "trunc"):
+            return result if name in _COMPARISONS else b.cast(result, self._dtype)
+        if self._dtype != FLOAT and name in ("floor", "ceil", "round", "trunc"):
             return inputs[0]
         if name in _DIRECT:
             return b(_DIRECT[name], *inputs)
@@ -69,7 +69,7 @@ class Elementwise:
 
     def remainder(self, x: str, y: str) -> str:
         b = self._b
-        if self._dtype == INT:
+        if self._dtype != FLOAT:
             return b("Mod", x, y)
         rest = self.fmod(x, y)
         is_opposite = self._with("Less", b("Mul", self.sign(rest), self.sign(y)), 0)
@@ -82,7 +82,7 @@ class Elementwise:
     def floor_divide(self, x: str, y: str) -> str:
         b = self._b
         quotient = b("Div", b("Sub", x, self.remainder(x, y)), y)
-        if self._dtype == INT:
+        if self._dtype != FLOAT:
             return quotient
         return self._where(b("IsNaN", quotient), b("Floor", b("Div", x, y)), b("Round", quotient))
 

@@ -11,7 +11,7 @@ from ...ir.windows import Window
 from ..graphs.formulas import Fitter, evaluated
 from ..graphs.program import Number, Op, Portable, Ref, Slot, View
 from ..graphs.subject import Refusal, Subject
-from ..graphs.vocabulary import BOOL, FLOAT, INT
+from ..graphs.vocabulary import BOOL, BYTE, FLOAT, INT, LONG
 from .builder import Builder
 from .elementwise import Elementwise
 from .pooling import compared_taps, gathered_taps
@@ -90,10 +90,10 @@ class Network:
         return self._b("Expand", self._b.constant(0, slot.dtype), self._b.sizes(slot.shape))
 
     def _numeric(self, x: View) -> str:
-        return self._b.cast(self._whole(x), INT) if self._dtype(x) == BOOL else self._whole(x)
+        return self._b.cast(self._whole(x), INT) if self._dtype(x) in (BOOL, BYTE) else self._whole(x)
 
     def _like(self, value: str, slot: Slot) -> str:
-        return self._b.cast(value, BOOL) if slot.dtype == BOOL else value
+        return self._b.cast(value, slot.dtype) if slot.dtype in (BOOL, BYTE) else value
 
     # Elementwise
 
@@ -137,7 +137,9 @@ class Network:
         return self._whole(x, op.outputs[0].shape)
 
     def _cast(self, op: Op, x: View) -> str:
-        return self._broadcast(op, lambda value: self._b.cast(value, op.outputs[0].dtype), x)
+        b, dtype = self._b, op.outputs[0].dtype
+        wraps = dtype == BYTE and self._dtype(x) == FLOAT  # which is defined only from an integer
+        return self._broadcast(op, lambda value: b.cast(b.cast(value, LONG) if wraps else value, dtype), x)
 
     def _where(self, op: Op, *inputs: View | Number) -> str:
         b = self._b
@@ -155,7 +157,7 @@ class Network:
 
     def _iota(self, op: Op) -> Held:
         (length,) = op.outputs[0].shape
-        return Held(self._views.range(length, INT), (length,))
+        return Held(self._views.range(length, op.outputs[0].dtype), (length,))
 
     def _random(self, op: Op, *stream: View, kind: str) -> str:
         layer = self._subject.layer_at(op.layer)
@@ -170,18 +172,18 @@ class Network:
         return self._like(reduced, op.outputs[0])
 
     def _argmax(self, op: Op, x: View) -> str:
-        return self._b.cast(self._b("ArgMax", self._numeric(x), axis=-1, keepdims=0), INT)
+        return self._b.cast(self._b("ArgMax", self._numeric(x), axis=-1, keepdims=0), op.outputs[0].dtype)
 
     def _argmin(self, op: Op, x: View) -> str:
-        return self._b.cast(self._b("ArgMin", self._numeric(x), axis=-1, keepdims=0), INT)
+        return self._b.cast(self._b("ArgMin", self._numeric(x), axis=-1, keepdims=0), op.outputs[0].dtype)
 
     def _cumsum(self, op: Op, x: View) -> str:
-        return self._b("CumSum", self._whole(x), self._b.constant(-1))
+        return self._like(self._b("CumSum", self._numeric(x), self._b.constant(-1)), op.outputs[0])
 
     def _argsort(self, op: Op, x: View, descending: bool) -> str:
         b = self._b  # of equal elements TopK takes the first, as a stable sort does
         _, order = b.many(2, "TopK", self._numeric(x), b.sizes(x.shape[-1:]), largest=int(descending))
-        return b.cast(order, INT)
+        return b.cast(order, op.outputs[0].dtype)
 
     def _softmax(self, op: Op, x: View) -> str:
         return self._b("Softmax", self._whole(x))
@@ -259,7 +261,7 @@ class Network:
 
     def _matmul(self, op: Op, x: View, y: View) -> str:
         if len(x.shape) > 2 or op.outputs[0].dtype != FLOAT:
-            return self._b("MatMul", self._whole(x), self._whole(y))
+            return self._like(self._b("MatMul", self._numeric(x), self._numeric(y)), op.outputs[0])
         if y.strides[0] == 1:  # as a Linear's weight is read
             transposed = View(y.source, y.shape[::-1], y.strides[::-1], y.offset)
             return self._b("Gemm", self._whole(x), self._whole(transposed), transB=1)

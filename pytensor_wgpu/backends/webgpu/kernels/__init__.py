@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from ....ir.dtypes import int64, uint8
 from ....ir.graph import Attrs, Input, Node, Operand
 from ..target import Target
 from ..tasks import Task
@@ -33,10 +34,14 @@ BUILDERS: dict[str, Builder] = {
     "scatter": indexing.scatter,
     "overlap_add": indexing.overlap_add,
 }
+_TOTALS = ("sum", "prod", "cumsum", "matmul")  # of integers, their kernels wrap at 32 bits
 
 
 def has_kernel(op: str, inputs: Sequence[Input], attrs: Attrs, target: Target) -> bool:
     operands = [each for each in inputs if isinstance(each, Operand)]
+    is_total = op in _TOTALS or (op == "scatter" and attrs["accumulate"])
+    if is_total and operands[0].dtype in (int64, uint8):
+        return False
     if op in rows.OPS:
         return operands[0].layout.shape[-1] <= rows.longest_row(op, target)
     if op in convolution.BUILDERS:

@@ -5,12 +5,24 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from ....ir.dtypes import float16, int32
+from ....ir.dtypes import float16, int32, int64, overflow_message, uint8
 from ....ir.graph import Input, Node, Operand, Scalar, Value
 from ....ir.layout import dense
 from ..faults import fault_code
 from ..target import Target
-from ..tasks import POSITION, WGSL_TYPES, Call, Kernel, Setup, Step, Task, ceil_div, in_memory, relaid
+from ..tasks import (
+    CHECKED,
+    POSITION,
+    WGSL_TYPES,
+    Call,
+    Kernel,
+    Setup,
+    Step,
+    Task,
+    ceil_div,
+    in_memory,
+    relaid,
+)
 
 FUNCTIONS = (
     *("add", "sub", "mul", "div", "floor_divide", "trunc_divide", "remainder", "fmod", "pow", "atan2"),
@@ -19,6 +31,7 @@ FUNCTIONS = (
     *("exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "sin", "cos", "tanh", "sigmoid", "erf"),
     *("gelu", "gelu_slope", "gelu_tanh", "gelu_tanh_slope"),
 )
+_WRAPPING = ("add", "sub", "mul", "neg", "not", "pow", "cast")  # may leave the range of uint8
 
 
 class Elementwise(Kernel):
@@ -45,6 +58,8 @@ def step(op: str, inputs: Sequence[Input], output: Operand) -> Step:
     function = f"{op}_{WGSL_TYPES[inputs[-1].dtype]}"
     if op == "cast" and inputs[0].dtype.is_floating_point and output.dtype.is_floating_point:
         function = "half_f32" if output.dtype is float16 else "copy_f32"
+    elif op == "cast" and WGSL_TYPES[inputs[0].dtype] == WGSL_TYPES[output.dtype]:
+        function = "copy_i32"
     elif op == "cast":
         function += f"_to_{WGSL_TYPES[output.dtype]}"
     return Step(function, tuple(inputs), output)
@@ -71,7 +86,15 @@ def plain_copy(task: Task) -> tuple[Operand, Operand] | None:
 
 
 def apply(node: Node, target: Target) -> list[Task]:
-    return [elementwise(node.op, node.inputs, node.outputs[0].whole())]
+    """The result's dtype decides, since `simplify` lets int32 and int64 operands stand for each other."""
+    op, inputs, out = node.op, node.inputs, node.outputs[0].whole()
+    if out.dtype is uint8 and op in _WRAPPING:
+        op = f"byte_{op}"
+    elif out.dtype is int64 and (op in CHECKED or (op == "cast" and inputs[0].dtype.is_floating_point)):
+        what = "a float" if op == "cast" else "an int64 result"
+        code = fault_code({"message": overflow_message(op, what), "is_index": False})
+        op, inputs = f"checked_{op}", (Scalar(code, int32), *inputs)
+    return [elementwise(op, inputs, out)]
 
 
 def barrier(node: Node, target: Target) -> list[Task]:
