@@ -79,6 +79,7 @@ class Backend(ABC):
     adapter: str
     kernels = ""  # which of its sets of kernels it uses, if it has several
     defers = False  # whether it is a `DeferringBackend`
+    has_int64 = False  # without it, int64 is held in 32 bits, and a result that needs more is an error
 
     def __init__(self) -> None:
         self.ledger = Ledger()

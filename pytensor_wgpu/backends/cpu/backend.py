@@ -21,6 +21,7 @@ from .running import run_calls
 class CpuBackend(Backend):
     name = "cpu"
     adapter = "NumPy"
+    has_int64 = True
 
     def supports(self, op: str, inputs: Sequence[Input], attrs: Attrs) -> bool:
         return op in KERNELS

@@ -11,7 +11,7 @@ import jinja2
 from ...ir import randomness
 from ...resources import resource_folder
 from .device import END_OF_USER_SOURCE, BindingKind
-from .tasks import Body
+from .tasks import FAILING, Body
 
 _LIBRARY = ("arithmetic.wgsl", "functions.wgsl", "random.wgsl")
 _DEFINITION = re.compile(r"(?:^//.*\n)*^fn (\w+)\((?:.*\}\n|(?:.*\n)*?\}\n)", re.MULTILINE)
@@ -96,7 +96,7 @@ def _library() -> dict[str, str]:
 @lru_cache(maxsize=2048)
 def shader_for(variant: Variant) -> Shader:
     functions = {function for _, function, _ in variant.prologue.lines + variant.epilogue.lines}
-    logs_faults, draws_normals = "require_i32" in functions, "random_normal_i32" in functions
+    logs_faults, draws_normals = not FAILING.isdisjoint(functions), "random_normal_i32" in functions
     context = variant._asdict() | dict(variant.options)
     context |= {
         "operands": {access.name: access for access in variant.accesses},

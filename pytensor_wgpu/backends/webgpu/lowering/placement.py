@@ -11,7 +11,7 @@ from ....ir.graph import Input, Operand, Value
 from ....ir.layout import Layout
 from ..kernels.elementwise import ELEMENTWISE, plain_copy
 from ..target import Target
-from ..tasks import Body, Call, Step, Task, in_memory, relaid
+from ..tasks import FAILING, Body, Call, Step, Task, in_memory, relaid
 from .fusion import same_places
 
 
@@ -54,7 +54,7 @@ class _Placement:
             homes = self._homes_for(task, stored)
             touched = [*task.values_read(), *(x.value for x in [*stored, *task.writes.values()])]
             buffers = {homes.get(value) or self.homes[value] for value in touched}
-            can_fail = any(step.function == "require_i32" for step in task.prologue + task.epilogue)
+            can_fail = any(step.function in FAILING for step in task.prologue + task.epilogue)
             if len(buffers) + can_fail <= self.target.storage_buffers:
                 if rest.epilogue:
                     self.queue.appendleft(rest)
