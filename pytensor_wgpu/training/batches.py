@@ -34,7 +34,7 @@ class Batches:
         return 4 * sum(each.numel() for each in self._resident)
 
     def arguments(self, indices: np.ndarray) -> Arguments:
-        return (tensor(indices),) if self.is_resident else tuple(map(tensor, self.split.take(indices)))
+        return (_uploaded(indices),) if self.is_resident else tuple(map(_uploaded, self.split.take(indices)))
 
     def batch(self, arguments: Arguments) -> tuple[Tensor, Tensor]:
         """Inputs and targets, as the split's own `take` would give them."""
@@ -48,8 +48,13 @@ class Batches:
         return self._runs(0, indices, split.window), self._runs(1, indices + split.window, split.horizon)
 
     def _runs(self, which: int, starts: Tensor, length: int) -> Tensor:
-        places = starts.unsqueeze(1) + arange(length)  # (B, length)
+        places = starts.unsqueeze(1) + arange(length, dtype=int32)  # (B, length)
         return take_along(self._resident[which], 0, places.flatten()).unflatten(0, places.shape)
+
+
+def _uploaded(array: np.ndarray) -> Tensor:
+    """Ids and positions as int32, however a corpus stores them."""
+    return tensor(array, dtype=int32 if array.dtype.kind in "iu" else None)
 
 
 def _resident(split: Split) -> list[Tensor]:
@@ -63,7 +68,7 @@ def _resident(split: Split) -> list[Tensor]:
     ):
         return []
     try:
-        uploaded = [tensor(array) for array in arrays]
+        uploaded = [_uploaded(array) for array in arrays]
         for each in uploaded:  # a device with low limits may hold an array that it cannot draw from
             take_along(each, 0, each.new_zeros(1, dtype=int32))
     except LimitError:
