@@ -4,7 +4,7 @@ import importlib as _importlib
 from math import inf, nan, pi
 from typing import Any as _Any
 
-from . import amp, autograd, distributions, functional, linalg, models, nn, optim, utils
+from . import amp, autograd, cuda, distributions, functional, linalg, models, nn, optim, utils
 from .amp import GradScaler
 from .autograd import gradcheck
 from .core.boundary import guard_ops as _guard_ops
@@ -14,7 +14,7 @@ from .core.devices import get_default_device, set_device, set_device_async, stat
 from .core.dispatch import is_tensor
 from .core.generator import Generator, manual_seed
 from .core.grad_mode import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
-from .core.legacy import ByteTensor, FloatTensor, IntTensor, LongTensor, cuda
+from .core.legacy import ByteTensor, FloatTensor, IntTensor, LongTensor
 from .core.ops.arithmetic import (
     add,
     addcdiv,

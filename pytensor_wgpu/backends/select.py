@@ -8,7 +8,7 @@ import threading
 from collections.abc import Mapping
 from functools import cache
 
-from ..errors import ArgumentError
+from ..errors import ArgumentError, DeviceError
 from .base import Backend
 from .cpu.backend import CpuBackend
 from .scope import PROCESS_SCOPE, current_scope
@@ -22,6 +22,8 @@ _opening = threading.RLock()
 
 def open_backend(name: str, *, limits: Limits = None, adapter: str | None = None) -> Backend:
     """The same arguments give the same backend each time."""
+    if str(name).partition(":")[0] == "cuda" and limits is None and adapter is None:
+        return _as_cuda(name)
     if name not in DEVICE_NAMES:
         raise ArgumentError(f"unknown device {name!r}: choose from {', '.join(map(repr, DEVICE_NAMES))}")
     if name == "cpu":
@@ -35,6 +37,18 @@ def open_backend(name: str, *, limits: Limits = None, adapter: str | None = None
         backend = opening.open_webgpu(limits, adapter)
         _say_once(opening.self_check_notice(adapter))
         return backend
+
+
+def _as_cuda(name: str) -> Backend:
+    """PyTorch programs call their GPU "cuda"."""
+    if default_backend().name != "webgpu":
+        raise DeviceError(
+            f"the device {name!r} means WebGPU where that is in use, but tensors are on NumPy here. Ask "
+            'pw.cuda.is_available() first, or call pw.set_device("webgpu").'
+        )
+    if name not in ("cuda", "cuda:0"):
+        raise DeviceError(f"there is no device {name!r}, only 'cuda:0'; pw.set_device chooses its adapter")
+    return backend_named("webgpu")
 
 
 def with_kernels(backend: Backend, kernels: str) -> Backend:

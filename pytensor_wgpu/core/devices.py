@@ -21,12 +21,26 @@ from .grad_mode import Mode
 from .pending import flush
 
 
+class _WebGpuType(str):
+    """Passes the test `device.type == "cuda"`, by which PyTorch programs ask for a GPU."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, str) and str(other) in ("webgpu", "cuda")
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = str.__hash__
+
+
 class Device(str):
     """Where a tensor lives. It equals "cpu" or "webgpu"."""
 
     _backend: Backend
 
-    def __new__(cls, name: str | Backend) -> Device:
+    def __new__(cls, name: str | Backend, index: int | None = None) -> Device:
+        if index is not None and name != "cpu":
+            name = f"{name}:{index}"
         backend = name if isinstance(name, Backend) else backend_for(name)
         device = super().__new__(cls, backend.name)
         device._backend = backend
@@ -34,7 +48,8 @@ class Device(str):
 
     @property
     def type(self) -> str:
-        return self._backend.name
+        name = self._backend.name
+        return _WebGpuType(name) if name == "webgpu" else name
 
     @property
     def adapter(self) -> str:
@@ -54,6 +69,14 @@ def backend_for(device: str | None) -> Backend:
     if device is None:
         return default_backend()
     return device._backend if isinstance(device, Device) else backend_named(device)
+
+
+def cuda_device(device: str | int | None) -> Device:
+    """The device that `.cuda(device)` means."""
+    found = Device(device) if isinstance(device, str) else Device("cuda", device)
+    if found != "webgpu":
+        raise ArgumentError(f"expected a GPU, such as 'cuda' or 0, got the device {device!r}")
+    return found
 
 
 def _open(device: str, limits: Limits, adapter: str | None) -> Backend:

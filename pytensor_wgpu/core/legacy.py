@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from types import SimpleNamespace
-from typing import Any, NoReturn
+from typing import Any
 
-from ..errors import DeviceError
 from ..ir.dtypes import DType, float32, int32, int64, uint8
 from .dispatch import is_tensor
 from .ops.creation import from_sizes_or_data
@@ -45,20 +43,3 @@ class ByteTensor(metaclass=TensorType):
     """A uint8 tensor of the given data, or of zeros in the given sizes."""
 
     dtype = uint8
-
-
-def refuse_cuda() -> NoReturn:
-    raise DeviceError(
-        "cuda: there is no CUDA here. Leave the call out, as tensors start on a GPU if there is one, or use "
-        '.to("webgpu").'
-    )
-
-
-# As in a PyTorch built without CUDA: it is not available, and seeding it does nothing.
-cuda = SimpleNamespace(
-    is_available=lambda: False,
-    device_count=lambda: 0,
-    empty_cache=lambda: None,
-    manual_seed=lambda seed: None,
-    manual_seed_all=lambda seed: None,
-)

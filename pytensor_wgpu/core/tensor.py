@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,10 +15,10 @@ from ..ir import dtypes
 from ..ir.dtypes import DType
 from ..ir.layout import Layout, dense
 from . import tape
-from .devices import Device, backend_for
+from .devices import Device, backend_for, cuda_device
 from .dispatch import alias, expect_tensors, is_tensor, readable
 from .grad_mode import no_grad
-from .legacy import TensorType, refuse_cuda
+from .legacy import TensorType
 from .ops import (
     arithmetic,
     creation,
@@ -40,6 +40,7 @@ from .ops.checks import as_dtype
 from .ops.mutation import in_place
 from .ops.pointwise import cast
 from .recording import active_recording
+from .sharing import read_only_while_alive
 from .size import Size
 from .storage import Storage
 
@@ -105,6 +106,10 @@ class Tensor:
     def device(self) -> Device:
         return Device(self._storage.backend)
 
+    @property
+    def is_cuda(self) -> builtins.bool:
+        return self._storage.backend.name == "webgpu"
+
     def size(self, dim: builtins.int | None = None) -> Any:
         return self.shape if dim is None else self._layout.shape[views.existing_dim("size", self, dim)]
 
@@ -144,30 +149,35 @@ class Tensor:
         return builtins.bool(arithmetic.eq(self, value).any())
 
     __hash__ = object.__hash__
-    is_cuda = False
 
     # Reading it back
 
-    def numpy(self) -> np.ndarray:
-        """A copy of the values. This waits for the device."""
+    def _read(self) -> np.ndarray:
         return self._storage.backend.read(readable(self))
+
+    def numpy(self) -> np.ndarray:
+        """A copy of the values. This waits for the device.
+
+        A write to it would not reach the tensor, so it is read-only until the tensor and its views are gone.
+        """
+        return read_only_while_alive(self._read(), self._storage)
 
     async def numpy_async(self) -> np.ndarray:
         """A copy of the values, without blocking the event loop."""
         return await self._storage.backend.read_async(readable(self))
 
     def tolist(self) -> Any:
-        return self.numpy().tolist()
+        return self._read().tolist()
 
     def item(self) -> Any:
         if self.numel() != 1:
             raise ShapeError(
                 f"item: a tensor of shape {self.shape} is not one number; see sum(), any() and tolist()"
             )
-        return self.numpy().item()
+        return self._read().item()
 
     def __array__(self, dtype: Any = None, copy: builtins.bool | None = None) -> np.ndarray:
-        return np.asarray(self.numpy(), dtype)
+        return np.asarray(self._read() if copy else self.numpy(), dtype)
 
     def __bool__(self) -> builtins.bool:
         return builtins.bool(self.item())
@@ -194,7 +204,7 @@ class Tensor:
         if active_recording() or self._storage.is_symbolic:
             return f"tensor(shape={self.shape}, dtype={self.dtype!r}, being recorded)"
         try:
-            parts = [np.array2string(self.numpy(), precision=4, separator=", ", prefix="tensor(")]
+            parts = [np.array2string(self._read(), precision=4, separator=", ", prefix="tensor(")]
         except CannotWaitError:
             return f"tensor(shape={self.shape}, dtype={self.dtype!r}; await its numpy_async() for the values)"
         if not self.numel():
@@ -238,15 +248,19 @@ class Tensor:
         result = cast(self if scale is None else self.float() * scale, as_dtype("to", dtype, self.dtype))
         if device is not None and (backend := backend_for(device)) is not self._storage.backend:
             home = self.device
-            moved = creation.from_array(result.numpy(), result.dtype, backend)
+            moved = creation.from_array(result._read(), result.dtype, backend)
             result = tape.track("to", moved, (result, lambda g: g.to(home)))
         return self.clone() if result is self and copy is True else result
 
     def cpu(self) -> Tensor:
         return self.to("cpu")
 
-    def cuda(self, *args: Any, **kwargs: Any) -> NoReturn:
-        refuse_cuda()
+    def cuda(self, device: str | builtins.int | None = None, non_blocking: builtins.bool = False) -> Tensor:
+        return self.to(cuda_device(device))
+
+    def pin_memory(self) -> Tensor:
+        """The tensor itself. PyTorch programs call this before they move one to a GPU."""
+        return self
 
     def float(self) -> Tensor:
         return self if self.dtype is dtypes.float64 else cast(self, dtypes.float32)  # gradcheck's stays

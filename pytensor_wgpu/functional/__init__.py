@@ -2,7 +2,6 @@
 
 from ..core.boundary import guard_ops as _guard_ops
 from ..core.ops.joining import pad
-from ..core.ops.softmax import log_softmax, softmax
 from ..core.ops.unary import sigmoid, tanh
 from .activations import (
     elu,
@@ -12,12 +11,14 @@ from .activations import (
     hardswish,
     hardtanh,
     leaky_relu,
+    log_softmax,
     logsigmoid,
     mish,
     relu,
     relu6,
     selu,
     silu,
+    softmax,
     softplus,
 )
 from .attention import scaled_dot_product_attention

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from ..core import Tensor
 from ..core.grad_mode import no_grad
+from ..core.ops import softmax as softmax_ops
 from ..core.ops import unary
 from ..core.ops.arithmetic import where
 from ..core.ops.checks import as_dim, expect_choice, expect_floats
 from ..core.ops.pointwise import apply, pointwise, with_derivatives
 from ..core.tape import needs_grad
 from ..errors import ArgumentError, ShapeError
+from ..ir.dtypes import DType
 
 
 def _original(input: Tensor, inplace: bool) -> Tensor:
@@ -105,6 +107,25 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
         raise ShapeError(f"glu: dim {dim} of shape {input.shape} cannot be halved")
     values, gates = input.chunk(2, dim)
     return values * gates.sigmoid()
+
+
+def _given_dim(op: str, input: Tensor, dim: int | None) -> int:
+    if dim is None and input.ndim > 2:
+        raise ArgumentError(
+            f"{op}: give dim for an input of shape {input.shape}: -1 for the last, or "
+            f"{int(input.ndim != 3)} for the one that PyTorch would choose"
+        )
+    return -1 if dim is None else dim
+
+
+def softmax(input: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:
+    """`exp(x) / sum(exp(x))` along `dim`, which may be left out for the rows of a matrix."""
+    return softmax_ops.softmax(input, _given_dim("softmax", input, dim), dtype)
+
+
+def log_softmax(input: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:
+    """`x - log(sum(exp(x)))` along `dim`, which may be left out for the rows of a matrix."""
+    return softmax_ops.log_softmax(input, _given_dim("log_softmax", input, dim), dtype)
 
 
 def selu(input: Tensor, inplace: bool = False) -> Tensor:

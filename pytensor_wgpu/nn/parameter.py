@@ -5,6 +5,7 @@ from __future__ import annotations
 from ..core import Tensor
 from ..core.dispatch import expect_tensors
 from ..core.ops.creation import zeros
+from ..core.sharing import lock_source_array
 from ..ir.dtypes import DType
 
 
@@ -18,6 +19,7 @@ class Parameter(Tensor):
         expect_tensors("Parameter", data)
         self._storage, self._layout = data._storage, data._layout
         self.requires_grad = requires_grad
+        lock_source_array(data._storage)
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import weakref
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,7 @@ from ...ir.layout import Shape
 from ..devices import backend_for
 from ..dispatch import emit, expect_tensors, is_tensor, uploaded, wrap
 from ..recording import active_recording
+from ..sharing import source_arrays
 from ..size import Size
 from .checks import as_dtype, as_int, as_shape
 from .pointwise import cast, dtype_of, scalar
@@ -63,21 +65,28 @@ def tensor(
     if is_tensor(data):
         return data.detach().to(device=device, dtype=dtype, copy=True).requires_grad_(requires_grad)
     array = _as_array(data)
+    keeps_float64 = dtype is None and isinstance(data, np.ndarray)  # in PyTorch
     dtype, backend = as_dtype("tensor", dtype, _usual_dtype(data, array)), backend_for(device)
     if dtype.is_integer and array.size and not np.can_cast(array.dtype, dtype.numpy):
         for extreme in (array.min().item(), array.max().item()):
             scalar("tensor", extreme, dtype, backend)
         array = array.astype(np.int64)  # from which a negative number wraps as uint8
-    with np.errstate(over="ignore"):
-        array = array.astype(dtype.numpy, copy=False)
+    try:
+        with np.errstate(over="raise" if keeps_float64 else "ignore"):
+            array = array.astype(dtype.numpy, copy=False)
+    except FloatingPointError:
+        raise ArgumentError("tensor: this float64 array holds a number too large for float32") from None
     return from_array(array, dtype, backend).requires_grad_(requires_grad)
 
 
 def as_tensor(data: Any, dtype: DType | None = None, device: str | None = None) -> Tensor:
     """Like `tensor`, but a tensor that already fits is returned as it is."""
-    return (
-        data.to(device=device, dtype=dtype) if is_tensor(data) else tensor(data, dtype=dtype, device=device)
-    )
+    if is_tensor(data):
+        return data.to(device=device, dtype=dtype)
+    made = tensor(data, dtype=dtype, device=device)
+    if isinstance(data, np.ndarray) and data.dtype == made.dtype.numpy:  # which PyTorch would share
+        source_arrays[made._storage] = weakref.ref(data)
+    return made
 
 
 def from_sizes_or_data(given: Sequence[Any], dtype: DType) -> Tensor:
@@ -89,7 +98,7 @@ def from_sizes_or_data(given: Sequence[Any], dtype: DType) -> Tensor:
 
 def from_numpy(array: np.ndarray) -> Tensor:
     """A copy on the default device. Unlike PyTorch's, it shares no memory with the array."""
-    return tensor(array)
+    return as_tensor(array)
 
 
 def filled(shape: Shape, number: float, dtype: DType, backend: Backend) -> Tensor:

@@ -11,6 +11,7 @@ from ...ir.graph import Scalar
 from ...ir.layout import Layout
 from ..dispatch import alias, is_tensor, write
 from ..grad_mode import enable_grad
+from ..sharing import after_write
 from ..tape import Result, Step, needs_grad, origin_of
 from .checks import expect_broadcastable
 from .creation import tensor
@@ -22,6 +23,13 @@ if TYPE_CHECKING:
 
 
 def _overwrite(op: str, target: Tensor, source: Tensor | Scalar, source_used_target: bool = False) -> Tensor:
+    _write_tracked(op, target, source, source_used_target)
+    if after_write and (pass_on := after_write.get(target._storage)):
+        pass_on(target)
+    return target
+
+
+def _write_tracked(op: str, target: Tensor, source: Tensor | Scalar, source_used_target: bool) -> None:
     base = target if target._base is None else target._base
     if target._layout.repeats:
         raise ArgumentError(f"{op}: elements of this expanded tensor share memory; clone() it before writing")
@@ -33,7 +41,7 @@ def _overwrite(op: str, target: Tensor, source: Tensor | Scalar, source_used_tar
     parents = [origin_of(source), origin_of(base)]
     write(target, source)
     if not target.dtype.is_floating_point or all(parent is None for parent in parents):
-        return target
+        return
     region, whole, size = target._layout, base._layout, base._storage.data.size
 
     def rule(gradient: Tensor) -> list[Tensor | None]:
@@ -48,7 +56,6 @@ def _overwrite(op: str, target: Tensor, source: Tensor | Scalar, source_used_tar
     base._source.step.dtypes = [base.dtype]
     if base._retained_at:
         base.retain_grad()
-    return target
 
 
 def source_after_write(view: Layout, base: Tensor) -> Result:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import weakref
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,8 @@ import numpy as np
 from ...errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError
 from ...ir.dtypes import bool_, int64, uint8
 from ...ir.layout import Shape
-from ..dispatch import is_tensor
+from ..dispatch import alias, is_tensor, owns_storage, wrap
+from ..sharing import after_write
 from .checks import as_int, broadcast_shapes, expect_broadcastable
 from .creation import tensor
 from .indexing import in_range, nonzero, scattered, spread_along, take_along
@@ -123,7 +125,48 @@ def getitem(input: Tensor, key: Any) -> Tensor:
     if not indices:
         return view
     selection = _select(view, indices)
-    return take_along(selection.merged, selection.dim, selection.positions).view(selection.shape)
+    taken = take_along(selection.merged, selection.dim, selection.positions).view(selection.shape)
+    if any(index.ndim or index.dtype is bool_ for index in indices.values()):
+        return taken
+    return _as_view(taken, view, indices, selection)
+
+
+def _as_view(taken: Tensor, view: Tensor, indices: dict[int, Tensor], selection: _Selection) -> Tensor:
+    """Indices of shape () give a view in PyTorch, as in `counts[i][j] += 1`.
+
+    A view would need them read back. So this is a copy, and each write to it is passed on to its source.
+    """
+    true_layout = view._layout
+    for dim in reversed(indices):
+        true_layout = true_layout.replaced(dim, (), ())
+    lanes = 1 if true_layout.is_contiguous else 2  # then `contiguous` copies it, as it would the view
+    if lanes == 2:
+        taken = taken.unsqueeze(-1).expand(*taken.shape, 2).clone()[..., 0]
+    arranged, _, first, positions, _ = selection
+    last, source, version = first + len(indices) - 1, alias(arranged), view._storage.version
+    # Weakly, since the source's history may come to hold the copy.
+    source_base = None if arranged._base is None else weakref.ref(arranged._base)
+
+    def pass_on(written: Tensor) -> None:
+        nonlocal version
+        if source._storage.version != version:
+            raise ArgumentError(
+                "index: this part of a tensor was taken with a tensor for an index, and the whole has "
+                "changed since; index with int(i), or clone() the part"
+            )
+        target, base = alias(source), source_base and source_base()
+        target._base = base if base is not None and base._storage is source._storage else None
+        copy = written if written._base is None else written._base
+        values = (copy if owns_storage(copy) else wrap(copy._storage)).view(-1, lanes)[:, 0]
+        merged = target.flatten(first, last)
+        places = spread_along(merged, first, positions)
+        changed = scattered(merged, first, places, values.reshape(places.shape), accumulate=False)
+        target.copy_(changed.view(target.shape))
+        version = source._storage.version
+
+    if taken.numel():
+        after_write[taken._storage] = pass_on
+    return taken
 
 
 def setitem(input: Tensor, key: Any, value: Any) -> None:

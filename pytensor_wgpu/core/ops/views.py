@@ -10,6 +10,7 @@ from ...errors import ArgumentError, OutOfRangeError, ShapeError
 from ...ir.layout import Layout, Shape, dense
 from ..dispatch import alias, composed_form, emit, expect_tensors, write
 from ..grad_mode import is_grad_enabled
+from ..sharing import after_write
 from ..tape import track, track_many
 from .checks import Dims, as_dim, as_dims, as_int, as_ints, broadcast_shapes, expect_broadcastable
 
@@ -319,8 +320,18 @@ def overlap_add(parts: Tensor, dim: int, length: int, step: int, dilation: int) 
 
 
 def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
-    """Sliding windows, as a copy."""
+    """Sliding windows: a view, or where they overlap a copy that cannot be written to."""
     dim = existing_dim("unfold", input, dimension)
     if as_int("unfold", "size", size, minimum=1) > input.shape[dim]:
         raise ShapeError(f"unfold: a window of {size} does not fit dim {dim} of shape {input.shape}")
-    return clone(windows(input, dim, size, as_int("unfold", "step", step, minimum=1)))
+    step, length = as_int("unfold", "step", step, minimum=1), input.shape[dim]
+    slid = windows(input, dim, size, step)
+    if step >= size or slid.shape[dim] == 1:
+        return _view("unfold", input, slid._layout, lambda g: overlap_add(g, dim, length, step, 1))
+    copy = movedim(clone(movedim(slid, -1, 0)), 0, -1)  # out of order, so that `contiguous` copies again
+    after_write[copy._storage] = _refuse_write
+    return copy
+
+
+def _refuse_write(_: Tensor) -> None:
+    raise ArgumentError("unfold: these windows overlap; clone() them before writing")

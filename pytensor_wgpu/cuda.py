@@ -1,0 +1,87 @@
+"""`torch.cuda`, for programs that choose their device by it. "cuda" is WebGPU, where that is in use."""
+
+from __future__ import annotations
+
+from types import SimpleNamespace
+from typing import Any
+
+from .amp import GradScaler
+from .backends.select import default_backend
+from .core.devices import cuda_device
+from .core.generator import default_generator
+from .core.grad_mode import Mode
+from .core.ops.creation import zeros
+from .core.precision import autocast
+from .ir.dtypes import DType, float16
+
+# fmt: off
+__all__ = [
+    "amp", "current_device", "device_count", "empty_cache", "get_device_name", "is_available",
+    "is_bf16_supported", "manual_seed", "manual_seed_all", "max_memory_allocated", "memory_allocated",
+    "set_device", "synchronize",
+]
+# fmt: on
+
+
+def is_available() -> bool:
+    """Whether new tensors are made on WebGPU."""
+    return default_backend().name == "webgpu"
+
+
+def device_count() -> int:
+    return int(is_available())
+
+
+def current_device() -> int:
+    cuda_device(None)
+    return 0
+
+
+def set_device(device: str | int) -> None:
+    """Only checks, since there is one such device. `pw.set_device` chooses among adapters."""
+    cuda_device(device)
+
+
+def get_device_name(device: str | int | None = None) -> str:
+    return cuda_device(device).adapter
+
+
+def is_bf16_supported() -> bool:
+    return False
+
+
+def synchronize(device: str | int | None = None) -> None:
+    """Waits for all work so far, and raises any error that it ran into."""
+    zeros((), device=cuda_device(device)).item()
+
+
+def manual_seed(seed: int) -> None:
+    """As in PyTorch, this does nothing without a GPU."""
+    if is_available():
+        default_generator().manual_seed(seed)
+
+
+manual_seed_all = manual_seed
+
+
+def memory_allocated(device: str | int | None = None) -> int:
+    return cuda_device(device)._backend.stats().live_bytes if is_available() else 0
+
+
+def max_memory_allocated(device: str | int | None = None) -> int:
+    return cuda_device(device)._backend.stats().peak_bytes if is_available() else 0
+
+
+def empty_cache() -> None:
+    """Does nothing: the pool gives memory back by itself."""
+
+
+def _autocast(enabled: bool = True, dtype: DType = float16) -> Mode:
+    return autocast("cuda", dtype, enabled and is_available())
+
+
+def _grad_scaler(*args: Any, **kwargs: Any) -> GradScaler:
+    return GradScaler("cuda", *args, **kwargs)
+
+
+amp = SimpleNamespace(autocast=_autocast, GradScaler=_grad_scaler)
