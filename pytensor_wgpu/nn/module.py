@@ -9,11 +9,11 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
 from ..core import Tensor
+from ..core.devices import cuda_device
 from ..core.grad_mode import no_grad
-from ..core.legacy import refuse_cuda
 from ..core.ops.checks import as_dtype
 from ..core.recording import Recording, active_recording
 from ..errors import ArgumentError, DTypeError
@@ -232,8 +232,8 @@ class Module(Tree):
     def cpu(self) -> Self:
         return self.to("cpu")
 
-    def cuda(self, device: Any = None) -> NoReturn:
-        refuse_cuda()
+    def cuda(self, device: str | int | None = None) -> Self:
+        return self.to(cuda_device(device))
 
     def state_dict(self, *, prefix: str = "", keep_vars: bool = False) -> dict[str, Tensor]:
         """Parameters and persistent buffers by name. They share the model's memory."""
