@@ -77,7 +77,7 @@ def empty_cache() -> None:
 
 
 def _autocast(enabled: bool = True, dtype: DType = float16) -> Mode:
-    return autocast("cuda", dtype, enabled and is_available())
+    return autocast("cuda", dtype, enabled)
 
 
 def _grad_scaler(*args: Any, **kwargs: Any) -> GradScaler:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
+from ..backends.select import default_backend
 from ..errors import ArgumentError
 from ..ir.dtypes import DType, float16, float32
 from .grad_mode import Mode
@@ -16,17 +17,23 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _autocasts: ContextVar[bool] = ContextVar("autocast", default=False)
 
 
-def autocast(device_type: str | None = None, dtype: DType | None = float16, enabled: bool = True) -> Mode:
+def autocast(device_type: str | None = None, dtype: DType | None = None, enabled: bool = True) -> Mode:
     """In this block, or decorated function, activations are stored as float16.
 
     Matmul, convolution, attention and norms give float16. Weights stay float32, and so do all sums inside
-    kernels and the results of `sum`, `mean` and the losses. Train with a `GradScaler`. `device_type` is
-    accepted for PyTorch's sake and changes nothing.
+    kernels and the results of `sum`, `mean` and the losses. Train with a `GradScaler`.
+
+    The block stays in float32 where PyTorch would not use float16 either: for "cuda" on NumPy, and for "cpu"
+    without a `dtype`, which there means bfloat16.
     """
     if not isinstance(device_type, str | None):
         raise ArgumentError(f"autocast: got {device_type!r} for device_type; did you mean enabled=...?")
     if enabled and dtype not in (None, float16):
         raise ArgumentError(f"autocast: the only dtype is pw.float16, got {dtype!r}")
+    if str(device_type) == "cuda":
+        enabled = enabled and default_backend().name == "webgpu"
+    elif device_type == "cpu" and dtype is None:
+        enabled = False
     return Mode(_autocasts, bool(enabled))
 
 

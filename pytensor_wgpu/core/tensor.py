@@ -85,8 +85,7 @@ class Tensor:
 
     def __init__(self, *data: Any) -> None:
         """`Tensor(2, 3)` is zeros of that shape, and `Tensor(data)` the data as float32."""
-        made = creation.from_sizes_or_data(data, dtypes.float32)
-        self._storage, self._layout = made._storage, made._layout
+        vars(self).update(vars(creation.from_sizes_or_data(data, dtypes.float32)))
 
     # What it is
 
@@ -413,7 +412,13 @@ class Tensor:
             raise GradientError("deepcopy: only leaves can be copied; detach() this tensor first")
         twin = memo[id(self)] = object.__new__(builtins.type(self))
         with no_grad():
-            twin._storage, twin._layout = self.clone()._storage, dense(self._layout.shape)
+            if self._is_parameter:
+                twin._storage, twin._layout = self.clone()._storage, dense(self._layout.shape)
+            else:  # as in PyTorch, the copies of views share a storage again
+                if id(self._storage) not in memo:
+                    memo[id(self._storage)] = alias(self, dense(self._storage.data.shape)).clone()._storage
+                    memo.setdefault(id(memo), []).append(self._storage)  # so that its id stays its own
+                twin._storage, twin._layout = memo[id(self._storage)], self._layout
             twin._grad = None if self._grad is None else self._grad.clone()
         twin._requires_grad = self._requires_grad
         return twin

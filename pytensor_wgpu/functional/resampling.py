@@ -38,7 +38,11 @@ def interpolate(
         size = [math.floor(length * factor) for length, factor in zip(lengths, factors, strict=True)]
     sizes = per_dim(OP, "size", size, len(lengths))
     for n, (length, count) in enumerate(zip(lengths, sizes, strict=True)):
-        step = length / count if scale_factor is None else 1 / factors[n]
+        step = (
+            length / count
+            if scale_factor is None or (count == length and mode != "nearest")
+            else 1 / factors[n]
+        )
         places = arange(count, device=input.device)
         if mode == "nearest":
             input = take_along(input, n + 2, (places * step).int().clamp(max=length - 1))

@@ -1,5 +1,6 @@
 """PyTorch code that counts on shared memory, on `Size`, on a default `dim` or on "cuda"."""
 
+import copy
 import gc
 import weakref
 
@@ -177,3 +178,35 @@ def test_cuda_is_absent_on_numpy():
     assert pw.Generator.initial_seed(pw.core.generator.default_generator()) == 0
     with pytest.raises(pw.Error, match="on NumPy here"):
         pw.cuda.synchronize()
+
+
+def test_tensors_share_memory_as_in_pytorch(device):
+    def outcome(lib):
+        x, leaf = lib.zeros(4), lib.ones(2, requires_grad=True)
+        lib.Tensor(x).add_(1)
+        whole, part = copy.deepcopy([x, x[1:3]])
+        part += 1
+        lib.FloatTensor(lib.Tensor(leaf)).sum().backward()
+        return x.tolist(), whole.tolist(), leaf.grad.tolist()
+
+    assert outcome(pw) == outcome(torch)
+
+
+@pytest.mark.parametrize("call", [lambda n: n.addcmul(n, n, value=0.5), lambda n: n.addmm(n, n, beta=0.5)])
+def test_a_fraction_that_pytorch_would_cut_raises(call):
+    with pytest.raises(ValueError, match="must be whole"):
+        call(pw.arange(4).view(2, 2))
+    with pytest.raises(ValueError, match=r"steps of 1\.5"):
+        pw.arange(0, 5, 1.5, dtype=pw.long)
+
+
+def test_autocast_overflows_only_where_pytorchs_would():
+    x = pw.full((1, 1), 300.0)
+    for device_type in ("cpu", "cuda"):
+        with pw.autocast(device_type):
+            assert (x @ x).item() == 90_000
+    with pw.autocast():
+        half = x.half()
+        results = [half**2, (half / 20).exp(), (half / 20).expm1(), half.repeat(1, 2).cumprod(1)[0, 1]]
+        results.append((half * 1e-8).reciprocal())
+    assert all(65_504 < each.item() < np.inf for each in results)

@@ -128,6 +128,7 @@ def test_int64_indices_and_counts_cost_no_dispatch(family):
             return (scores.argmax(1) == ids).sum(dtype=None if dtype is pw.int64 else dtype)
 
         ids, table.grad = pw.arange(8, dtype=dtype), None
+        step(ids)
         before = pw.stats().dispatches
         step(ids)
         return pw.stats().dispatches - before

@@ -15,7 +15,7 @@ from pytensor_wgpu import functional as F
 
 @pytest.mark.parametrize(
     ("given", "kept"),
-    [(np.float64, np.float32), (np.int64, np.int32), (np.uint8, np.int32), (">f4", np.float32), (bool, bool)],
+    [(np.float64, np.float32), (np.int64, np.int64), (np.uint8, np.uint8), (">f4", np.float32), (bool, bool)],
 )
 def test_arrays_of_any_type_and_order_make_the_round_trip(device, given, kept):
     array = np.arange(15).reshape(3, 5).astype(given).T[::-1]
@@ -27,7 +27,7 @@ def test_arrays_of_any_type_and_order_make_the_round_trip(device, given, kept):
 def test_a_tensor_shares_no_memory_with_an_array(device):
     array = np.ones(3, np.float32)
     tensor = pw.from_numpy(array)
-    array[0] = tensor.numpy()[1] = 7
+    array[0] = np.array(tensor)[1] = 7
     assert tensor.tolist() == [1, 1, 1]
 
 
@@ -64,7 +64,7 @@ def test_it_says_what_it_is():
 
 @pytest.mark.parametrize("enabled", [True, False])
 def test_modes_take_pytorchs_flags(enabled):
-    with pw.inference_mode(enabled), pw.autocast("cpu", None if enabled else pw.float32, enabled):
+    with pw.inference_mode(enabled), pw.autocast("cpu", pw.float16 if enabled else pw.float32, enabled):
         assert (pw.is_grad_enabled(), pw.is_autocast_enabled()) == (not enabled, enabled)
 
 

@@ -45,5 +45,8 @@ def cases(lib, F):
         case("to-the-brim", lambda n: (n[0] + 1, n[1] - 1, -n[1], n[1].abs(), n[1] // -1, n[2] * n[2], n[3] ** 31, n[:2].sum(), n[:2].cumsum(0), n[:2].float().mul(0.5).long()), given([TOP - 1, -TOP, 46340, -2])),
         case("cancelling-totals", lambda n: (lib.cat([n, 1 - n]).sum(), lib.cat([n, n[:1] * 0]).prod(), n @ lib.where(lib.arange(600) == 7, 1, 0)), ints(600, low=2**29, high=2**30)),
         case("long-totals", lambda n, at: (n.sum(), n.cumsum(0), n[:5].index_add(0, at, n)), ints(5000, low=-10**6, high=10**6), index(5, 5000)),
+        case("ranges", lambda: (lib.linspace(0, 10**9, 7, dtype=lib.long), lib.linspace(2.7, -9.9, 6, dtype=lib.int32), lib.linspace(3, 9, 1, dtype=lib.long), lib.arange(0.5, 3, dtype=lib.long))),
+        case("formulas", lambda u, n: (u.asin(), u.acos(), (u % 9).sinh(), (u % 9).cosh(), n.isclose(n + 1, 0, 0), n.isclose(n + 1, 0, 1), u.addcmul(u, u, value=2.0)), uint8(9), ints(3, low=2**29, high=2**30)),
+        case("indices-of-no-shape", lambda x, i, v: (x[i, :, v], x[:, i, None, v], x[v, i, v], x[:, v, i], x[i, :, i], x[:, i]), real(3, 3, 3), index(3), index(3, 2)),
         case("lists-of-indices", lambda x, a, b: (x[[a, b]], x[[[0, 1], [1, 0]]], x[[a[0], b[0]]], x[[slice(None), b]], x[[a]], x[[0, 2]]), real(3, 4), index(3, 5), index(4, 5)),
     ]

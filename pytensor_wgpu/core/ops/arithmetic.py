@@ -6,8 +6,9 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from ...errors import ArgumentError, DTypeError
-from ...ir.dtypes import bool_, float32, int64, uint8
+from ...ir.dtypes import bool_, float16, float32, int64, uint8
 from ..dispatch import expect_tensors, is_tensor
+from ..precision import is_autocast_enabled
 from .checks import broadcast_shapes, expect_broadcastable, expect_choice, expect_dtype
 from .pointwise import (
     Operand,
@@ -92,6 +93,8 @@ def _divide(op: str, a: Any, b: Any, *derivatives: Any) -> Tensor:
 
 def pow(input: Operand, exponent: Operand) -> Tensor:
     (a, b), dtype = promote("pow", [input, exponent], int64)
+    if dtype is float16 and is_autocast_enabled():  # as in PyTorch, since 256² overflows
+        (a, b), dtype = [cast(x, float32) if is_tensor(x) else x for x in (a, b)], float32
     if is_tensor(a) and not is_tensor(b):
         if dtype.is_integer and b < 0:
             raise ArgumentError(f"pow: integers cannot be raised to the negative power {b}; use .float()")
@@ -180,9 +183,19 @@ def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     return input * (1 - weight) + end * weight
 
 
+def factor_for(op: str, name: str, factor: Any, *tensors: Tensor) -> Any:
+    """PyTorch gives a factor the tensors' dtype, and so would cut 0.5 to 0 for integers."""
+    if not isinstance(factor, float) or any(each.dtype.is_floating_point for each in tensors):
+        return factor
+    if not factor.is_integer():
+        raise ArgumentError(f"{op}: {name} must be whole for integers, got {factor}; use .float()")
+    return int(factor)
+
+
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
     if not tensor1.dtype.is_floating_point:
         (tensor1, *_), _ = promote("addcmul", [tensor1, tensor2, input])
+        value = factor_for("addcmul", "value", value, tensor1, tensor2)
     return add(input, tensor1 * tensor2, alpha=value)
 
 
@@ -245,7 +258,10 @@ def isclose(
     input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Tensor:
     expect_tensors("isclose", input, other)
-    gap = (input.float() - other).abs()
+    if input.dtype.is_integer and other.dtype.is_integer:  # float32 cannot tell large neighbours apart
+        gap = (input.long() - other.long()).abs().float()
+    else:
+        gap = (input.float() - other).abs()
     close = (input == other) | ((gap < math.inf) & (gap <= atol + rtol * other.float().abs()))
     return close | (input.isnan() & other.isnan()) if equal_nan else close
 

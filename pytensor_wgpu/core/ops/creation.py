@@ -93,6 +93,8 @@ def from_sizes_or_data(given: Sequence[Any], dtype: DType) -> Tensor:
     """As PyTorch's classes read their arguments: integers or a `Size` are a shape, and all else is data."""
     if all(isinstance(each, int | np.integer) for each in given) or isinstance(given[0], Size):
         return zeros(*given or [0], dtype=dtype)
+    if len(given) == 1 and is_tensor(given[0]) and given[0].dtype is dtype:
+        return given[0].view_as(given[0])
     return tensor(given[0] if len(given) == 1 else given, dtype=dtype)
 
 
@@ -196,6 +198,8 @@ def arange(
     if step == 0 or not math.isfinite((end - start) / step) or (end - start) * step < 0:
         raise ArgumentError(f"arange: steps of {step} do not lead from {start} to {end}")
     dtype = as_dtype("arange", dtype, int64 if whole else float32)
+    if dtype.is_integer and step % 1:
+        raise ArgumentError(f"arange: {dtype} cannot take steps of {step}")
     backend, is_plain = backend_for(device), (start, step) == (0, 1)
     count = len(range(start, end, step)) if whole else math.ceil((end - start) / step)
     is_long = False
@@ -219,11 +223,17 @@ def linspace(
     device: str | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    index = iota(as_int("linspace", "steps", steps, minimum=0), backend_for(device))
+    steps, dtype = as_int("linspace", "steps", steps, minimum=0), as_dtype("linspace", dtype, float32)
+    if dtype.is_integer:  # float32 would truncate some to a neighbour
+        places, gap = np.arange(steps), (int(end) - int(start)) / max(steps - 1, 1)
+        first, last = int(start) + places * gap, int(end) - (steps - 1 - places) * gap
+        values = np.where(places < max(steps // 2, 1), first, last)
+        return tensor(values, dtype=dtype, device=device, requires_grad=requires_grad)
+    index = iota(steps, backend_for(device))
     gap = (end - start) / max(steps - 1, 1)
     # Each half counts from its own end, so that both ends are exact.
     made = (start + index * gap).where(index < (steps + 1) // 2, end - (steps - 1 - index) * gap)
-    return cast(made, as_dtype("linspace", dtype, float32)).requires_grad_(requires_grad)
+    return cast(made, dtype).requires_grad_(requires_grad)
 
 
 def eye(

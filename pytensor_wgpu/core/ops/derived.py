@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 from ...errors import ArgumentError, ShapeError
 from ...ir.dtypes import bool_, int32, int64
 from ..precision import in_float32
-from .arithmetic import add, where
+from ..tape import track
+from .arithmetic import add, factor_for, where
 from .checks import Dims, as_dim, as_int, broadcast_shapes, expect_broadcastable, expect_dtype, expect_floats
 from .indexing import gather, in_range, index_add, scatter, spread_along
 from .joining import cat, listed, stack
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 def _shifted_product(op: str, input: Tensor, product: Tensor, beta: float, alpha: float) -> Tensor:
     expect_broadcastable(op, "the input", input.shape, product.shape)
+    beta, alpha = factor_for(op, "beta", beta, product), factor_for(op, "alpha", alpha, product)
     if beta == 0:  # the input is ignored, even if it holds NaN
         return product * alpha
     return add(input if beta == 1 else input * beta, product, alpha=alpha)
@@ -57,6 +59,7 @@ def logaddexp(input: Tensor, other: Tensor) -> Tensor:
     return stack(broadcast_tensors(input, other)).logsumexp(0)
 
 
+@in_float32
 def cumprod(input: Tensor, dim: int) -> Tensor:
     dim = as_dim("cumprod", input, dim)
     out, reach = (input if input.is_floating_point() else input.long()).clone(), 1
@@ -77,10 +80,16 @@ def diff(input: Tensor, n: int = 1, dim: int = -1) -> Tensor:
     return out
 
 
+def _shared_by_ties(gradient: Tensor, input: Tensor, middle: Tensor) -> Tensor:
+    ties = (input == middle) | input.isnan()
+    return where(ties, gradient / ties.sum(), 0.0)
+
+
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor | ValuesAndIndices:
     """Of an even count, the lower of the middle two. With a `dim`, values and indices along it."""
     if dim is None:
-        return median(input.flatten(), 0)[0]
+        middle = median(input.detach().flatten(), 0)[0]
+        return track("median", middle, (input, _shared_by_ties, input, middle))
     dim = as_dim("median", input, dim)
     if not input.ndim:
         return input.sort()

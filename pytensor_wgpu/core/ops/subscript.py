@@ -111,7 +111,9 @@ def _select(view: Tensor, given: dict[int, Tensor]) -> _Selection:
         flat = checked if flat is None else flat * view.shape[dim] + checked
     assert flat is not None
     dims = list(indices)
-    first = dims[0] if dims[-1] - dims[0] == len(dims) - 1 else 0  # indices that stand apart go to the front
+    # Indices that stand apart go to the front. One of shape () counts as an integer, and leaves no dimension.
+    places = [dim - n for n, dim in enumerate(dims) if indices[dim].ndim or not index_shape]
+    first = places[0] if places[0] == places[-1] else 0
     last = first + len(dims) - 1
     arranged = view.movedim(dims, list(range(first, last + 1)))
     shape = (*arranged.shape[:first], *index_shape, *arranged.shape[last + 1 :])

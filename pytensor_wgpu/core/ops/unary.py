@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from ...errors import ArgumentError, DTypeError
 from ...ir.dtypes import bool_, finfo, float32
-from ..dispatch import expect_tensors
-from ..precision import in_float32
+from ..dispatch import expect_tensors, is_tensor
+from ..precision import in_float32, is_autocast_enabled
 from .arithmetic import atan2, where
 from .pointwise import Derivative, apply, pointwise, promote, zero_derivative
 
@@ -18,6 +18,16 @@ if TYPE_CHECKING:
 
 def _real(op: str, input: Tensor, derivative: Derivative) -> Tensor:
     return apply(op, [input], derivative, at_least=float32)
+
+
+def _floating(input: Tensor) -> Tensor:
+    """For a formula in which integers would wrap."""
+    return input if input.dtype.is_floating_point else input.float()
+
+
+def _widened(input: Tensor) -> Tensor:
+    """As in PyTorch, `autocast` gives float32 from the ops that would overflow float16."""
+    return input.float() if is_autocast_enabled() and is_tensor(input) else input
 
 
 def _signed(op: str, input: Tensor, derivative: Derivative) -> Tensor:
@@ -74,7 +84,7 @@ def square(input: Tensor) -> Tensor:
 
 
 def reciprocal(input: Tensor) -> Tensor:
-    return 1.0 / input
+    return 1.0 / _widened(input)
 
 
 def sqrt(input: Tensor) -> Tensor:
@@ -86,7 +96,7 @@ def rsqrt(input: Tensor) -> Tensor:
 
 
 def exp(input: Tensor) -> Tensor:
-    return _real("exp", input, lambda g, out: g * out)
+    return _real("exp", _widened(input), lambda g, out: g * out)
 
 
 def exp2(input: Tensor) -> Tensor:
@@ -94,7 +104,7 @@ def exp2(input: Tensor) -> Tensor:
 
 
 def expm1(input: Tensor) -> Tensor:
-    return _real("expm1", input, lambda g, out: g * (out + 1))
+    return _real("expm1", _widened(input), lambda g, out: g * (out + 1))
 
 
 def log(input: Tensor) -> Tensor:
@@ -126,10 +136,12 @@ def tan(input: Tensor) -> Tensor:
 
 
 def asin(input: Tensor) -> Tensor:
+    input = _floating(input)
     return atan2(input, sqrt((1 - input) * (1 + input)))
 
 
 def acos(input: Tensor) -> Tensor:
+    input = _floating(input)
     return atan2(sqrt((1 - input) * (1 + input)), input)
 
 
@@ -139,12 +151,12 @@ def atan(input: Tensor) -> Tensor:
 
 @in_float32
 def sinh(input: Tensor) -> Tensor:
-    return (expm1(input) - expm1(-input)) * 0.5
+    return (expm1(input) - expm1(-_floating(input))) * 0.5
 
 
 @in_float32
 def cosh(input: Tensor) -> Tensor:
-    return (exp(input) + exp(-input)) * 0.5
+    return (exp(input) + exp(-_floating(input))) * 0.5
 
 
 def tanh(input: Tensor) -> Tensor:
