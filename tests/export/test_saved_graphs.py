@@ -258,3 +258,20 @@ def test_mistakes_are_explained(tmp_path):
     ]:
         with pytest.raises(pw.Error, match=message):
             attempt()
+
+
+def test_a_graph_saved_for_int32_takes_any_integers_that_fit(device):
+    model = nn.Embedding(300, 2)
+    loaded = pw.load_graph(as_graph(model, pw.IntTensor([1, 2])))
+    for ids in (pw.tensor([7, 255]), pw.ByteTensor([7, 255]), np.array([7, 255])):
+        assert loaded(ids).tolist() == model.weight[[7, 255]].tolist()
+    with pytest.raises(pw.Error, match="does not fit"):
+        loaded(pw.tensor([2**32 + 1])).tolist()
+
+
+def test_a_graph_saved_on_numpy_notices_overflow_on_webgpu(webgpu):
+    example = pw.tensor([1], device="cpu")
+    for function in (lambda x: x * x, lambda x: x + 2**40, lambda x: x.expand(2**12).sum()):
+        loaded = pw.load_graph(as_graph(function, example, free_dims=()))
+        with pytest.raises(pw.Error, match="does not fit the 32 bits"):
+            loaded(pw.tensor([2**20])).tolist()

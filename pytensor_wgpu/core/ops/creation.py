@@ -201,7 +201,7 @@ def arange(
     if dtype.is_integer and step % 1:
         raise ArgumentError(f"arange: {dtype} cannot take steps of {step}")
     backend, is_plain = backend_for(device), (start, step) == (0, 1)
-    count = len(range(start, end, step)) if whole else math.ceil((end - start) / step)
+    count = int(-((start - end) // step)) if whole else math.ceil((end - start) / step)
     is_long = False
     if dtype.is_integer and count:
         ends = [start, start + (count - 1) * step]

@@ -156,7 +156,7 @@ def _as_view(taken: Tensor, view: Tensor, indices: dict[int, Tensor], selection:
                 "index: this part of a tensor was taken with a tensor for an index, and the whole has "
                 "changed since; index with int(i), or clone() the part"
             )
-        target, base = alias(source), source_base and source_base()
+        target, base = alias(source), source_base() if source_base else None
         target._base = base if base is not None and base._storage is source._storage else None
         copy = written if written._base is None else written._base
         values = (copy if owns_storage(copy) else wrap(copy._storage)).view(-1, lanes)[:, 0]
