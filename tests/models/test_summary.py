@@ -23,7 +23,7 @@ def test_lists_each_layer_with_its_shape_and_size():
 
 def test_counts_a_tied_weight_once_and_agrees_with_the_spec():
     spec = models.Spec([{"type": "GPT", "n_layer": 2, "n_embd": 8}]).with_inputs(x := ids(9, 2, 5), vocab=9)
-    ours, wanted = models.summary(spec.build().gpt1, x, depth=1), spec.summary()
+    ours, wanted = models.summary(spec.build().gpt1, x.astype("int32"), depth=1), spec.summary()
     assert (ours.parameters, ours.activation_bytes) == (wanted.parameters, wanted.activation_bytes)
     assert sum(row.parameters for row in ours.nodes) == ours.parameters and ours.shapes == [(2, 5, 9)]
     assert [row.name.removeprefix("transformer.") for row in ours.nodes[3:]] == [

@@ -50,4 +50,5 @@ def cases(lib, F):
         near("bce-certain", partial(F.binary_cross_entropy_with_logits, reduction="none"), given([-200.0, 200.0, 200.0]), given([1.0, 0.0, 1.0])),
         relative("large-integers", lambda n: (n * 2, n + 1, n // 7, n % 768, n.sum(), n.amax(), n == 821892086), given([821892087, -1, -16777217])),
         relative("integer-limits", lambda n: (n.amax(), n.amin(), n.argmin(), n.sort()[0], n // 2, n % 10), given([2**31 - 1, -(2**31), 0])),
+        relative("totals-that-wrap", lambda n: (n.sum(dtype=lib.int32), n.prod(dtype=lib.uint8), lib.cat([n, n[:1] * 0]).prod()), given([2**30 + 77] * 9)),
     ]

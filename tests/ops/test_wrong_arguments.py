@@ -17,7 +17,7 @@ from .public import OPS, calls_in_cases
 
 PLAIN = [None, "text", 2.5, float("nan"), -1, 0, 3, 2**40, [], [1, 2], ("a",), {}, np.ones(3)]
 TWINS = {pw: torch, F: torch.nn.functional, pw.Tensor: torch.Tensor}
-DTYPES = {pw.float32: torch.float32, pw.int32: torch.int64, pw.bool: torch.bool}
+DTYPES = {each: getattr(torch, each.name) for each in (pw.float32, pw.int64, pw.int32, pw.uint8, pw.bool)}
 NAMED = {function: (owner, name) for owner, name, function in reversed(OPS)}
 
 good_calls = cache(calls_in_cases)
@@ -28,7 +28,8 @@ def spoilt_values(good):
     if pw.is_tensor(good):
         tensors += [
             good.float(),
-            good.long(),
+            good.int().long(),  # NaN has no int64
+            good.byte(),
             good.bool(),
             good[None],
             good.flatten()[:1],

@@ -322,7 +322,7 @@ def overlap_add(parts: Tensor, dim: int, length: int, step: int, dilation: int) 
 def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
     """Sliding windows: a view, or where they overlap a copy that cannot be written to."""
     dim = existing_dim("unfold", input, dimension)
-    if as_int("unfold", "size", size, minimum=1) > input.shape[dim]:
+    if (size := as_int("unfold", "size", size, minimum=1)) > input.shape[dim]:
         raise ShapeError(f"unfold: a window of {size} does not fit dim {dim} of shape {input.shape}")
     step, length = as_int("unfold", "step", step, minimum=1), input.shape[dim]
     slid = windows(input, dim, size, step)

@@ -14,7 +14,7 @@ import numpy as np
 from ... import nn
 from ...core import Tensor
 from ...core.ops.checks import as_int, expect_choice
-from ...ir.dtypes import DType, bool_, float32, int32
+from ...ir.dtypes import DType, bool_, float32, int32, int64
 from ...ir.layout import Shape
 from ...nn.tree import joined
 from .arguments import MAX_SIZE
@@ -29,7 +29,7 @@ from .summary import Summary
 FORMAT = 1
 MAX_BYTES = 2**20
 _MAX_RANK = 5  # of one example
-_DTYPES = {str(dtype): dtype for dtype in (float32, int32, bool_)}
+_DTYPES = {str(dtype): dtype for dtype in (float32, int32, int64, bool_)}
 
 
 class Spec:
