@@ -159,8 +159,8 @@ class DeferringBackend(Backend):
         """`state` shows only the kinds of memory."""
 
     @abstractmethod
-    def submit(self) -> None:
-        """Starts the queued work, unless it may share a submit with more."""
+    def submit(self, least_work: int = 0) -> None:
+        """Starts the queued work, unless it is fewer multiply-adds than that, or may share a submit."""
 
     @abstractmethod
     def release_idle(self) -> None:

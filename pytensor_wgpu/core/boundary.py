@@ -7,9 +7,8 @@ from __future__ import annotations
 
 import functools
 import inspect
-import itertools
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -56,16 +55,24 @@ def _guarded(function: Callable[..., Any]) -> Callable[..., Any]:
     positional = [name for name, each in parameters.items() if each.kind is each.POSITIONAL_OR_KEYWORD]
     spellings = {other: name for other, name in _NUMPY_SPELLINGS.items() if name in parameters}
 
+    checked = [(n, name) for n, name in enumerate(positional) if allowed[name] != (object,)]
+
+    def refuse(name: str, value: Any) -> NoReturn:
+        wanted = " or ".join(_ANNOTATIONS[x][1] for x in parameters[name].annotation.split(" | "))
+        raise DTypeError(f"{op}: {name} must be {wanted}, got {type(value).__name__}")
+
     @functools.wraps(function)
     def guarded(*args: Any, **kwargs: Any) -> Any:
-        given: Iterable[tuple[str, Any]] = zip(positional, args, strict=False)
+        for n, name in checked:
+            if n >= len(args):
+                break
+            if not isinstance(args[n], allowed[name]):
+                refuse(name, args[n])
         if kwargs:
             kwargs = {spellings.get(name, name): value for name, value in kwargs.items()}
-            given = itertools.chain(given, kwargs.items())
-        for name, value in given:
-            if not isinstance(value, allowed.get(name, object)):
-                wanted = " or ".join(_ANNOTATIONS[x][1] for x in parameters[name].annotation.split(" | "))
-                raise DTypeError(f"{op}: {name} must be {wanted}, got {type(value).__name__}")
+            for name, value in kwargs.items():
+                if not isinstance(value, allowed.get(name, object)):
+                    refuse(name, value)
         try:
             return function(*args, **kwargs)
         except (ShapeError, DTypeError, OutOfRangeError) as error:

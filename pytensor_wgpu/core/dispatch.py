@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 Form = TypeVar("Form", bound=Callable[..., Any])
 
 COMPOSED_FORMS: dict[str, Callable[..., Any]] = {}
+_new = object.__new__
 
 
 def composed_form(op: str) -> Callable[[Form], Form]:
@@ -45,14 +46,14 @@ def is_tensor(thing: object) -> TypeGuard[Tensor]:
 
 def expect_tensors(op: str, *things: object) -> None:
     for thing in things:
-        if not is_tensor(thing):
+        if not isinstance(thing, tensor_module.Tensor):
             raise DTypeError(
                 f"{op}: expected a tensor, got {type(thing).__name__}; make one with pw.tensor(...)"
             )
 
 
 def wrap(storage: Storage, layout: Layout | None = None) -> Tensor:
-    tensor = object.__new__(tensor_module.Tensor)
+    tensor = _new(tensor_module.Tensor)
     tensor._storage = storage
     tensor._layout = dense(storage.data.shape) if layout is None else layout
     return tensor
@@ -62,7 +63,9 @@ def alias(tensor: Tensor, layout: Layout | None = None) -> Tensor:
     """A tensor on the same storage, unknown to autograd."""
     if recording := active_recording():
         recording.watch_tensor(tensor)
-    return wrap(tensor._storage, tensor._layout if layout is None else layout)
+    other = _new(tensor_module.Tensor)
+    other._storage, other._layout = tensor._storage, layout or tensor._layout
+    return other
 
 
 def owns_storage(tensor: Tensor) -> bool:

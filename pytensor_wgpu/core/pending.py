@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 FEWEST_OPS = 512  # before a loop that reads nothing is flushed
 MOST_OPS = 4096
 MOST_DROPPED_BYTES = 2**27  # of tensors that only the graph still holds
+WORTH_A_SUBMIT = 2**26  # multiply-adds; less waits for the next read or upload, which submits anyway
 
 # Ops that may be replaced by a composed form, which can branch on a number. Theirs are part of the key.
 NUMBERS_IN_KEY: set[str] = set()
@@ -224,7 +225,7 @@ class PendingGraph:
             finally:
                 active_scope.reset(token)
         if submit:
-            self._backend.submit()
+            self._backend.submit(WORTH_A_SUBMIT)
 
     def _run(self) -> None:
         from . import plan_cache  # late: it needs the ops, which need this module

@@ -8,6 +8,7 @@ from ..core.ops.creation import arange
 from ..core.ops.indexing import in_range, take_along
 from ..core.ops.matmul import product
 from ..core.ops.pointwise import cast, mixed_floats
+from ..core.ops.views import t
 from ..core.precision import activation_dtype
 from ..core.tape import track
 from ..errors import OutOfRangeError, ShapeError
@@ -17,15 +18,15 @@ from ..ir.dtypes import summed_as
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`, for an input `(..., in)` and a weight `(out, in)`."""
     (input, weight, bias), dtype = mixed_floats("linear", input, weight, bias)
-    if weight.ndim not in (1, 2) or input.shape[-1:] != weight.shape[-1:]:
+    if weight.ndim not in (1, 2) or input._layout.shape[-1:] != weight._layout.shape[-1:]:
         raise ShapeError(
             f"linear: an input of shape {input.shape} does not fit a weight of shape {weight.shape}; "
             "their last dimensions must be equal"
         )
     if bias is None:
-        return input @ weight.t()
-    out = product(input, weight.t(), summed_as(dtype))
-    expect_broadcastable("linear", "a bias", bias.shape, out.shape)
+        return product(input, t(weight))
+    out = product(input, t(weight), summed_as(dtype))
+    expect_broadcastable("linear", "a bias", bias._layout.shape, out._layout.shape)
     return cast(out + bias, activation_dtype(dtype))
 
 

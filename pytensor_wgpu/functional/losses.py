@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 
 from ..core import Tensor
-from ..core.dispatch import composed_form, emit_many, expect_tensors
+from ..core.dispatch import composed_form, emit, emit_many, expect_tensors
 from ..core.grad_mode import no_grad
 from ..core.ops.arithmetic import where
 from ..core.ops.checks import (
@@ -242,9 +242,8 @@ def _surprise(logits: Tensor, labels: Tensor) -> Tensor:
     labels, per_row = labels.unsqueeze(1), ((len(logits), 1), summed_as(logits.dtype))
     losses, peak, log_sum = emit_many("cross_entropy", [logits, labels], [per_row] * 3)
 
-    def derivative(g: Tensor, logits: Tensor, labels: Tensor, peak: Tensor, log_sum: Tensor) -> Tensor:
-        is_label = labels == arange(logits.shape[1], device=g.device)
-        return ((logits - peak - log_sum).exp() - is_label) * g
+    def derivative(g: Tensor, logits: Tensor, *saved: Tensor) -> Tensor:
+        return emit("cross_entropy_backward", [g, logits, *saved], logits._layout.shape, g.dtype)
 
     return track("cross_entropy", losses, (logits, derivative, logits, labels, peak, log_sum)).squeeze(1)
 
@@ -254,6 +253,14 @@ def _cross_entropy(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tens
     peak = logits.amax(1, keepdim=True)
     log_sum = (logits - peak).exp().sum(1, keepdim=True).log()
     return log_sum - (gathered(logits, 1, labels) - peak), peak, log_sum
+
+
+@composed_form("cross_entropy_backward")
+def _cross_entropy_backward(
+    g: Tensor, logits: Tensor, labels: Tensor, peak: Tensor, log_sum: Tensor
+) -> Tensor:
+    is_label = labels == arange(logits.shape[1], device=g.device)
+    return ((logits - peak - log_sum).exp() - is_label) * g
 
 
 def pairwise_distance(

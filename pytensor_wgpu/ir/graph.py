@@ -13,6 +13,8 @@ from .layout import Layout, Shape, dense
 Attrs = Mapping[str, Any]
 Spec = tuple[Shape, DType]
 
+CHECKS = ("require", "in_range")  # ops that raise for a wrong value
+
 
 class Value:
     """A dense array that some op makes, or that enters a graph. Values compare by identity."""
@@ -93,5 +95,5 @@ class Graph:
     def with_checks(self) -> Graph:
         """Without dead nodes, but for checks of values: those that nothing needs become further results."""
         alive = set(self.without_dead_nodes().nodes)
-        checks = [node.outputs[0] for node in self.nodes if node.op == "require" and node not in alive]
+        checks = [node.outputs[0] for node in self.nodes if node.op in CHECKS and node not in alive]
         return replace(self, results=[*self.results, *checks]).without_dead_nodes()

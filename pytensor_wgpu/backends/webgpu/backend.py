@@ -258,9 +258,9 @@ class WebGpuBackend(DeferringBackend):
     def _is_crowded(self) -> bool:
         return bool(self._full_queues) or len(self._queue) >= LONGEST_QUEUE
 
-    def submit(self) -> None:
+    def submit(self, least_work: int = 0) -> None:
         with self.lock:
-            if not shares_submits.get() or self._is_crowded():
+            if (self._queued_work >= least_work and not shares_submits.get()) or self._is_crowded():
                 self.flush()
 
     def enqueue(self, commands: Sequence[Command | Handle], work: int = 0, dispatches: int = 0) -> None:

@@ -115,8 +115,8 @@ class DeviceSharedPlan:
                 sources, self._arguments, binding.arguments, strict=True
             ):
                 copies_in += _copies(memory, start, value, block)
-            for place, block in binding.copies.items():
-                (copy,) = _copies(cast(BufferMemory, memories[place]), 0, self._values[place], block)
+            for place, spare in binding.copies.items():
+                (copy,) = _copies(cast(BufferMemory, memories[place]), 0, self._values[place], spare)
                 if place < len(state):
                     copies_in.append(copy)
                 if place >= len(state) or place in self._written:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ...errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError
 from ...ir.dtypes import DType, bool_, float32, int64
 from ...ir.layout import Shape
-from ..dispatch import expect_tensors
+from ..dispatch import expect_tensors, is_tensor
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -31,7 +31,10 @@ def as_ints(op: str, values: Sequence[Any], name: str = "each size") -> tuple[in
     """Accepts both `f(2, 3)` and `f((2, 3))`."""
     if len(values) == 1 and isinstance(values[0], tuple | list):
         values = values[0]
-    return tuple(as_int(op, name, value) for value in values)
+    for value in values:
+        if type(value) is not int:
+            return tuple([as_int(op, name, value) for value in values])
+    return tuple(values)
 
 
 def as_shape(op: str, sizes: Sequence[Any]) -> Shape:
@@ -53,27 +56,31 @@ def as_dtype(op: str, dtype: Any, default: DType) -> DType:
 
 def as_dim(op: str, tensor: Tensor, dim: int, extra: int = 0) -> int:
     """`dim` counted from the front. `extra` allows for dimensions that the op adds."""
-    expect_tensors(op, tensor)
-    rank = max(tensor.ndim + extra, 1)
-    if not -rank <= as_int(op, "dim", dim) < rank:
+    if not is_tensor(tensor):
+        expect_tensors(op, tensor)
+    rank = len(tensor._layout.shape) + extra or 1
+    dim = dim if type(dim) is int else as_int(op, "dim", dim)
+    if not -rank <= dim < rank:
         raise OutOfRangeError(f"{op}: dim {dim} is out of range for shape {tensor.shape}")
-    return int(dim) % rank
+    return dim % rank
 
 
 def as_dims(op: str, tensor: Tensor, dims: Dims, empty_is_all: bool = True) -> tuple[int, ...]:
     """Sorted dimensions. None means all of them, and for most of PyTorch's ops so does an empty list."""
     expect_tensors(op, tensor)
-    listed = [] if dims is None else list(dims) if isinstance(dims, tuple | list | range) else [dims]
-    found = sorted(as_dim(op, tensor, dim) for dim in listed)  # type: ignore[arg-type]
+    if dims is None:
+        return tuple(range(len(tensor._layout.shape)))
+    listed = list(dims) if isinstance(dims, tuple | list | range) else [dims]
+    found = sorted([as_dim(op, tensor, dim) for dim in listed])  # type: ignore[arg-type]
     if len(set(found)) < len(found):
         raise ArgumentError(f"{op}: dims {tuple(listed)} name a dimension twice")
-    means_all = dims is None or (empty_is_all and not found) or not tensor.ndim
+    means_all = (empty_is_all and not found) or not tensor.ndim
     return tuple(range(tensor.ndim) if means_all else found)
 
 
 def broadcast_shapes(op: str, shapes: Sequence[Shape], shown: Iterable[Shape] | None = None) -> Shape:
     first = shapes[0]
-    if all(shape == first for shape in shapes):
+    if shapes.count(first) == len(shapes):
         return tuple(first)
     result = [1] * max(map(len, shapes))
     for shape in shapes:
@@ -86,6 +93,8 @@ def broadcast_shapes(op: str, shapes: Sequence[Shape], shown: Iterable[Shape] | 
 
 
 def expect_broadcastable(op: str, name: str, shape: Shape, target: Shape) -> None:
+    if len(shape) <= len(target) and shape == target[len(target) - len(shape) :]:
+        return
     pairs = zip(reversed(shape), reversed(target), strict=False)
     if len(shape) > len(target) or any(n not in (1, wanted) for n, wanted in pairs):
         raise ShapeError(f"{op}: {name} of shape {shape} does not broadcast to shape {target}")
@@ -109,7 +118,7 @@ def expect_integers(op: str, name: str, tensor: Tensor) -> None:
 def expect_floats(op: str, *tensors: Tensor) -> None:
     expect_tensors(op, *tensors)
     for tensor in tensors:
-        if not tensor.dtype.is_floating_point:
+        if not tensor._storage.data.dtype.is_floating_point:
             raise DTypeError(
                 f"{op}: expected floating point, got {tensor.dtype} of shape {tensor.shape}; "
                 "convert it with .float()"

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 from ...errors import DTypeError, OutOfRangeError, ShapeError
 from ...ir.dtypes import bool_
-from ..dispatch import alias, emit, expect_tensors, is_tensor
+from ..dispatch import alias, composed_form, emit, expect_tensors, is_tensor
 from ..tape import track
 from .checks import as_dim, expect_integers
 from .pointwise import Operand, as_indices, promote, require
-from .views import sliced
+from .views import expanded, sliced
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -22,11 +22,15 @@ def in_range(op: str, index: Tensor, size: int, wrap: bool = False) -> Tensor:
     if not size and index.numel():
         raise OutOfRangeError(f"{op}: a dimension of size 0 cannot be indexed")
     distinct = alias(index, index._layout.unexpanded())  # broadcast indices are checked, and sorted, once
-    message = f"{op}: index {{}} is out of range for size {size}"
-    checked = require(
-        (distinct >= (-size if wrap else 0)) & (distinct < size), distinct, message, is_index=True
-    )
-    return (checked.where(checked >= 0, checked + size) if wrap else checked).expand(index.shape)
+    checked = emit("in_range", [distinct], distinct._layout.shape, index.dtype, name=op, size=size, wrap=wrap)
+    return expanded(checked, index._layout.shape)
+
+
+@composed_form("in_range")
+def _in_range(index: Tensor, *, name: str, size: int, wrap: bool) -> Tensor:
+    message = f"{name}: index {{}} is out of range for size {size}"
+    checked = require((index >= (-size if wrap else 0)) & (index < size), index, message, is_index=True)
+    return checked.where(checked >= 0, checked + size) if wrap else checked
 
 
 def gathered(input: Tensor, dim: int, index: Tensor) -> Tensor:

@@ -6,12 +6,14 @@ import math
 from typing import TYPE_CHECKING
 
 from ...errors import DTypeError, ShapeError
-from ...ir.dtypes import DType, bool_
+from ...ir.dtypes import DType, bool_, float32
 from ..dispatch import emit, expect_tensors
+from ..grad_mode import is_grad_enabled
 from ..precision import activation_dtype
 from ..tape import track
 from .checks import broadcast_shapes
 from .pointwise import mixed_floats, promote
+from .views import reshaped, transposed
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -25,52 +27,56 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
 def product(input: Tensor, other: Tensor, dtype: DType | None = None) -> Tensor:
     """`matmul`, with a choice of the result's dtype."""
     expect_tensors("matmul", input, other)
-    shapes = f"shapes {input.shape} and {other.shape}"
-    if not input.ndim or not other.ndim:
-        raise ShapeError(f"matmul: {shapes} must each have at least one dimension; use * to scale")
-    if bool_ in (input.dtype, other.dtype) or input.dtype.is_floating_point != other.dtype.is_floating_point:
-        raise DTypeError(
-            f"matmul: {input.dtype} and {other.dtype} ({shapes}) cannot be multiplied; use .float()"
-        )
-    (a, b), widest = (
-        mixed_floats("matmul", input, other)
-        if input.is_floating_point()
-        else promote("matmul", [input, other])
-    )
-    dtype = dtype or activation_dtype(widest)
-    a, b = a if a.ndim > 1 else a.unsqueeze(0), b if b.ndim > 1 else b.unsqueeze(1)
-    if a.shape[-1] != b.shape[-2]:
+    left, right = input._layout.shape, other._layout.shape
+    if not left or not right:
         raise ShapeError(
-            f"matmul: {shapes} cannot be multiplied: {a.shape[-1]} columns against {b.shape[-2]} rows"
+            f"matmul: shapes {left} and {right} must each have at least one dimension; use * to scale"
         )
-    if a.ndim > 2 and b.ndim == 2:  # one tall product, so that the gradient of b needs no sum over the batch
-        out = _product(a.reshape(math.prod(a.shape[:-1]), a.shape[-1]), b, dtype).view(
-            *a.shape[:-1], b.shape[-1]
+    a, b, widest = input, other, input.dtype
+    if widest is not float32 or other.dtype is not float32:
+        if bool_ in (a.dtype, b.dtype) or a.dtype.is_floating_point != b.dtype.is_floating_point:
+            raise DTypeError(
+                f"matmul: {a.dtype} and {b.dtype} (shapes {left} and {right}) cannot be multiplied; "
+                "use .float()"
+            )
+        (a, b), widest = mixed_floats("matmul", a, b) if a.is_floating_point() else promote("matmul", [a, b])
+    dtype = dtype or activation_dtype(widest)
+    a, b = a if len(left) > 1 else a.unsqueeze(0), b if len(right) > 1 else b.unsqueeze(1)
+    (*a_batch, rows, terms), (*b_batch, b_terms, columns) = a._layout.shape, b._layout.shape
+    if terms != b_terms:
+        raise ShapeError(
+            f"matmul: shapes {left} and {right} cannot be multiplied: {terms} columns against {b_terms} rows"
         )
-    elif a.shape[:-2] == b.shape[:-2]:
+    if a_batch and not b_batch:  # one tall product, so that the gradient of b needs no sum over the batch
+        tall = reshaped(a, (math.prod(a_batch) * rows, terms))
+        out = reshaped(_product(tall, b, dtype), (*a_batch, rows, columns))
+    elif a_batch == b_batch:
         out = _product(a, b, dtype)
     else:
-        batch = broadcast_shapes("matmul", [a.shape[:-2], b.shape[:-2]], shown=[input.shape, other.shape])
+        batch = broadcast_shapes("matmul", [tuple(a_batch), tuple(b_batch)], shown=[left, right])
         out = _product(a.expand(*batch, -1, -1), b.expand(*batch, -1, -1), dtype)
-    if input.ndim == 1:
+    if len(left) == 1:
         out = out.squeeze(-2)
-    return out.squeeze(-1) if other.ndim == 1 else out
+    return out.squeeze(-1) if len(right) == 1 else out
 
 
-def _product(a: Tensor, b: Tensor, dtype: DType, transposed: bool = False) -> Tensor:
-    """Matrices with equal batch dimensions. `transposed` gives the same product, stored column by column."""
-    if transposed:
-        return _product(b.mT, a.mT, dtype).mT
-    shape = (*a.shape[:-1], b.shape[-1])
-    out = emit("matmul", [a, b], shape, dtype) if a.shape[-1] else a.new_zeros(shape, dtype=dtype)
+def _product(a: Tensor, b: Tensor, dtype: DType, by_columns: bool = False) -> Tensor:
+    """Matrices with equal batch dimensions. `by_columns` gives the same product, stored column by column."""
+    if by_columns:
+        return transposed(_product(transposed(b), transposed(a), dtype))
+    (left, a_strides, _), (right, b_strides, _) = a._layout, b._layout
+    shape = (*left[:-1], right[-1])
+    out = emit("matmul", [a, b], shape, dtype) if left[-1] else a.new_zeros(shape, dtype=dtype)
+    if not is_grad_enabled():
+        return out
     # A gradient is stored as its operand is, so that the one for `x @ weight.T` needs no copy.
-    a_by_columns, b_by_columns = (x.stride(-2) == 1 and x.stride(-1) != 1 for x in (a, b))
-    a_dtype, b_dtype = a.dtype, b.dtype
+    a_form = a.dtype, a_strides[-2] == 1 and a_strides[-1] != 1
+    b_form = b.dtype, b_strides[-2] == 1 and b_strides[-1] != 1
     return track(
         "matmul",
         out,
-        (a, lambda g, b: _product(g, b.mT, a_dtype, a_by_columns), b),
-        (b, lambda g, a: _product(a.mT, g, b_dtype, b_by_columns), a),
+        (a, lambda g, b: _product(g, transposed(b), *a_form), b),
+        (b, lambda g, a: _product(transposed(a), g, *b_form), a),
     )
 
 

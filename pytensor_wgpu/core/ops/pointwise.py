@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cache
+from operator import attrgetter
+from types import CodeType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -25,8 +28,10 @@ from ...ir.dtypes import (
 )
 from ...ir.graph import Scalar
 from ..dispatch import alias, emit, expect_tensors, is_tensor
-from ..tape import needs_grad, track
+from ..grad_mode import is_grad_enabled
+from ..tape import track
 from .checks import broadcast_shapes, expect_floats, expect_integers
+from .views import expanded
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -34,6 +39,7 @@ if TYPE_CHECKING:
 Operand: TypeAlias = "Tensor | float"
 Derivative: TypeAlias = "Callable[..., Tensor]"
 
+_rank = attrgetter("rank")
 # The numbers that PyTorch takes for each dtype. A negative one wraps as uint8.
 _RANGES = {uint8: (-255, 255), int32: (INT_MIN, INT_MAX), int64: (-(2**63), 2**63 - 1)}
 _NUMBERS_NEVER_WRAP = ("maximum", "minimum", "pow", "where")  # other ops take any number modulo 256 for uint8
@@ -41,7 +47,9 @@ _NUMBERS_NEVER_WRAP = ("maximum", "minimum", "pow", "where")  # other ops take a
 
 def dtype_of(op: str, thing: Any) -> DType:
     if is_tensor(thing):
-        return thing.dtype
+        return thing._storage.data.dtype
+    if type(thing) is float:
+        return float32
     if isinstance(thing, bool | np.bool_):
         return bool_
     if isinstance(thing, int | np.integer):
@@ -57,6 +65,8 @@ def _plain(number: Any) -> Any:
 
 def scalar(op: str, number: Any, dtype: DType, backend: Backend | None = None) -> Scalar:
     """Without a backend, an int64 must fit on every one."""
+    if dtype is float32 and type(number) in (float, int) and -1e38 < number < 1e38:
+        return Scalar(float(number), dtype)
     dtype_of(op, number)
     if dtype.is_integer:
         low, high = _RANGES[dtype]
@@ -74,7 +84,7 @@ def scalar(op: str, number: Any, dtype: DType, backend: Backend | None = None) -
 
 
 def cast(input: Tensor, dtype: DType) -> Tensor:
-    old = input.dtype
+    old = input._storage.data.dtype
     if dtype is old:
         return input
     return track("cast", emit("cast", [input], input._layout.shape, dtype), (input, lambda g: cast(g, old)))
@@ -86,17 +96,30 @@ def as_indices(op: str, name: str, tensor: Tensor) -> Tensor:
     return cast(tensor, int32) if tensor.dtype is uint8 else tensor
 
 
+def _are_float32(operands: Sequence[Any]) -> bool:
+    """Whether they are float32 tensors, and perhaps Python numbers: the usual case, with nothing to cast."""
+    has_tensor = False
+    for each in operands:
+        if type(each) is not float and type(each) is not int:
+            if not is_tensor(each) or each._storage.data.dtype is not float32:
+                return False
+            has_tensor = True
+    return has_tensor
+
+
 def promote(op: str, operands: Sequence[Any], at_least: DType = bool_) -> tuple[list[Any], DType]:
     """Casts the tensors among `operands` to the widest dtype present. Numbers stay numbers.
 
     As in PyTorch, a number or a tensor of shape () widens only a dtype of another kind: float16 stays float16
     beside one, and uint8 stays uint8 beside an integer. `at_least` counts as such a number.
     """
-    dtype = max(at_least, *(dtype_of(op, each) for each in operands), key=lambda each: each.rank)
+    if at_least is not float64 and _are_float32(operands):
+        return list(operands), float32
+    dtype = max(at_least, *[dtype_of(op, each) for each in operands], key=_rank)
     if dtype.is_integer:
         whole = [each for each in operands if is_tensor(each) and each.dtype.is_integer]
         deciding = [each.dtype for each in [x for x in whole if x.ndim] or whole]
-        dtype = max(deciding, key=lambda each: each.rank, default=dtype)
+        dtype = max(deciding, key=_rank, default=dtype)
     elif dtype is float32:
         floats = [each for each in operands if is_tensor(each) and each.dtype.is_floating_point]
         if floats and all(each.dtype is float16 for each in [x for x in floats if x.ndim] or floats):
@@ -110,7 +133,7 @@ def mixed_floats(op: str, *tensors: Any) -> tuple[list[Any], DType]:
     """For ops whose kernels load float16 and float32 alike: the tensors, and the widest of their dtypes."""
     present = [each for each in tensors if each is not None]
     expect_floats(op, *present)
-    dtype = max((each.dtype for each in present), key=lambda each: each.rank)
+    dtype = max([each.dtype for each in present], key=_rank)
     return promote_floats(op, *tensors) if dtype is float64 else list(tensors), dtype
 
 
@@ -149,14 +172,22 @@ def with_derivatives(name: str, out: Tensor, operands: Sequence[Any], *derivativ
     After the gradient `g`, a derivative names what it needs among `a`, `b`, `c` (the operands) and `out`.
     Only those are kept for the backward pass.
     """
-    edges = []
+    if not is_grad_enabled():
+        return out
+    edges, shape, known = [], out._layout.shape, (*operands, out)
     for each, derivative in zip(operands, derivatives, strict=False):
-        if needs_grad(each):
-            known = dict(zip("abc", operands, strict=False), out=out)
-            wanted = derivative.__code__.co_varnames[1 : derivative.__code__.co_argcount]
-            spread = each if each.shape == out.shape else each.expand(out.shape)  # whose gradient sums
-            edges.append((spread, derivative, *(known[name] for name in wanted)))
-    return track(name, out, *edges)
+        if is_tensor(each) and each.requires_grad:
+            spread = each if each._layout.shape == shape else expanded(each, shape)  # whose gradient sums
+            edges.append((spread, derivative, *[known[n] for n in _wanted(derivative.__code__)]))
+    return track(name, out, *edges) if edges else out
+
+
+@cache
+def _wanted(derivative: CodeType) -> list[int]:
+    return [
+        -1 if name == "out" else "abc".index(name)
+        for name in derivative.co_varnames[1 : derivative.co_argcount]
+    ]
 
 
 def apply(op: str, operands: Sequence[Any], *derivatives: Derivative, at_least: DType = bool_) -> Tensor:

@@ -19,6 +19,7 @@ from .indexing import gathered
 from .integers import checked_total
 from .joining import flip, pad
 from .pointwise import cast, promote
+from .views import reshaped
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -34,8 +35,9 @@ class ValuesAndIndices(NamedTuple):
 
 def _reduced(op: str, input: Tensor, dims: tuple[int, ...], identity: float | None = None) -> Tensor:
     """The primitive, untracked, with the reduced dimensions kept at size 1."""
-    shape = tuple(1 if d in dims else n for d, n in enumerate(input.shape))
-    if builtins.all(input.shape[d] for d in dims):
+    sizes = input._layout.shape
+    shape = tuple([1 if d in dims else n for d, n in enumerate(sizes)])
+    if 0 not in sizes or builtins.all(sizes[d] for d in dims):
         return emit(op, [input], shape, input.dtype, dims=dims)
     if identity is None:
         raise OutOfRangeError(f"{op}: shape {input.shape} has no elements along dims {dims}")
@@ -43,7 +45,11 @@ def _reduced(op: str, input: Tensor, dims: tuple[int, ...], identity: float | No
 
 
 def _finished(out: Tensor, dims: tuple[int, ...], keepdim: bool) -> Tensor:
-    return out if keepdim else out.view([n for d, n in enumerate(out.shape) if d not in dims])
+    return (
+        out
+        if keepdim
+        else reshaped(out, tuple([n for d, n in enumerate(out._layout.shape) if d not in dims]))
+    )
 
 
 def summable(op: str, input: Tensor, dtype: DType | None) -> Tensor:

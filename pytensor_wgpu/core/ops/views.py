@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from ...errors import ArgumentError, OutOfRangeError, ShapeError
@@ -28,14 +29,33 @@ def _linked_view(input: Tensor, layout: Layout) -> Tensor:
 
 
 def _view(name: str, input: Tensor, layout: Layout, derivative: Callable[[Tensor], Tensor]) -> Tensor:
+    if not is_grad_enabled():
+        return alias(input, layout)
     return track(name, _linked_view(input, layout), (input, derivative))
+
+
+# A loop takes the same views in every step.
+_remembered = lru_cache(maxsize=4096)
+_reshaped, _expanded = _remembered(Layout.reshaped), _remembered(Layout.expanded)
+
+
+@_remembered
+def _permuted(layout: Layout, order: tuple[int, ...]) -> tuple[Layout, tuple[int, ...]]:
+    """Also gives the order that undoes it."""
+    return layout.permuted(order), tuple(sorted(range(len(order)), key=order.__getitem__))
+
+
+@_remembered
+def _swapped(rank: int, a: int, b: int) -> tuple[int, ...]:
+    return tuple(b if d == a else a if d == b else d for d in range(rank))
 
 
 def sum_to(gradient: Tensor, shape: Shape) -> Tensor:
     """Undoes broadcasting from `shape`."""
-    padded = (1,) * (gradient.ndim - len(shape)) + tuple(shape)
-    dims = [dim for dim, n in enumerate(padded) if n != gradient.shape[dim]]
-    return reshape(gradient.sum(dims, keepdim=True) if dims else gradient, shape)
+    sizes = gradient._layout.shape
+    padded = (1,) * (len(sizes) - len(shape)) + tuple(shape)
+    dims = [dim for dim, n in enumerate(padded) if n != sizes[dim]]
+    return reshaped(gradient.sum(dims, keepdim=True) if dims else gradient, tuple(shape))
 
 
 def spread(gradient: Tensor, layout: Layout, shape: Shape) -> Tensor:
@@ -72,27 +92,35 @@ def contiguous(input: Tensor) -> Tensor:
 def _resolve(op: str, input: Tensor, sizes: Sequence[Any]) -> Shape:
     expect_tensors(op, input)
     asked = shape = as_ints(op, sizes)
+    count = math.prod(input._layout.shape)
     if asked.count(-1) == 1 and (known := -math.prod(asked)) > 0:
-        shape = tuple(input.numel() // known if n == -1 else n for n in asked)
-    if any(n < 0 for n in shape) or math.prod(shape) != input.numel():
-        raise ShapeError(f"{op}: shape {input.shape} ({input.numel()} elements) cannot become shape {asked}")
+        shape = tuple([count // known if n == -1 else n for n in asked])
+    if (shape and min(shape) < 0) or math.prod(shape) != count:
+        raise ShapeError(f"{op}: shape {input.shape} ({count} elements) cannot become shape {asked}")
     return shape
 
 
 def view(input: Tensor, *sizes: Any) -> Tensor:
-    shape, old = _resolve("view", input, sizes), input._layout.shape
-    layout = input._layout.reshaped(shape)
-    if layout is None:
+    shape = _resolve("view", input, sizes)
+    if _reshaped(input._layout, shape) is None:
         raise ShapeError(
-            f"view: shape {old} with strides {input.stride()} needs a copy to become {shape}; use reshape"
+            f"view: shape {input.shape} with strides {input.stride()} needs a copy to become {shape}; "
+            "use reshape"
         )
-    return _view("view", input, layout, lambda g: reshape(g, old))
+    return reshaped(input, shape)
 
 
 def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None) -> Tensor:
     """A view where one is possible, and otherwise a copy."""
-    shape = _resolve("reshape", input, sizes if shape is None else [shape])
-    return view(clone(input) if input._layout.reshaped(shape) is None else input, shape)
+    return reshaped(input, _resolve("reshape", input, sizes if shape is None else [shape]))
+
+
+def reshaped(input: Tensor, shape: Shape) -> Tensor:
+    """`reshape` to a shape that is known to fit."""
+    old, layout = input._layout.shape, _reshaped(input._layout, shape)
+    if layout is None:
+        input, layout = clone(input), dense(shape)
+    return _view("view", input, layout, lambda g: reshaped(g, old))
 
 
 def view_as(input: Tensor, other: Tensor) -> Tensor:
@@ -109,23 +137,25 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
         raise ArgumentError(
             f"flatten: start_dim {start_dim} comes after end_dim {end_dim} in shape {input.shape}"
         )
-    shape = input.shape
-    return reshape(input, *shape[:start], math.prod(shape[start:end]), *shape[end:])
+    shape = input._layout.shape
+    return reshaped(input, (*shape[:start], math.prod(shape[start:end]), *shape[end:]))
 
 
 def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     dim, sizes = existing_dim("unflatten", input, dim), as_ints("unflatten", [sizes])
-    return view(input, _resolve("unflatten", input, [*input.shape[:dim], *sizes, *input.shape[dim + 1 :]]))
+    shape = input._layout.shape
+    return view(input, _resolve("unflatten", input, [*shape[:dim], *sizes, *shape[dim + 1 :]]))
 
 
 def squeeze(input: Tensor, dim: Dims = None) -> Tensor:
     dims = as_dims("squeeze", input, dim, empty_is_all=False)
-    return view(input, [n for d, n in enumerate(input.shape) if n != 1 or d not in dims])
+    return reshaped(input, tuple([n for d, n in enumerate(input._layout.shape) if n != 1 or d not in dims]))
 
 
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     dim = as_dim("unsqueeze", input, dim, extra=1)
-    return view(input, *input.shape[:dim], 1, *input.shape[dim:])
+    shape = input._layout.shape
+    return reshaped(input, (*shape[:dim], 1, *shape[dim:]))
 
 
 def permute(input: Tensor, *order: Any, dims: Sequence[int] | None = None) -> Tensor:
@@ -133,23 +163,37 @@ def permute(input: Tensor, *order: Any, dims: Sequence[int] | None = None) -> Te
     found = [as_dim("permute", input, dim) for dim in asked]
     if sorted(found) != list(range(input.ndim)):
         raise ShapeError(f"permute: dims {asked} are not an order of the dimensions of shape {input.shape}")
-    inverse = sorted(range(len(found)), key=found.__getitem__)
-    return _view("permute", input, input._layout.permuted(found), lambda g: permute(g, inverse))
+    return _in_order(input, tuple(found))
+
+
+def _in_order(input: Tensor, order: tuple[int, ...]) -> Tensor:
+    layout, inverse = _permuted(input._layout, order)
+    return _view("permute", input, layout, lambda g: _in_order(g, inverse))
 
 
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     a, b = as_dim("transpose", input, dim0), as_dim("transpose", input, dim1)
-    return permute(input, [b if d == a else a if d == b else d for d in range(input.ndim)])
+    return _in_order(input, _swapped(len(input._layout.shape), a, b))
+
+
+def transposed(matrices: Tensor) -> Tensor:
+    """With its last two dimensions swapped."""
+    rank = len(matrices._layout.shape)
+    return _in_order(matrices, _swapped(rank, rank - 2, rank - 1))
 
 
 def t(input: Tensor) -> Tensor:
     expect_tensors("t", input)
-    if input.ndim > 2:
+    if (rank := len(input._layout.shape)) > 2:
         raise ShapeError(f"t: shape {input.shape} has more than 2 dimensions; use transpose or permute")
-    return transpose(input, 0, -1)
+    return _in_order(input, (1, 0) if rank == 2 else (0,) * rank)
 
 
 def movedim(input: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
+    if type(source) is int and type(destination) is int:  # the usual case, which needs no pairing up
+        old, new = as_dim("movedim", input, source), as_dim("movedim", input, destination)
+        order = [d for d in range(input.ndim) if d != old]
+        return _in_order(input, (*order[:new], old, *order[new:]) if input.ndim else ())
     sources, places = (
         [as_dim("movedim", input, d) for d in as_ints("movedim", [x])] for x in (source, destination)
     )
@@ -164,11 +208,17 @@ def expand(input: Tensor, *sizes: Any) -> Tensor:
     expect_tensors("expand", input)
     asked, old = as_ints("expand", sizes), input._layout.shape
     added = len(asked) - len(old)
-    shape = tuple(old[d - added] if n == -1 and d >= added >= 0 else n for d, n in enumerate(asked))
-    if any(n < 0 for n in shape):
+    shape = tuple([old[d - added] if n == -1 and d >= added >= 0 else n for d, n in enumerate(asked)])
+    if shape and min(shape) < 0:
         raise ShapeError(f"expand: shape {old} cannot become shape {asked}")
     expect_broadcastable("expand", "a tensor", old, shape)
-    return _view("expand", input, input._layout.expanded(shape), lambda g: sum_to(g, old))
+    return expanded(input, shape)
+
+
+def expanded(input: Tensor, shape: Shape) -> Tensor:
+    """`expand` to a shape that is known to fit."""
+    old = input._layout.shape
+    return _view("expand", input, _expanded(input._layout, shape), lambda g: sum_to(g, old))
 
 
 def expand_as(input: Tensor, other: Tensor) -> Tensor:
@@ -194,7 +244,7 @@ def meshgrid(*tensors: Any, indexing: str = "ij") -> tuple[Tensor, ...]:
 
 def existing_dim(op: str, input: Tensor, dim: int) -> int:
     dim = as_dim(op, input, dim)
-    if not input.ndim:
+    if not input._layout.shape:
         raise ShapeError(f"{op}: a tensor of shape () has no dimensions")
     return dim
 
@@ -269,13 +319,13 @@ def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int 
     for length in lengths:
         parts.append(_linked_view(tensor, tensor._layout.narrowed(dim, start, length)))
         start += length
-    shapes = [part.shape for part in parts]
+    shapes = [part._layout.shape for part in parts]
 
     def rule(*gradients: Tensor | None) -> list[Tensor | None]:
         some = next((g for g in gradients if g is not None), None)
         if some is None:
             return [None]
-        zero = some.new_zeros(())
+        zero = some.new_zeros(()) if any(g is None for g in gradients) else some
         joined = [expand(zero, shape) if g is None else g for g, shape in zip(gradients, shapes, strict=True)]
         return [concatenated(joined, dim)]
 
@@ -285,8 +335,8 @@ def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int 
 
 def concatenated(parts: Sequence[Tensor], dim: int) -> Tensor:
     """The primitive under `cat`, untracked."""
-    shape = list(parts[0].shape)
-    shape[dim] = sum(part.shape[dim] for part in parts)
+    shape = list(parts[0]._layout.shape)
+    shape[dim] = sum(part._layout.shape[dim] for part in parts)
     return emit("cat", parts, tuple(shape), parts[0].dtype, dim=dim)
 
 
