@@ -13,7 +13,7 @@ from .core.ops.checks import as_int
 from .core.ops.creation import tensor
 from .core.ops.joining import stack
 from .core.precision import autocast
-from .core.recording import active_recording, outside_recording, writing_if
+from .core.recording import active_recording, cannot_replay, outside_recording, writing_if
 from .errors import ArgumentError, GradientError
 from .optim import Optimizer
 
@@ -47,6 +47,7 @@ class GradScaler:
                 "GradScaler: init_scale must be positive, growth_factor above 1 and backoff_factor between 0 "
                 f"and 1, got {init_scale}, {growth_factor} and {backoff_factor}"
             )
+        cannot_replay("it makes a GradScaler")
         self._growth, self._backoff, self._enabled = growth_factor, backoff_factor, enabled
         self._interval = as_int("GradScaler", "growth_interval", growth_interval, minimum=1)
         self._initial = [float(init_scale), 0.0]
@@ -87,6 +88,8 @@ class GradScaler:
             return optimizer.step()
         if optimizer not in self._finite:
             self.unscale_(optimizer)
+        if not self._finite[optimizer]._storage.is_symbolic:
+            cannot_replay("it steps with gradients that were unscaled outside")
         with writing_if(self._finite[optimizer]):
             return optimizer.step()
 
@@ -96,6 +99,8 @@ class GradScaler:
             return
         if self._state is None or not self._finite:
             raise GradientError("GradScaler: call step(optimizer) before update()")
+        if not all(each._storage.is_symbolic for each in self._finite.values()):
+            cannot_replay("it updates a GradScaler whose step was taken outside")
         finite = stack(list(self._finite.values())).all()
         self._finite.clear()
         factor, streak = self._state[0], where(finite, self._state[1] + 1, 0.0)
@@ -120,6 +125,7 @@ class GradScaler:
             return
         if not {"scale", "_growth_tracker"} <= state_dict.keys():
             raise ArgumentError(f"GradScaler: expected 'scale' and '_growth_tracker', got {list(state_dict)}")
+        cannot_replay("it loads a GradScaler's state")
         self._initial = [float(state_dict["scale"]), float(state_dict["_growth_tracker"])]
         if self._state is not None:
             self._state.copy_(self._initial)

@@ -1,4 +1,4 @@
-"""`pw.compile`: record a function once, then replay it."""
+"""`pw.compile`: record a function, and replay it for as long as that gives what the function would."""
 
 from __future__ import annotations
 
@@ -6,129 +6,218 @@ import copy
 import functools
 import threading
 import types
-import warnings
-from collections.abc import Callable, Hashable
-from typing import Any
-
-import numpy as np
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, overload
 
 from ..backends.scope import current_scope
 from ..backends.select import default_backend
-from ..errors import CompileError, DTypeError
+from ..errors import ArgumentError, DTypeError, Error
+from .generator import state_filters
 from .grad_mode import is_grad_enabled
-from .nested import map_leaves, signature
-from .ops.creation import tensor
+from .ops.checks import expect_choice
 from .precision import is_autocast_enabled
-from .program import Program
-from .recording import active_recording
-from .tensor import Tensor
+from .recording import active_recording, recording_into, write_condition
+from .replay.arguments import Arguments
+from .replay.cache import MOST_VARIANT_DEBT, Cache, Variant
+from .replay.call_recording import WRITES_ALIAS, CallRecording
+from .replay.explanation import Explanation
+from .replay.program import Program
+from .replay.results import NEEDS_GRADIENT
+from .replay.tracer import Tracer
+from .replay.verdict import Verdict
 
-KEPT_RECORDINGS = 16  # each holds its own working memory
+_MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+_NEW_ARGUMENTS = "its arguments' shapes, dtypes or values, or the grad mode, are new"
+_IGNORED = ("backend", "dynamic", "options")
 
 
-def compile(function: Callable[..., Any]) -> Compiled:
-    """Records a function's forward pass, backward pass and update as one graph, and replays that.
+@dataclass(frozen=True)
+class Options:
+    fullgraph: bool = False  # reading a value is an error
+    disable: bool = False
+    is_atomic: bool = False  # an exception discards what has been recorded
+    always_records: bool = False  # for a function that works on its own recording
 
-    Each call takes effect once and gives the eager results. Tensor arguments are copied in, and results stay
-    valid after later calls. Other tensors that the function touches are held by reference and written in
-    place. Its Python runs only when it is recorded: for each new set of shapes, dtypes and plain arguments,
-    and when the grad mode, autocast, a module's `training` or a tensor's `requires_grad` changes.
+
+@overload
+def compile(model: Callable[..., Any], **options: Any) -> Any: ...
+@overload
+def compile(**options: Any) -> Callable[[Callable[..., Any]], Any]: ...
+def compile(
+    model: Any = None,
+    *,
+    fullgraph: bool = False,
+    disable: bool = False,
+    mode: str | None = None,
+    **others: Any,
+) -> Any:
+    """A function or module that gives what `model` gives, but skips its Python wherever it can.
+
+    A call is recorded as one graph: forward pass, backward pass and update. Later calls replay that while
+    all that the function read is unchanged. One that changes Python's state, draws from Python's or NumPy's
+    generators or reads a tensor's value runs uncompiled. The result's `explain()` says why.
+
+    Args:
+        fullgraph: makes it an error to read a tensor's value inside.
+        disable: never records.
+        mode: changes nothing, and is accepted for PyTorch's sake, as are `backend`, `dynamic` and `options`.
     """
-    if not callable(function):
-        raise DTypeError(f"compile: expected a function or a module, got {type(function).__name__}")
-    return Compiled(function)
+    if unknown := [name for name in others if name not in _IGNORED]:
+        known = ", ".join(sorted(["disable", "fullgraph", "mode", *_IGNORED]))
+        raise ArgumentError(f"compile: there is no option {unknown[0]!r}; the options are {known}")
+    expect_choice("compile", "mode", mode or "default", _MODES)
+    if model is None:
+        return functools.partial(compile, fullgraph=fullgraph, disable=disable)
+    if not callable(model):
+        raise DTypeError(f"compile: expected a function or a module, got {type(model).__name__}")
+    options = Options(bool(fullgraph), bool(disable))
+    if hasattr(type(model), "_compiled"):  # a module, which stays one
+        return model._compiled(options)
+    return Compiled(model, options)
 
 
-def _is_copied_in(thing: Any) -> bool:
-    return isinstance(thing, np.ndarray) or (isinstance(thing, Tensor) and not thing._is_parameter)
+def _modes() -> tuple[Any, ...]:
+    return is_grad_enabled(), is_autocast_enabled(), current_scope(), default_backend()
 
 
 class Compiled:
-    def __init__(self, function: Callable[..., Any]) -> None:
-        functools.update_wrapper(self, function, updated=())
-        self._function = function
-        self._programs: list[tuple[Hashable, Program]] = []  # the latest used comes first
-        self._single_use_recordings = 0
-        self._lock = threading.RLock()
+    """Attributes are those of the function, which may keep its state in them."""
+
+    __slots__ = ("__weakref__", "__wrapped__", "_cache", "_explanation", "_lock", "_options")
+    _forwards_attributes = True
+    __wrapped__: Callable[..., Any]
+
+    def __init__(self, function: Callable[..., Any], options: Options) -> None:
+        self.__wrapped__, self._options = function, options
+        self._cache, self._explanation, self._lock = Cache(), Explanation(), threading.RLock()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "__wrapped__"), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in Compiled.__slots__:
+            object.__setattr__(self, name, value)
+        else:
+            setattr(self.__wrapped__, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(self.__wrapped__, name)
+
+    @property
+    def __doc__(self) -> str | None:  # type: ignore[override]
+        return self.__wrapped__.__doc__
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
-    def __getattr__(self, name: str) -> Any:
-        """A compiled module is still a module."""
-        return getattr(object.__getattribute__(self, "_function"), name)
+    def __copy__(self) -> Compiled:
+        return Compiled(self.__wrapped__, self._options)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Compiled:
         """The recordings stay behind, since they write to the original's tensors."""
-        return Compiled(copy.deepcopy(self._function, memo))
+        return Compiled(copy.deepcopy(self.__wrapped__, memo), self._options)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if active_recording():
-            return self._function(*args, **kwargs)
-        arguments: list[Tensor] = []
-
-        def describe(thing: Any) -> Hashable:
-            if _is_copied_in(thing):
-                arguments.append(each := thing if isinstance(thing, Tensor) else tensor(thing))
-                return each._layout.shape, each.dtype, each.requires_grad, each._storage.backend
-            return _plain_key(thing)
-
-        def call(stand_ins: list[Tensor]) -> Any:
-            remaining = iter(stand_ins)
-            new_args, new_kwargs = map_leaves(
-                lambda x: next(remaining) if _is_copied_in(x) else x, (args, kwargs)
-            )
-            return self._function(*new_args, **new_kwargs)
-
-        modes = is_grad_enabled(), is_autocast_enabled()
-        key = (signature(describe, (args, kwargs)), modes, current_scope(), default_backend())
+    def explain(self) -> Explanation:
+        """How many calls were replayed, recorded and run uncompiled so far, and why."""
         with self._lock:
-            return (self._find(key) or self._record(key, call, arguments)).replay(arguments)
+            return copy.deepcopy(self._explanation)
 
-    def _find(self, key: Hashable) -> Program | None:
-        for position, (known, program) in enumerate(self._programs):
-            if known == key and program.still_holds():
-                self._programs.insert(0, self._programs.pop(position))
-                return program
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if active_recording():
+            return self.__wrapped__(*args, **kwargs)
+        arguments = Arguments(args, kwargs)
+        with self._lock:
+            run = self._choose(arguments)
+            result = None if run is None else run()
+        if run is None:
+            result = arguments.call(self.__wrapped__)
+        if arguments.has_arrays:
+            arguments.update_arrays()
+        return result
+
+    def _choose(self, arguments: Arguments) -> Callable[[], Any] | None:
+        """A replay or a recording, or None for a call that is to run uncompiled."""
+        explanation, reason = self._explanation, self._obstacle(arguments)
+        if reason is None:
+            variant = self._cache.variant((arguments.key, _modes()), arguments.objects)
+            found = self._cache.find(variant)
+            if not isinstance(found, Program):
+                reason = variant.refusal or found or _NEW_ARGUMENTS
+                if self._cache.wants_recording(variant) or self._options.always_records:
+                    return functools.partial(self._record, arguments, variant, found)
+            elif found.writes_alias(arguments.tensors):
+                reason = WRITES_ALIAS
+            else:
+                explanation.replays += 1
+                return functools.partial(found.replay, arguments.tensors)
+        if self._options.always_records:
+            return functools.partial(self._record, arguments, Variant(()), reason)
+        explanation.uncompiled += 1
+        explanation.note(reason)
         return None
 
-    def _record(self, key: Hashable, call: Callable[[list[Tensor]], Any], arguments: list[Tensor]) -> Program:
-        del self._programs[KEPT_RECORDINGS - 1 :]
-        program = Program(call, arguments)
-        if program.is_reusable:
-            self._programs.insert(0, (key, program))
-            return program
-        self._single_use_recordings += 1
-        if self._single_use_recordings == 3:  # once or twice is state that is made on first use
-            warnings.warn(
-                "pw.compile records this function again on every call, which is slow, because it stores a "
-                "tensor that it made (in an attribute or a list). Return that tensor, or copy_ it into an "
-                "existing one.",
-                stacklevel=3,
-            )
-        return program
+    def _obstacle(self, arguments: Arguments) -> str | None:
+        if self._options.disable:
+            return "it was compiled with disable=True"
+        if write_condition() is not None or state_filters.get():
+            return "it is called by a GradScaler's step or by checkpoint"
+        return arguments.refusal
 
+    def _record(self, arguments: Arguments, variant: Variant, change: str | None) -> Any:
+        options, is_first = self._options, not self._explanation.calls
+        recording = CallRecording(arguments.tensors, not options.fullgraph, not options.always_records)
+        self._explanation.recordings += 1
+        try:
+            verdict, returned = self._trace(arguments, recording)
+            if verdict is None:
+                return self._finish_once(recording, returned)
+            program = self._cache.add(variant, functools.partial(Program, recording, verdict, returned))
+        finally:
+            # The recording must not outlive the call in a reference cycle, with all that it holds.
+            recording.reads = None
+            change = change or (variant.refusal and "it is tried again")
+            variant.refusal = recording.refusal
+            if recording.refusal == NEEDS_GRADIENT:  # which the next call will hardly change
+                variant.debt += MOST_VARIANT_DEBT
+            news = "it is the first call" if is_first else _NEW_ARGUMENTS
+            self._explanation.note(recording.refusal or change or news)
+        del verdict, returned, recording
+        return program.replay(arguments.tensors)
 
-class _Identity:
-    """Compares a parameter by identity, where `==` would compare its elements."""
+    def _trace(self, arguments: Arguments, recording: CallRecording) -> tuple[Verdict | None, Any]:
+        """Runs the function's Python. There is a verdict only if it may be replayed."""
+        assert recording.reads is not None
+        modes, returned = _modes(), []
+        with arguments.replaced([each.tensor for each in recording.stand_ins]) as (args, kwargs):
+            try:
+                with recording_into(recording):
+                    recording.reads.use(self.__wrapped__)
+                    with Tracer(recording, recording.reads).tracing(self.__wrapped__):
+                        returned.append(self.__wrapped__(*args, **kwargs))
+            except BaseException:
+                recording.refusal = recording.refusal or "it raised an exception"
+                if not (recording.is_stopped or self._options.is_atomic):
+                    with suppress(Error):  # the function's own error says more
+                        recording.run_once()
+                raise
+        del args, kwargs
+        if _modes() != modes:
+            recording.refusal = recording.refusal or "it changes the grad mode, autocast or the device"
+        if arguments.were_changed:
+            recording.refusal = recording.refusal or "it changes a list, dict or dataclass that it was given"
+        if recording.refusal:
+            return None, returned[0]
+        verdict = Verdict(recording, arguments, returned)
+        recording.refusal = verdict.refusal
+        return None if verdict.refusal else verdict, returned[0]
 
-    def __init__(self, thing: object) -> None:
-        self.thing = thing
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Identity) and other.thing is self.thing
-
-    def __hash__(self) -> int:
-        return id(self.thing)
-
-
-def _plain_key(thing: Any) -> Hashable:
-    if isinstance(thing, Tensor):
-        return _Identity(thing)
-    if isinstance(thing, float | slice):
-        return type(thing).__name__, repr(thing)  # tells 0.0 from -0.0, and finds NaN again
-    if not isinstance(thing, Hashable):
-        raise CompileError(
-            f"compile: an argument of type {type(thing).__name__} can change unseen; pass a hashable one"
-        )
-    return type(thing), thing
+    def _finish_once(self, recording: CallRecording, returned: Any) -> Any:
+        recording.reads = None  # so that the tensors which only it holds need no values
+        if not recording.is_stopped:
+            recording.run_once()
+        originals = {id(each.tensor): each.argument for each in recording.stand_ins}
+        if type(returned) is tuple:
+            return tuple(originals.get(id(each), each) for each in returned)
+        return originals.get(id(returned), returned)

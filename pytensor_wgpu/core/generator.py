@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from contextvars import ContextVar
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -18,7 +19,7 @@ from .devices import backend_for
 from .dispatch import emit
 from .ops.checks import as_int
 from .ops.creation import as_tensor, from_array
-from .recording import active_recording, outside_recording
+from .recording import active_recording, cannot_replay, outside_recording, watch
 
 if TYPE_CHECKING:
     from .tensor import Tensor
@@ -40,10 +41,13 @@ class Generator:
         self._device = device
         self._seed = int.from_bytes(os.urandom(8), "little")
         self._states: dict[Backend, tuple[Tensor, Tensor]] = {}
+        self._is_fresh_each_call = active_recording() is not None  # until it is given a seed
 
     def manual_seed(self, seed: int) -> Generator:
         self._seed = as_int("manual_seed", "the seed", seed) % 2**64
+        self._is_fresh_each_call = False
         if recording := active_recording():  # each replay must seed again, on the device that it runs on
+            recording.after_replay.append(partial(setattr, self, "_seed", self._seed))
             self._state(recording.backend or backend_for(self._device))
         for backend, (key, draws) in self._states.items():
             if not recording or backend is (recording.backend or backend):
@@ -52,6 +56,7 @@ class Generator:
         return self
 
     def initial_seed(self) -> int:
+        watch(self, "_seed")
         return self._seed
 
     def get_state(self) -> Tensor:
@@ -74,6 +79,9 @@ class Generator:
         return np.array([self._seed & 0xFFFFFFFF, self._seed >> 32], np.uint32).view(np.int32)
 
     def _state(self, backend: Backend) -> tuple[Tensor, Tensor]:
+        if self._is_fresh_each_call:
+            self._is_fresh_each_call = False
+            cannot_replay("it makes a generator without a seed")
         if backend not in self._states:
             with outside_recording():
                 self._states[backend] = (
@@ -116,7 +124,8 @@ def stream(seed: int, number: int) -> Generator:
 def default_generator() -> Generator:
     scope = current_scope()
     if scope.generator is None:
-        scope.generator = Generator()
+        with outside_recording():
+            scope.generator = Generator()
     return scope.generator
 
 

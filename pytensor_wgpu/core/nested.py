@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 
@@ -23,19 +23,6 @@ def map_leaves(function: Callable[[Any], Any], thing: Any) -> Any:
             object.__setattr__(record, field.name, map_leaves(function, getattr(thing, field.name)))
         return record
     return function(thing)
-
-
-def signature(describe: Callable[[Any], Hashable], thing: Any) -> Hashable:
-    """Equal for things nested alike whose leaves are described alike. Leaves come in `map_leaves`'s order."""
-    if isinstance(thing, tuple | list):
-        return type(thing), *[signature(describe, each) for each in thing]
-    if isinstance(thing, dict):
-        return type(thing), *[(key, signature(describe, value)) for key, value in thing.items()]
-    if _is_record(thing):
-        return type(thing), *[
-            signature(describe, getattr(thing, field.name)) for field in dataclasses.fields(thing)
-        ]
-    return describe(thing)
 
 
 def _is_record(thing: Any) -> bool:

@@ -5,25 +5,26 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 from weakref import WeakSet, ref
 
 from ..backends.base import Backend
 from ..errors import CompileError
 from ..ir.graph import Attrs, Input, Node, Spec, Value
 from ..ir.layout import Layout
+from .guard import Guard, Probe, is_equal
 from .storage import Storage
 
 if TYPE_CHECKING:
     from .tensor import Tensor
 
-Placement = tuple[Storage, Layout, bool]
+Placement = tuple[Storage, Layout, bool, bool, tuple[int, ...]]
 
 
 def placement(tensor: Tensor) -> Placement:
     """What a recording assumes of a tensor from outside."""
-    return tensor._storage, tensor._layout, tensor._requires_grad
+    hooks = tuple(tensor._hooks) if tensor._hooks else ()
+    return tensor._storage, tensor._layout, tensor._requires_grad, tensor._source is None, hooks
 
 
 class Recording:
@@ -39,13 +40,16 @@ class Recording:
         # `.grad` of outside tensors: what it was when first read, and what it has been set to.
         self.grads_read: dict[Tensor, Tensor | None] = {}
         self.grads_set: dict[Tensor, Tensor | None] = {}
-        self.guards: dict[tuple[int, str], tuple[Callable[[], object], object]] = {}
+        self.guards: dict[tuple[int, str], Guard] = {}
         # Held weakly: most are passing aliases, which nothing can change once the recording is over.
         self.watched: dict[int, tuple[ref[Tensor], Placement]] = {}
         self.before_replay: list[Callable[[], None]] = []
         self.after_replay: list[Callable[[], None]] = []
         self.gate: Tensor | None = None
         self.ungated: set[Storage] = set()
+        self.refusal: str | None = None  # why it may not be replayed
+        self.is_stopped = False
+        self.rescheduled: set[int] = set()  # ids of the optimizers whose schedules have been stepped
 
     def use(self, backend: Backend) -> None:
         if self.backend is None:
@@ -85,28 +89,48 @@ class Recording:
 
     def before_read(self) -> None:
         raise CompileError(
-            "a tensor's value cannot be read inside a compiled function (by item(), numpy(), a change of "
-            "device, an `if` or a boolean index): the function is only being recorded, and replays run none "
-            "of its Python. Return the tensor and read it outside, or choose between values with pw.where."
+            "a tensor's value cannot be read inside a compiled function that must be one graph (by item(), "
+            "numpy(), a change of device, an `if` or a boolean index). Return the tensor and read it "
+            "outside, or choose between values with pw.where."
         )
 
+    def cannot_replay(self, reason: str) -> None:
+        """Notes that the function does something that a replay would leave out."""
+        self.refusal = self.refusal or reason
+
+    def stop(self, reason: str) -> None:
+        """Under `pw.compile`, runs what has been recorded, and lets the rest of the call go on uncompiled."""
+        self.cannot_replay(reason)
+
+    def on_each_call(self, change: Callable[[], None], changed: Sequence[tuple[object, str]]) -> None:
+        """Leaves a change of Python's state to each replay. It writes these attributes or items."""
+        self.before_replay.append(change)
+
     def read_grad(self, tensor: Tensor) -> Tensor | None:
-        """`.grad` as the call found it. Replays look for it in one lasting place, the tensor's home."""
+        """`.grad` as the call found it. An alias, so that any other way to the same tensor shows."""
         if tensor not in self.grads_read:
-            self.grads_read[tensor] = None if tensor._grad is None else grad_home(tensor)
+            self.grads_read[tensor] = None if tensor._grad is None else _same_memory(tensor._grad)
         return self.grads_read[tensor]
 
-    def watch(self, owner: object, name: str, probe: Callable[[Any, str], object] = getattr) -> None:
+    def watch(self, owner: object, name: str, probe: Probe = getattr) -> None:
         """Makes the function record again whenever `probe(owner, name)` differs from what it is now."""
         if (id(owner), name) not in self.guards:
-            self.guards[id(owner), name] = partial(probe, owner, name), probe(owner, name)
+            label = f"{type(owner).__name__}.{name}"
+            self.guards[id(owner), name] = Guard(label, owner, probe, name, is_equal)
 
     def watch_tensor(self, tensor: Tensor) -> None:
-        root = tensor if tensor._base is None else tensor._base
-        if root._source is None and not root._storage.is_symbolic:
-            known = self.watched.get(id(root))
-            if known is None or known[0]() is not root:
-                self.watched[id(root)] = ref(root), placement(root)
+        if not tensor._storage.is_symbolic:
+            known = self.watched.get(id(tensor))
+            if known is None or known[0]() is not tensor:
+                self.watched[id(tensor)] = ref(tensor), placement(tensor)
+                if tensor._base is not None:
+                    self.watch_tensor(tensor._base)
+
+
+def _same_memory(tensor: Tensor) -> Tensor:
+    twin = object.__new__(type(tensor))
+    twin._storage, twin._layout = tensor._storage, tensor._layout
+    return twin
 
 
 _active: ContextVar[Recording | None] = ContextVar("recording", default=None)
@@ -140,20 +164,35 @@ def outside_recording() -> AbstractContextManager[None]:
     return recording_into(None)
 
 
-def grad_home(tensor: Tensor) -> Tensor:
-    if tensor._grad_home is None:
-        with outside_recording():
-            tensor._grad_home = tensor.new_zeros(tensor.shape)
-    return tensor._grad_home
+def continue_in(recording: Recording | None, condition: Tensor | None = None) -> None:
+    """Sets the recording, and perhaps a condition on writes, until the enclosing block ends."""
+    _active.set(None if recording is None or recording.is_stopped else recording)
+    if condition is not None:
+        _condition.set(condition)
 
 
-def watch(owner: object, name: str, probe: Callable[[Any, str], object] = getattr) -> None:
+def cannot_replay(reason: str) -> None:
+    if recording := active_recording():
+        recording.cannot_replay(reason)
+
+
+def stop_recording(reason: str) -> None:
+    if recording := active_recording():
+        recording.stop(reason)
+
+
+def watch_tensor(tensor: Tensor) -> None:
+    if recording := active_recording():
+        recording.watch_tensor(tensor)
+
+
+def watch(owner: object, name: str, probe: Probe = getattr) -> None:
     if recording := active_recording():
         recording.watch(owner, name, probe)
 
 
 def gate_writes(flag: Tensor) -> None:
-    """Makes the compiled function change no state in calls where the scalar `flag` is false.
+    """Makes the function that is being recorded change no state in calls where the scalar `flag` is false.
 
     Gradients and random counters still move, so that the next call sees another batch.
     """

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ..core.compile import compile
+from ..core import Tensor
+from ..core.compile import Compiled, Options
 from ..core.grad_mode import enable_grad
+from ..core.nested import map_leaves
 from ..core.recording import active_recording
 
 
@@ -19,6 +21,8 @@ def dry(function: Callable[..., Any]) -> Callable[..., Any]:
     def without_writes(*arguments: Any) -> Any:
         with enable_grad():
             result = function(*arguments)
+        # Copies, since a weight itself would show none of the writes.
+        result = map_leaves(lambda x: x.detach().clone() if isinstance(x, Tensor) else x, result)
         recording = active_recording()
         assert recording is not None
         recording.latest.update(recording.initial)
@@ -27,4 +31,4 @@ def dry(function: Callable[..., Any]) -> Callable[..., Any]:
         recording.gate = None
         return result
 
-    return compile(without_writes)
+    return Compiled(without_writes, Options(fullgraph=True, is_atomic=True, always_records=True))

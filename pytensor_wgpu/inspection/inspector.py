@@ -19,6 +19,7 @@ from ..data import Tokenizer
 from ..data.options import suggestion
 from ..data.text.preprocessing import TextPreprocessor
 from ..errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError
+from ..models.overview import untouched
 from ..optim.on_device import DeviceOptimizer
 from ..profiler import Profile, profile
 from ..training import Trainer
@@ -239,7 +240,7 @@ class Inspector:
         if not session.groups.is_users:  # the rate of the coming step, which it would set anyway
             session.groups.apply(session.settings, session.submitted)
         self.trainer.model.train(training)
-        return known[1]
+        return untouched(self.trainer.model)(known[1])  # its `forward` may count, or keep what it made
 
     def _module(self, path: str) -> nn.Module:
         modules = dict(self.trainer.model.named_modules())

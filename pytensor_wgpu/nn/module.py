@@ -12,6 +12,7 @@ from contextvars import ContextVar
 from typing import Any, Self
 
 from ..core import Tensor
+from ..core.compile import Options
 from ..core.devices import cuda_device
 from ..core.grad_mode import no_grad
 from ..core.ops.checks import as_dtype
@@ -59,11 +60,7 @@ class HookHandle:
 
 
 class Module(Tree):
-    """Subclass it, set layers and parameters as attributes in `__init__`, and define `forward`.
-
-    A compiled function that uses a module records again when one of that module's attributes, children or
-    hooks changes. It cannot see a change inside a list or another object that the module merely holds.
-    """
+    """Subclass it, set layers and parameters as attributes in `__init__`, and define `forward`."""
 
     forward: Callable[..., Any]
     _pre_hooks: tuple[tuple[int, Hook, bool], ...]  # a key, the hook, and whether it takes keyword arguments
@@ -77,7 +74,7 @@ class Module(Tree):
     # Calling
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if "_stamp" not in vars(self):
+        if "_stamp" not in self.__dict__:
             raise ArgumentError(f"{type(self).__name__}: its __init__ must call super().__init__()")
         recording = active_recording()
         if recording is None:
@@ -88,6 +85,11 @@ class Module(Tree):
             return self._run(args, kwargs)
         finally:
             recording.path = outer
+
+    def _compiled(self, options: Options) -> Module:
+        from .compiled import CompiledModule  # which is a subclass
+
+        return CompiledModule(self, options)
 
     def _path_in(self, recording: Recording) -> str:
         paths = recording.module_paths
@@ -152,15 +154,13 @@ class Module(Tree):
 
     @property
     def training(self) -> bool:
-        self._watch()
+        if active_recording() is not None:
+            self._watch()
         return self._training
 
     @training.setter
     def training(self, mode: bool) -> None:
         self._training = mode
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__("_training" if name == "training" else name, value)
 
     def train(self, mode: bool = True) -> Self:
         """Turns dropout and the batch's own statistics on, here and in every child."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
 from collections.abc import Iterator
 from functools import partial
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from ..core import Tensor
 from ..core.recording import Recording, active_recording
+from ..core.replay.purity import is_library
 from ..errors import ArgumentError, DTypeError
 from .parameter import Parameter
 
@@ -29,13 +31,39 @@ def _is_plain(value: object) -> bool:
     return value is None or isinstance(value, bool | int | float | str)
 
 
+def _is_set_by_library() -> bool:
+    frame = sys._getframe(2)
+    while frame.f_code.co_name == "__setattr__" and frame.f_back is not None:
+        frame = frame.f_back
+    return is_library(frame.f_globals.get("__name__"))
+
+
+def _overrides_library(module: Tree, name: str) -> bool:
+    """Whether the library's code may read this attribute although it has never set it."""
+    classes = [vars(each) for each in type(module).__mro__ if is_library(each.__module__)]
+    codes = [each["forward"].__code__ for each in classes if hasattr(each.get("forward"), "__code__")]
+    return (
+        name == "forward" or any(name in each for each in classes) or any(name in x.co_names for x in codes)
+    )
+
+
+def _set_if_alive(module: weakref.ref[Tree], name: str, value: Any) -> None:
+    if (found := module()) is not None:
+        setattr(found, name, value)
+
+
 class Tree:
+    _BOOKKEEPING = frozenset(
+        {*_KINDS, "_non_persistent", "_settings", "_revision", "_stamp", "_made_in", "_library_names"}
+    )
     _parameters: dict[str, Any]
     _buffers: dict[str, Any]
     _modules: dict[str, Any]
     _non_persistent: set[str]
-    _settings: dict[str, Any]  # the attributes that are numbers, strings, or tuples of them
-    _revision: int  # counts every other change
+    # The attributes that the library's code sets, and so may read. `compile` traces who reads the others.
+    _library_names: set[str]
+    _settings: dict[str, Any]  # those of them that are numbers, strings, or tuples of these
+    _revision: int  # counts every other change to them, and to the members
     # All that a recording assumes of this module, in one object, so that a replay checks one identity.
     # Settings count by value: going back to `train()` finds the earlier recording again.
     _stamp: tuple[Any, ...]
@@ -44,7 +72,7 @@ class Tree:
     def __init__(self) -> None:
         recording = active_recording()
         vars(self).update({table: {} for table in (*_KINDS, "_settings")})
-        vars(self).update(_non_persistent=set(), _revision=0, _stamp=())
+        vars(self).update(_non_persistent=set(), _library_names=set(), _revision=0, _stamp=())
         vars(self)["_made_in"] = recording and weakref.ref(recording)
 
     def _watch(self) -> Recording | None:
@@ -60,34 +88,48 @@ class Tree:
         revision = self._revision + structure
         vars(self).update(_revision=revision, _stamp=(revision, *self._settings.items()))
 
+    def _read_by_library(self) -> Iterator[tuple[str, Any]]:
+        """The objects that untraced code may look into, for `compile` to guard."""
+        own = vars(self)
+        yield from own.get("_modules", {}).items()
+        yield from ((name, own[name]) for name in own.get("_library_names", ()) if name in own)
+
     # Attributes
 
     def __getattr__(self, name: str) -> Any:
-        own = vars(self)
-        for table in _KINDS:
-            if name in own.get(table, ()):
+        own = self.__dict__
+        if "_stamp" in own:
+            if active_recording() is not None:
                 self._watch()
-                return own[table][name]
+            for table in ("_modules", "_parameters", "_buffers"):
+                if name in (members := own[table]):
+                    return members[name]
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def __setattr__(self, name: str, value: Any) -> None:
+        name = "_training" if name == "training" else name
         table = "_parameters" if isinstance(value, Parameter) else None
         table = "_modules" if isinstance(value, Tree) else table
         if "_stamp" not in vars(self) and table is None:
             object.__setattr__(self, name, value)
         elif table := table or self._table_of(name):
             self._put(table, name, value)
+        elif not (name in self._library_names or _is_set_by_library() or _overrides_library(self, name)):
+            self._watch()
+            object.__setattr__(self, name, value)
         elif _is_plain(value) and not isinstance(getattr(type(self), name, None), property):
             object.__setattr__(self, name, value)
             self._set(name, value)
         elif vars(self).get(name, _ABSENT) is not value:
             object.__setattr__(self, name, value)
+            self._library_names.add(name)
             self._settings.pop(name, None)
             self._changed()
 
     def _set(self, name: str, value: Any) -> None:
         if recording := self._watch():  # as when a compiled function calls `model.train()`
-            recording.after_replay.append(partial(setattr, self, name, value))
+            recording.after_replay.append(partial(_set_if_alive, weakref.ref(self), name, value))
+        self._library_names.add(name)
         if self._settings.get(name, _ABSENT) != value:
             replaces_object = name not in self._settings
             self._settings[name] = value
@@ -98,6 +140,8 @@ class Tree:
             del vars(self)[table][name]
         else:
             object.__delattr__(self, name)
+            if name not in self._library_names:
+                return
         self._settings.pop(name, None)
         self._non_persistent.discard(name)
         self._changed()

@@ -8,8 +8,9 @@ from typing import Any
 
 from ..core import Tensor
 from ..core.grad_mode import no_grad
+from ..core.guard import is_same
 from ..core.ops.creation import tensor
-from ..core.recording import watch
+from ..core.recording import active_recording, cannot_replay, stop_recording, watch
 from ..errors import ArgumentError, DTypeError, ShapeError
 
 Params = Iterable[Tensor] | Iterable[dict[str, Any]]
@@ -19,8 +20,23 @@ class Group(dict[str, Any]):
     """Parameters and their settings. A compiled function that reads `group[name]` depends on its value."""
 
     def __getitem__(self, name: str) -> Any:
-        watch(self, name, dict.get)
-        return super().__getitem__(name)
+        if recording := active_recording():
+            recording.watch(self, name, _identities if name == "params" else dict.get)
+        return dict.__getitem__(self, name)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if active_recording() and not is_same(value, self.get(name)):
+            # An update that has been recorded would read the new value.
+            stop_recording(f"it changes an optimizer's {name!r}")
+        dict.__setitem__(self, name, value)
+
+    def update(self, *others: Any, **settings: Any) -> None:
+        for name, value in dict(*others, **settings).items():
+            self[name] = value
+
+
+def _identities(group: Group, name: str) -> tuple[int, ...]:
+    return tuple(map(id, group.get(name, ())))
 
 
 def in_order(optimizer: str, params: Any) -> list[Any]:
@@ -50,6 +66,7 @@ class Optimizer:
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         name = type(self).__name__
+        cannot_replay("it makes an optimizer, or adds a group to one")
         if not isinstance(param_group, dict) or "params" not in param_group:
             raise ArgumentError(f"{name}: a parameter group needs the key 'params'")
         given = param_group["params"]
@@ -75,11 +92,17 @@ class Optimizer:
         """Refuses settings that cannot work."""
 
     def _groups(self) -> list[dict[str, Any]]:
+        """For an update. A recording holds one rate for each group, so it cannot go on with a second."""
+        if (recording := active_recording()) and id(self) in recording.rescheduled:
+            recording.stop("it updates with one optimizer both before and after its scheduler's step")
+        return self._watched_groups()
+
+    def _watched_groups(self) -> list[dict[str, Any]]:
         watch(self, "param_groups", lambda owner, name: tuple(map(id, getattr(owner, name))))
         return self.param_groups
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        for group in self._groups():
+        for group in self._watched_groups():
             for param in group["params"]:
                 if set_to_none:
                     param.grad = None
@@ -88,6 +111,7 @@ class Optimizer:
 
     def state_dict(self) -> dict[str, Any]:
         """In PyTorch's form, with parameters numbered in order. The tensors are the live ones."""
+        cannot_replay("it takes an optimizer's state_dict")
         numbers = {
             param: n for n, param in enumerate(p for group in self.param_groups for p in group["params"])
         }
@@ -102,6 +126,7 @@ class Optimizer:
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Checks all of it first, then writes in place, so that compiled functions see the new state."""
         name = type(self).__name__
+        stop_recording("it loads an optimizer's state")
         if not (isinstance(state_dict, Mapping) and state_dict.keys() >= {"state", "param_groups"}):
             raise ArgumentError(f"{name}: expected an optimizer's state_dict(), with state and param_groups")
         saved_groups = state_dict["param_groups"]

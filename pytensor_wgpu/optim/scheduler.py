@@ -6,13 +6,14 @@ import copy
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ..core.recording import active_recording
-from ..errors import ArgumentError, CompileError, DTypeError
+from ..core.recording import active_recording, cannot_replay, stop_recording, watch
+from ..errors import ArgumentError, DTypeError
 from .optimizer import Optimizer
 
 
 class Scheduler:
     def __init__(self, optimizer: Optimizer) -> None:
+        stop_recording("it makes a scheduler")
         self._last_lr = [group["lr"] for group in self._groups_of(optimizer)]
         self.optimizer = optimizer
 
@@ -38,33 +39,32 @@ class Scheduler:
         self._last_lr = self._scaled(1)
 
     def _once_per_call(self, change: Callable[[], None]) -> None:
-        """Runs `change` now or, in a compiled function, on each replay, on its own side of the update."""
+        """Runs `change` now and, in a compiled function, on each replay, on its own side of the update."""
         recording = active_recording()
         if recording is None:
             change()
             return
-        if change in recording.after_replay:
-            raise CompileError(
-                f"{type(self).__name__}: a compiled function holds one learning rate for each call, so "
-                "it can step a scheduler only once. Compile one training step, and loop outside it."
-            )
-        storages = [param._storage for group in self.optimizer.param_groups for param in group["params"]]
-        has_updated = any(recording.latest.get(each) is not recording.initial.get(each) for each in storages)
-        (recording.after_replay if has_updated else recording.before_replay).append(change)
+        groups = self.optimizer.param_groups
+        storages = [param._storage for group in groups for param in group["params"]]
+        if any(recording.latest.get(each) is not recording.initial.get(each) for each in storages):
+            recording.rescheduled.add(id(self.optimizer))
+        settings = [(group, name) for group in groups for name in ("lr", "momentum", "betas")]
+        recording.on_each_call(change, [*((self, x) for x in vars(self) if x != "optimizer"), *settings])
 
     def get_last_lr(self) -> list[float]:
         """Each group's rate, as the latest step set it."""
-        if active_recording():
-            raise CompileError("get_last_lr: the rate changes between replays; read it outside pw.compile")
+        watch(self, "_last_lr")
         return list(self._last_lr)
 
     def state_dict(self) -> dict[str, Any]:
         """Plain numbers and lists, fit for JSON."""
+        cannot_replay("it takes a scheduler's state_dict")
         left_out = ("optimizer", "lr_lambdas", "_schedulers")
         return copy.deepcopy({name: value for name, value in vars(self).items() if name not in left_out})
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Also gives the optimizer the saved rates."""
+        stop_recording("it loads a scheduler's state")
         self._check_state(state_dict)
         self._restore(copy.deepcopy(dict(state_dict)))
         self._write(self._last_lr)

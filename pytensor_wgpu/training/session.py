@@ -11,7 +11,7 @@ import numpy as np
 
 from ..backends.scope import Scope
 from ..core import Tensor
-from ..core.compile import compile
+from ..core.compile import Compiled, Options
 from ..core.devices import inside, one_submit
 from ..core.generator import default_generator
 from ..core.grad_mode import no_grad
@@ -66,7 +66,7 @@ class Session:
             self.feed = Feed(Batches(data.train), order, batch_size * settings.accumulate)
             self.step = Step(model, groups.optimizer, self.feed.batches, objective, settings)
             self._scorer = Scorer(model, data.validation, objective, batch_size, data.tokenizer)
-        self._compiled_step = compile(self.step)
+        self.compiled_step = Compiled(self.step, Options(is_atomic=True))
 
     @property
     def is_on_host(self) -> bool:
@@ -99,10 +99,10 @@ class Session:
 
     def _take_step(self, arguments: Arguments) -> None:
         if self.submitted != self.step_to_profile:
-            self._compiled_step(arguments)
+            self.compiled_step(arguments)
             return
         with profile() as self.profile:
-            self._compiled_step(arguments)
+            self.compiled_step(arguments)
 
     def begin_validation(self, most_batches: int) -> Pass:
         with inside(self._validation_scope):  # the same draws each time, however often it has run

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 
 from ..core import Tensor
 from ..core.grad_mode import enable_grad, no_grad
 from ..core.ops.arithmetic import where
 from ..core.ops.creation import zeros
 from ..core.ops.joining import cat, stack
-from ..core.recording import active_recording, gate_writes
-from ..errors import ArgumentError
+from ..core.recording import active_recording, gate_writes, writing_if
+from ..errors import ArgumentError, CannotWaitError
 from ..nn import Collector, Module
 from ..nn.utils import clip_grad_norm_
 from ..optim import Optimizer
+from ..optim.on_device import DeviceOptimizer
 from . import memory
 from .batches import Arguments, Batches
 from .flight import LONGEST_BURST, MOST_BURSTS
@@ -64,6 +66,7 @@ class Step:
         inputs, targets = self._batches.batch(arguments)
         params = [param for group in self._optimizer.param_groups for param in group["params"]]
         self._forget_gradients()
+        buffers = [(buffer, buffer.detach().clone()) for buffer in self._model.buffers()]
         shares = []
         for part in range(self._settings.accumulate):
             shares.append(self.loss(inputs, targets, part))
@@ -80,14 +83,37 @@ class Step:
             else:
                 size = stack([gradient.square().sum() for gradient in gradients]).sum()
             is_finite = size.isfinite() & loss.isfinite()
-            self._optimizer.step()
-            self._forget_gradients()  # or each would be copied to a lasting home
             is_sound = is_finite | (loss.isfinite() & may_overflow)
             self.losses.copy_(cat([self.losses[1:], where(is_sound, loss, math.nan).view(1)]))
-        gate_writes(is_finite)
-        recording = active_recording()
-        assert recording is not None
-        recording.ungated.add(self.losses._storage)
+            self._update_if(is_finite, buffers)
+            self._forget_gradients()  # or each would be copied to a lasting home
+
+    def _update_if(self, is_finite: Tensor, buffers: list[tuple[Tensor, Tensor]]) -> None:
+        """A refused step changes nothing: `buffers` holds each buffer with its values before the step."""
+        is_users = type(self._optimizer).step is not DeviceOptimizer.step  # it may keep its state in Python
+        if recording := active_recording():
+            recording.ungated.add(self.losses._storage)
+            states = [(state, dict(state)) for state in self._optimizer.state.values() if is_users]
+            with writing_if(None):  # a recording that stops in here leaves its gate as the condition
+                gate_writes(is_finite)
+                self._optimizer.step()
+            for state, entries in states:  # the gate covers only writes in place
+                for key, old in entries.items():
+                    if (
+                        isinstance(old, Tensor)
+                        and isinstance(new := state.get(key), Tensor)
+                        and new is not old
+                    ):
+                        state[key] = where(is_finite, new, old) if new.shape == old.shape else new
+            return
+        for buffer, before in buffers:
+            buffer.copy_(where(is_finite, buffer, before))
+        if is_users:
+            with suppress(CannotWaitError):
+                if not is_finite:
+                    return
+        with writing_if(is_finite):
+            self._optimizer.step()
 
     def _forget_gradients(self) -> None:
         self._model.zero_grad()
@@ -98,6 +124,9 @@ class Step:
         trainable = sum(gradient.numel() for gradient in gradients)
         lasting = memory.lasting_bytes(parameters, trainable, slots_of(self._settings))
         lasting += self._batches.resident_bytes
+        if active_recording() is None:  # only a recording tells the working memory
+            self.estimated_bytes = self.estimated_bytes or memory.check_budget(parameters, lasting)
+            return
         training = memory.working_bytes([loss, *gradients]) - memory.BYTES * trainable
         # Validation keeps buffers of its own, in float32, and makes all the logits and their softmax.
         logits = memory.BYTES * batch_size * math.prod(self._objective.output_shape)

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..core.devices import Device, inside, new_scope
 from ..core.ops.checks import as_int
+from ..core.replay.explanation import Explanation
 from ..data import Dataset
 from ..errors import ArgumentError
 from ..files.atomic import StrPath
@@ -162,6 +163,10 @@ class Trainer:
         self._session.step_to_profile = as_int("profile_step", "step", step, self._session.submitted + 1) - 1
 
     # What there is to see
+
+    def explain(self) -> Explanation:
+        """How many steps were replayed, recorded and run uncompiled so far, and why."""
+        return self._session.compiled_step.explain()
 
     @property
     def profile(self) -> Profile | None:

@@ -10,21 +10,11 @@ from numpy.testing import assert_allclose
 
 import pytensor_wgpu as pw
 from pytensor_wgpu import functional as F
-from pytensor_wgpu.core.compile import KEPT_RECORDINGS
 from pytensor_wgpu.core.devices import inside, new_scope
 from pytensor_wgpu.core.generator import default_generator
 from pytensor_wgpu.core.recording import gate_writes
-
-
-def counted(function):
-    """The compiled function, and a list that grows each time that its Python runs."""
-    recordings = []
-
-    def noting(*args, **kwargs):
-        recordings.append(None)
-        return function(*args, **kwargs)
-
-    return pw.compile(noting), recordings
+from pytensor_wgpu.core.replay.cache import KEPT_RECORDINGS, REPLAYS_TO_PAY
+from tests.compiling import counted
 
 
 class Learner:
@@ -118,7 +108,7 @@ def test_buffers_are_reused_by_lifetime(device):
 
 def test_each_call_takes_effect_once_and_results_stay_valid(device):
     total = pw.zeros(2)
-    add = pw.compile(lambda x: (total.add_(x), x))
+    add = pw.compile(lambda x: (total.add_(x).clone(), x.clone()))
     argument = pw.ones(2)
     results = [add(argument) for _ in range(3)]
     argument.zero_()
@@ -142,26 +132,30 @@ def test_dropout_differs_on_each_replay_and_follows_the_seed(device):
 
 
 def test_it_records_again_only_for_something_new():
-    weight = pw.ones(2, 2, requires_grad=True)
-    function, recordings = counted(lambda x, factor=1: x * factor * weight[0])
-    x = pw.ones(2)
+    weight, x = pw.ones(2, 2, requires_grad=True), pw.ones(2)
+
+    def product(x, factor=1):
+        return (x * factor * weight[0]).detach()
 
     def records(*args, **kwargs):
-        before = len(recordings)
-        assert function(*args, **kwargs).tolist() == function.__wrapped__(*args, **kwargs).tolist()
-        return len(recordings) - before == 2
+        before = function.explain().recordings
+        assert function(*args, **kwargs).tolist() == product(*args, **kwargs).tolist()
+        return function.explain().recordings > before
 
-    assert records(x) and not records(x + 1) and not records(pw.ones(2, 2)[:, 0])
+    function = pw.compile(product)
+    assert records(x) and not records(x + 1) and not records(pw.ones(2, 2)[1])
     assert records(x[None]) and records(x.long()) and records(x.clone().requires_grad_())
     assert records(x, 2) and records(x, 2.0) and records(x, factor=3) and not records(x, 2)
     with pw.no_grad():
         assert records(x)
+    function = pw.compile(product)
+    assert records(x)
     weight.requires_grad_(False)
     assert records(x)
     weight.data = pw.tensor([[1.0, 2.0], [3.0, 4.0]])
     assert records(x)
     weight.data = weight.data.T
-    assert records(x) and not records(x)
+    assert records(x) and not records(x) and not function.explain().uncompiled
 
 
 def test_the_cache_is_bounded_and_goes_with_the_function(device, no_collector):
@@ -169,10 +163,11 @@ def test_the_cache_is_bounded_and_goes_with_the_function(device, no_collector):
     x = pw.ones(1000)
     start, live = pw.stats().live_bytes, []
     for n in [*range(2 * KEPT_RECORDINGS), 0]:
-        function(x, n).numpy()
+        for _ in range(1 + REPLAYS_TO_PAY):
+            function(x, n).numpy()
         live.append(pw.stats().live_bytes)
     assert len(recordings) == len(live) and live[-1] == live[KEPT_RECORDINGS]
-    del function
+    del function, recordings
     assert pw.stats().live_bytes == start
 
 
@@ -221,15 +216,17 @@ def test_a_method_can_be_compiled():
 
 def test_gradients_accumulate_across_calls_and_into_arguments(device):
     w, x = pw.ones(2, requires_grad=True), pw.tensor([1.0, 2.0], requires_grad=True)
-    accumulate, recordings = counted(lambda x: (w * x).sum().backward())
+    accumulate, recordings = counted(lambda x: (w * (x * 2)).sum().backward())
     for _ in range(2):
         w.grad = None
         for _ in range(3):
-            accumulate(x * 2)
+            accumulate(x)
         assert w.grad.tolist() == [6, 12]
     w.grad = pw.ones(2)
-    accumulate(x * 2)
-    assert (w.grad.tolist(), x.grad.tolist(), len(recordings)) == ([3, 5], [14, 14], 2)
+    accumulate(x)
+    assert (w.grad.tolist(), x.grad.tolist(), len(recordings)) == ([3, 5], [14, 14], 3)
+    pw.compile(lambda y: (w * y).sum().backward())(x * 3)
+    assert x.grad.tolist() == [17, 17]
 
 
 def test_state_is_swapped_and_written_through_views(device):
@@ -257,22 +254,20 @@ def test_a_write_to_an_argument_reaches_it(device):
         increase(x[0, :1].expand(2))
 
 
-def test_one_tensor_under_two_names_may_be_read_but_not_written():
+def test_one_tensor_may_be_read_and_written_under_two_names():
     x = pw.ones(2)
     assert pw.compile(lambda a, b: a + b + x)(x, x).tolist() == [3, 3]
-    for function in (lambda a, b: a.add_(1) + b, lambda a, b: x.add_(1) + a):
-        with pytest.raises(pw.Error, match="under another name"):
-            pw.compile(function)(x, x)
-    assert x.tolist() == [1, 1]
+    assert pw.compile(lambda a, b: a.add_(1) + b)(x, x).tolist() == [4, 4]
+    assert pw.compile(lambda a, b: x.add_(1) + a)(x, x).tolist() == [6, 6]
+    assert x.tolist() == [3, 3]
 
 
-def test_a_tensor_that_the_function_keeps_is_right_and_earns_a_warning(device):
+def test_a_tensor_that_the_function_keeps_is_right(device):
     history = [pw.ones(2)]
     step = pw.compile(lambda: history.append(history[-1] * 2))
-    with pytest.warns(UserWarning, match="records this function again on every call"):
-        for _ in range(3):
-            step()
-    assert [each[0].item() for each in history] == [1, 2, 4, 8]
+    for _ in range(6):
+        step()
+    assert [each[0].item() for each in history] == [1, 2, 4, 8, 16, 32, 64]
 
 
 def test_a_gate_skips_every_write(device):
@@ -303,23 +298,38 @@ def current_draws():
 @pytest.mark.parametrize(
     "read", [pw.Tensor.item, pw.Tensor.numpy, bool, float, lambda x: x[x > 0], lambda x: f"{x.sum():.3f}"]
 )
-def test_reading_a_value_is_an_error_that_changes_nothing(read):
+def test_reading_a_value_runs_uncompiled_unless_one_graph_was_asked_for(read):
     total = pw.zeros(1)
+    function = pw.compile(lambda x: read(total.add_(x)))
+    assert [str(function(pw.ones(1))) for _ in range(6)] == [str(read(pw.ones(1) * n)) for n in range(1, 7)]
     with pytest.raises(pw.Error, match=r"cannot be read inside a compiled function.*Return the tensor"):
-        pw.compile(lambda x: read(total.add_(x)))(pw.ones(1))
-    assert total.add_(5).tolist() == [5]
+        pw.compile(lambda x: read(total + x), fullgraph=True)(pw.ones(1))
 
 
 def test_other_mistakes_explain_themselves():
     w = pw.ones(2, requires_grad=True)
-    with pytest.raises(pw.Error, match=r"Call backward\(\) inside"):
-        pw.compile(lambda: w.sum())().backward()
-    with pytest.raises(pw.Error, match="type set can change unseen"):
-        pw.compile(len)({1})
+    with pytest.raises(pw.Error, match=r"freed by the backward\(\) inside"):
+        pw.compile(lambda: [loss := (w * w).sum(), loss.backward()][0])().backward()
     with pytest.raises(pw.Error, match="expected a function"):
         pw.compile(w)
     with pytest.raises(pw.Error, match=r"matmul: shapes \(2,\) and \(3,\)"):
         pw.compile(lambda x: w @ x)(pw.ones(3))
+    with pytest.raises(pw.Error, match="no option 'fulgraph'"):
+        pw.compile(abs, fulgraph=True)
+    with pytest.raises(pw.Error, match="reduce-overhead"):
+        pw.compile(mode="fast")
+
+
+def test_it_takes_pytorchs_options():
+    @pw.compile(mode="max-autotune", dynamic=True, backend="inductor", options={}, fullgraph=True)
+    def double(x):
+        """Twice."""
+        return x * 2
+
+    plain = pw.compile(double.__wrapped__, disable=True)
+    assert [each(pw.ones(1)).item() for each in (double, double, plain, plain)] == [2] * 4
+    assert (double.explain().replays, plain.explain().uncompiled) == (1, 2)
+    assert (double.__name__, double.__doc__) == ("double", "Twice.")
 
 
 def test_a_recording_does_not_catch_another_threads_ops():

@@ -15,6 +15,7 @@ from pytensor_wgpu import nn
 from pytensor_wgpu.inspection import Inspector
 from pytensor_wgpu.inspection.descriptions import describe
 from pytensor_wgpu.training.examples import EXAMPLES
+from tests.compiling import python_runs_of
 
 run = asyncio.run
 TINY_GPT = [{"type": "GPT", "name": "gpt", "n_layer": 2, "n_head": 2, "n_embd": 16}]
@@ -224,14 +225,11 @@ def test_looking_changes_no_result(each_backend):
 
 
 def test_looking_makes_the_step_record_no_second_time():
-    calls = []
     trainer = mlp_trainer()
-    trainer.model.register_forward_hook(lambda module, *_: calls.append(module.training))
     trainer.fit(2, progress=False)
     run(Inspector(trainer).depth())
-    calls.clear()
     trainer.fit(4, progress=False)
-    assert not calls
+    assert python_runs_of(trainer) == (1, 1)
 
 
 def test_a_released_inspector_holds_no_memory(webgpu):

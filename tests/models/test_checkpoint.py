@@ -51,7 +51,8 @@ def test_changes_no_gradient_buffer_or_random_number(device, wrap):
             assert len(found.losses) == 2
             return loss
 
-        losses = [step(), step()]
+        losses = [step(), step(), step()]
+        assert wrap is not pw.compile or step.explain().replays == 1
         return [*losses, x.grad, *(p.grad for p in model.parameters()), *model.buffers(), pw.rand(2)]
 
     assert_all_close(results(checkpoint), results(plainly))

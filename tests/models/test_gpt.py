@@ -11,6 +11,7 @@ from pytensor_wgpu.backends.webgpu.native import NativeDevice
 from pytensor_wgpu.models import gpt
 from pytensor_wgpu.models.spec import pytorch_sources
 from pytensor_wgpu.nn.module import observing
+from tests.compiling import python_runs
 from tests.nn.oracle import assert_same_module, gpu_family_is_long, ids
 
 VARIANTS = {
@@ -84,8 +85,7 @@ def test_cached_samples_equal_uncached_ones(prompt, stride):
 
 @gpu_family_is_long
 def test_one_recording_serves_every_token_setting_and_weight(device):
-    model, passes = lively(), []
-    model.lm_head.register_forward_hook(lambda *_: passes.append(1))
+    model = lively()
     sampler = models.Sampler(model)
     first = list(sampler.generate([1], 8, temperature=3, top_p=0.95, seed=1))
     assert list(sampler.generate(pw.tensor([[4, 2]]), 8, temperature=0.5, top_k=3, seed=2)) != first
@@ -96,7 +96,10 @@ def test_one_recording_serves_every_token_setting_and_weight(device):
     assert asyncio.run(collect()) == first
     model.load_state_dict(lively().state_dict())
     assert asyncio.run(collect()) != first
-    assert len(passes) == 2  # the prompt, and the step
+    assert python_runs(sampler._reader._restart, sampler._reader._advance) == (
+        1,
+        1,
+    )  # the prompt, and the step
 
 
 def test_sampling_leaves_the_default_stream_alone():
@@ -155,11 +158,11 @@ def test_no_shader_is_compiled_after_the_second_token_even_past_the_context(webg
     compiled, counts, create = [], [], NativeDevice.create_pipeline
     monkeypatch.setattr(NativeDevice, "create_pipeline", lambda *args: compiled.append(1) or create(*args))
     model = models.GPT(13, 20, 1, 1, 8)
-    passes = []
-    model.lm_head.register_forward_hook(lambda *_: passes.append(1))
-    for _ in models.Sampler(model, stride=stride).generate([1, 2], 32, top_k=5):
+    sampler = models.Sampler(model, stride=stride)
+    for _ in sampler.generate([1, 2], 32, top_k=5):
         counts.append(len(compiled))
-    assert 0 < counts[1] == counts[-1] and len(passes) == 2
+    assert 0 < counts[1] == counts[-1]
+    assert python_runs(sampler._reader._restart, sampler._reader._advance) == (1, 1)
 
 
 def test_the_cache_is_as_long_as_the_text_needs_and_grows():

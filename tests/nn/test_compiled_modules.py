@@ -1,16 +1,13 @@
 """A compiled function follows every change to a module, and records no more often than that."""
 
+import copy
+
 import numpy as np
 import pytest
 
 import pytensor_wgpu as pw
 from pytensor_wgpu import models, nn
-
-
-def counted(function):
-    recordings = []
-    return pw.compile(lambda *args: (recordings.append(1), function(*args))[1]), recordings
-
+from tests.compiling import counted
 
 CHANGES = {
     "mode": lambda m: m.eval(),
@@ -28,6 +25,7 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("change", CHANGES)
+@pw.no_grad()
 def test_records_again_once_after_a_change(change):
     model = nn.Sequential(nn.Linear(3, 3), nn.LeakyReLU(), nn.BatchNorm1d(3), nn.Dropout(0.0))
     run, recordings = counted(model)
@@ -38,6 +36,7 @@ def test_records_again_once_after_a_change(change):
     assert pw.allclose(run(x), model(x), atol=1e-6) and len(recordings) == 2
 
 
+@pw.no_grad()
 def test_going_back_to_a_mode_or_loading_weights_records_nothing():
     model = nn.Sequential(nn.Linear(3, 3), nn.Dropout())
     run, recordings = counted(model)
@@ -83,18 +82,18 @@ def test_freezing_stops_a_compiled_update(device):
 def test_nodes_carry_their_modules_paths():
     model, other = nn.Sequential(nn.Sequential(nn.Linear(2, 2)), nn.Tanh()), nn.Sequential(nn.Sigmoid())
     run = pw.compile(lambda x: other(model(x)))
-    run(pw.ones(1, 2))
-    paths = {node.op: node.path for node in run._programs[0][1].graph.nodes}
+    pw.no_grad(run)(pw.ones(1, 2))
+    paths = {node.op: node.path for node in run._cache.programs()[0].graph.nodes}
     assert (paths["matmul"], paths["tanh"], paths["sigmoid"]) == ("0.0", "1", "Sequential.0")
 
 
 class Penalised(nn.Module):
     def __init__(self):
         super().__init__()
-        self.gain, self.asked = nn.Parameter(pw.tensor(3.0)), []
+        self.gain, self.asked = nn.Parameter(pw.tensor(3.0)), set()
 
     def forward(self, x):
-        nn.report_loss(self, lambda: self.asked.append(1) or self.gain**2, "size")
+        nn.report_loss(self, lambda: self.asked.add(1) or self.gain**2, "size")
         return x
 
 
@@ -103,6 +102,7 @@ def test_auxiliary_losses_cost_nothing_until_collected(device):
     model = nn.Sequential(layer, layer)
     model(pw.ones(1))
     assert not layer.asked
+    layer.asked = {1}  # from here on, being asked changes nothing
 
     def step(x):
         with nn.Collector(model) as found:
@@ -133,3 +133,55 @@ def test_attention_maps_are_the_layers_own_and_change_no_result():
     maps = found.attention["transformer.h.1.attn"].numpy()
     assert maps.shape == (3, 4, 5, 5) and not np.triu(maps, 1).any()
     np.testing.assert_allclose(maps.sum(-1), 1, rtol=1e-5)
+
+
+class Tempered(nn.Sequential):
+    temperature = 1.0
+
+    def forward(self, x):
+        return super().forward(x) / self.temperature
+
+    def train(self, mode=True):
+        self.was_switched = True
+        return super().train(mode)
+
+
+def test_a_compiled_module_is_the_module_in_all_but_its_calls():
+    module, x = Tempered(nn.Linear(2, 2), nn.Dropout()), pw.ones(1, 2)
+    compiled = pw.compile(module)
+    assert compiled._orig_mod is module and isinstance(compiled, Tempered) and repr(compiled) == repr(module)
+    assert compiled.eval() is compiled.to("cpu") is compiled and module.was_switched and not module.training
+    assert len(compiled) == 2 and compiled[0] is module[0] and list(compiled) == list(module)
+    with pw.no_grad():
+        before = [compiled(x) for _ in range(2)][1]
+        compiled.temperature = 2.0
+        assert module.temperature == 2 and pw.allclose(compiled(x), before / 2)
+        del compiled.temperature
+        assert pw.allclose(compiled(x), before) and compiled.explain().replays == 2
+        compiled.register_forward_hook(lambda module, args, out: -out)
+        assert pw.allclose(compiled(x), -before)
+    with pytest.raises(AttributeError, match="'Tempered' object has no attribute 'nothing'"):
+        _ = compiled.nothing
+
+
+def test_a_compiled_module_can_be_a_child(device):
+    def train(wrap):
+        pw.manual_seed(0)
+        model = nn.Sequential(wrap(Tempered(nn.Linear(2, 2), nn.BatchNorm1d(2))), nn.Linear(2, 1))
+        optimizer, x = pw.optim.SGD(model.parameters(), 0.1), pw.randn(4, 2)
+
+        def step(x):
+            optimizer.zero_grad()
+            model(x).square().sum().backward()
+            optimizer.step()
+
+        for each in [step] * 3 + [wrap(step)] * 3:
+            each(x)
+        twin = copy.deepcopy(model).eval()
+        assert model[0].training and not twin[0].training
+        return {name: each.numpy() for name, each in twin.state_dict().items()} | {"out": twin(x).numpy()}
+
+    found, expected = train(pw.compile), train(lambda each: each)
+    assert found.keys() == expected.keys()
+    for name in expected:
+        np.testing.assert_allclose(found[name], expected[name], rtol=1e-4, atol=1e-5)

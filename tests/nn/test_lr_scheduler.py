@@ -78,12 +78,11 @@ def test_warm_up_then_cosine():
 @pytest.mark.parametrize("schedule_first", [False, True])
 def test_steps_once_per_compiled_call(device, schedule_first):
     param = pw.nn.Parameter(pw.zeros(1))
-    optimizer, recordings = pw.optim.SGD([param], 1.0), []
+    optimizer = pw.optim.SGD([param], 1.0)
     scheduler = lr_scheduler.ExponentialLR(optimizer, 0.5)
 
     @pw.compile
     def step():
-        recordings.append(1)
         param.grad = pw.ones(1)
         for each in (scheduler, optimizer) if schedule_first else (optimizer, scheduler):
             each.step()
@@ -91,7 +90,7 @@ def test_steps_once_per_compiled_call(device, schedule_first):
     for _ in range(3):
         step()
     assert param.item() == (-0.875 if schedule_first else -1.75)
-    assert scheduler.get_last_lr() == [0.125] and len(recordings) == 1
+    assert scheduler.get_last_lr() == [0.125] and step.explain().replays == 2
 
 
 def test_mistakes_are_named_and_change_nothing():
@@ -101,7 +100,6 @@ def test_mistakes_are_named_and_change_nothing():
         (lambda: scheduler.load_state_dict(make(pw, "cosine")[1].state_dict()), "another scheduler"),
         (lambda: lr_scheduler.LambdaLR(optimizer, [abs]), "1 values for 2 groups"),
         (lambda: lr_scheduler.StepLR(None, 1), "expected an optimizer"),
-        (pw.compile(scheduler.get_last_lr), "outside pw.compile"),
     ]:
         with pytest.raises(pw.Error, match=message):
             action()

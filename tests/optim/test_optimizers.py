@@ -30,11 +30,9 @@ class Problem:
         self.params = [lib.tensor(array, requires_grad=True) for array in arrays]
         groups = [{"params": self.params[:2]}, {"params": self.params[2:], "lr": 0.02}]
         self.optimizer = getattr(lib.optim, name)(groups, **settings)
-        self.runs = 0
         self.step = pw.compile(self.eager_step) if compiled else self.eager_step
 
     def eager_step(self, uses_bias=True, penalty=0):
-        self.runs += 1
         self.optimizer.zero_grad()
         matrix, bias, gain = self.params
         loss = ((matrix + bias if uses_bias else matrix).sin() * gain).square().mean()
@@ -65,7 +63,7 @@ def test_it_matches_pytorch_while_its_settings_change(device, compiled, name, se
         )
         problem.steps(3)
     assert_same(ours, theirs)
-    assert ours.runs == (1 if compiled else 9)
+    assert not compiled or ours.step.explain().replays == 8
 
 
 @either_way

@@ -11,6 +11,7 @@ import pytest
 import pytensor_wgpu as pw
 from pytensor_wgpu import nn
 from pytensor_wgpu.training import flight, waiting
+from tests.compiling import python_runs_of
 
 
 def test_pausing_and_single_steps_change_nothing(device, rows, make_model, bits_of):
@@ -25,8 +26,7 @@ def test_pausing_and_single_steps_change_nothing(device, rows, make_model, bits_
 
 
 def test_the_rate_and_the_penalties_apply_without_a_new_recording(rows):
-    model, calls = nn.Linear(3, 2), []
-    model.register_forward_pre_hook(lambda module, args: calls.append(module.training))
+    model = nn.Linear(3, 2)
     trainer = pw.Trainer(model, rows, optimizer="sgd", momentum=0, steps=None, lr=0)
     before = model.weight.numpy()
     trainer.fit(2)
@@ -34,7 +34,7 @@ def test_the_rate_and_the_penalties_apply_without_a_new_recording(rows):
     trainer.adjust(lr=1e-6, weight_decay=5e5)
     trainer.fit(3)
     np.testing.assert_allclose(model.weight.numpy(), before / 2, atol=1e-5)
-    assert calls == [True, False]
+    assert python_runs_of(trainer) == (1, 1)
     with pytest.raises(pw.Error, match="batch_size cannot change"):
         trainer.adjust(batch_size=3)
 

@@ -125,6 +125,23 @@ def test_compiled_equals_eager(entry):
         assert_close(found, wanted)
 
 
+@every_entry
+def test_a_step_replays(entry):
+    module, inputs = example(entry)
+
+    @pw.compile
+    def step(*inputs):
+        module.zero_grad()
+        with nn.Collector(module) as found:
+            loss = sum(each.sum() for each in floats_in(module(*inputs))) + found.total_loss()
+        if loss.requires_grad:
+            loss.backward()
+
+    for _ in range(2):
+        step(*(each.detach() for each in inputs))
+    assert step.explain().replays == 1, step.explain()
+
+
 @pytest.mark.long
 @every_entry
 def test_webgpu_equals_numpy(entry, webgpu):

@@ -1,0 +1,1 @@
+"""The parts of `pw.compile`: what a call depends on, and when its recording may be replayed."""

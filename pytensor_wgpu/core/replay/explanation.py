@@ -1,0 +1,31 @@
+"""How the calls of a compiled function have run, and why."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+_MOST_REASONS = 32
+
+
+@dataclass
+class Explanation:
+    """Each call is a replay, a recording or an uncompiled run. `reasons` counts why calls were no replays."""
+
+    replays: int = 0
+    recordings: int = 0
+    uncompiled: int = 0
+    reasons: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def calls(self) -> int:
+        return self.replays + self.recordings + self.uncompiled
+
+    def note(self, reason: str) -> None:
+        if reason not in self.reasons and len(self.reasons) >= _MOST_REASONS:
+            reason = "other reasons"
+        self.reasons[reason] = self.reasons.get(reason, 0) + 1
+
+    def __str__(self) -> str:
+        counts = f"{self.replays} replayed, {self.recordings} recorded, {self.uncompiled} uncompiled"
+        reasons = sorted(self.reasons.items(), key=lambda item: -item[1])
+        return "\n".join([f"calls: {counts}", *(f"{count:>6}  {reason}" for reason, count in reasons)])

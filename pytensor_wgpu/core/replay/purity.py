@@ -1,0 +1,99 @@
+"""Which code guards itself, which is traced, and which compiled code is known to have no hidden state."""
+
+from __future__ import annotations
+
+import os
+import sys
+import types
+from typing import Any
+
+import numpy as np
+
+_PACKAGE = __name__.partition(".")[0]
+# These parts tell a recording what they depend on. The rest of the library is traced like a user's code.
+_SELF_GUARDING = {
+    "amp", "autograd", "backends", "core", "cuda", "custom", "errors", "export", "functional", "inspection",
+    "ir", "linalg", "models", "nn", "optim", "training", "utils.checkpoint", "zoo",
+}  # fmt: skip
+_LIBRARY_EFFECTS = frozenset(
+    {"max_memory_allocated", "memory_allocated", "set_device", "stats", "synchronize"}
+)
+_STDLIB = os.path.dirname(getattr(os, "__file__", ""))
+
+_PURE_MODULES = {
+    "_abc", "_bisect", "_collections", "_functools", "_heapq", "_json", "_operator", "_sre", "_statistics",
+    "_string", "_struct", "_typing", "builtins", "cmath", "collections", "functools", "itertools", "math",
+    "operator", "re", "types", "typing", "unicodedata",
+}  # fmt: skip
+_IMPURE_NAMES = {
+    "__build_class__", "__import__", "attrgetter", "breakpoint", "eval", "exec", "globals", "input", "locals",
+    "methodcaller", "open", "print",
+}  # fmt: skip
+_IMPURE_IN_NUMPY = {
+    "fromfile", "fromregex", "genfromtxt", "get_printoptions", "geterr", "load", "loadtxt", "memmap",
+    "open_memmap", "save", "savetxt", "savez", "savez_compressed", "set_printoptions", "seterr", "tofile",
+    "dump",
+}  # fmt: skip
+_C_METHODS = (types.WrapperDescriptorType, types.MethodDescriptorType)
+
+
+def is_library(module: object) -> bool:
+    """Whether the module of this name guards itself."""
+    package, _, rest = str(module).partition(".")
+    return package == _PACKAGE and (rest in _SELF_GUARDING or rest.partition(".")[0] in _SELF_GUARDING)
+
+
+def is_backend(module: object) -> bool:
+    return str(module).startswith(f"{_PACKAGE}.backends")
+
+
+def is_numpy(module: object) -> bool:
+    return str(module).partition(".")[0] == "numpy"
+
+
+def is_stdlib(namespace: dict[str, Any]) -> bool:
+    """By a module's globals. A user's own file may well have the name of a standard module."""
+    package = str(namespace.get("__name__")).partition(".")[0]
+    return package in sys.stdlib_module_names and str(namespace.get("__file__", _STDLIB)).startswith(_STDLIB)
+
+
+def is_traced(namespace: dict[str, Any]) -> bool:
+    """Whether code with these globals is followed when traced code calls it."""
+    name = namespace.get("__name__")
+    return not (is_library(name) or is_numpy(name) or str(name).startswith("namedtuple_"))
+
+
+def is_pure(function: Any) -> bool:
+    """Whether an untraced function or class acts on nothing but its arguments."""
+    module, name = getattr(function, "__module__", None), getattr(function, "__name__", "")
+    if isinstance(function, types.FunctionType):  # a wrapper takes on the `__module__` of what it wraps
+        module = function.__globals__.get("__name__")
+    if isinstance(function, np.ufunc):
+        return True
+    if is_library(module):
+        return name not in _LIBRARY_EFFECTS
+    if is_numpy(module):
+        return not str(module).startswith("numpy.random") and name not in _IMPURE_IN_NUMPY
+    if module is None:  # a method, whose object is judged apart
+        return name not in _IMPURE_IN_NUMPY
+    return (module in _PURE_MODULES or str(module).startswith("namedtuple_")) and name not in _IMPURE_NAMES
+
+
+def native_base(kind: type) -> type:
+    """The nearest class that is not written in Python, and so may keep state outside its attributes."""
+    return next(each for each in kind.__mro__ if _is_native(each))
+
+
+def _is_native(kind: type) -> bool:
+    own = vars(kind)
+    if kind is object or isinstance(own.get("__new__"), types.BuiltinFunctionType):
+        return kind is object or own["__new__"].__self__ is kind
+    return any(isinstance(each, _C_METHODS) and each.__objclass__ is kind for each in own.values())
+
+
+def calling_line() -> str:
+    """Where the nearest code outside the library stands, as " (train.py, line 12)"."""
+    frame: types.FrameType | None = sys._getframe(1)
+    while frame is not None and not (is_traced(frame.f_globals) and not is_stdlib(frame.f_globals)):
+        frame = frame.f_back
+    return f" ({os.path.basename(frame.f_code.co_filename)}, line {frame.f_lineno})" if frame else ""

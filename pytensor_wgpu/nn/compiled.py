@@ -1,0 +1,107 @@
+"""What `pw.compile` gives for a module."""
+
+from __future__ import annotations
+
+import copy
+import types
+from collections.abc import Iterator
+from typing import Any
+
+from ..core.compile import Compiled, Options
+from ..core.replay.explanation import Explanation
+from .module import Module
+
+_OWN = {
+    "__call__", "__copy__", "__deepcopy__", "__wrapped__", "_call", "_compiled", "_orig_mod", "_runs_as",
+    "explain",
+}  # fmt: skip
+# The methods that give the module back, as in `model = model.to(device)`.
+_CHAINING = frozenset(
+    ["apply", "cpu", "cuda", "eval", "float", "half", "requires_grad_", "soft_update", "to", "train"]
+)
+
+
+class CompiledModule(Module):
+    """The module itself in all but its calls: the same attributes, class, children and `state_dict` keys."""
+
+    __slots__ = ("_call",)
+    _forwards_attributes = True
+    _call: Compiled
+
+    def __init__(self, module: Module, options: Options) -> None:
+        object.__setattr__(self, "_call", Compiled(module, options))
+
+    @property
+    def _orig_mod(self) -> Any:
+        return self._call.__wrapped__
+
+    __wrapped__ = _orig_mod
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._call(*args, **kwargs)
+
+    def explain(self) -> Explanation:
+        """How many calls were replayed, recorded and run uncompiled so far, and why."""
+        return self._call.explain()
+
+    def _compiled(self, options: Options) -> Module:
+        return CompiledModule(self._orig_mod, options)
+
+    def _runs_as(self, kind: type[Module]) -> bool:
+        return self._orig_mod._runs_as(kind)
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in _OWN:
+            return object.__getattribute__(self, name)
+        module = object.__getattribute__(self, "_call").__wrapped__
+        found = getattr(module, name)
+        if name not in _CHAINING or not isinstance(found, types.MethodType):
+            return found
+
+        def chained(*args: Any, **kwargs: Any) -> Any:
+            result = found(*args, **kwargs)
+            return self if result is module else result
+
+        return chained
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._orig_mod, name)  # which raises the module's own error
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._orig_mod, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(self._orig_mod, name)
+
+    def __copy__(self) -> CompiledModule:
+        return CompiledModule(copy.copy(self._orig_mod), self._call._options)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> CompiledModule:
+        """The recordings stay behind, since they write to the original's tensors."""
+        return CompiledModule(copy.deepcopy(self._orig_mod, memo), self._call._options)
+
+    def __dir__(self) -> list[str]:
+        return sorted({*dir(self._orig_mod), "explain", "_orig_mod"})
+
+    def __repr__(self) -> str:
+        return repr(self._orig_mod)
+
+    # Python looks these up on the class, and a container has them.
+
+    def __bool__(self) -> bool:
+        return bool(self._orig_mod)
+
+    def __len__(self) -> int:
+        return len(self._orig_mod)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._orig_mod)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._orig_mod[key]
+
+    def __setitem__(self, key: Any, item: Any) -> None:
+        self._orig_mod[key] = item
+
+    def __delitem__(self, key: Any) -> None:
+        del self._orig_mod[key]
