@@ -7,10 +7,11 @@ import math
 import os
 import statistics
 from collections import defaultdict
+from unittest import mock
 
 import pytensor_wgpu as pw
 from pytensor_wgpu import functional as F
-from pytensor_wgpu.core.program import Program
+from pytensor_wgpu.core.replay.program import Program
 
 VOCABULARY, CONTEXT, BATCH, LAYERS, HEADS, WIDTH = 65, 256, 16, 6, 6, 384
 
@@ -25,7 +26,10 @@ if __name__ == "__main__":
         F.cross_entropy(model(arguments[0]).flatten(0, 1), arguments[0].flatten()).backward()
         optimizer.step()
 
-    launches = Program(step, [pw.zeros(BATCH, CONTEXT).long()])._plan._launches
+    compiled = pw.compile(step)
+    with mock.patch.object(Program, "replay"):  # only the plan is wanted
+        compiled([pw.zeros(BATCH, CONTEXT).long()])
+    launches = compiled._cache.programs()[0]._plan._launches
     groups = defaultdict(list)
     for launch in launches:
         groups[launch.shader.name].append(launch)

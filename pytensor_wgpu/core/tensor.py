@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -39,10 +39,13 @@ from .ops import (
 from .ops.checks import as_dtype
 from .ops.mutation import in_place
 from .ops.pointwise import cast
-from .recording import active_recording
+from .recording import active_recording, stop_recording, watch_tensor, write_condition
 from .sharing import read_only_while_alive
 from .size import Size
 from .storage import Storage
+
+if TYPE_CHECKING:
+    from .replay.gradients import GradHome
 
 
 def _operator(
@@ -77,7 +80,7 @@ class Tensor:
     _base: Tensor | None = None  # of a view
     _base_source: tape.Result | None = None  # the base's source when this view's own was made
     _grad: Tensor | None = None
-    _grad_home: Tensor | None = None  # where compiled functions keep `.grad`
+    _grad_home: GradHome | None = None  # where compiled functions keep `.grad`
     _hooks: dict[builtins.int, tape.Hook] | None = None
     _retained_at: tape.Result | None = None  # the source that `retain_grad` listens to
     _is_parameter: builtins.bool = False  # `compile` holds these by reference even as arguments
@@ -193,6 +196,8 @@ class Tensor:
         return builtins.int(self.item())
 
     def __format__(self, spec: str) -> str:
+        if not spec:
+            stop_recording("it prints a tensor")
         return (
             format(self.item(), spec)
             if not self.ndim and (spec or not active_recording())
@@ -200,6 +205,7 @@ class Tensor:
         )
 
     def __repr__(self) -> str:
+        stop_recording("it prints a tensor")
         if active_recording() or self._storage.is_symbolic:
             return f"tensor(shape={self.shape}, dtype={self.dtype!r}, being recorded)"
         try:
@@ -304,6 +310,7 @@ class Tensor:
 
     @requires_grad.setter
     def requires_grad(self, wanted: builtins.bool) -> None:
+        watch_tensor(self)
         if not self.is_leaf:
             if not wanted:
                 raise GradientError("requires_grad can be turned off only on a leaf; use detach()")
@@ -359,6 +366,7 @@ class Tensor:
         return alias(self)
 
     def detach_(self) -> Self:
+        watch_tensor(self)
         self._source, self._base, self._requires_grad = None, None, False
         return self
 
@@ -373,7 +381,8 @@ class Tensor:
             raise DTypeError(f"data: a tensor that requires a gradient cannot hold {new.dtype}")
         if new._storage is self._storage and new._layout == self._layout:  # as after `p.data -= x`
             return
-        if active_recording():
+        stop_recording("it assigns to a tensor's `.data`")
+        if active_recording() or write_condition() is not None:
             alias(self).copy_(alias(new))
         else:
             self._storage, self._layout, self._base, self._grad_home = new._storage, new._layout, None, None
@@ -384,6 +393,7 @@ class Tensor:
             raise GradientError("register_hook: this tensor does not require a gradient")
         if not callable(hook):
             raise DTypeError(f"register_hook: expected a function, got {type(hook).__name__}")
+        watch_tensor(self)
         if source := self._source:
             return tape.HookHandle(source.step.hooks.setdefault(source.position, {}), hook)
         if self._hooks is None:

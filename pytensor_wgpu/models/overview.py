@@ -86,7 +86,7 @@ def _traced(
     recording, outputs = Recording(), dict[nn.Module, list[tuple[int, ...]]]()
     observer = observing(lambda module, _, output: outputs.setdefault(module, _shapes_in(output)))
     try:
-        with _untouched(model), recording_into(recording), observer, no_grad():
+        with untouched(model), recording_into(recording), observer, no_grad():
             model(*inputs, **keywords)
     except CompileError as error:
         raise CompileError(f"summary: give this model no inputs, as it cannot be recorded: {error}") from None
@@ -97,7 +97,7 @@ def _traced(
 
 
 @contextmanager
-def _untouched(model: nn.Module) -> Iterator[None]:
+def untouched(model: nn.Module) -> Iterator[None]:
     """A recorded tensor has no values, so one that `forward` keeps in an attribute must not stay there."""
     attributes = [(module, dict(vars(module))) for module in model.modules()]
     tables = [(x, copy(x)) for _, own in attributes for x in own.values() if isinstance(x, list | dict)]

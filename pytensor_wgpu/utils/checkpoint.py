@@ -18,7 +18,7 @@ from ..core.generator import State, state_filters
 from ..core.grad_mode import enable_grad, is_grad_enabled, no_grad
 from ..core.nested import map_leaves
 from ..core.ops.views import barrier
-from ..core.recording import active_recording
+from ..core.recording import active_recording, continue_in
 from ..errors import DTypeError, GradientError
 from ..nn import Module
 from ..nn.collector import close_collectors
@@ -135,7 +135,11 @@ class _Rerun:
 
     def apply(self, number: int, rule: tape.Rule, results: int, *received: Any) -> Sequence[Tensor | None]:
         if number not in self._saved:
-            self._context.copy().run(self._run, received[results:])
+            # The recording may have stopped since the first run, or may stop during the second.
+            recording, context = active_recording(), self._context.copy()
+            context.run(continue_in, recording)
+            context.run(self._run, received[results:])
+            continue_in(recording)
         return rule(*received[:results], *self._saved.pop(number))
 
     def _run(self, saved: Sequence[Tensor]) -> None:

@@ -14,6 +14,7 @@ from ...core.grad_mode import no_grad
 from ...core.recording import Recording, recording_into
 from ...errors import ArgumentError, DTypeError
 from ...nn import Module
+from ...nn.compiled import CompiledModule
 from ...nn.tree import joined
 from ...training.aside import carries_state
 from .program import Stored
@@ -56,8 +57,8 @@ class Subject:
     """`root` is the model itself or, for a function, a module that holds those that it calls."""
 
     def __init__(self, model: Callable[..., Any]) -> None:
-        while isinstance(model, Compiled):
-            model = model._function
+        while isinstance(model, Compiled | CompiledModule):
+            model = model.__wrapped__
         if not callable(model) or isinstance(model, type):
             raise DTypeError(f"expected a module or a function to record, got {type(model).__name__}")
         self.call, self.is_module = model, isinstance(model, Module)
