@@ -29,7 +29,7 @@ if __name__ == "__main__":
     compiled = pw.compile(step)
     with mock.patch.object(Program, "replay"):  # only the plan is wanted
         compiled([pw.zeros(BATCH, CONTEXT).long()])
-    launches = compiled._cache.programs()[0]._plan._launches
+    launches = compiled._cache.programs()[0]._plan._bound.launches
     groups = defaultdict(list)
     for launch in launches:
         groups[launch.shader.name].append(launch)
