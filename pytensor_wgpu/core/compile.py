@@ -24,9 +24,10 @@ from .replay.cache import MOST_VARIANT_DEBT, Cache, Variant
 from .replay.call_recording import WRITES_ALIAS, CallRecording
 from .replay.explanation import Explanation
 from .replay.program import Program
-from .replay.results import NEEDS_GRADIENT
+from .replay.results import NEEDS_GRADIENT, with_own_memory
 from .replay.tracer import Tracer
 from .replay.verdict import Verdict
+from .storage import storage_numbers
 
 _MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 _NEW_ARGUMENTS = "its arguments' shapes, dtypes or values, or the grad mode, are new"
@@ -128,6 +129,7 @@ class Compiled:
         if active_recording():
             return self.__wrapped__(*args, **kwargs)
         arguments = Arguments(args, kwargs)
+        start = next(storage_numbers)
         with self._lock:
             run = self._choose(arguments)
             result = None if run is None else run()
@@ -135,7 +137,7 @@ class Compiled:
             result = arguments.call(self.__wrapped__)
         if arguments.has_arrays:
             arguments.update_arrays()
-        return result
+        return with_own_memory(result, start)
 
     def _choose(self, arguments: Arguments) -> Callable[[], Any] | None:
         """A replay or a recording, or None for a call that is to run uncompiled."""

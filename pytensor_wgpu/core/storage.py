@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import TYPE_CHECKING
 
 from ..backends.base import Backend, Memory
@@ -10,6 +11,8 @@ from ..ir.graph import Value
 
 if TYPE_CHECKING:
     from .pending import PendingGraph
+
+storage_numbers = itertools.count()
 
 
 class Failed(Value):
@@ -25,13 +28,14 @@ class Failed(Value):
 class Storage:
     """Holds a backend's memory, or a value that is yet to be computed: of a recording or a pending graph."""
 
-    __slots__ = ("__weakref__", "backend", "data", "pending", "value_id", "version")
+    __slots__ = ("__weakref__", "backend", "data", "number", "pending", "value_id", "version")
 
     value_id: int  # its latest value in the pending graph
 
     def __init__(self, backend: Backend, data: Value) -> None:
         self.backend = backend
         self.data = data
+        self.number = next(storage_numbers)  # which tells those that a call made from older ones
         self.version = 0  # counts writes, so that autograd notices when a saved tensor changes
         self.pending: PendingGraph | None = None  # the one that makes, reads or writes it
 

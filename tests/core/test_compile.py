@@ -108,7 +108,7 @@ def test_buffers_are_reused_by_lifetime(device):
 
 def test_each_call_takes_effect_once_and_results_stay_valid(device):
     total = pw.zeros(2)
-    add = pw.compile(lambda x: (total.add_(x).clone(), x.clone()))
+    add = pw.compile(lambda x: (total.add_(x), x))
     argument = pw.ones(2)
     results = [add(argument) for _ in range(3)]
     argument.zero_()

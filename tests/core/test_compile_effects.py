@@ -62,11 +62,7 @@ EFFECTS = {
     "dataclass argument": "s = Record(pw.ones(2))\ndef f(s): s.h = s.h * 2\ndef call(f, x): f(s); return s.h",
     "set argument": "s = set()\nf = lambda x, s: x * len(s)\ndef call(f, x): s.add(len(s)); return f(x, s)",
     "array argument": "a = np.ones(2)\ndef f(a): a += 1\ndef call(f, x): pw.compile(f)(a); return a.copy()",
-    "returns an argument": "f = lambda x: (x, 1)\ndef call(f, x): return f(x)[0] is x",
-    "returns its view": "f = lambda x: x[1:]\ndef call(f, x): y = f(x); x += 1; return y",
-    "returns its list": "f = lambda a: a\ndef call(f, x): a = [x]; return f(a) is a and a[0] is x",
-    "returns state": "f = lambda x: (total.add_(x), total[1:], log)\n"
-    "def call(f, x): a, b, c = f(x); return a is total, b, c is log",
+    "returns a list from outside": "f = lambda x: (x * 2, log)\ndef call(f, x): return f(x)[1] is log",
     "returns views of one": "def f(x): y = x * 2; return y, y[1:], y\n"
     "def call(f, x): a, b, c = f(x); a += 1; return b, a is c",
     "returns new containers": "f = lambda x: [{'a': []}, np.zeros(1), Record([])]\n"
@@ -182,6 +178,17 @@ def test_each_call_has_the_uncompiled_effects(request, capsys, name, where):
 def test_what_differs_on_each_call_is_never_replayed(fresh):
     function = pw.compile(lambda: fresh())
     assert len({float(function()) for _ in range(CALLS)}) == CALLS
+
+
+@pytest.mark.parametrize("reads", [False, True], ids=["replayed", "uncompiled"])
+def test_results_share_no_memory_with_what_was_there_before(device, reads):
+    total, x = pw.zeros(2), pw.ones(2)
+    function = pw.compile(lambda x: [total.add_(x), {"views": (total[1:], x[1:])}, x, reads and x.tolist()])
+    results = [function(x) for _ in range(3)]
+    x.zero_()
+    for n, (whole, more, argument, _) in enumerate(results, 1):
+        assert [each.tolist() for each in (whole, *more["views"], argument)] == [[n, n], [n], [1], [1, 1]]
+    assert function.explain().replays == (0 if reads else 2)
 
 
 def test_a_function_may_use_two_devices(webgpu):

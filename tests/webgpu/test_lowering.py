@@ -139,7 +139,7 @@ def test_attention_works_on_packed_heads_in_place(family):
 
 def test_replays_can_share_a_submit(webgpu):
     count = pw.zeros(())
-    step = pw.compile(lambda: count.add_(1).clone())
+    step = pw.compile(lambda: count.add_(1))
     step()
     before = pw.stats().submits
     with one_submit():

@@ -17,6 +17,7 @@ from .. import tape
 from ..devices import Device
 from ..dispatch import operand, packed, wrap
 from ..guard import is_plain
+from ..nested import map_leaves
 from ..sharing import after_write
 from ..storage import Storage
 from ..tensor import Tensor
@@ -37,6 +38,24 @@ def leaves_of(thing: Any, private: set[int], depth: int = 0) -> Iterator[Any]:
         return
     for each in (*parts, *parts.values()) if isinstance(parts, dict) else parts:
         yield from leaves_of(each, private, depth + 1)
+
+
+def with_own_memory(result: Any, start: int) -> Any:
+    """With a copy of each tensor that is older than the call, so that results stay valid after later calls."""
+
+    def is_older(thing: Any) -> bool:
+        return isinstance(thing, Tensor) and thing._storage.number < start
+
+    def has_older(thing: Any, depth: int) -> bool:
+        if isinstance(thing, Tensor) or depth == MOST_DEPTH or (parts := parts_of(thing)) is None:
+            return is_older(thing)
+        return any(
+            has_older(each, depth + 1) for each in (parts.values() if isinstance(parts, dict) else parts)
+        )
+
+    if not has_older(result, 0):
+        return result
+    return map_leaves(lambda each: each.clone() if is_older(each) else each, result)
 
 
 def refusal_for_results(leaves: Sequence[Any], private: set[int]) -> str | None:
