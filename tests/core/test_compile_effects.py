@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import gc
 import itertools
 import random
 import time
@@ -77,7 +78,7 @@ EFFECTS = {
     "def call(f, x): y = pw.cat([x, x]); return f(y[1:3]), y",
     "strided write after a read": "def f(x): v = x[1:]; x.tolist(); v += 1\n"
     "def call(f, x): y = pw.cat([x, x]); f(y[::2]); return y",
-    "copy of a strided argument": "f = lambda x: (x.contiguous().add_(1), x.reshape(-1).mul_(2), x[1])\n"
+    "copy of a strided argument": "f = lambda x: (x.contiguous().add_(1), x.reshape(-1).mul_(2), x[1] * 1)\n"
     "def call(f, x): y = pw.stack([x, x * 2]); return f(y.T), y.add_(1)",
     "column of a large tensor": "big = pw.zeros(2, 2**19)\nf = lambda x: x.add_(1) * 1\n"
     "def call(f, x): return f(big[:, 5]), big[:, 4:7] * 1",
@@ -189,6 +190,30 @@ def test_results_share_no_memory_with_what_was_there_before(device, reads):
     for n, (whole, more, argument, _) in enumerate(results, 1):
         assert [each.tolist() for each in (whole, *more["views"], argument)] == [[n, n], [n], [1], [1, 1]]
     assert function.explain().replays == (0 if reads else 2)
+
+
+def test_what_a_finalizer_does_meanwhile_is_not_the_functions_doing():
+    freed = []
+
+    class Garbage:
+        def note(self):
+            freed.append(1)
+
+        def __del__(self):
+            self.note()
+
+    gc.collect()
+    garbage = Garbage()
+    garbage.cycle = garbage
+    del garbage
+    function = pw.compile(lambda x: sum(x.expand(1000, 1).unbind()))
+    thresholds = gc.get_threshold()
+    gc.set_threshold(1000)  # so that the collector first runs inside the call
+    try:
+        function(pw.ones(1)), function(pw.ones(1))
+    finally:
+        gc.set_threshold(*thresholds)
+    assert freed and function.explain().replays == 1
 
 
 def test_a_function_may_use_two_devices(webgpu):

@@ -41,7 +41,7 @@ def leaves_of(thing: Any, private: set[int], depth: int = 0) -> Iterator[Any]:
 
 
 def with_own_memory(result: Any, start: int) -> Any:
-    """With a copy of each tensor that is older than the call, so that results stay valid after later calls."""
+    """With a copy of each tensor that is older than the call, so that later calls cannot change it."""
 
     def is_older(thing: Any) -> bool:
         return isinstance(thing, Tensor) and thing._storage.number < start

@@ -77,16 +77,15 @@ class Tracer:
 
     def _is_users(self, frame: types.FrameType) -> bool:
         """Not so for what the library calls for its own ends, nor for what runs when an object is freed."""
-        name, caller = frame.f_code.co_name, frame.f_back
-        is_weakref = frame.f_globals.get("__name__") in ("weakref", "_weakrefset")
-        if name == "__del__" or (is_weakref and name in _FINALIZERS):
+        caller = frame.f_back
+        if _is_finalizer(frame):
             return False
         if caller is not None and isinstance(caller.f_trace, _Frame):
             return True
         if purity.is_stdlib(frame.f_globals):
             return False
         while caller is not None and not isinstance(caller.f_trace, _Frame):
-            if purity.is_backend(caller.f_globals.get("__name__")):
+            if _is_finalizer(caller) or purity.is_backend(caller.f_globals.get("__name__")):
                 return False
             caller = caller.f_back
         return True
@@ -391,6 +390,11 @@ class _Frame:
         return UNKNOWN
 
     CALL_KW = CALL
+
+
+def _is_finalizer(frame: types.FrameType) -> bool:
+    is_weakref = frame.f_globals.get("__name__") in ("weakref", "_weakrefset")
+    return frame.f_code.co_name == "__del__" or (is_weakref and frame.f_code.co_name in _FINALIZERS)
 
 
 def _effect(op: dis.Instruction) -> int:
