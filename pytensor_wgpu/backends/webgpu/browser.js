@@ -56,6 +56,7 @@
   // Pipelines compile in the background, side by side, since a blocking compile stops the whole browser
   // from drawing. Meanwhile calls to the queue wait here, in order.
   const compiling = new Set();
+  let unstarted = [];
   let backlog = [];
   let backlogBytes = 0;
   function inOrder(call, nbytes = 0) {
@@ -63,6 +64,7 @@
     backlogBytes += nbytes;
     if (backlog.length > LONGEST_BACKLOG || backlogBytes > LARGEST_BACKLOG) {
       // Python is not yielding, so no compile can report back.
+      startCompiles();
       for (const pipeline of compiling) pipeline.compiled = device.createComputePipeline(pipeline.descriptor);
       compiling.clear();
     }
@@ -100,11 +102,24 @@
     return layouts.get(kinds);
   }
 
-  async function compile(pipeline, code) {
+  // The longest go first, so that the compiler's threads end together.
+  function startCompiles() {
+    const waiting = unstarted.sort((a, b) => b.code.length - a.code.length);
+    unstarted = [];
+    for (const pipeline of waiting) compile(pipeline);
+    if (waiting.length) device.queue.submit([]); // or the browser holds them back until Python yields
+  }
+
+  async function compile(pipeline) {
+    const { code, layout } = pipeline;
+    device.pushErrorScope("validation"); // these are reported below, with the source
+    const module = device.createShaderModule({ code });
+    device.popErrorScope().catch(() => null);
+    pipeline.descriptor = { layout, compute: { module, entryPoint: "main" } };
     try {
       pipeline.compiled = await device.createComputePipelineAsync(pipeline.descriptor);
     } catch (error) {
-      const { messages } = await pipeline.descriptor.compute.module.getCompilationInfo();
+      const { messages } = await module.getCompilationInfo();
       const lines = messages.map(({ lineNum, message }) => `line ${lineNum}: ${message}`);
       pipeline.failure = new Failure("shader", lines.join("\n") || error.message, code);
     }
@@ -246,13 +261,9 @@
     },
 
     createPipeline(code, kinds) {
-      const { group, layout } = layoutFor(kinds);
-      device.pushErrorScope("validation"); // `compile` reports these, with the source
-      const module = device.createShaderModule({ code });
-      device.popErrorScope().catch(() => null);
-      const pipeline = { group, descriptor: { layout, compute: { module, entryPoint: "main" } } };
+      const pipeline = { code, ...layoutFor(kinds) };
       compiling.add(pipeline);
-      compile(pipeline, code);
+      if (unstarted.push(pipeline) === 1) queueMicrotask(startCompiles);
       return keep(pipeline);
     },
 
@@ -268,6 +279,7 @@
 
     submit(json) {
       const commands = decoded(json);
+      startCompiles();
       inOrder(() => submit(commands));
     },
 
