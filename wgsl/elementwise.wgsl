@@ -8,9 +8,14 @@ fn main(thread: Thread, @builtin(local_invocation_index) local: u32) {
   find_launch(thread);
 {% endif %}
   load_fixed();
+{% if loops %}
   let first = workgroup_of(thread) * p.turns * {{ threads }}u;
   let end = min(first + p.turns * {{ threads }}u, p.count);
   for (var index = first + local; index < end; index += {{ threads }}u) {
     epilogue(locate(index));
   }
+{% else %}
+  let index = workgroup_of(thread) * {{ threads }}u + local;
+  if (index < p.count) { epilogue(locate(index)); }
+{% endif %}
 }

@@ -34,7 +34,7 @@ fn {{ name }}_one({% for x in arguments %}{{ x }}: {{ takes if x == "result" els
 
 fn {{ name }}(at: At{{ ", result: " ~ typed(takes, is_wide) if takes else "" }}){{ " -> " ~ typed(returns, is_wide) if returns else "" }} {
   {% for x in steps.loads %}
-  let {{ x }} = {{ "fixed_" ~ x if operands[x].is_fixed and operands[x].kind == "buffer" else "load_%s(at.%s)" % (x, x) }};
+  let {{ x }} = {{ "load_%s(at.%s)" % (x, x) if operands[x] in located else "fixed_" ~ x if operands[x].kind == "buffer" else "load_%s(0u)" % x }};
   {% endfor %}
   {% for lane in lanes %}
   let lane{{ loop.index0 }} = {{ name }}_one({{ arguments | join(lane ~ ", ") }}{{ lane }});

@@ -56,10 +56,12 @@
 {%- endmacro %}
 
 {% macro finish_rows() %}
-  // A loop, so that the epilogue is compiled for one row and not for all. It picks four rows, then one of those.
+  // Loops, so that the epilogue is compiled once. They pick four rows, one of those, and four of its sums.
   load_fixed();
   let count = select(0u, min({{ rows }}u, p.row_count - tile.row), tile.column < p.column_count);
-  for (var group = 0u; group < count; group += 4u) {
+  let groups = (count + 3u) / 4u;
+  for (var n = 0u; n < groups; n++) {
+    let group = 4u * n;
   {% for i in range(4) %}
     {% for j in range(0, columns, 4) %}
     var four{{ i }}_{{ j }} = sum{{ i }}_{{ j }};
@@ -68,13 +70,25 @@
       {% endfor %}
     {% endfor %}
   {% endfor %}
-    for (var i = 0u; i < min(4u, count - group); i++) {
+    let rows = min(4u, count - group);
+    for (var i = 0u; i < rows; i++) {
       let row = along_row(at, tile.row + group + i);
   {% for j in range(0, columns, 4) %}
       let early{{ j }} = select(four0_{{ j }}, four1_{{ j }}, i == 1u);
       let late{{ j }} = select(four2_{{ j }}, four3_{{ j }}, i == 3u);
-      finish(row, tile.column + {{ j }}u, select(early{{ j }}, late{{ j }}, i > 1u));
+      let picked{{ j }} = select(early{{ j }}, late{{ j }}, i > 1u);
   {% endfor %}
+  {% if columns == 4 %}
+      finish(row, tile.column, picked0);
+  {% else %}
+      for (var j = 0u; j < {{ columns // 4 }}u; j++) {
+        var picked = picked0;
+    {% for j in range(4, columns, 4) %}
+        picked = select(picked, picked{{ j }}, j == {{ j // 4 }}u);
+    {% endfor %}
+        finish(row, tile.column + 4u * j, picked);
+      }
+  {% endif %}
     }
   }
 {%- endmacro %}

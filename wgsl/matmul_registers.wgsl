@@ -3,12 +3,15 @@
 {% set rows, columns = tile %}
 {% import "matmul_macros.wgsl" as sums with context %}
 
-{% macro loads(name, runs, count) %}
+{% macro skips(name, runs) %}
   {% for k in range(1 if runs == "along" else depth) %}
-    let {{ name }}_skip{{ k }} = along_term(At(), term + {{ k }}u).{{ name }};
-    {% for i in range(0, count, 4 if runs == "across" else 1) %}
+    let {{ name }}_skip{{ k }} = along_term(At(), turn * {{ depth }}u + {{ k }}u).{{ name }};
+  {% endfor %}
+{% endmacro %}
+
+{% macro loads(name, runs, i) %}
+  {% for k in range(1 if runs == "along" else depth) if runs != "across" or i % 4 == 0 %}
     let {{ name }}{{ i }}_{{ k }} = load_{{ name }}({{ name }}_start{{ i }} + {{ name }}_skip{{ k }});
-    {% endfor %}
   {% endfor %}
 {% endmacro %}
 
@@ -20,14 +23,19 @@ fn main(thread: Thread, @builtin(local_invocation_index) local: u32) {
 {{ sums.starts("a", a_runs, "row", rows) }}
 {{ sums.starts("b", b_runs, "column", columns) }}
 {{ sums.zeros() }}
-  for (var term = 0u; term < p.term_count; term += {{ depth }}u) {
-{{ loads("a", a_runs, rows) }}
-{{ loads("b", b_runs, columns) }}
+  let turns = p.term_count / {{ depth }}u;
+  for (var turn = 0u; turn < turns; turn++) {
+{{ skips("a", a_runs) }}{{ skips("b", b_runs) }}
+{% for j in range(columns) %}{{ loads("b", b_runs, j) }}{% endfor %}
 {% for j in range(0, columns, 4) %}
   {% for k in range(depth) %}
     let right{{ j }}_{{ k }} = {{ sums.right(j, k) }};
   {% endfor %}
-  {% for i in range(rows) %}
+{% endfor %}
+{# A row is loaded just before its use. With fewer values alive, this both compiles and runs faster. #}
+{% for i in range(rows) %}
+{{ loads("a", a_runs, i) -}}
+  {% for j in range(0, columns, 4) %}
 {{ sums.add_products(a_runs, i, j) }}
   {% endfor %}
 {% endfor %}

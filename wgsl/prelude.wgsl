@@ -39,7 +39,7 @@ struct Thread {
 fn workgroup_of(thread: Thread) -> u32 { return thread.workgroup.y * thread.grid.x + thread.workgroup.x{{ " - first_workgroup" if slots else "" }}; }
 
 struct At {
-{% for x in accesses %}
+{% for x in located %}
   {{ x.name }}: u32,
 {% endfor %}
 }
@@ -60,7 +60,7 @@ fn locate(index: u32) -> At {
 {% endfor %}
   let i0 = rest0;
   var at: At;
-{% for x in accesses if x.kind != "number" %}
+{% for x in located if x.kind != "number" %}
   at.{{ x.name }} = p.{{ x.name }}_offset{% for dim in range(rank) %} + i{{ dim }} * p.{{ x.name }}_stride{{ dim }}{% endfor %};
 {% endfor %}
   return at;
@@ -78,7 +78,7 @@ fn along_{{ axis }}(start: At, n: u32) -> At {
   let i{{ part }} = rest{{ part }} - rest{{ part - 1 }} * p.{{ axis }}{{ part }}_size;
     {% endfor %}
   {% endif %}
-  {% for x in accesses if x.kind != "number" %}
+  {% for x in located if x.kind != "number" and not (axis == "term" and x.name in epilogue_operands) %}
     {% if parts > 1 %}
   at.{{ x.name }} += rest0 * p.{{ x.name }}_{{ axis }}0{% for part in range(1, parts) %} + i{{ part }} * p.{{ x.name }}_{{ axis }}{{ part }}{% endfor %};
     {% else %}

@@ -27,7 +27,11 @@ fn main(thread: Thread, @builtin(local_invocation_index) local: u32) {
   let me = member_of(thread, local);
   let terms = select(p.term_count, 0u, me.is_spare);
   var own = {{ fused.typed(type, wide_terms) }}({{ type }}({{ identity }}));
+{% if teams.lanes * stride == 1 %}
+  for (var term = 0u; term < terms; term++) {
+{% else %}
   for (var term = me.lane * {{ stride }}u; term < terms; term += LANES * {{ stride }}u) {
+{% endif %}
     own = {{ "four" if wide_terms else one }}(own, prologue(along_term(me.at, term)));
   }
 {% if stride == 4 %}

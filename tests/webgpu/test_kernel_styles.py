@@ -8,6 +8,7 @@ from pytensor_wgpu import functional as F
 from pytensor_wgpu.backends.webgpu import opening
 from pytensor_wgpu.backends.webgpu.backend import WebGpuBackend
 from pytensor_wgpu.backends.webgpu.tuning import ALL_KERNELS, STYLES
+from pytensor_wgpu.bench.workloads import build
 from pytensor_wgpu.core.devices import inside, new_scope
 
 from ..ops.oracle import CASES, expected
@@ -114,3 +115,25 @@ def test_a_tuned_choice_is_remembered_and_a_corrupt_one_ignored(webgpu, tmp_path
     for junk in (b"\xff\xfe", b"software/warp-drive", b"gpu/small-tiles"):
         next(tmp_path.glob("tuned adapters/*")).write_bytes(junk)
         assert reopened() == usual
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name.startswith("products/")])
+def test_the_shaders_for_little_work_where_compiling_is_slow(webgpu, name):
+    use("software/textures", compiles_slowly=True)
+    found = {label: tensor.numpy() for label, tensor in run(CASES[name], pw).items()}
+    assert faults(CASES[name], found, expected(name)) == []
+
+
+def test_a_tiny_model_gets_only_such_shaders_and_the_same_losses(webgpu):
+    def losses():
+        step = build("W4", pw)
+        with pw.profile() as profile:
+            return [step().item() for _ in range(3)], profile.kernels()
+
+    with inside(new_scope("cpu")):
+        right, _ = losses()
+    use("software/textures", compiles_slowly=True)
+    found, kernels = losses()
+    np.testing.assert_allclose(found, right, rtol=1e-5)
+    assert any(each.name.startswith("matmul_single") for each in kernels)
+    assert not any("array<vec" in each.source for each in kernels)

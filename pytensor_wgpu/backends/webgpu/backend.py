@@ -49,7 +49,7 @@ class WebGpuBackend(DeferringBackend):
         super().__init__()
         self.device, self.adapter = device, device.adapter.name
         self.kernels = kernels if "/" in kernels else default_kernels(device.adapter, kernels)
-        self.target = Target.of(device.limits, device.features, self.kernels)
+        self.target = Target.of(device.limits, device.features, self.kernels, device.adapter.api)
         self.lock = threading.RLock()
         self._workshop = Workshop(device, self.target)
         self._op_recipe = lru_cache(KEPT_OPS)(self._lower_op)

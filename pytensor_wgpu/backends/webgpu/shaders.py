@@ -98,7 +98,13 @@ def shader_for(variant: Variant) -> Shader:
     functions = {function for _, function, _ in variant.prologue.lines + variant.epilogue.lines}
     logs_faults, draws_normals = not FAILING.isdisjoint(functions), "random_normal_i32" in functions
     context = variant._asdict() | dict(variant.options)
+    fused = {*variant.prologue.loads, *variant.epilogue.loads}
     context |= {
+        # Most of an update's operands are one number for all threads, and need no position.
+        "located": [
+            x for x in variant.accesses if not (x.is_fixed and x.name in fused and x.kind != "position")
+        ],
+        "epilogue_operands": variant.epilogue.operands(),
         "operands": {access.name: access for access in variant.accesses},
         "logs_faults": logs_faults,
         "draws_normals": draws_normals,

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from ...ir.dtypes import DType, float16, int32, int64
 from ...ir.graph import Value
+from ...ir.layout import Shape
 
 WORD = 4  # bytes; it holds two float16, or one element of any other type, booleans too
 ALIGNMENT = 256
 TEXEL = 4  # floats
 WIDEST_TEXTURE = 2**14  # texels
+SMALL_WORK = 2048  # elements
 
 
 def element_bytes(dtype: DType) -> int:
@@ -48,9 +51,10 @@ class Target(NamedTuple):
     has_f16: bool
     has_subgroups: bool
     long_words: bool  # memory is moved 64 bits at a time, for a software adapter pays by the word
+    compiles_slowly: bool  # a browser's software adapter, whose compiler is most of a first step
 
     @classmethod
-    def of(cls, limits: Mapping[str, int], features: Collection[str], kernels: str) -> Target:
+    def of(cls, limits: Mapping[str, int], features: Collection[str], kernels: str, api: str = "") -> Target:
         # A read-back's staging buffer holds a whole chunk and the deferred errors.
         largest = min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"] - ALIGNMENT, 2**30)
         family, style = kernels.split("/")
@@ -64,11 +68,16 @@ class Target(NamedTuple):
             "shader-f16" in features,
             "subgroups" in features,
             "shader-int64" in features and family == "software",
+            api == "browser" and family == "software",
         )
 
     @property
     def prefers_textures(self) -> bool:
         return self.style == "textures"
+
+    def is_small(self, shape: Shape, limit: int = SMALL_WORK) -> bool:
+        """Whether this is best done an element at a time, which compiles two to four times as fast."""
+        return self.compiles_slowly and math.prod(shape) < limit
 
     def grid(self, workgroups: int) -> tuple[int, int]:
         rows = -(-workgroups // self.grid_side)

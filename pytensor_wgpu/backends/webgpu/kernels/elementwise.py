@@ -39,15 +39,14 @@ class Elementwise(Kernel):
     reads_tiles = True
 
     def setup(self, call: Call, target: Target) -> Setup:
-        is_wide = call.shape[-1] % 4 == 0
+        is_wide = call.shape[-1] % 4 == 0 and not target.is_small(call.shape)
         items = math.prod(call.shape) // (4 if is_wide else 1)
         # A software adapter pays for every load, uniforms too, so a thread keeps those for several items.
         turns = 8 if not target.cooperative and items > 4096 else 1
         threads = 128 if target.cooperative else 64
         wide = dict.fromkeys(call.operands, call.last_outer) if is_wide else {}
-        return Setup(
-            "elementwise.wgsl", ceil_div(items, threads * turns), {"threads": threads}, wide, {"turns": turns}
-        )
+        options = {"threads": threads, "loops": not target.is_small(call.shape)}
+        return Setup("elementwise.wgsl", ceil_div(items, threads * turns), options, wide, {"turns": turns})
 
 
 ELEMENTWISE = Elementwise()

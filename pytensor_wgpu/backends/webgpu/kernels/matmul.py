@@ -28,9 +28,14 @@ REGISTER_TILES = (
     (16, 16, 2**22),
     (16, 32, 2**24),
 )
+LARGEST_WORTH = 2**27  # of the last tile, where compiling is slow: it doubles that, and saves a sixth
 REGISTER_THREADS = 8  # one SIMD vector
 BUSY_THREADS = 64
 LOAD_COST = 16  # on a software adapter, in multiply-adds
+
+# Without tiles, a thread makes one sum.
+SMALL_PRODUCT = 2**13  # multiply-adds
+SINGLE_THREADS = 64
 
 # Threads share rows from this many multiply-adds, and with columns enough for most of a SIMD vector.
 # Convolutions do not: their windows are dear to load, and a register tile loads them least.
@@ -48,12 +53,13 @@ class _Sizes(NamedTuple):
         return self.matrices * ceil_div(self.rows, rows) * ceil_div(self.columns, columns)
 
 
-def _register_tile(sizes: _Sizes) -> tuple[int, int]:
+def _register_tile(sizes: _Sizes, target: Target) -> tuple[int, int]:
     def time(tile: tuple[int, int]) -> int:
         rounds = ceil_div(sizes.tiles(*tile), 2 * REGISTER_THREADS)
         return rounds * (LOAD_COST * sum(tile) + math.prod(tile))
 
-    return min(((m, n) for m, n, worth in REGISTER_TILES if math.prod(sizes) >= worth), key=time)
+    tiles = REGISTER_TILES[:-1] if target.is_small(sizes, LARGEST_WORTH) else REGISTER_TILES
+    return min(((m, n) for m, n, worth in tiles if math.prod(sizes) >= worth), key=time)
 
 
 def _workgroup_tile(sizes: _Sizes, target: Target) -> tuple[int, int, int, int]:
@@ -104,6 +110,10 @@ class Matmul(Contraction):
 
     def setup(self, call: Call, target: Target) -> Setup:
         sizes = self._sizes(call.shape)
+        if target.is_small(sizes, SMALL_PRODUCT):
+            workgroups = ceil_div(sizes.tiles(1, 1), SINGLE_THREADS)
+            return Setup("matmul_single.wgsl", workgroups, {"threads": SINGLE_THREADS}, {})
+
         row, column, term = map(call.innermost, ("row", "column", "term"))
         runs_down = not target.cooperative and call.packs(min(call.written), row)
         fours = row if runs_down else column
@@ -123,7 +133,7 @@ class Matmul(Contraction):
             shared = (32 if sizes.rows > 16 else 16, 128)
             return Setup("matmul_shared_rows.wgsl", sizes.tiles(*shared), options | {"tile": shared}, wide)
 
-        rows, columns = _register_tile(sizes)
+        rows, columns = _register_tile(sizes, target)
         workgroups = ceil_div(sizes.tiles(rows, columns), REGISTER_THREADS)
         # A large tile's sums lie in memory, and four terms a turn visit them a quarter as often.
         in_fours = term in (wide.get("a"), wide.get("b")) or (sizes.terms % 4 == 0 and rows * columns > 64)

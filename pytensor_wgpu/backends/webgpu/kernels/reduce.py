@@ -39,9 +39,10 @@ class Reduce(Contraction):
         runs_along, runs_across = (sum(call.stride(name, dim) == 1 for name in loads) for dim in (-1, across))
         across_rows = runs_across > runs_along and call.outer[-1] > 1
         rows, wide = math.prod(call.outer), {}
-        if across_rows and call.outer[-1] % 4 == 0:
+        takes_fours = not target.is_small(call.shape)
+        if takes_fours and across_rows and call.outer[-1] % 4 == 0:
             rows, wide = rows // 4, dict.fromkeys(call.operands, across)
-        elif call.shape[-1] % 4 == 0:
+        elif takes_fours and call.shape[-1] % 4 == 0:
             wide = dict.fromkeys(loads, len(call.shape) - 1)
         teams = teams_for(call.shape[-1], target, across_rows)
         options = {

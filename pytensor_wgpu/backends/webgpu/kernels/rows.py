@@ -45,7 +45,7 @@ class Rows(Kernel):
     def setup(self, call: Call, target: Target) -> Setup:
         length = call.shape[-1]
         teams = Teams(1, 64) if self.op == "cumsum" else teams_for(length, target)
-        is_wide = length % 4 == 0 and self.op != "cumsum"
+        is_wide = length % 4 == 0 and self.op != "cumsum" and not target.is_small(call.shape)
         wide = {name: len(call.shape) - 1 for name in call.operands if is_wide and name not in _ONE_PER_ROW}
         flags = {name: value for name, value in self.attrs.items() if isinstance(value, bool)}
         numbers = {name: float(value) for name, value in self.attrs.items() if name not in flags}
