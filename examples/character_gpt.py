@@ -20,9 +20,8 @@ model = pw.models.GPT(tokenizer.vocab_size, CONTEXT, n_layer=2, n_head=4, n_embd
 optimizer = optim.AdamW(model.parameters(), lr=3e-3)
 
 
-@pw.compile  # the batch is drawn on the device too, so a step uploads nothing
 def step():
-    starts = pw.randint(len(text) - CONTEXT, (BATCH, 1))
+    starts = pw.randint(len(text) - CONTEXT, (BATCH, 1))  # on the device, so a step uploads nothing
     windows = text[starts + pw.arange(CONTEXT + 1)]  # (B, T + 1)
     logits = model(windows[:, :-1])  # (B, T, vocabulary)
     loss = F.cross_entropy(logits.flatten(0, 1), windows[:, 1:].flatten())

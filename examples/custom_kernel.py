@@ -1,4 +1,4 @@
-"""An activation written in WGSL and its gradient, in a compiled step: python examples/custom_kernel.py"""
+"""An activation written in WGSL and its gradient, in a training loop: python examples/custom_kernel.py"""
 
 import asyncio
 
@@ -27,7 +27,6 @@ first, second = nn.Linear(1, 32), nn.Linear(32, 1)
 optimizer = optim.Adam([*first.parameters(), *second.parameters()], lr=0.02)
 
 
-@pw.compile
 def step():
     x = pw.rand(128, 1) * 6 - 3
     optimizer.zero_grad()

@@ -15,6 +15,7 @@ async def seconds_for(a, b, repeats):
     began = time.perf_counter()
     for _ in range(repeats):
         product = a @ b
+        pw.stats()  # starts it: a result that is dropped before it starts is never computed
     await product[0].numpy_async()  # the work is only queued until something reads it
     return time.perf_counter() - began
 

@@ -22,7 +22,6 @@ model = nn.Sequential(nn.Linear(2, 32), nn.Tanh(), nn.Linear(32, 32), nn.Tanh(),
 optimizer = optim.AdamW(model.parameters(), lr=0.02)
 
 
-@pw.compile  # records the step once, and then replays it
 def step(x, y):
     optimizer.zero_grad()
     loss = F.cross_entropy(model(x), y)

@@ -133,3 +133,38 @@ def test_without_webgpu_the_page_says_why_and_trains_on_numpy(site, playwright):
             assert losses[-1] < losses[0] / 4
             assert page.inner_text("#status").endswith("· CPU")
     browser.close()
+
+
+COUNTING = """
+self.made = 0;
+for (const name of ["createComputePipeline", "createComputePipelineAsync", "createBindGroup"]) {
+    const original = GPUDevice.prototype[name];
+    GPUDevice.prototype[name] = function (...values) { self.made++; return original.apply(this, values); };
+}
+"""
+PLAIN_LOOP = """
+import js, pytensor_wgpu as pw
+
+pw.manual_seed(0)
+model = pw.models.GPT(11, 16, n_layer=2, n_head=2, n_embd=16)
+optimizer = pw.optim.AdamW(model.parameters(), lr=0.02)
+scheduler = pw.optim.lr_scheduler.CosineAnnealingLR(optimizer, 60)
+for number in range(40):
+    ids = pw.tensor([[(number + row + 3 * place) % 11 for place in range(17)] for row in range(4)])
+    loss = pw.functional.cross_entropy(model(ids[:, :-1]).flatten(0, 1), ids[:, 1:].flatten())
+    optimizer.zero_grad()
+    loss.backward()
+    pw.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+    optimizer.step()
+    scheduler.step()
+    print(await loss.numpy_async(), js.made)
+"""
+
+
+@pytest.mark.long
+def test_a_plain_loop_trains_a_gpt_and_soon_makes_no_pipeline_or_bind_group(site, page):
+    site.variants["counting"] = COUNTING
+    open_page(page, site.url_for("counting", DEMOS["spiral"].page))
+    losses, made = np.loadtxt(run_python(page, PLAIN_LOOP).splitlines()).T
+    assert losses[-1] < losses[0] / 4
+    assert 0 < made[10] == made[-1]
