@@ -1,27 +1,30 @@
 """Times us beside jax-js, and beside gpu.js for W1, in one Chromium, in alternating runs.
 
-python benchmarks/browser_speed.py W2 W3 W4
-python benchmarks/browser_speed.py --peers jax-js,gpu.js W1-512 W1-1024
+    python benchmarks/browser_speed.py --peers jax-js W2 W3 W4
+    python benchmarks/browser_speed.py --peers jax-js,gpu.js W1-512 W1-1024
+    python benchmarks/browser_speed.py W3
+
+The tables are those of compare.py.
 """
 
 import json
-import statistics
 import sys
 from collections import defaultdict
 from typing import Any
 
 import javascript
-from compare import OURS, table
+from compare import COMPILED, OURS, table
 from in_chromium import parser, python_in, site_and_pages
+from tables import publish
 from timing import STEPS_PER_SAMPLE
 
 DRIVERS = {"jax-js": "run_jaxjs", "gpu.js": "run_gpujs"}
 
 
-def ours(page: Any, site: Any, workloads: list[str], seconds: float) -> list[dict[str, Any]]:
+def ours(name: str, page: Any, site: Any, workloads: list[str], seconds: float) -> list[dict[str, Any]]:
     python = python_in(page, site)
-    program = "import json, workloads; print(json.dumps(await workloads.timed({!r}, {})))"
-    return [json.loads(python(program.format(each, seconds))) for each in workloads]
+    program = "import json, workloads; print(json.dumps(await workloads.timed({!r}, {}, {})))"
+    return [json.loads(python(program.format(each, seconds, name == COMPILED))) for each in workloads]
 
 
 def peer(name: str, page: Any, site: Any, workloads: list[str], seconds: float) -> list[dict[str, Any]]:
@@ -35,22 +38,23 @@ def peer(name: str, page: Any, site: Any, workloads: list[str], seconds: float) 
 if __name__ == "__main__":
     arguments = parser(__doc__)
     arguments.add_argument("workloads", nargs="+", choices=STEPS_PER_SAMPLE)
-    arguments.add_argument("--peers", default="jax-js", help=f"any of {', '.join(DRIVERS)}, with commas")
+    arguments.add_argument("--peers", default="", help=f"any of {', '.join(DRIVERS)}, with commas")
     arguments.add_argument("--rounds", type=int, default=3)
     arguments.add_argument(
         "--seconds", type=float, default=1.5, help="of samples, for each workload in a run"
     )
     options = arguments.parse_args()
-    names = [OURS, *options.peers.split(",")]
-    if "gpu.js" in names and not all(each.startswith("W1") for each in options.workloads):
+    peers = list(filter(None, options.peers.split(",")))
+    if "gpu.js" in peers and not all(each.startswith("W1") for each in options.workloads):
         arguments.error("gpu.js has no gradients, and runs only W1")
 
-    times = defaultdict(list)
+    runs = defaultdict(list)
     with site_and_pages(options.hardware) as (site, new_page):
-        for name in names * options.rounds:
+        for name in [*OURS, *peers] * options.rounds:
             with new_page() as page:
-                task = page, site, options.workloads, options.seconds
-                for row in ours(*task) if name == OURS else peer(name, *task):
+                for row in (ours if name in OURS else peer)(
+                    name, page, site, options.workloads, options.seconds
+                ):
                     print(name, row, file=sys.stderr)
-                    times[name, row["workload"]].append(row["ms"])
-    print(table({key: statistics.median(each) for key, each in times.items()}, names, options.workloads))
+                    runs[name, row["workload"]].append(row)
+    publish(table(runs, peers, options.workloads), options.write)

@@ -14,8 +14,9 @@ STEPS = """
 import gc, pyodide_js, workloads, pytensor_wgpu as pw
 from pytensor_wgpu.backends.select import default_backend
 from pytensor_wgpu.backends.scope import active_scope
+from pytensor_wgpu.bench.workloads import build
 if not hasattr(workloads, "kept"):  # each Run has a new scope, which would record the step again
-    workloads.kept = active_scope.get(), workloads.build("W4")
+    workloads.kept = active_scope.get(), build("W4", pw)
 scope, step = workloads.kept
 active_scope.set(scope)
 for number in range({}):

@@ -1,30 +1,36 @@
 """Times us beside peers on one adapter, in alternating runs, and prints a Markdown table.
 
     python benchmarks/compare.py --peers tinygrad,jax-js W1-512 W1-1024 W2 W3 W4 CNN
+    python benchmarks/compare.py W3
 
-Each figure is the median over the rounds of a run's median. Run nothing else meanwhile. Peers are installed
-under benchmarks/peers/.installed on first use. On Linux, VK_ICD_FILENAMES chooses the driver for all.
+We run twice: as a plain loop, and with `compile`. Without peers, the table sets those two side by side, with
+their dispatches and peak memory. Each figure is the median over the rounds of a run's median. Run nothing
+else meanwhile. Peers are installed under benchmarks/peers/.installed on first use. On Linux,
+VK_ICD_FILENAMES chooses the driver for all.
 """
 
-import argparse
 import json
 import os
-import re
 import statistics
 import subprocess
 import sys
 import tempfile
 import venv
 from collections import defaultdict
+from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
+from typing import Any
 
 import javascript
+from tables import markdown, milliseconds, parser, publish
 from timing import STEPS_PER_SAMPLE
 
 HERE = Path(__file__).parent
 INSTALLED = HERE / "peers" / ".installed"
-OURS = "pytensor-wgpu"
+PLAIN, COMPILED = OURS = "plain loop", "`compile`"
 Commands = dict[str, list[str]]
+Runs = dict[tuple[str, str], list[dict[str, Any]]]  # by contender and workload
 
 
 def tinygrad() -> Commands:
@@ -55,10 +61,8 @@ PEERS = {"tinygrad": tinygrad, "tinygrad-kept": tinygrad_kept, "jax-js": jax_js,
 COLD_CACHES = {"MESA_SHADER_CACHE_DISABLE": "true", "CACHELEVEL": "0"}
 
 
-def race(
-    commands: Commands, workloads: list[str], rounds: int, seconds: float, cold: bool
-) -> dict[tuple[str, str], float]:
-    times = defaultdict(list)
+def race(commands: Commands, workloads: list[str], rounds: int, seconds: float, cold: bool) -> Runs:
+    runs = defaultdict(list)
     environment = {"XDG_RUNTIME_DIR": tempfile.gettempdir(), **os.environ, **(COLD_CACHES if cold else {})}
     for _ in range(rounds):
         for name, command in commands.items():
@@ -66,49 +70,44 @@ def race(
             output = subprocess.run(arguments, check=True, stdout=subprocess.PIPE, text=True, env=environment)
             for row in map(json.loads, output.stdout.splitlines()):
                 print(name, row, file=sys.stderr)
-                times[name, row["workload"]].append(row["first_ms" if cold else "ms"])
-    return {key: statistics.median(each) for key, each in times.items()}
+                runs[name, row["workload"]].append(row)
+    return runs
 
 
-def table(times: dict[tuple[str, str], float], names: list[str], workloads: list[str]) -> str:
-    rows = [["work", *(f"{name} (ms)" for name in names), "times as fast as the best peer"]]
-    rows.append(["---"] * len(rows[0]))
-    for workload in workloads:
-        ours, *peers = (times[name, workload] for name in names)
-        shown = [f"{ms:.3g}" if ms < 100 else f"{ms:.0f}" for ms in (ours, *peers)]
-        rows.append([workload, *shown, f"{min(peers) / ours:.2g}"])
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+def table(runs: Runs, peers: list[str], workloads: list[str], time: str = "ms") -> str:
+    def medians(names: Sequence[str], workload: str, figure: str) -> list[float]:
+        return [statistics.median(row[figure] for row in runs[name, workload]) for name in names]
 
-
-def write_into(page: Path, marker: str, text: str) -> None:
-    """Replaces the table that follows the line `<!-- marker -->`."""
-    pattern = re.compile(rf"(<!-- {re.escape(marker)} -->\n)(?:\|.*\n)*")
-    changed, count = pattern.subn(lambda found: f"{found[1]}{text}\n", page.read_text("utf-8"))
-    if count != 1:
-        sys.exit(f"{page} must have the line <!-- {marker} --> once")
-    page.write_text(changed, "utf-8")
+    rows = []
+    if peers:
+        for workload in workloads:
+            ours, theirs = (medians(names, workload, time) for names in (OURS, peers))
+            ratios = ", ".join(f"{min(theirs) / ms:.2g}" for ms in ours)
+            rows.append([workload, *map(milliseconds, ours + theirs), ratios])
+        names = (f"{name} (ms)" for name in (*OURS, *peers))
+        return markdown(["work", *names, "times as fast as the best peer"], rows)
+    figures = {time: "ms", "dispatches": "dispatches", "peak_mb": "MB at the peak"}
+    for workload, figure in product(workloads, figures):
+        plain, compiled = medians(OURS, workload, figure)
+        rows.append([workload, figures[figure], f"{plain:.4g}", f"{compiled:.4g}", f"{plain / compiled:.2f}"])
+    return markdown(["work", "figure", *OURS, "ratio"], rows)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    arguments = parser(__doc__)
+    arguments.add_argument("workloads", nargs="+", choices=STEPS_PER_SAMPLE)
+    arguments.add_argument("--peers", default="", help=f"any of {', '.join(PEERS)}, with commas")
+    arguments.add_argument("--rounds", type=int, default=3)
+    arguments.add_argument(
+        "--seconds", type=float, default=1.5, help="of samples, for each workload in a run"
     )
-    parser.add_argument("workloads", nargs="+", choices=STEPS_PER_SAMPLE)
-    parser.add_argument("--peers", default="tinygrad", help=f"any of {', '.join(PEERS)}, with commas")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument(
-        "--seconds", type=float, default=1.5, help="of samples, for each workload in each run"
-    )
-    parser.add_argument("--device", default="webgpu", help="ours")
-    parser.add_argument("--cold", action="store_true", help="time the first step, with shader caches off")
-    parser.add_argument(
-        "--write", metavar="MARKER", help="put the table under this marker in docs/performance.md"
-    )
-    options = parser.parse_args()
-    contenders = {OURS: [sys.executable, str(HERE / "workloads.py"), "--device", options.device]}
-    for peer in options.peers.split(","):
-        contenders |= PEERS[peer]()
-    medians = race(contenders, options.workloads, options.rounds, options.seconds, options.cold)
-    print(result := table(medians, list(contenders), options.workloads))
-    if options.write:
-        write_into(HERE.parent / "docs" / "performance.md", options.write, result)
+    arguments.add_argument("--device", default="webgpu", help="ours")
+    arguments.add_argument("--cold", action="store_true", help="time the first step, with shader caches off")
+    options = arguments.parse_args()
+    ours = [sys.executable, str(HERE / "workloads.py"), "--device", options.device]
+    peers: Commands = {}
+    for peer in filter(None, options.peers.split(",")):
+        peers |= PEERS[peer]()
+    contenders = {PLAIN: [*ours, "--plain"], COMPILED: ours} | peers
+    found = race(contenders, options.workloads, options.rounds, options.seconds, options.cold)
+    publish(table(found, list(peers), options.workloads, "first_ms" if options.cold else "ms"), options.write)

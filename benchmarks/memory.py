@@ -18,7 +18,12 @@ def peak_of(work: Callable[[], object]) -> int:
     scope = new_scope()
     with inside(scope):
         work()
+        pw.stats()  # runs what is pending
     return scope.ledgers[scope.backend].peak
+
+
+def resident_bytes() -> int:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * 4096
 
 
 def flat(workload: str) -> None:
@@ -27,8 +32,7 @@ def flat(workload: str) -> None:
         result = step()
         if number in (10, 1000):
             result.numpy()
-            resident = int(Path("/proc/self/statm").read_text().split()[1]) * 4096
-            live = pw.stats().live_bytes
+            live, resident = pw.stats().live_bytes, resident_bytes()
             print(f"step {number}: {live:,} bytes on the device, {resident / 2**20:.0f} MiB in the process")
 
 
@@ -40,12 +44,13 @@ def peak(workload: str) -> None:
         recipes.append((launches, outside))
         return share(launches, outside, *rest)
 
-    def two_steps(compiled: bool) -> None:
+    def three_steps(compiled: bool) -> None:
         step = build(workload, pw, compiled=compiled)
-        step(), step().item()
+        for _ in range(3):
+            step().item()
 
     lowering.with_shared_scratch = noting
-    compiled = peak_of(lambda: two_steps(True))
+    compiled = peak_of(lambda: three_steps(True))
     launches, outside = max(recipes, key=lambda recipe: len(recipe[0]))
     first = {value: n for n, launch in reversed(list(enumerate(launches))) for value, _ in launch.chunks}
     last = {value: n for n, launch in enumerate(launches) for value, _ in launch.chunks}
@@ -56,8 +61,8 @@ def peak(workload: str) -> None:
         )
         for n in range(len(launches))
     )
-    eager = peak_of(lambda: two_steps(False))
-    print(f"compiled {compiled / 1e6:.1f} MB; eager {eager / 1e6:.1f} MB; alive at once {alive / 1e6:.1f} MB")
+    plain = peak_of(lambda: three_steps(False))
+    print(f"compiled {compiled / 1e6:.1f} MB; plain {plain / 1e6:.1f} MB; alive at once {alive / 1e6:.1f} MB")
 
 
 def attention(_: str) -> None:
@@ -76,18 +81,20 @@ def autocast(_: str) -> None:
     def activations(enabled: bool, compiled: bool) -> int:
         model, ids = pw.models.GPT(65, 64, 4, 4, 128, bias=False), pw.randint(65, (12, 64))
 
+        pw.stats()  # makes the weights, outside the scope that is measured
+
         def both_passes() -> None:
             model.zero_grad()
             with pw.autocast(enabled=enabled):
                 loss = F.cross_entropy(model(ids).flatten(0, 1), ids.flatten())
             loss.backward()
 
-        gradients = sum(each.numel() * 4 for each in model.parameters()) if compiled else 0
+        gradients = sum(each.numel() * 4 for each in model.parameters())
         return peak_of(pw.compile(both_passes) if compiled else both_passes) - gradients
 
     for compiled in (True, False):
         full, half = (activations(enabled, compiled) for enabled in (False, True))
-        mode = "compiled" if compiled else "eager"
+        mode = "compiled" if compiled else "plain"
         print(f"{mode}: float32 {full / 1e6:.1f} MB; autocast {half / 1e6:.1f} MB; {half / full:.0%}")
 
 

@@ -24,7 +24,7 @@ GPT_SIZES = {
 }
 
 
-def _gpt(nn: Any, vocabulary: int, context: int, layers: int, heads: int, width: int) -> Any:
+def gpt(nn: Any, vocabulary: int, context: int, layers: int, heads: int, width: int) -> Any:
     F = nn.functional
 
     class Block(nn.Module):
@@ -78,13 +78,18 @@ def build(workload: str, lib: Any, device: str | None = None, compiled: bool = T
         run = lib.compile(step) if compiled and lib.__name__ != "torch" else step
         return lambda: run(x, y)
 
+    def started(result: Any) -> Any:
+        if lib.__name__ != "torch":
+            lib.stats()  # runs what is pending: a result that is dropped before that is never computed
+        return result
+
     if workload.startswith("W1-"):
         side = int(workload.removeprefix("W1-"))
         a, b = normal(side, side), normal(side, side)
-        return lambda: a @ b
+        return lambda: started(a @ b)
     if workload == "add":
         a, b = normal(2**22), normal(2**22)
-        return lambda: a + b
+        return lambda: started(a + b)
     if workload == "W2":
         mlp = nn.Sequential(nn.Linear(784, 256), nn.ReLU(), nn.Linear(256, 10))
         return training(mlp, F.cross_entropy, lib.optim.Adam, normal(128, 784), below(10, 128))
@@ -98,4 +103,4 @@ def build(workload: str, lib: Any, device: str | None = None, compiled: bool = T
         return training(cnn, F.cross_entropy, lib.optim.Adam, normal(64, 1, 28, 28), below(10, 64))
     vocabulary, context, batch, *sizes = GPT_SIZES[workload]
     ids, labels = below(vocabulary, batch, context), below(vocabulary, batch * context)
-    return training(_gpt(nn, vocabulary, context, *sizes), F.cross_entropy, lib.optim.AdamW, ids, labels)
+    return training(gpt(nn, vocabulary, context, *sizes), F.cross_entropy, lib.optim.AdamW, ids, labels)
