@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, NamedTuple, TypeGuard
+from functools import lru_cache, wraps
+from typing import Any, ClassVar, NamedTuple, TypeGuard, TypeVar
 
 from ...ir.dtypes import bool_, float16, float32, int32, int64, uint8
 from ...ir.graph import Input, Operand, Scalar, Value
@@ -19,6 +20,7 @@ CHECKED = ("add", "sub", "mul", "neg", "abs", "pow", "floor_divide", "trunc_divi
 FAILING = frozenset(["require_i32", "checked_cast_f32", *(f"checked_{op}_i32" for op in CHECKED)])
 
 POSITION = Value((), int32)  # takes no memory: each element equals its own position
+T = TypeVar("T")
 Relayout = Callable[[Layout], Layout]
 
 
@@ -46,7 +48,19 @@ class Step(NamedTuple):
         return Step(self.function, tuple(relaid(x, change) for x in self.inputs), relaid(self.output, change))
 
 
-@dataclass(frozen=True, eq=False)
+def _remembered(method: Callable[[Task], T]) -> Callable[[Task], T]:
+    """Every pass asks a task the same things. Callers must not change the answer."""
+
+    @wraps(method)
+    def ask(task: Task) -> T:
+        if method not in task._answers:
+            task._answers[method] = method(task)
+        return task._answers[method]
+
+    return ask
+
+
+@dataclass(eq=False, slots=True)
 class Task:
     """Every layout has the task's `shape`, with stride 0 where an operand does not vary.
 
@@ -63,26 +77,36 @@ class Task:
     result: Operand | None = None
     epilogue: tuple[Step, ...] = ()
     path: str = ""
+    _answers: dict[object, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def with_steps(self, prologue: tuple[Step, ...], epilogue: tuple[Step, ...]) -> Task:
+        return Task(
+            self.kernel, self.shape, self.reads, self.writes, prologue, self.result, epilogue, self.path
+        )
 
     @property
     def space(self) -> Shape:
         """The shape that the epilogue works in."""
         return self.shape[: len(self.shape) - self.kernel.axes.count("term")]
 
+    @_remembered
     def products(self) -> list[Operand]:
         """What the epilogue holds in registers. Only those that another task reads are stored."""
-        return [*([self.result] if self.result else []), *(step.output for step in self.epilogue)]
+        return ([self.result] if self.result else []) + [step.output for step in self.epilogue]
 
     def outputs(self) -> list[Operand]:
         return [*self.writes.values(), *self.products()]
 
+    @_remembered
     def term_inputs(self) -> list[Operand]:
         """The memory that the kernel itself and its prologue read."""
-        return _loaded(self.reads.values(), self.prologue, [])
+        return [each for each in self.reads.values() if in_memory(each)] + _loaded(self.prologue, None)
 
+    @_remembered
     def epilogue_inputs(self) -> list[Operand]:
-        return _loaded([], self.epilogue, [self.result] if self.result else [])
+        return _loaded(self.epilogue, self.result)
 
+    @_remembered
     def values_read(self) -> set[Value]:
         return {each.value for each in [*self.term_inputs(), *self.epilogue_inputs()]}
 
@@ -109,10 +133,11 @@ class Task:
         )
 
 
-def _loaded(direct: Iterable[Input], steps: tuple[Step, ...], given: list[Operand]) -> list[Operand]:
-    held = {each.value for each in given} | {step.output.value for step in steps}
-    inputs = [*direct, *(each for step in steps for each in step.inputs)]
-    return [each for each in inputs if in_memory(each) and each.value not in held]
+def _loaded(steps: tuple[Step, ...], given: Operand | None) -> list[Operand]:
+    if not steps:
+        return []
+    held = {POSITION, given and given.value, *[step.output.value for step in steps]}
+    return [x for step in steps for x in step.inputs if isinstance(x, Operand) and x.value not in held]
 
 
 class Body(NamedTuple):
@@ -163,8 +188,11 @@ class Call:
     def innermost(self, axis: str) -> int:
         return max(dim for dim, name in enumerate(self.kernel.axes, len(self.outer)) if name == axis)
 
-    def strided(self) -> Iterator[tuple[str, Operand]]:
-        return ((name, each) for name, each in self.operands.items() if isinstance(each, Operand))
+    def strided(self) -> list[tuple[str, Operand]]:
+        return [(name, each) for name, each in self.operands.items() if isinstance(each, Operand)]
+
+    def with_operands(self, shape: Shape, operands: Mapping[str, Input]) -> Call:
+        return Call(self.kernel, shape, operands, self.written, self.prologue, self.epilogue, self.path)
 
     def stride(self, name: str, dim: int) -> int:
         source = self.operands[name]
@@ -173,18 +201,21 @@ class Call:
     def packs(self, name: str, dim: int) -> bool:
         """Whether an operand can be read along `dim` as aligned `vec4`s."""
         source = self.operands[name]
-        if isinstance(source, Scalar) or self.shape[dim] % 4 or source.layout.strides[dim] != 1:
-            return False
-        shape, strides, offset = source.layout
-        others = (strides[d] for d, n in enumerate(shape) if d != dim % len(shape) and n > 1)
-        return source.value is not POSITION and not any(each % 4 for each in (offset, *others))
+        return in_memory(source) and not self.shape[dim] % 4 and _is_in_fours(source.layout, dim)
 
     def narrowed(self, dim: int, start: int, length: int) -> Call:
         shape = (*self.shape[:dim], length, *self.shape[dim + 1 :])
         operands = {
             n: relaid(x, lambda at: at.narrowed(dim, start, length)) for n, x in self.operands.items()
         }
-        return replace(self, shape=shape, operands=operands)
+        return self.with_operands(shape, operands)
+
+
+@lru_cache(maxsize=4096)
+def _is_in_fours(layout: Layout, dim: int) -> bool:
+    shape, strides, offset = layout
+    others = (strides[d] for d, n in enumerate(shape) if d != dim % len(shape) and n > 1)
+    return strides[dim] == 1 and not any(each % 4 for each in (offset, *others))
 
 
 class Setup(NamedTuple):

@@ -8,7 +8,6 @@ A pending graph, or a single op, takes the same road as a whole training step.
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import replace
 
 from ....ir.graph import Graph, Value
 from ..kernels import BUILDERS
@@ -34,12 +33,12 @@ def lower(graph: Graph, target: Target, in_textures: Collection[Value] = ()) -> 
     """The recipe's outside memory is the graph's arguments, then its state, then one for each result."""
     results = [Value(each.shape, each.dtype) for each in graph.results]
     graph = with_early_updates(simplified(graph, target))
-    tasks = [
-        replace(task, path=node.path)
-        for node in graph.nodes
-        for task in BUILDERS[node.op](node, target)
-        if 0 not in task.shape
-    ]
+    tasks = []
+    for node in graph.nodes:
+        for task in BUILDERS[node.op](node, target):
+            if 0 not in task.shape:
+                task.path = node.path
+                tasks.append(task)
 
     deliveries = list(zip(graph.results, results, strict=True))
     for state, final in graph.writes.items():

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from functools import lru_cache
 
 from ....ir.graph import Operand, Value
 from ....ir.layout import Layout
@@ -48,8 +48,8 @@ def fused(tasks: Sequence[Task], kept: set[Value], target: Target) -> list[Task]
         for source in [*task.term_inputs(), *task.epilogue_inputs()]:
             if producer := open_tasks.get(source.value):
                 # If the source is stored anyway, joining it would only store the terms as well.
-                is_term = any(each.value in future_terms for each in task.products())
-                waits = is_term and producer.result is not None and uses[source.value] > 1
+                is_stored = producer.result is not None and uses[source.value] > 1
+                waits = is_stored and any(each.value in future_terms for each in task.products())
                 joined = None if waits else _joined(producer, task, uses, target)
                 if joined and _keeps_rows_whole(joined, target):
                     since = min(since, waiting.get(producer, since))
@@ -58,7 +58,8 @@ def fused(tasks: Sequence[Task], kept: set[Value], target: Target) -> list[Task]
                 close(producer)
         order[task] = None
         written_by.update((each.value, task) for each in task.writes.values())
-        open_tasks.update((product.value, task) for product in task.products())
+        for product in task.products():
+            open_tasks[product.value] = task
         if task.result:
             waiting[task] = since
         for stale in [each for each, since in waiting.items() if contractions - since > PATIENCE]:
@@ -81,13 +82,13 @@ def _future_terms(tasks: Sequence[Task], uses: Counter[Value]) -> set[Value]:
 def _joined(producer: Task, reader: Task, uses: Counter[Value], target: Target) -> Task | None:
     if len(producer.epilogue) + len(reader.epilogue) + len(reader.prologue) > MOST_STEPS:
         return None
-    made = {product.value for product in producer.products()}
-    if any(each.value in made for each in reader.term_inputs()):
+    terms = {each.value for each in reader.term_inputs()}
+    if terms and any(product.value in terms for product in producer.products()):
         return _as_prologue(producer, reader, uses, target)
     if reader.kernel is ELEMENTWISE and (steps := _reader_moved(producer, reader.epilogue)):
-        return replace(producer, epilogue=producer.epilogue + steps)
+        return producer.with_steps(producer.prologue, producer.epilogue + steps)
     if producer.kernel is ELEMENTWISE and (steps := _producer_moved(producer, reader.epilogue)):
-        return replace(reader, epilogue=steps + reader.epilogue)
+        return reader.with_steps(reader.prologue, steps + reader.epilogue)
     return None
 
 
@@ -107,7 +108,7 @@ def _as_prologue(producer: Task, reader: Task, uses: Counter[Value], target: Tar
     if any(inside[product.value] != uses[product.value] for product in producer.products()):
         return None
     moved = _producer_moved(producer, reader.prologue)
-    joined = replace(reader, prologue=moved + reader.prologue) if moved else None
+    joined = reader.with_steps(moved + reader.prologue, reader.epilogue) if moved else None
     return joined if joined and len(joined.values_read()) <= target.storage_buffers - 2 else None
 
 
@@ -115,7 +116,7 @@ def _links(producer: Sequence[Operand], reader: Sequence[Step]) -> list[tuple[La
     """How each shared value is written and read; None unless both visit every element of it once."""
     written = {each.value: each.layout for each in producer}
     reads = [x for step in reader for x in step.inputs if isinstance(x, Operand) and x.value in written]
-    if all(_in_memory_order(at).covers(x.value.size) for x in reads for at in (written[x.value], x.layout)):
+    if all(_visits_all(at, x.value.size) for x in reads for at in (written[x.value], x.layout)):
         return [(written[x.value], x.layout) for x in reads]
     return None
 
@@ -134,8 +135,9 @@ def _memory_order(layout: Layout) -> list[int]:
     return sorted(range(len(layout.shape)), key=lambda dim: -layout.strides[dim])
 
 
-def _in_memory_order(layout: Layout) -> Layout:
-    return layout.permuted(_memory_order(layout))
+@lru_cache(maxsize=4096)
+def _visits_all(layout: Layout, size: int) -> bool:
+    return layout.permuted(_memory_order(layout)).covers(size)
 
 
 class _NeedsCopy(Exception):

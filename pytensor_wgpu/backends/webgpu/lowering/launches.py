@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Collection
-from dataclasses import replace
+from collections.abc import Collection, Hashable
+from functools import lru_cache
 from typing import NamedTuple
 
 from ....ir.dtypes import float16
 from ....ir.graph import Operand, Scalar, Value, Variable
-from ....ir.layout import coalesce
+from ....ir.layout import Layout, coalesce
 from ..kernels.elementwise import ELEMENTWISE
 from ..shaders import Access, Binding, Shader, Variant, shader_for
 from ..target import Target, Tiled, element_bytes
@@ -19,6 +19,7 @@ from .tiles import TILE_PITCH, within_tile
 
 Chunk = tuple[Value, int]
 SCRATCH_PITCH = 1024  # elements in a row of a scratch texture
+KEPT_FORMS = 2048
 Field = tuple[str, str, float | Variable]
 FORMATS = {"u32": "I", "i32": "i", "f32": "f"}
 
@@ -68,17 +69,54 @@ def drafted(call: Call, target: Target) -> Draft:
     return Draft(call, call.kernel.setup(call, target), chunks)
 
 
-def variant_of(draft: Draft, textures: Collection[Value], target: Target) -> Variant:
+class _Form(NamedTuple):
+    """What launches have in common if they differ only in their memory, offsets and numbers."""
+
+    variant: Variant
+    counts: dict[str, int]  # the first uniforms
+    format: str  # of all the uniforms, for `struct`
+
+
+_forms: dict[Hashable, _Form] = {}
+
+
+def _form_of(draft: Draft, textures: Collection[Value], target: Target) -> _Form:
+    """Remembered, since layers repeat, and so do the updates in the plans for each length of input."""
     call, setup, chunks, _ = draft
-    distinct = draft.distinct_chunks()
+    numbers: dict[Chunk, int] = {}
+    operands = [
+        (name, x.dtype)
+        if isinstance(x, Scalar)
+        else (name, x.value.dtype, x.layout.strides, x.layout.offset % 4, x.value is POSITION)
+        for name, x in call.operands.items()
+    ]
+    bindings = [numbers.setdefault(chunk, len(numbers)) for chunk in chunks.values()]
+    key = (
+        (target, setup.template, call.kernel.axes, call.shape, call.written, call.prologue, call.epilogue),
+        (*operands, *bindings, *[(type(value) is Tiled, value in textures) for value, _ in numbers]),
+        tuple(setup.options.items()),
+        tuple(setup.wide.items()),
+        tuple([(name, isinstance(x, float)) for name, x in setup.uniforms.items()]),
+    )
+    if (form := _forms.get(key)) is None:
+        if len(_forms) >= KEPT_FORMS:
+            _forms.clear()
+        form = _forms[key] = _new_form(draft, textures, target)
+    return form
+
+
+def _new_form(draft: Draft, textures: Collection[Value], target: Target) -> _Form:
+    call, setup, chunks, _ = draft
+    distinct, counts = draft.distinct_chunks(), _counts(call, setup)
     accesses = tuple(
         _access(call, setup, name, distinct.index(chunks[name]) if name in chunks else None)
         for name in call.operands
     )
-    return Variant(
+    fields = dict.fromkeys(counts, "u32") | {name: type for name, type, _ in _numbers(call, setup)}
+    variant = Variant(
         setup.template,
         tuple(setup.options.items()),
-        tuple((name, type) for name, type, _ in _uniforms(call, setup)),
+        tuple(fields.items()),
         tuple(_binding(draft, chunk, chunk[0] in textures, target) for chunk in distinct),
         accesses,
         len(call.outer),
@@ -87,21 +125,32 @@ def variant_of(draft: Draft, textures: Collection[Value], target: Target) -> Var
         call.epilogue,
         target.long_words,
     )
+    return _Form(_shared(variant), counts, "<" + "".join(FORMATS[type] for type in fields.values()))
+
+
+@lru_cache(maxsize=2048)
+def _shared(variant: Variant) -> Variant:
+    """The first of equal ones, so that the plans for many shapes keep one copy."""
+    return variant
+
+
+def variant_of(draft: Draft, textures: Collection[Value], target: Target) -> Variant:
+    return _form_of(draft, textures, target).variant
 
 
 def launch(draft: Draft, textures: Collection[Value], target: Target) -> Launch:
     call, setup, chunks, bundle = draft
-    variant, fields = variant_of(draft, textures, target), _uniforms(call, setup)
-    shader = shader_for(variant)
+    form = _form_of(draft, textures, target)
+    shader = shader_for(form.variant)
     nbytes = sum(
-        min(x.layout.unexpanded().size, x.value.size) * element_bytes(x.dtype)
+        min(_positions(x.layout), x.value.size) * element_bytes(x.value.dtype)
         for name, x in call.strided()
         if name in chunks
     )
     return Launch(
-        variant,
+        form.variant,
         shader,
-        _packed(fields),
+        _packed(call, setup, form),
         draft.distinct_chunks(),
         target.grid(setup.workgroups),
         call.kernel.work(call.shape),
@@ -113,11 +162,17 @@ def launch(draft: Draft, textures: Collection[Value], target: Target) -> Launch:
     )
 
 
-def _packed(fields: list[Field]) -> Uniforms:
-    words = [0 if isinstance(x, Variable) else x for _, _, x in fields]
+@lru_cache(maxsize=4096)
+def _positions(layout: Layout) -> int:
+    return layout.unexpanded().size
+
+
+def _packed(call: Call, setup: Setup, form: _Form) -> Uniforms:
+    counts = form.counts | {f"{name}_offset": x.layout.offset % 2**32 for name, x in call.strided()}
+    numbers = [x for _, _, x in _numbers(call, setup)]
     return Uniforms(
-        struct.pack("<" + "".join(FORMATS[type] for _, type, _ in fields), *words),
-        tuple((word, x.index) for word, (_, _, x) in enumerate(fields) if isinstance(x, Variable)),
+        struct.pack(form.format, *counts.values(), *[0 if isinstance(x, Variable) else x for x in numbers]),
+        tuple([(word, x.index) for word, x in enumerate(numbers, len(counts)) if isinstance(x, Variable)]),
     )
 
 
@@ -145,7 +200,7 @@ def _coalesced(call: Call, target: Target) -> Call:
     merged = {
         name: Operand(x.value, layout) for (name, x), layout in zip(strided.items(), layouts, strict=True)
     }
-    return replace(call, shape=layouts[0].shape, operands={**call.operands, **merged})
+    return call.with_operands(layouts[0].shape, {**call.operands, **merged})
 
 
 def _within_chunks(call: Call, target: Target) -> tuple[Call, dict[str, Chunk]]:
@@ -154,13 +209,16 @@ def _within_chunks(call: Call, target: Target) -> tuple[Call, dict[str, Chunk]]:
         value, layout = operand
         if isinstance(value, Tiled):
             number, layout = within_tile(operand, target)
-        elif in_memory(operand):
+        elif not in_memory(operand):
+            continue
+        elif value.size <= target.capacity:
+            chunks[name] = value, 0
+            continue
+        else:
             number, offset = divmod(layout.offset, target.chunk_length(value))
             layout = layout._replace(offset=offset)
-        else:
-            continue
         operands[name], chunks[name] = Operand(value, layout), (value, number)
-    return replace(call, operands=operands), chunks
+    return call.with_operands(call.shape, operands), chunks
 
 
 def _binding(draft: Draft, chunk: Chunk, is_scratch_texture: bool, target: Target) -> Binding:
@@ -183,8 +241,8 @@ def _access(call: Call, setup: Setup, name: str, binding: int | None) -> Access:
     return Access(name, type, kind, binding, is_wide, repeats, is_fixed)
 
 
-def _uniforms(call: Call, setup: Setup) -> list[Field]:
-    """Name, type and value of each member of the shader's `Params`."""
+def _counts(call: Call, setup: Setup) -> dict[str, int]:
+    """The first members of the shader's `Params`: sizes, offsets and strides."""
     rank, axes = len(call.outer), call.kernel.axes
     # Where threads take four elements of the last outer dimension, it counts in fours.
     units = [4 if dim == call.last_outer and dim in setup.wide.values() else 1 for dim in range(rank)]
@@ -203,7 +261,12 @@ def _uniforms(call: Call, setup: Setup) -> list[Field]:
         counts |= {f"{name}_{parts.get(dim, x)}": layout.strides[dim] for dim, x in enumerate(axes, rank)}
         if name in setup.wide:
             counts[f"{name}_lane"] = layout.strides[setup.wide[name]]
-    fields: list[Field] = [(name, "u32", n % 2**32) for name, n in counts.items()]
+    return {name: n % 2**32 for name, n in counts.items()}
+
+
+def _numbers(call: Call, setup: Setup) -> list[Field]:
+    """Name, type and value of the other members."""
+    fields: list[Field] = []
     for name, source in call.operands.items():
         if isinstance(source, Scalar):
             stays = source.dtype.is_floating_point or isinstance(source.number, Variable)

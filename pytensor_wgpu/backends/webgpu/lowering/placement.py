@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter, deque
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 
 from ....ir.graph import Input, Operand, Value
@@ -45,7 +44,9 @@ class _Placement:
     def _longest_that_fits(self, whole: Task) -> tuple[Task, list[Operand], dict[Value, Value]]:
         count = len(whole.epilogue)
         while True:
-            task = replace(whole, epilogue=whole.epilogue[:count])
+            task = (
+                whole.with_steps(whole.prologue, whole.epilogue[:count]) if whole.epilogue[count:] else whole
+            )
             rest = Task(ELEMENTWISE, whole.space, epilogue=whole.epilogue[count:], path=whole.path)
             self.readers.update(rest.values_read())
             stored = [x for x in task.products() if self.readers[x.value] or x.value in self.outside]

@@ -73,15 +73,16 @@ def _shared(
     scratch: list[Value] = []
     slots: dict[Chunk, int] = {}
     busy: list[int] = []  # a bit for each time
+    kinds: dict[bool, list[int]] = {False: [], True: []}  # the slots of buffers, and of textures
     for chunk in sorted(lifetimes, key=lambda chunk: -nbytes[chunk]):
         life = ((1 << len(lifetimes[chunk])) - 1) << lifetimes[chunk].start
         is_texture = chunk[0] in textures
-        alike = (n for n in reversed(range(len(busy))) if isinstance(scratch[n], Tiled) == is_texture)
-        slots[chunk] = slot = next((n for n in alike if not busy[n] & life), len(busy))
+        slots[chunk] = slot = next((n for n in reversed(kinds[is_texture]) if not busy[n] & life), len(busy))
         if slot == len(busy):
             words = ceil_div(nbytes[chunk], WORD)
             shape = (ceil_div(words, SCRATCH_PITCH), SCRATCH_PITCH)
             scratch.append(Tiled(shape, float32) if is_texture else Value((words,), int32))
+            kinds[is_texture].append(slot)
             busy.append(0)
         busy[slot] |= life
     return scratch, slots

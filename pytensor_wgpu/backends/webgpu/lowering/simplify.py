@@ -29,7 +29,8 @@ def simplified(graph: Graph, target: Target) -> Graph:
         specs = tuple((value.shape, value.dtype) for value in node.outputs)
         key = (node.op, tuple(map(input_key, node.inputs)), tuple(node.attrs.items()), specs)
         first = seen.setdefault(node if node.op == "barrier" else key, node)
-        same.update(zip(node.outputs, first.outputs, strict=True))
+        if first is not node:
+            same.update(zip(node.outputs, first.outputs, strict=True))
     for copy, source in behind_barrier.items():
         behind_barrier[copy] = behind_barrier.get(source, source)
     same = behind_barrier | {old: behind_barrier.get(new, new) for old, new in same.items()}
@@ -43,10 +44,12 @@ def simplified(graph: Graph, target: Target) -> Graph:
 
 
 def _renamed(node: Node, same: dict[Value, Value]) -> Node:
+    if same.keys().isdisjoint([x.value for x in node.inputs if isinstance(x, Operand)]):
+        return node
     inputs = (
         x if isinstance(x, Scalar) else Operand(same.get(x.value, x.value), x.layout) for x in node.inputs
     )
-    return replace(node, inputs=tuple(inputs))
+    return Node(node.op, tuple(inputs), node.attrs, node.outputs, node.path)
 
 
 def _changes_nothing(node: Node, target: Target) -> bool:
@@ -76,10 +79,9 @@ def with_constants_inlined(tasks: list[Task], kept: set[Value]) -> list[Task]:
 
     changed = []
     for task in tasks:
-        reads = {name: inlined(each) for name, each in task.reads.items()}
-        task = replace(
-            task, reads=reads, prologue=inlined_steps(task.prologue), epilogue=inlined_steps(task.epilogue)
-        )
+        if not constants.keys().isdisjoint(task.values_read()):
+            reads = {name: inlined(each) for name, each in task.reads.items()}
+            task = replace(task, reads=reads).with_steps(*map(inlined_steps, (task.prologue, task.epilogue)))
         changed.append(task)
         for output in task.outputs():
             constants.pop(output.value, None)

@@ -16,6 +16,8 @@ TILE_PITCH = WIDEST_TEXTURE * TEXEL  # to a kernel, every tile has rows of this 
 
 def reading_tiles(tasks: Sequence[Task], tiled: Mapping[Value, Tiled]) -> list[Task]:
     """A task that cannot be cut at the textures' edges reads a copy in buffers."""
+    if not tiled:
+        return list(tasks)
     waiting, changed = dict(tiled), []
     for task in tasks:
         for value, layout in [*task.term_inputs(), *task.epilogue_inputs()]:
