@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import json
 import os
+import tempfile
 from collections.abc import Sequence
+from importlib.metadata import version
 from pathlib import Path
 
+from ..backends.webgpu import shaders
 from ..errors import ArgumentError
 from ..resources import resource_folder
 from . import archives, bytecode, extras, folder, pages, pins, runtime
@@ -65,7 +68,16 @@ def _library() -> Files:
     own = {
         f"pytensor_wgpu/{name}": data for name, data in found.items() if not name.startswith(_NOT_IN_PAGES)
     }
-    return own | archives.read_folder(resource_folder("wgsl"), "pytensor_wgpu/wgsl/")
+    return own | archives.read_folder(resource_folder("wgsl"), "pytensor_wgpu/wgsl/") | _compiled_templates()
+
+
+def _compiled_templates() -> Files:
+    """None unless the page's Jinja is of this one's series, since the modules call into it."""
+    if version("jinja2").split(".")[:2] != pins.JINJA.version.split(".")[:2]:
+        return {}
+    with tempfile.TemporaryDirectory() as temporary:
+        shaders.compile_templates(Path(temporary))
+        return archives.read_folder(Path(temporary), f"pytensor_wgpu/wgsl/{shaders.COMPILED}/")
 
 
 def _expect_apart(out: Path, sources: Sequence[Path]) -> None:

@@ -18,12 +18,13 @@ class Pin(NamedTuple):
 
 
 PANEL, BOKEH = Pin("panel", "1.11.2"), Pin("bokeh", "3.10.2")
+JINJA = Pin("jinja2", "3.1.6")
 
 # Each group becomes one download. Demos need only the first.
 GROUPS = {
     "numpy": [
         Pin("numpy", "2.6.0rc1"),
-        Pin("jinja2", "3.1.6"),
+        JINJA,
         Pin("markupsafe", "3.0.4"),
         Pin("tqdm", "4.70.2"),
     ],

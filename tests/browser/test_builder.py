@@ -9,6 +9,7 @@ import urllib.request
 import zipfile
 
 import pytest
+from jinja2 import ModuleLoader
 
 from pytensor_wgpu.cli import main
 from pytensor_wgpu.resources import resource_folder
@@ -66,6 +67,13 @@ def test_a_site_holds_the_app_the_package_and_the_demos(offline, tmp_path, capsy
     ) as answer:
         assert answer.headers["Content-Type"] == "text/javascript"
     served.close()
+
+
+def test_a_site_has_each_template_compiled(offline, tmp_path):
+    assert main(["site", "out"]) == 0
+    library = unpacked(tmp_path / "out/python/pytensor_wgpu.tgz")
+    for template in resource_folder("wgsl").glob("*.wgsl"):
+        assert f"pytensor_wgpu/wgsl/compiled/{ModuleLoader.get_module_filename(template.name)}" in library
 
 
 def test_a_rebuild_replaces_only_its_own_files(offline, tmp_path):

@@ -15,6 +15,7 @@ from ..base import Backend
 from ..scope import DEFAULT_BUDGET, Scope, active_scope
 from .backend import WebGpuBackend
 from .device import Device
+from .target import SMALL_WORK
 from .tuning import STYLES
 
 FAMILIES = tuple(STYLES)
@@ -39,7 +40,7 @@ def _trials() -> Iterator[_Trial]:
     """Odd sizes, which end in the middle of a tile, and the inputs that drivers are known to get wrong."""
     a, b = (np.sin(np.arange(r * c) ** 2.0).reshape(r, c) for r, c in [(19, 301), (301, 13)])
     powers = np.exp(a)
-    edges = np.array([-1000, -20, -1, 0, 0.5, 20, 100, np.nan])  # eight, so that they are loaded in fours
+    edges = np.resize([-1000, -20, -1, 0, 0.5, 20, 100, np.nan], SMALL_WORK)  # enough to be loaded in fours
     signed, divisors = np.array([-1, 7, -7, 1643784174]), np.array([768, -3, 3, 1000])
     yield _Trial("matmul", [a, b], {}, a @ b)
     yield _Trial("sum", [a], {"dims": (1,)}, a.sum(1, keepdims=True))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from functools import cache, lru_cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jinja2
@@ -13,6 +14,7 @@ from ...resources import resource_folder
 from .device import END_OF_USER_SOURCE, BindingKind
 from .tasks import FAILING, Body
 
+COMPILED = "compiled"  # a folder in `wgsl/`, which only a static site has
 _LIBRARY = ("arithmetic.wgsl", "functions.wgsl", "random.wgsl")
 _DEFINITION = re.compile(r"(?:^//.*\n)*^fn (\w+)\((?:.*\}\n|(?:.*\n)*?\}\n)", re.MULTILINE)
 _CALL = re.compile(r"\b(\w+)\(")
@@ -73,10 +75,9 @@ class Shader(NamedTuple):
     draws_normals: bool
 
 
-@cache
-def _templates() -> jinja2.Environment:
+def _environment(loader: jinja2.BaseLoader) -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(resource_folder("wgsl")),
+        loader=loader,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -85,6 +86,21 @@ def _templates() -> jinja2.Environment:
     )
     environment.globals["randomness"] = randomness
     return environment
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    folder = resource_folder("wgsl")
+    is_compiled = (folder / COMPILED).is_dir()
+    return _environment(
+        jinja2.ModuleLoader(folder / COMPILED) if is_compiled else jinja2.FileSystemLoader(folder)
+    )
+
+
+def compile_templates(target: Path) -> None:
+    """Writes each as a Python module. Compiling them in a browser takes half a second."""
+    environment = _environment(jinja2.FileSystemLoader(resource_folder("wgsl")))
+    environment.compile_templates(target, extensions=["wgsl"], zip=None, ignore_errors=False)
 
 
 @cache
