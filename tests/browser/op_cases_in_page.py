@@ -36,6 +36,14 @@ def in_bundles(x):
     return [each.detach() for each in model.parameters()]
 
 
+def from_moving_slices(x):
+    sums = []
+    for start in range(3):
+        sums.append(x[:, start].detach().sum())
+        pw.stats()  # a plan for each turn, of which the later ones take the offset as a number
+    return sums
+
+
 cube = pw.custom_op(
     "cube",
     "fn element(index: u32) -> f32 { return scale * x(index) * x(index) * x(index); }",
@@ -48,6 +56,7 @@ cube = pw.custom_op(
 OURS_ALONE = [
     case("textures", in_textures, real(5, 12), index(9, 5), compiles=False),
     case("bundles", in_bundles, real(4, 5), compiles=False),
+    case("moving slices", from_moving_slices, real(3, 5), compiles=False),
     case("custom", lambda x: cube(x, 0.5), real(3, 5)),
 ]
 CASES = all_cases(pw, pw.functional) | {each.name: each for each in OURS_ALONE}

@@ -35,7 +35,7 @@ class DryDevice:
     """Runs nothing, and notes the shaders' lines. Numbers in them are ignored."""
 
     limits = chosen_limits("spec", dict.fromkeys(LIMIT_NAMES, 2**40))
-    adapter = Adapter("dry", "GPU", "none", limits)
+    adapter = Adapter("dry", "GPU", "browser", limits)
     lost = None
 
     def __init__(self, features):
@@ -61,7 +61,9 @@ def trials_by_kernels(features):
                     continue  # what is left differs in its matrix products
                 seen = len(device.lines)
                 if case.compiles:  # the others read values back, which a dry run cannot
-                    run(case, pw, mode)
+                    held = run(case, pw, mode)
+                    pw.stats()  # runs what is pending, if it is still held
+                    del held
                 is_required = mode == "eager" and (kernels == defaults[0] or not case.compiles)
                 if is_required or len(device.lines) > seen:
                     chosen.append((name, mode))
