@@ -123,15 +123,17 @@ def test_reads_share_round_trips(python):
 
 def test_work_goes_on_while_a_read_is_on_its_way(python):
     python("""
-        x = pw.zeros(1)
+        x = pw.tensor([0.0])
         x += 1
+        pw.stats()  # starts what is pending
         await works()
         read = asyncio.ensure_future(x.numpy_async())
         await asyncio.sleep(0)
         before = js.calls.submit
         for _ in range(200):
             x += 1
-        assert js.calls.submit > before and not read.done()
+            pw.stats()
+        assert js.calls.submit >= before + 200 and not read.done()
         assert (await read, await x.numpy_async()) == (1, 201)
     """)
 
@@ -168,6 +170,17 @@ def test_a_loop_that_never_yields_keeps_its_order_while_kernels_compile(python):
     """)
 
 
+def test_compiles_reach_the_browser_before_python_yields(python):
+    python("""
+        await works()
+        before = js.calls.submit
+        y = pw.tensor([1.0, 2.0]).atan2(pw.tensor([2.0, 1.0])).expm1()
+        pw.stats()
+        assert js.calls.submit == before + 1  # an empty one; the work itself waits for its shader
+        assert np.allclose(await y.numpy_async(), np.expm1(np.arctan2([1, 2], [2, 1])))
+    """)
+
+
 def test_errors_come_with_the_next_read_and_the_device_goes_on(python):
     python("""
         small = device.create_buffer(4)
@@ -196,7 +209,7 @@ def test_a_profile_has_the_kernels_times(python):
     python("""
         x = pw.randn(64, 64)
         with pw.profile() as profile:
-            (x @ x).tanh()
+            y = (x @ x).tanh()
         kernels = await profile.kernels_async()
         assert any("matmul" in each.name and 0 < each.ms < 60_000 for each in kernels), kernels
     """)
