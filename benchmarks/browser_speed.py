@@ -13,10 +13,9 @@ from collections import defaultdict
 from typing import Any
 
 import javascript
-from compare import COMPILED, OURS, table
+from compare import COMPILED, OURS, add_options, table
 from in_chromium import parser, python_in, site_and_pages
 from tables import publish
-from timing import STEPS_PER_SAMPLE
 
 DRIVERS = {"jax-js": "run_jaxjs", "gpu.js": "run_gpujs"}
 
@@ -37,12 +36,7 @@ def peer(name: str, page: Any, site: Any, workloads: list[str], seconds: float) 
 
 if __name__ == "__main__":
     arguments = parser(__doc__)
-    arguments.add_argument("workloads", nargs="+", choices=STEPS_PER_SAMPLE)
-    arguments.add_argument("--peers", default="", help=f"any of {', '.join(DRIVERS)}, with commas")
-    arguments.add_argument("--rounds", type=int, default=3)
-    arguments.add_argument(
-        "--seconds", type=float, default=1.5, help="of samples, for each workload in a run"
-    )
+    add_options(arguments, DRIVERS)
     options = arguments.parse_args()
     peers = list(filter(None, options.peers.split(",")))
     if "gpu.js" in peers and not all(each.startswith("W1") for each in options.workloads):

@@ -9,6 +9,7 @@ else meanwhile. Peers are installed under benchmarks/peers/.installed on first u
 VK_ICD_FILENAMES chooses the driver for all.
 """
 
+import argparse
 import json
 import os
 import statistics
@@ -17,7 +18,7 @@ import sys
 import tempfile
 import venv
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -93,14 +94,18 @@ def table(runs: Runs, peers: list[str], workloads: list[str], time: str = "ms") 
     return markdown(["work", "figure", *OURS, "ratio"], rows)
 
 
-if __name__ == "__main__":
-    arguments = parser(__doc__)
+def add_options(arguments: argparse.ArgumentParser, peers: Iterable[str]) -> None:
     arguments.add_argument("workloads", nargs="+", choices=STEPS_PER_SAMPLE)
-    arguments.add_argument("--peers", default="", help=f"any of {', '.join(PEERS)}, with commas")
+    arguments.add_argument("--peers", default="", help=f"any of {', '.join(peers)}, with commas")
     arguments.add_argument("--rounds", type=int, default=3)
     arguments.add_argument(
         "--seconds", type=float, default=1.5, help="of samples, for each workload in a run"
     )
+
+
+if __name__ == "__main__":
+    arguments = parser(__doc__)
+    add_options(arguments, PEERS)
     arguments.add_argument("--device", default="webgpu", help="ours")
     arguments.add_argument("--cold", action="store_true", help="time the first step, with shader caches off")
     options = arguments.parse_args()
