@@ -27,7 +27,8 @@ fn finish(row: At, column: u32, sums: vec4<f32>) {
   if (column < p.column_count) { epilogue(along_column(row, column), sums); }
 {% else %}
   var rest = sums;
-  for (var j = column; j < min(column + 4u, p.column_count); j++) {
+  let end = min(column + 4u, p.column_count);
+  for (var j = column; j < end; j++) {
     epilogue(along_column(row, j), rest.x);
     rest = rest.yzwx;
   }

@@ -59,9 +59,14 @@
   // Loops, so that the epilogue is compiled once. They pick four rows, one of those, and four of its sums.
   load_fixed();
   let count = select(0u, min({{ rows }}u, p.row_count - tile.row), tile.column < p.column_count);
+  {% if rows == 4 %}
+  {
+    let group = 0u;
+  {% else %}
   let groups = (count + 3u) / 4u;
   for (var n = 0u; n < groups; n++) {
     let group = 4u * n;
+  {% endif %}
   {% for i in range(4) %}
     {% for j in range(0, columns, 4) %}
     var four{{ i }}_{{ j }} = sum{{ i }}_{{ j }};

@@ -135,5 +135,5 @@ def test_a_tiny_model_gets_only_such_shaders_and_the_same_losses(webgpu):
     use("software/textures", compiles_slowly=True)
     found, kernels = losses()
     np.testing.assert_allclose(found, right, rtol=1e-5)
-    assert any(each.name.startswith("matmul_single") for each in kernels)
+    assert any(each.name.startswith("matmul") for each in kernels)
     assert not any("array<vec" in each.source for each in kernels)

@@ -32,10 +32,7 @@ LARGEST_WORTH = 2**27  # of the last tile, where compiling is slow: it doubles t
 REGISTER_THREADS = 8  # one SIMD vector
 BUSY_THREADS = 64
 LOAD_COST = 16  # on a software adapter, in multiply-adds
-
-# Without tiles, a thread makes one sum.
-SMALL_PRODUCT = 2**13  # multiply-adds
-SINGLE_THREADS = 64
+SMALL_PRODUCT = 2**13  # multiply-adds; where compiling is slow, fewer share one shader for all layouts
 
 # Threads share rows from this many multiply-adds, and with columns enough for most of a SIMD vector.
 # Convolutions do not: their windows are dear to load, and a register tile loads them least.
@@ -53,12 +50,12 @@ class _Sizes(NamedTuple):
         return self.matrices * ceil_div(self.rows, rows) * ceil_div(self.columns, columns)
 
 
-def _register_tile(sizes: _Sizes, target: Target) -> tuple[int, int]:
+def _register_tile(sizes: _Sizes, takes_largest: bool) -> tuple[int, int]:
     def time(tile: tuple[int, int]) -> int:
         rounds = ceil_div(sizes.tiles(*tile), 2 * REGISTER_THREADS)
         return rounds * (LOAD_COST * sum(tile) + math.prod(tile))
 
-    tiles = REGISTER_TILES[:-1] if target.is_small(sizes, LARGEST_WORTH) else REGISTER_TILES
+    tiles = REGISTER_TILES if takes_largest else REGISTER_TILES[:-1]
     return min(((m, n) for m, n, worth in tiles if math.prod(sizes) >= worth), key=time)
 
 
@@ -110,17 +107,18 @@ class Matmul(Contraction):
 
     def setup(self, call: Call, target: Target) -> Setup:
         sizes = self._sizes(call.shape)
-        if target.is_small(sizes, SMALL_PRODUCT):
-            workgroups = ceil_div(sizes.tiles(1, 1), SINGLE_THREADS)
-            return Setup("matmul_single.wgsl", workgroups, {"threads": SINGLE_THREADS}, {})
-
+        is_small = target.is_small(sizes, SMALL_PRODUCT)
         row, column, term = map(call.innermost, ("row", "column", "term"))
-        runs_down = not target.cooperative and call.packs(min(call.written), row)
+        runs_down = not (target.cooperative or is_small) and call.packs(min(call.written), row)
         fours = row if runs_down else column
-        wide = dict.fromkeys(call.epilogue.operands(), fours) if call.shape[fours] % 4 == 0 else {}
+        wide = (
+            dict.fromkeys(call.epilogue.operands(), fours)
+            if call.shape[fours] % 4 == 0 and not is_small
+            else {}
+        )
         options: dict[str, object] = {"wide_result": bool(wide), "runs_down": runs_down}
         for name, own in (("a", row), ("b", column)):
-            dim = next((dim for dim in (term, own) if call.packs(name, dim)), None)
+            dim = next((dim for dim in (term, own) if call.packs(name, dim) and not is_small), None)
             options[f"{name}_runs"] = {term: "along", own: "across", None: None}[dim]
             if dim is not None:
                 wide[name] = dim
@@ -133,7 +131,9 @@ class Matmul(Contraction):
             shared = (32 if sizes.rows > 16 else 16, 128)
             return Setup("matmul_shared_rows.wgsl", sizes.tiles(*shared), options | {"tile": shared}, wide)
 
-        rows, columns = _register_tile(sizes, target)
+        rows, columns = _register_tile(
+            sizes, self.is_convolution or not target.is_small(sizes, LARGEST_WORTH)
+        )
         workgroups = ceil_div(sizes.tiles(rows, columns), REGISTER_THREADS)
         # A large tile's sums lie in memory, and four terms a turn visit them a quarter as often.
         in_fours = term in (wide.get("a"), wide.get("b")) or (sizes.terms % 4 == 0 and rows * columns > 64)
