@@ -14,7 +14,7 @@ from ..ir.graph import Attrs, Input, Operand, Scalar, Spec
 from ..ir.layout import Layout, Shape, dense
 from . import tensor as tensor_module  # still loading: the class is looked up on use
 from .grad_mode import no_grad
-from .pending import NUMBERS_IN_KEY, pending_graph
+from .pending import pending_graph
 from .precision import autocast
 from .recording import active_recording, write_condition
 from .storage import Storage
@@ -33,8 +33,6 @@ def composed_form(op: str) -> Callable[[Form], Form]:
 
     def register(form: Form) -> Form:
         COMPOSED_FORMS[op] = form
-        if op != "custom":  # which never needs its form on WebGPU
-            NUMBERS_IN_KEY.add(op)
         return form
 
     return register

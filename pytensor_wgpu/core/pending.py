@@ -28,9 +28,6 @@ MOST_OPS = 4096
 MOST_DROPPED_BYTES = 2**27  # of tensors that only the graph still holds
 WORTH_A_SUBMIT = 2**26  # multiply-adds; less waits for the next read or upload, which submits anyway
 
-# Ops that may be replaced by a composed form, which can branch on a number. Theirs are part of the key.
-NUMBERS_IN_KEY: set[str] = set()
-
 _claiming = threading.Lock()
 
 
@@ -107,13 +104,13 @@ class PendingGraph:
                     self._start_or_flush(nbytes)
                 numbers, offsets = len(self._numbers), len(self._offsets)
                 try:
-                    operands = self._operands(op, inputs)
+                    operands = self._operands(inputs)
                     for storage in targets or ():
                         if storage.pending is not self:
                             self._add_input(storage)
                     if is_unusual or self._has_large:
                         self._check(op, inputs, attrs, specs)
-                    noted, count = (op, operands, tuple(attrs.items()) if attrs else (), specs), len(specs)
+                    noted, count = (op, operands, self._settings(attrs) if attrs else (), specs), len(specs)
                 except BaseException as error:
                     del self._numbers[numbers:], self._offsets[offsets:]
                     if not isinstance(error, _InUse):
@@ -131,15 +128,12 @@ class PendingGraph:
                     return made
             other.flush()  # without our own lock, or two graphs could wait for each other
 
-    def _operands(self, op: str, inputs: Sequence[Tensor | Scalar]) -> tuple[Any, ...]:
+    def _operands(self, inputs: Sequence[Tensor | Scalar]) -> tuple[Any, ...]:
         operands: list[Any] = []
         for each in inputs:
             if isinstance(each, Scalar):
-                if op in NUMBERS_IN_KEY:
-                    operands.append((each, repr(each.number)))  # which tells 0.0 from -0.0
-                else:
-                    operands.append(each.dtype)
-                    self._numbers.append(each.number)
+                operands.append(each.dtype)
+                self._numbers.append(each.number)
                 continue
             storage, (shape, strides, offset) = each._storage, each._layout
             if storage.pending is not self:
@@ -147,6 +141,15 @@ class PendingGraph:
             operands.append((storage.value_id, shape, strides))
             self._offsets.append(offset)
         return tuple(operands)
+
+    def _settings(self, attrs: Attrs) -> tuple[tuple[str, Any], ...]:
+        settings = []
+        for name, value in attrs.items():
+            if type(value) is float:
+                self._numbers.append(value)
+                value = float
+            settings.append((name, value))
+        return tuple(settings)
 
     def _add_input(self, storage: Storage) -> None:
         with _claiming:

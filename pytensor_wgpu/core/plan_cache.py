@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import threading
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from operator import itemgetter
 from typing import Any
@@ -42,7 +42,7 @@ class _Lowered:
         return [memories[place] for place in self._places] + self._constants
 
 
-def _picker(places: Sequence[int]) -> Callable[[Sequence[int]], Any]:
+def _picker(places: Sequence[int]) -> Callable[[Sequence[float]], Any]:
     return itemgetter(*places) if places else lambda _: None
 
 
@@ -52,13 +52,17 @@ class _Entry:
         backend: DeferringBackend,
         structure: Structure,
         memories: Sequence[Memory],
-        numbers: int,
+        numbers: Sequence[float],
         offsets: list[list[int]],
     ) -> None:
         """`offsets` has those of this run last, after those that earlier plans were made for."""
-        built = GraphBuilder(structure, list(zip(*offsets, strict=True)), numbers, backend.capacity)
+        built = GraphBuilder(backend, structure, list(zip(*offsets, strict=True)), numbers)
         self.offsets, self.last_used = offsets, next(_clock)
         self._slices, self._shifted = built.slices, built.shifted
+        self.pick_numbers = _picker(built.fixed_numbers)
+        self.fixed_numbers = repr(
+            self.pick_numbers(numbers)
+        )  # as text, for -0.0 and NaN
         self._fixed = _picker(built.fixed)
         self._fixed_offsets = self._fixed(offsets[-1])
         self._followers, self._leaders = (_picker([pair[n] for pair in built.followers]) for n in (0, 1))
@@ -87,17 +91,21 @@ def run(
     numbers: list[float],
     offsets: list[int],
 ) -> list[Memory]:
-    entry = backend.plans.get(structure)
+    key: Hashable = structure
+    entry = backend.plans.get(key)
+    if entry is not None and (fixed := repr(entry.pick_numbers(numbers))) != entry.fixed_numbers:
+        entry.last_used, key = next(_clock), (structure, fixed)
+        entry = backend.plans.get(key)
     if entry is None or not entry.fits(offsets):
         earlier = entry.offsets[1 - LONGEST_HISTORY :] if entry else []
-        entry = _Entry(backend, structure, memories, len(numbers), [*earlier, offsets])
-        _remember(backend.plans, structure, entry)
+        entry = _Entry(backend, structure, memories, numbers, [*earlier, offsets])
+        _remember(backend.plans, key, entry)
     return entry.run(memories, numbers, offsets)
 
 
-def _remember(plans: dict[Structure, _Entry], structure: Structure, entry: _Entry) -> None:
+def _remember(plans: dict[Hashable, _Entry], key: Hashable, entry: _Entry) -> None:
     with _changing:
-        plans[structure] = entry
+        plans[key] = entry
         size = sum(each.size for each in plans.values())
         for old, oldest in sorted(plans.items(), key=lambda item: item[1].last_used):
             if oldest is entry or (size <= MOST_SIZE and len(plans) <= MOST_PLANS):
@@ -117,7 +125,7 @@ def run_op_by_op(
     A tensor keeps its old values if a write to it fails.
     """
     backend.release_idle()
-    built = GraphBuilder(structure, [(each,) for each in offsets], len(numbers), capacity=0)
+    built = GraphBuilder(backend, structure, [(each,) for each in offsets], numbers, copies_views=False)
     graph, errors = built.graph, list[Error]()
     known: dict[Value, Memory | Error] = dict(zip(graph.state, memories, strict=True))
     readers = Counter(x.value for node in graph.nodes for x in node.operands())

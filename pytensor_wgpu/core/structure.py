@@ -10,14 +10,15 @@ from collections.abc import Hashable, Iterator, Sequence
 from itertools import count
 from typing import Any, NamedTuple
 
+from ..backends.base import DeferringBackend
 from ..ir.dtypes import DType, int32
 from ..ir.graph import Graph, Input, Node, Operand, Scalar, Spec, Value, Variable
 from ..ir.layout import Layout, Shape
 
 SMALL_SLICE = 2**18  # elements; copying these costs less than a second plan
 
-# Its name, operands, attributes and results. An operand is a view `(value id, shape, strides)`, the dtype of
-# a number that is given at run time, or `(a Scalar, its text)`. The first operand of "assign" is its target.
+# Its name, operands, settings and results. An operand is a view `(value id, shape, strides)`, or the dtype of
+# a number. A setting that is a float stands as the type `float`. The first operand of "assign" is its target.
 Op = tuple[str, tuple[Any, ...], tuple[tuple[str, Any], ...], tuple[Spec, ...]]
 
 
@@ -43,13 +44,20 @@ class GraphBuilder:
     """
 
     def __init__(
-        self, structure: Structure, histories: Sequence[tuple[int, ...]], numbers: int, capacity: int
+        self,
+        backend: DeferringBackend,
+        structure: Structure,
+        histories: Sequence[tuple[int, ...]],
+        numbers: Sequence[float],
+        copies_views: bool = True,
     ) -> None:
+        self.fixed_numbers: list[int] = []  # built in, since a composed form may branch on them
         self.slices: list[Slice] = []
         self.shifted: list[int] = []
         self.fixed: list[int] = []  # views whose latest offset is built in
         self.followers: list[tuple[int, int]] = []  # a view, and an earlier one whose copy it uses
-        self._histories, self._first_shift, self._capacity = histories, numbers, capacity
+        self._backend, self._histories, self._numbers = backend, histories, numbers
+        self._capacity = backend.capacity if copies_views else 0
         self._inputs = [Value(shape, dtype) for shape, dtype, _ in structure.inputs]
         self._values = {~n: value for n, value in enumerate(self._inputs)}
         self._written = {target for target, _ in structure.writes}
@@ -83,8 +91,21 @@ class GraphBuilder:
                 offset = self._fix(view)
             self._nodes.append(Node(op, inputs, {"layout": Layout(shape, strides, offset)}, outputs))
         else:
-            self._nodes.append(Node(op, tuple(self._inputs_for(operands)), dict(attrs), outputs))
+            inputs = tuple(self._inputs_for(operands))
+            settings = {name: Variable(next(self._variables)) if x is float else x for name, x in attrs}
+            if not self._backend.supports(op, inputs, settings):
+                inputs = tuple(
+                    x._replace(number=self._known(x.number)) if isinstance(x, Scalar) else x for x in inputs
+                )
+                settings = {name: self._known(x) for name, x in settings.items()}
+            self._nodes.append(Node(op, inputs, settings, outputs))
         self._values.update((next(self._ids), value) for value in outputs)
+
+    def _known(self, thing: Any) -> Any:
+        if not isinstance(thing, Variable):
+            return thing
+        self.fixed_numbers.append(thing.index)
+        return self._numbers[thing.index]
 
     def _fits(self, source: Input) -> bool:
         return isinstance(source, Scalar) or source.value.size <= self._capacity
@@ -93,8 +114,6 @@ class GraphBuilder:
         for each in operands:
             if isinstance(each, DType):
                 yield Scalar(Variable(next(self._variables)), each)
-            elif isinstance(each[0], Scalar):
-                yield each[0]
             else:
                 yield self._read(each[0], Layout(each[1], each[2]), next(self._views))
 
@@ -123,7 +142,7 @@ class GraphBuilder:
 
     def _shift(self, view: int) -> Scalar:
         self.shifted.append(view)
-        return Scalar(Variable(self._first_shift + len(self.shifted) - 1), int32)
+        return Scalar(Variable(len(self._numbers) + len(self.shifted) - 1), int32)
 
     def _earlier_copy(self, key: Hashable, view: int) -> Value | None:
         if key not in self._copies:

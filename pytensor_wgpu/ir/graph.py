@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -49,6 +49,7 @@ class Variable:
     """A number that is not known until the graph runs: the one at `index` among those given then."""
 
     index: int
+    then: Callable[[float], float] | None = None  # is applied to it
 
 
 class Scalar(NamedTuple):

@@ -362,6 +362,32 @@ def test_every_number_is_a_value_of_its_own(webgpu):
             )
 
 
+ANNEALED = {
+    "attention": lambda x, t: F.scaled_dot_product_attention(x, x, x, dropout_p=t, scale=t),
+    "layer_norm": lambda x, t: F.layer_norm(x, (4,), eps=t),
+    "dropout": lambda x, t: F.dropout(F.leaky_relu(x, t), t).clamp(max=t),
+    "label_smoothing": lambda x, t: F.cross_entropy(x[0], pw.arange(8) % 4, label_smoothing=t),
+    "one query": lambda x, t: F.scaled_dot_product_attention(x[:, :1], x, x, scale=t),
+}
+
+
+@pytest.mark.parametrize("name", ANNEALED)
+def test_a_setting_may_change_in_every_step(made, name):
+    def gradients():
+        pw.manual_seed(0)
+        x, found = pw.randn(2, 8, 4).requires_grad_(), []
+        for t in (0.1, 0.2, 0.3, 0.4, 0.1, 0.2, 0.4):
+            if len(found) == (4 if name == "one query" else 2):  # a composed form has a plan for each value
+                made.clear()
+            found.append(pw.autograd.grad(ANNEALED[name](x, t).square().sum(), x)[0].tolist())
+        return found
+
+    ours = gradients()
+    assert not made["lower_shared"]
+    with inside(new_scope("cpu")):
+        assert_allclose(ours, gradients(), rtol=1e-4, atol=1e-5)
+
+
 def test_nothing_stays_on_the_device_for_a_cached_plan(backend):
     gc.collect()
     before = pw.stats().live_bytes

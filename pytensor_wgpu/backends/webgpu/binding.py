@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import struct
 from bisect import bisect
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property, lru_cache
 from itertools import accumulate
 from typing import NamedTuple
@@ -61,7 +62,7 @@ class _UniformBuffer(NamedTuple):
     buffer: Handle
     words: np.ndarray
     places: np.ndarray
-    indices: np.ndarray  # of the number for each place
+    indices: np.ndarray  # of the variable for each place
 
 
 class Prepared:
@@ -75,6 +76,11 @@ class Prepared:
         self.groups = list(at_once(recipe.launches))
         self._uniforms: dict[Uniforms, Span] = {}
         self._variable_buffers: list[_UniformBuffer] = []
+        variables = dict.fromkeys(x for launch in recipe.launches for _, x in launch.uniforms.variables)
+        self._variables = {each: n for n, each in enumerate(variables)}
+        self._conversions = [(x.index, x.then or (float if kind == "f" else int)) for x, kind in variables]
+        self._pack = struct.Struct("<" + "".join(kind for _, kind in variables)).pack
+        self._written: bytes | None = None  # the variables as the device has them
 
     def bound(
         self,
@@ -125,17 +131,23 @@ class Prepared:
             buffer, variables = self._workshop.constant(data).buffer, []
             for each, start, end in zip(waiting[:count], [0, *ends], ends, strict=False):
                 self._uniforms[each] = Span(buffer, start, end - start)
-                variables += [(start // WORD + word, index) for word, index in each.variables]
+                variables += [(start // WORD + word, self._variables[x]) for word, x in each.variables]
             if variables:
                 words = np.frombuffer(data, np.uint32).copy()
                 self._variable_buffers.append(_UniformBuffer(buffer, words, *np.array(variables).T))
+                self._written = None
             del waiting[:count]
 
-    def set_variables(self, numbers: np.ndarray) -> None:
-        """Takes each number as a word. Work that uses the old ones must have been submitted."""
-        for buffer, words, places, indices in self._variable_buffers:
-            words[places] = numbers[indices]
-            self._workshop.device.write(buffer, words)
+    def set_variables(self, numbers: Sequence[float], submit: Callable[[], None]) -> None:
+        """If they have changed, it calls `submit` first, since queued work may need the old ones."""
+        packed = self._pack(*[convert(numbers[index]) for index, convert in self._conversions])
+        if packed and packed != self._written:
+            submit()
+            self._written, values = None, np.frombuffer(packed, np.uint32)
+            for buffer, words, places, indices in self._variable_buffers:
+                words[places] = values[indices]
+                self._workshop.device.write(buffer, words)
+            self._written = packed
 
 
 class Batch(NamedTuple):

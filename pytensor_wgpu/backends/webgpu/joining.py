@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .lowering.launches import Launch, Uniforms
+from .lowering.launches import Launch, Typed, Uniforms
 from .memory import Block, Part
 from .shaders import shader_for
 from .target import WORD, Target
@@ -48,7 +48,8 @@ def joined(members: Sequence[Placed], target: Target) -> Iterator[Placed]:
 
 def _as_one(members: list[Placed], slots: int, target: Target) -> Placed:
     launches = [each.launch for each in members]
-    first, uniforms = launches[0], np.stack([_uniforms_in_wholes(each) for each in members])
+    variables: dict[Typed, int] = {}
+    first, uniforms = launches[0], np.stack([_uniforms_in_wholes(each, variables) for each in members])
     (own,) = np.nonzero((uniforms != uniforms[0]).any(0))
     starts = np.cumsum([0, *(math.prod(each.grid) for each in launches)])
     width = 4 * ceil_div(1 + len(own), 4)
@@ -58,7 +59,7 @@ def _as_one(members: list[Placed], slots: int, target: Target) -> Placed:
     launch = first._replace(
         variant=variant,
         shader=shader_for(variant),
-        uniforms=_as_uniforms(np.concatenate([rows.ravel(), uniforms[0]])),
+        uniforms=_as_uniforms(np.concatenate([rows.ravel(), uniforms[0]]), list(variables)),
         grid=target.grid(int(starts[-1])),
         work=sum(each.work for each in launches),
         name=f"{first.name} × {len(members)}",
@@ -69,12 +70,12 @@ def _as_one(members: list[Placed], slots: int, target: Target) -> Placed:
     return Placed(launch, [block.whole for block in members[0].blocks])
 
 
-def _uniforms_in_wholes(member: Placed) -> np.ndarray:
-    """With each operand's offset counted from the start of its pack."""
+def _uniforms_in_wholes(member: Placed, numbered: dict[Typed, int]) -> np.ndarray:
+    """With each operand's offset counted from the start of its pack. Variables join `numbered`."""
     variant, (data, variables) = member.launch.variant, member.launch.uniforms
     uniforms = np.frombuffer(data, np.uint32).astype(np.int64)
-    for word, index in variables:
-        uniforms[word] = _FIRST_VARIABLE + index
+    for word, variable in variables:
+        uniforms[word] = _FIRST_VARIABLE + numbered.setdefault(variable, len(numbered))
     for access in variant.accesses:
         if access.binding is not None:
             field = variant.fields.index((f"{access.name}_offset", "u32"))
@@ -82,10 +83,10 @@ def _uniforms_in_wholes(member: Placed) -> np.ndarray:
     return uniforms
 
 
-def _as_uniforms(words: np.ndarray) -> Uniforms:
-    (places,) = np.nonzero(words >= _FIRST_VARIABLE)
-    variables = zip(places.tolist(), (words[places] - _FIRST_VARIABLE).tolist(), strict=True)
-    return Uniforms(words.astype(np.uint32).tobytes(), tuple(variables))
+def _as_uniforms(words: np.ndarray, variables: Sequence[Typed]) -> Uniforms:
+    places = np.flatnonzero(words >= _FIRST_VARIABLE).tolist()
+    found = tuple((place, variables[words[place] - _FIRST_VARIABLE]) for place in places)
+    return Uniforms(words.astype(np.uint32).tobytes(), found)
 
 
 def with_packs_writable(placed: Placed) -> Placed:

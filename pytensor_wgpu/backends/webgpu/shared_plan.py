@@ -7,24 +7,19 @@ new buffers, as batches from a list do, or losses that are kept, is copied in or
 
 from __future__ import annotations
 
-import struct
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, cast
 
-import numpy as np
-
 from ...errors import OutOfMemoryError
-from ...ir.graph import Graph, Operand, Scalar, Value, Variable
+from ...ir.graph import Graph, Operand, Value
 from ..base import Memory
 from ..scope import Charge
 from .binding import Batch, Bound, Prepared, recorded
 from .device import Copy, Span
 from .faults import FaultLog
-from .lowering.launches import FORMATS
 from .memory import Block, BufferMemory, DeviceMemory, Part, Size
 from .target import WORD, Tiled, aligned, element_bytes
-from .tasks import WGSL_TYPES
 
 if TYPE_CHECKING:
     from .backend import WebGpuBackend
@@ -81,16 +76,6 @@ class DeviceSharedPlan:
         self._dispatches: dict[Hashable, Bound] = {}
         self._seen: dict[tuple[int, ...], set[Hashable]] = defaultdict(set)
 
-        variables = {
-            each.number.index: FORMATS[WGSL_TYPES[each.dtype]]
-            for node in graph.nodes
-            for each in node.inputs
-            if isinstance(each, Scalar) and isinstance(each.number, Variable)
-        }
-        self._variables = [(index, float if kind == "f" else int) for index, kind in variables.items()]
-        self._pack_numbers = struct.Struct("<" + "".join(variables.values())).pack
-        self._numbers: bytes | None = None  # as the device has them
-
     def forget_buffers(self) -> None:
         for each in (self._bindings, self._dispatches, self._seen):
             each.clear()
@@ -108,7 +93,7 @@ class DeviceSharedPlan:
             self._charge()
             self._place_results(memories)
             binding = self._binding(memories)
-            self._set_numbers(numbers)
+            self._prepared.set_variables(numbers, backend.flush)
 
             copies_in, copies_out = [], []
             for (memory, start), value, block in zip(
@@ -209,7 +194,6 @@ class DeviceSharedPlan:
         if len(self._dispatches) > KEPT_BINDINGS * self.size + SPARE_DISPATCHES:
             self._dispatches.clear()
         bound = self._prepared.bound(blocks, faults, self._dispatches)
-        self._numbers = None  # there may be new uniforms
         batches = recorded(bound, backend.device)
         return _Binding(self._resources(memories), faults, bound, batches, arguments, copies)
 
@@ -218,16 +202,6 @@ class DeviceSharedPlan:
             (tile,) = self._backend.target.tiles(value)
             return tile.texels
         return self._backend.pool.size_for(_nbytes(value))
-
-    def _set_numbers(self, numbers: Sequence[float]) -> None:
-        packed = self._pack_numbers(*[kind(numbers[index]) for index, kind in self._variables])
-        if packed and packed != self._numbers:
-            self._backend.flush()  # queued work may be an earlier run, with other numbers
-            words = np.zeros(len(numbers), np.uint32)
-            words[[index for index, _ in self._variables]] = np.frombuffer(packed, np.uint32)
-            self._numbers = None
-            self._prepared.set_variables(words)
-            self._numbers = packed
 
 
 def _nbytes(value: Value) -> int:

@@ -10,7 +10,7 @@ from functools import lru_cache, wraps
 from typing import Any, ClassVar, NamedTuple, TypeGuard, TypeVar
 
 from ...ir.dtypes import bool_, float16, float32, int32, int64, uint8
-from ...ir.graph import Input, Operand, Scalar, Value
+from ...ir.graph import Input, Operand, Scalar, Value, Variable
 from ...ir.layout import Layout, Shape, coordinate
 from .target import Target
 
@@ -225,7 +225,7 @@ class Setup(NamedTuple):
     workgroups: int
     options: Mapping[str, Any]  # of the template; each combination is another shader
     wide: Mapping[str, int]  # operands that are handled four elements at a time, along this dimension
-    uniforms: Mapping[str, int | float] = {}
+    uniforms: Mapping[str, float | Variable] = {}
     rereads: Mapping[str, int] = {}  # how often each element of these operands is loaded
 
 
@@ -261,6 +261,11 @@ class Contraction(Kernel):
     @abstractmethod
     def block_length(self, shape: Shape, target: Target) -> int:
         """The most terms that one pass should combine."""
+
+
+def as_float(setting: float | Variable, then: Callable[[float], float] = float) -> float | Variable:
+    """An op's setting as a uniform. A kernel may not branch on it, since it may be given at run time."""
+    return Variable(setting.index, then) if isinstance(setting, Variable) else then(setting)
 
 
 def ceil_div(a: int, b: int) -> int:

@@ -14,7 +14,7 @@ from ....ir.graph import Attrs, Input, Node, Operand, Scalar, Value
 from ....ir.layout import Layout, Shape, dense
 from ....ir.randomness import ATTENTION_BLOCK
 from ..target import Target
-from ..tasks import POSITION, Call, Kernel, Setup, Task, ceil_div, in_memory, index_along
+from ..tasks import POSITION, Call, Kernel, Setup, Task, as_float, ceil_div, in_memory, index_along
 from .elementwise import copy, step
 from .reduce import reduce_terms
 
@@ -38,6 +38,10 @@ def fits(inputs: Sequence[Input], target: Target) -> bool:
         and max(sizes) <= target.capacity
         and 6 + sum(map(in_memory, others)) <= target.storage_buffers
     )
+
+
+def _kept_factor(dropout: float) -> float:
+    return 1 / (1 - dropout) if dropout < 1 else 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,11 +80,11 @@ class Attention(Kernel):
         }
         window, dropout = self.attrs["window"] or UNLIMITED, self.attrs["dropout"]
         uniforms = {
-            "scale": float(self.attrs["scale"]),
+            "scale": as_float(self.attrs["scale"]),
             "behind": min(window, UNLIMITED) - 1,
             "ahead": 0 if self.attrs["causal"] else min(window, UNLIMITED) - 1,
-            "dropout": float(dropout),
-            "kept": 1 / (1 - dropout) if dropout < 1 else 0.0,
+            "dropout": as_float(dropout),
+            "kept": as_float(dropout, then=_kept_factor),
             "bits_per_query": self.bits_per_query % 2**32,
         }
         vectors = [name for name in _VECTORS if name in call.operands]

@@ -10,7 +10,7 @@ from typing import Any
 from ....ir.graph import Input, Node, Operand, Value
 from ....ir.layout import Shape
 from ..target import Target
-from ..tasks import WGSL_TYPES, Call, Kernel, Setup, Task, index_along, relaid
+from ..tasks import WGSL_TYPES, Call, Kernel, Setup, Task, as_float, index_along, relaid
 from .elementwise import copy
 from .teams import LONGEST_SHARE, WORKGROUP, Teams, teams_for
 
@@ -48,7 +48,7 @@ class Rows(Kernel):
         is_wide = length % 4 == 0 and self.op != "cumsum" and not target.is_small(call.shape)
         wide = {name: len(call.shape) - 1 for name in call.operands if is_wide and name not in _ONE_PER_ROW}
         flags = {name: value for name, value in self.attrs.items() if isinstance(value, bool)}
-        numbers = {name: float(value) for name, value in self.attrs.items() if name not in flags}
+        numbers = {name: as_float(value) for name, value in self.attrs.items() if name not in flags}
         options = {
             "op": self.op,
             "teams": teams,

@@ -21,7 +21,8 @@ Chunk = tuple[Value, int]
 SCRATCH_PITCH = 1024  # elements in a row of a scratch texture
 KEPT_FORMS = 2048
 Field = tuple[str, str, float | Variable]
-FORMATS = {"u32": "I", "i32": "i", "f32": "f"}
+Typed = tuple[Variable, str]  # with its format for `struct`
+_FORMATS = {"u32": "I", "i32": "i", "f32": "f"}
 
 
 class Draft(NamedTuple):
@@ -45,7 +46,7 @@ class Draft(NamedTuple):
 
 class Uniforms(NamedTuple):
     data: bytes
-    variables: tuple[tuple[int, int], ...] = ()  # a word of `data`, and the index of the number for it
+    variables: tuple[tuple[int, Typed], ...] = ()  # each with its word in `data`
 
 
 class Launch(NamedTuple):
@@ -96,7 +97,7 @@ def _form_of(draft: Draft, textures: Collection[Value], target: Target) -> _Form
         (*operands, *bindings, *[(type(value) is Tiled, value in textures) for value, _ in numbers]),
         tuple(setup.options.items()),
         tuple(setup.wide.items()),
-        tuple([(name, isinstance(x, float)) for name, x in setup.uniforms.items()]),
+        tuple([(name, isinstance(x, float | Variable)) for name, x in setup.uniforms.items()]),
     )
     if (form := _forms.get(key)) is None:
         if len(_forms) >= KEPT_FORMS:
@@ -125,7 +126,7 @@ def _new_form(draft: Draft, textures: Collection[Value], target: Target) -> _For
         call.epilogue,
         target.long_words,
     )
-    return _Form(_shared(variant), counts, "<" + "".join(FORMATS[type] for type in fields.values()))
+    return _Form(_shared(variant), counts, "<" + "".join(_FORMATS[type] for type in fields.values()))
 
 
 @lru_cache(maxsize=2048)
@@ -170,9 +171,10 @@ def _positions(layout: Layout) -> int:
 def _packed(call: Call, setup: Setup, form: _Form) -> Uniforms:
     counts = form.counts | {f"{name}_offset": x.layout.offset % 2**32 for name, x in call.strided()}
     numbers = [x for _, _, x in _numbers(call, setup)]
+    variables = [(word, x) for word, x in enumerate(numbers, len(counts)) if isinstance(x, Variable)]
     return Uniforms(
         struct.pack(form.format, *counts.values(), *[0 if isinstance(x, Variable) else x for x in numbers]),
-        tuple([(word, x.index) for word, x in enumerate(numbers, len(counts)) if isinstance(x, Variable)]),
+        tuple([(word, (x, form.format[1 + word])) for word, x in variables]),
     )
 
 
@@ -273,5 +275,5 @@ def _numbers(call: Call, setup: Setup) -> list[Field]:
             number = source.number if stays else int(source.number)
             fields.append((name, WGSL_TYPES[source.dtype], number))
     return fields + [
-        (name, "f32" if isinstance(x, float) else "u32", x) for name, x in setup.uniforms.items()
+        (name, "f32" if isinstance(x, float | Variable) else "u32", x) for name, x in setup.uniforms.items()
     ]
