@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = {page.name: page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+PAGES = {page.name: page for page in [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]}
 TEXTS = {name: page.read_text(encoding="utf-8") for name, page in PAGES.items()}
 
 
@@ -48,6 +48,5 @@ def test_the_links_lead_somewhere(name):
 
 
 def test_the_readme_lists_every_page():
-    assert [
-        name for name in PAGES if name != "README.md" and f"(docs/{name})" not in TEXTS["README.md"]
-    ] == []
+    paths = [page.relative_to(ROOT).as_posix() for name, page in PAGES.items() if name != "README.md"]
+    assert [path for path in paths if f"({path})" not in TEXTS["README.md"]] == []
