@@ -17,6 +17,15 @@ def test_float16_takes_two_bytes_and_reads_back_from_any_offset(device):
     np.testing.assert_array_equal(pw.compile(lambda row: row + row)(x[1]).numpy(), array[1] * 2, strict=True)
 
 
+@pytest.mark.parametrize("wrap", [lambda function: function, pw.compile], ids=["plain", "compiled"])
+def test_each_result_is_rounded_even_inside_a_fused_kernel(device, wrap):
+    def results(x, ones):
+        return (x + 1) - x, (x * 64 / 64).float(), (ones.T @ x).float() - 2048, (x + 1).float().sum(0)
+
+    found = wrap(results)(pw.tensor([[2048.0], [1.0]]).half(), pw.ones(2, 1).half())
+    assert [each.flatten().tolist() for each in found] == [[0, 1], [pw.inf, 1], [0], [2050]]
+
+
 def test_promotion_is_pytorchs():
     half, single = pw.ones(2).half(), pw.ones(2)
     assert [(half * other).dtype for other in (2.5, pw.tensor(2.5), single.long(), single)] == [

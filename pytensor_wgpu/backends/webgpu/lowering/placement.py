@@ -6,6 +6,7 @@ from collections import Counter, deque
 from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
 
+from ....ir.dtypes import float16
 from ....ir.graph import Input, Operand, Value
 from ....ir.layout import Layout
 from ..kernels.elementwise import ELEMENTWISE, plain_copy
@@ -129,9 +130,15 @@ def _body(
     """Names the steps' inputs and outputs, and adds those that are operands to `operands`."""
     registers: dict[Value, str] = {given.value: "result"} if given else {}
     loads: dict[Hashable, str] = {}
+    lines: list[tuple[str, str, tuple[str, ...]]] = []
+    rounded: set[Value] = set()
 
     def name_of(source: Input) -> str:
         if isinstance(source, Operand) and source.value in registers:
+            if source.dtype is float16 and source.value not in rounded:  # as if it had been stored
+                lines.append((f"v{len(lines)}", "half_f32", (registers[source.value],)))
+                registers[source.value] = lines[-1][0]
+                rounded.add(source.value)
             return registers[source.value]
         # Equal numbers get separate names, so that the shader does not depend on their values.
         name = loads.setdefault(
@@ -140,9 +147,10 @@ def _body(
         operands[name] = source
         return name
 
-    lines: list[tuple[str, str, tuple[str, ...]]] = []
     for function, inputs, output in steps:
         arguments = tuple(map(name_of, inputs))
+        if function == "half_f32" or (function == "copy_f32" and inputs[0].dtype is float16):
+            rounded.add(output.value)
         registers[output.value] = f"v{len(lines)}"
         lines.append((registers[output.value], function, arguments))
     operands.update((f"out{n}", each) for n, each in enumerate(stored))
