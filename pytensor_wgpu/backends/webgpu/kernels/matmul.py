@@ -50,12 +50,12 @@ class _Sizes(NamedTuple):
         return self.matrices * ceil_div(self.rows, rows) * ceil_div(self.columns, columns)
 
 
-def _register_tile(sizes: _Sizes, takes_largest: bool) -> tuple[int, int]:
+def _register_tile(sizes: _Sizes, target: Target) -> tuple[int, int]:
     def time(tile: tuple[int, int]) -> int:
         rounds = ceil_div(sizes.tiles(*tile), 2 * REGISTER_THREADS)
         return rounds * (LOAD_COST * sum(tile) + math.prod(tile))
 
-    tiles = REGISTER_TILES if takes_largest else REGISTER_TILES[:-1]
+    tiles = REGISTER_TILES[:-1] if target.is_small(sizes, LARGEST_WORTH) else REGISTER_TILES
     return min(((m, n) for m, n, worth in tiles if math.prod(sizes) >= worth), key=time)
 
 
@@ -131,9 +131,7 @@ class Matmul(Contraction):
             shared = (32 if sizes.rows > 16 else 16, 128)
             return Setup("matmul_shared_rows.wgsl", sizes.tiles(*shared), options | {"tile": shared}, wide)
 
-        rows, columns = _register_tile(
-            sizes, self.is_convolution or not target.is_small(sizes, LARGEST_WORTH)
-        )
+        rows, columns = _register_tile(sizes, target)
         workgroups = ceil_div(sizes.tiles(rows, columns), REGISTER_THREADS)
         # A large tile's sums lie in memory, and four terms a turn visit them a quarter as often.
         in_fours = term in (wide.get("a"), wide.get("b")) or (sizes.terms % 4 == 0 and rows * columns > 64)
