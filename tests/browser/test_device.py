@@ -38,6 +38,10 @@ def raises(words, kind=pw.Error):
     else:
         raise AssertionError(f"nothing raised {words!r}")
 
+def submit():
+    pw.stats()  # flushes the pending graph
+    default_backend().flush()
+
 async def works():
     assert (await (pw.arange(3.0) + 1).numpy_async()).tolist() == [1, 2, 3]
 """
@@ -125,14 +129,14 @@ def test_work_goes_on_while_a_read_is_on_its_way(python):
     python("""
         x = pw.tensor([0.0])
         x += 1
-        pw.stats()  # starts what is pending
+        submit()
         await works()
         read = asyncio.ensure_future(x.numpy_async())
         await asyncio.sleep(0)
         before = js.calls.submit
         for _ in range(200):
             x += 1
-            pw.stats()
+            submit()
         assert js.calls.submit >= before + 200 and not read.done()
         assert (await read, await x.numpy_async()) == (1, 201)
     """)
@@ -175,7 +179,7 @@ def test_compiles_reach_the_browser_before_python_yields(python):
         await works()
         before = js.calls.submit
         y = pw.tensor([1.0, 2.0]).atan2(pw.tensor([2.0, 1.0])).expm1()
-        pw.stats()
+        submit()
         assert js.calls.submit == before + 1  # an empty one; the work itself waits for its shader
         assert np.allclose(await y.numpy_async(), np.expm1(np.arctan2([1, 2], [2, 1])))
     """)
