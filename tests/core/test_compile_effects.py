@@ -192,7 +192,7 @@ def test_results_share_no_memory_with_what_was_there_before(device, reads):
     assert function.explain().replays == (0 if reads else 2)
 
 
-def test_what_a_finalizer_does_meanwhile_is_not_the_functions_doing():
+def test_what_the_collector_runs_meanwhile_is_not_the_functions_doing():
     freed = []
 
     class Garbage:
@@ -209,9 +209,11 @@ def test_what_a_finalizer_does_meanwhile_is_not_the_functions_doing():
     function = pw.compile(lambda x: sum(x.expand(1000, 1).unbind()))
     thresholds = gc.get_threshold()
     gc.set_threshold(1000)  # so that the collector first runs inside the call
+    gc.callbacks.append(callback := lambda *_: time.perf_counter())  # as JAX, Dask and Hypothesis have
     try:
         function(pw.ones(1)), function(pw.ones(1))
     finally:
+        gc.callbacks.remove(callback)
         gc.set_threshold(*thresholds)
     assert freed and function.explain().replays == 1
 

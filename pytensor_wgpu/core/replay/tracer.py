@@ -8,11 +8,14 @@ here gives up on the shadow, and counts all in it as used: that costs precision,
 from __future__ import annotations
 
 import dis
+import gc
 import operator
 import sys
+import threading
 import types
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from ..guard import ABSENT, is_plain
@@ -41,21 +44,32 @@ class Tracer:
         self._instructions: dict[types.CodeType, dict[int, dis.Instruction]] = {}
         self._outer: Any = None  # a debugger's or a coverage tool's
         self._is_working = False
+        self._thread, self._is_collecting = threading.get_ident(), False
 
     @contextmanager
     def tracing(self, function: Any) -> Iterator[None]:
         self.callee = function.__func__ if isinstance(function, types.MethodType) else function
         self._outer = sys.gettrace()
         sys._getframe().f_trace_opcodes = True  # Python 3.12 gives no such events unless asked beforehand
+        first, last = partial(self._note_collection, "start"), partial(self._note_collection, "stop")
+        gc.callbacks.insert(0, first)
+        gc.callbacks.append(last)
         sys.settrace(self)
         try:
             yield
         finally:
+            gc.callbacks.remove(first)
+            gc.callbacks.remove(last)
             outer, was_working = self._outer, self._is_working
             if is_in_place := sys.gettrace() is self:
                 sys.settrace(outer)
             if not (is_in_place and was_working):
                 self.recording.cannot_replay("a debugger keeps it from being traced")
+
+    def _note_collection(self, awaited: str, phase: str, info: object) -> None:
+        """The collector may run anybody's callbacks at any time. They are not the function's doing."""
+        if phase == awaited and threading.get_ident() == self._thread:
+            self._is_collecting = phase == "start"
 
     def __call__(self, frame: types.FrameType, event: str, argument: Any) -> Any:
         self._is_working = True
@@ -78,7 +92,7 @@ class Tracer:
     def _is_users(self, frame: types.FrameType) -> bool:
         """Not so for what the library calls for its own ends, nor for what runs when an object is freed."""
         caller = frame.f_back
-        if _is_finalizer(frame):
+        if self._is_collecting or _is_finalizer(frame):
             return False
         if caller is not None and isinstance(caller.f_trace, _Frame):
             return True
