@@ -60,9 +60,7 @@ class _Entry:
         self.offsets, self.last_used = offsets, next(_clock)
         self._slices, self._shifted = built.slices, built.shifted
         self.pick_numbers = _picker(built.fixed_numbers)
-        self.fixed_numbers = repr(
-            self.pick_numbers(numbers)
-        )  # as text, for -0.0 and NaN
+        self.fixed_numbers = repr(self.pick_numbers(numbers))  # as text, for -0.0 and NaN
         self._fixed = _picker(built.fixed)
         self._fixed_offsets = self._fixed(offsets[-1])
         self._followers, self._leaders = (_picker([pair[n] for pair in built.followers]) for n in (0, 1))

@@ -20,7 +20,7 @@ from ..core.ops.pointwise import as_indices, require, with_derivatives
 from ..core.precision import in_float32
 from ..core.tape import track
 from ..errors import ArgumentError, ShapeError
-from ..ir.dtypes import int32, summed_as
+from ..ir.dtypes import bool_, float32, int32, summed_as
 from .activations import logsigmoid
 
 
@@ -166,8 +166,15 @@ def labels_of(
             "the classes lie along dimension 1"
         )
     labels = target.reshape(target.numel())
-    counts = labels != ignore_index
-    return in_range(op, where(counts, labels, 0), classes), counts
+    specs = [(labels._layout.shape, dtype) for dtype in (labels.dtype, bool_)]
+    labels, counts = emit_many("counted_labels", [labels], specs, ignored=ignore_index)
+    return in_range(op, labels, classes), counts
+
+
+@composed_form("counted_labels")
+def _counted_labels(labels: Tensor, *, ignored: int) -> tuple[Tensor, Tensor]:
+    counts = labels != ignored
+    return where(counts, labels, 0), counts
 
 
 def expect_smoothing(op: str, label_smoothing: float) -> None:
@@ -178,8 +185,26 @@ def expect_smoothing(op: str, label_smoothing: float) -> None:
 def reduce_labelled(
     op: str, losses: Tensor, shape: tuple[int, ...], counts: Tensor, weights: Tensor | float, reduction: str
 ) -> Tensor:
-    total_weight = where(counts, weights, 0.0).sum() if reduction == "mean" else None
-    return _reduce(op, where(counts, losses, 0.0).view(shape), reduction, total_weight)
+    if (
+        reduction != "mean"
+        or not (isinstance(weights, float) and weights == 1)
+        or losses.dtype is not float32
+    ):
+        total_weight = where(counts, weights, 0.0).sum() if reduction == "mean" else None
+        return _reduce(op, where(counts, losses, 0.0).view(shape), reduction, total_weight)
+    # Nearly every training step ends with this, so it is recorded whole.
+    mean, count = emit_many("counted_mean", [losses, counts], [((), float32)] * 2)
+    return track("mean", mean, (losses, _counted_mean_derivative, counts, count))
+
+
+@composed_form("counted_mean")
+def _counted_mean(losses: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
+    count = where(counts, 1.0, 0.0).sum()
+    return where(counts, losses, 0.0).sum() / count, count
+
+
+def _counted_mean_derivative(g: Tensor, counts: Tensor, count: Tensor) -> Tensor:
+    return where(counts, g / count, 0.0)
 
 
 @in_float32

@@ -12,7 +12,7 @@ import numpy as np
 from ...errors import ArgumentError
 from ...ir.dtypes import INT_MAX, INT_MIN
 from ...ir.graph import Attrs
-from ...ir.layout import Layout
+from ...ir.layout import Layout, dense
 from ..base import failed_requirement
 from . import special
 from .threefry import random
@@ -22,6 +22,8 @@ BLOCK = 2**14  # elements
 
 
 def strided(array: np.ndarray, layout: Layout) -> np.ndarray:
+    if layout is dense(array.shape):
+        return array
     if 0 in layout.shape:
         return np.empty(layout.shape, array.dtype)
     item = array.itemsize
@@ -215,7 +217,7 @@ def bound_kernel(
     op: str, inputs: Sequence[np.ndarray], out: np.ndarray, attrs: Attrs
 ) -> Callable[[], object]:
     """float16 is only a way to store: the kernel computes in float32."""
-    if op in _ONLY_MOVE or all(each.dtype != np.float16 for each in (*inputs, out)):
+    if op in _ONLY_MOVE or "e" not in [each.dtype.char for each in (*inputs, out)]:  # float16
         return partial(KERNELS[op], *inputs, out=out, **attrs)
 
     def in_float32() -> None:
