@@ -13,17 +13,17 @@ from collections import defaultdict
 from typing import Any
 
 import javascript
-from compare import COMPILED, OURS, add_options, table
+from compare import add_options, table
 from in_chromium import parser, python_in, site_and_pages
 from tables import publish
 
 DRIVERS = {"jax-js": "run_jaxjs", "gpu.js": "run_gpujs"}
 
 
-def ours(name: str, page: Any, site: Any, workloads: list[str], seconds: float) -> list[dict[str, Any]]:
+def ours(page: Any, site: Any, workloads: list[str], seconds: float) -> list[dict[str, Any]]:
     python = python_in(page, site)
-    program = "import json, workloads; print(json.dumps(await workloads.timed({!r}, {}, {})))"
-    return [json.loads(python(program.format(each, seconds, name == COMPILED))) for each in workloads]
+    program = "import json, workloads; print(json.dumps(await workloads.timed({!r}, {})))"
+    return [row for each in workloads for row in json.loads(python(program.format(each, seconds)))]
 
 
 def peer(name: str, page: Any, site: Any, workloads: list[str], seconds: float) -> list[dict[str, Any]]:
@@ -44,11 +44,10 @@ if __name__ == "__main__":
 
     runs = defaultdict(list)
     with site_and_pages(options.hardware) as (site, new_page):
-        for name in [*OURS, *peers] * options.rounds:
+        for name in ["ours", *peers] * options.rounds:
             with new_page() as page:
-                for row in (ours if name in OURS else peer)(
-                    name, page, site, options.workloads, options.seconds
-                ):
+                task = page, site, options.workloads, options.seconds
+                for row in peer(name, *task) if name in peers else ours(*task):
                     print(name, row, file=sys.stderr)
-                    runs[name, row["workload"]].append(row)
+                    runs[row.get("contender", name), row["workload"]].append(row)
     publish(table(runs, peers, options.workloads), options.write)

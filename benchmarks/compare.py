@@ -3,9 +3,9 @@
     python benchmarks/compare.py --peers tinygrad,jax-js W1-512 W1-1024 W2 W3 W4 CNN
     python benchmarks/compare.py W3
 
-We run twice: as a plain loop, and with `compile`. Without peers, the table sets those two side by side, with
-their dispatches and peak memory. Each figure is the median over the rounds of a run's median. Run nothing
-else meanwhile. Peers are installed under benchmarks/peers/.installed on first use. On Linux,
+We run as a plain loop and with `compile`, in turns. Without peers, the table sets those two side by side,
+with their dispatches and peak memory. Each figure is the median over the rounds of a run's median. Run
+nothing else meanwhile. Peers are installed under benchmarks/peers/.installed on first use. On Linux,
 VK_ICD_FILENAMES chooses the driver for all.
 """
 
@@ -25,11 +25,10 @@ from typing import Any
 
 import javascript
 from tables import markdown, milliseconds, parser, publish
-from timing import STEPS_PER_SAMPLE
+from timing import OURS, STEPS_PER_SAMPLE
 
 HERE = Path(__file__).parent
 INSTALLED = HERE / "peers" / ".installed"
-PLAIN, COMPILED = OURS = "plain loop", "`compile`"
 Commands = dict[str, list[str]]
 Runs = dict[tuple[str, str], list[dict[str, Any]]]  # by contender and workload
 
@@ -71,7 +70,7 @@ def race(commands: Commands, workloads: list[str], rounds: int, seconds: float, 
             output = subprocess.run(arguments, check=True, stdout=subprocess.PIPE, text=True, env=environment)
             for row in map(json.loads, output.stdout.splitlines()):
                 print(name, row, file=sys.stderr)
-                runs[name, row["workload"]].append(row)
+                runs[row.get("contender", name), row["workload"]].append(row)
     return runs
 
 
@@ -113,6 +112,9 @@ if __name__ == "__main__":
     peers: Commands = {}
     for peer in filter(None, options.peers.split(",")):
         peers |= PEERS[peer]()
-    contenders = {PLAIN: [*ours, "--plain"], COMPILED: ours} | peers
+    # A first step needs a process of its own.
+    contenders = (
+        {loop: [*ours, "--only", loop] for loop in OURS} if options.cold else {"ours": ours}
+    ) | peers
     found = race(contenders, options.workloads, options.rounds, options.seconds, options.cold)
     publish(table(found, list(peers), options.workloads, "first_ms" if options.cold else "ms"), options.write)

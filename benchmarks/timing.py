@@ -3,8 +3,10 @@
 import inspect
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
+
+PLAIN, COMPILED = OURS = "plain loop", "`compile`"
 
 # One sample is this many steps and then one read, which drains the queue.
 STEPS_PER_SAMPLE = {
@@ -29,24 +31,30 @@ GPT_SIZES = {
 async def measure(
     workload: str, step: Callable[[], Any], read: Callable[[Any], Any], seconds: float
 ) -> dict[str, Any]:
-    async def sample(steps: int) -> float:
+    return (await measure_in_turns(workload, [step], read, seconds))[0]
+
+
+async def measure_in_turns(
+    workload: str, steps: Sequence[Callable[[], Any]], read: Callable[[Any], Any], seconds: float
+) -> list[dict[str, Any]]:
+    """Sample by sample, so that a machine whose speed drifts treats all alike."""
+
+    async def sample(step: Callable[[], Any], count: int) -> float:
         start = time.perf_counter()
-        for _ in range(steps):
+        for _ in range(count):
             result = step()
         if inspect.isawaitable(pending := read(result)):
             await pending
-        return (time.perf_counter() - start) * 1e3 / steps
+        return (time.perf_counter() - start) * 1e3 / count
 
-    first = await sample(1)
-    for _ in range(2):  # tinygrad captures its graph on the second call
-        await sample(1)
-    samples: list[float] = []
-    end = time.perf_counter() + seconds
-    while len(samples) < 3 or time.perf_counter() < end:
-        samples.append(await sample(STEPS_PER_SAMPLE[workload]))
-    return {
-        "workload": workload,
-        "first_ms": first,
-        "ms": statistics.median(samples),
-        "best_ms": min(samples),
-    }
+    firsts = [await sample(step, 1) for step in steps]
+    for step in [*steps, *steps]:  # tinygrad captures its graph on the second call
+        await sample(step, 1)
+    turns: list[list[float]] = []
+    end = time.perf_counter() + seconds * len(steps)
+    while len(turns) < 3 or time.perf_counter() < end:
+        turns.append([await sample(step, STEPS_PER_SAMPLE[workload]) for step in steps])
+    return [
+        {"workload": workload, "first_ms": first, "ms": statistics.median(samples), "best_ms": min(samples)}
+        for first, samples in zip(firsts, zip(*turns, strict=True), strict=True)
+    ]

@@ -1,4 +1,4 @@
-"""Our side of the comparison: `python benchmarks/workloads.py W2 W3` prints a JSON line for each workload.
+"""Our side of the comparison: `python benchmarks/workloads.py W2 W3` prints JSON lines for each workload.
 
 The workloads are described in pytensor_wgpu/bench/workloads.py.
 """
@@ -7,12 +7,15 @@ import argparse
 import asyncio
 import importlib
 import json
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
-from timing import GPT_SIZES, STEPS_PER_SAMPLE, measure
+from timing import COMPILED, GPT_SIZES, OURS, STEPS_PER_SAMPLE, measure, measure_in_turns
 
 import pytensor_wgpu as pw
+from pytensor_wgpu.backends.scope import Scope
 from pytensor_wgpu.bench import workloads
 from pytensor_wgpu.core.devices import inside, new_scope
 
@@ -25,17 +28,25 @@ async def read(result: Any) -> None:
         raise ArithmeticError("the workload's result is not finite")
 
 
-async def timed(workload: str, seconds: float, compiled: bool = True) -> dict[str, Any]:
-    with inside(scope := new_scope()):
-        step = workloads.build(workload, pw, compiled=compiled)
-        row = await measure(workload, step, read, seconds)
+def _step_in(scope: Scope, step: workloads.Step) -> Any:
+    with inside(scope):
+        return step()
+
+
+async def timed(workload: str, seconds: float, loops: Sequence[str] = OURS) -> list[dict[str, Any]]:
+    """A row for each kind of loop. Each has a scope of its own, which counts its memory."""
+    scopes, steps = [new_scope() for _ in loops], []
+    for loop, scope in zip(loops, scopes, strict=True):
+        with inside(scope):
+            steps.append(partial(_step_in, scope, workloads.build(workload, pw, compiled=loop == COMPILED)))
+    rows = await measure_in_turns(workload, steps, read, seconds)
+    for row, loop, scope, step in zip(rows, loops, scopes, steps, strict=True):
         before = pw.stats().dispatches
         await read(step())
-        return row | {
-            "dispatches": pw.stats().dispatches - before,
-            "peak_mb": max(ledger.peak for ledger in scope.ledgers.values()) / 1e6,
-            "adapter": pw.get_default_device().adapter,
-        }
+        row["dispatches"] = pw.stats().dispatches - before
+        row["peak_mb"] = max(ledger.peak for ledger in scope.ledgers.values()) / 1e6
+        row |= {"contender": loop, "adapter": pw.get_default_device().adapter}
+    return rows
 
 
 async def timed_in_pytorch(workload: str, seconds: float) -> dict[str, Any]:
@@ -48,12 +59,13 @@ if __name__ == "__main__":
     parser.add_argument("--seconds", type=float, default=2)
     parser.add_argument("--device", default="webgpu")
     parser.add_argument("--pytorch", action="store_true", help="time PyTorch on the CPU instead")
-    parser.add_argument("--plain", action="store_true", help="without `compile`")
+    parser.add_argument("--only", choices=OURS, help="one kind of loop, and not both in turns")
     arguments = parser.parse_args()
     pw.set_device("cpu" if arguments.pytorch else arguments.device)
     for name in arguments.workloads:
         if arguments.pytorch:
-            row = asyncio.run(timed_in_pytorch(name, arguments.seconds))
+            rows = [asyncio.run(timed_in_pytorch(name, arguments.seconds))]
         else:
-            row = asyncio.run(timed(name, arguments.seconds, not arguments.plain))
-        print(json.dumps(row), flush=True)
+            rows = asyncio.run(timed(name, arguments.seconds, [arguments.only] if arguments.only else OURS))
+        for row in rows:
+            print(json.dumps(row), flush=True)
