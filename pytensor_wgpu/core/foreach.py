@@ -50,7 +50,10 @@ def update_each(
     backend, flag = shared_backend("step", [coefficients, *tensors]), write_condition()
     storages = [each._storage for each in targets]
     are_apart = len({each._storage for each in tensors}) == len(tensors)
-    if not are_apart and len(members) > 1:  # each must see what the earlier ones wrote
+    is_on_numpy = backend is CPU and not active_recording()
+    is_fused_on_numpy = is_on_numpy and are_apart and _are_plain(update, tensors)
+    # One at a time, each sees what the earlier ones wrote, and NumPy holds the results of only one.
+    if len(members) > 1 and (not are_apart or (is_on_numpy and not is_fused_on_numpy)):
         for row, member in zip(rows, members, strict=True):
             update_each(update, coefficients, [row], [member])
         return
@@ -59,7 +62,7 @@ def update_each(
     if are_apart and is_deferring(backend) and all(map(owns_storage, targets)):
         inputs = [coefficients, *tensors] if flag is None else [coefficients, *tensors, flag]
         pending_graph(backend).add("foreach", inputs, attrs | {"is_gated": flag is not None}, specs, storages)
-    elif are_apart and backend is CPU and not active_recording() and _are_plain(update, tensors):
+    elif is_fused_on_numpy:
         if flag is None or view_of(operand(flag)):
             formula = _formula(update, coefficients.shape[1], len(members[0]))
             operands = [

@@ -187,6 +187,17 @@ def test_random_changes_to_state_keep_their_order(family, seed):
     assert_as_on_numpy(program)
 
 
+def test_weights_that_got_their_values_together_are_still_updated_in_one_dispatch(webgpu):
+    weights = [pw.tensor([0.0] * 12, requires_grad=True) for _ in range(8)]
+    for n, weight in enumerate(weights):
+        (nn.init.normal_ if n % 2 else nn.init.ones_)(weight)
+        weight.grad = pw.tensor([1.0] * 12)
+    optimizer = optim.SGD(weights, 0.1)
+    with pw.profile() as profile:
+        optimizer.step()
+    assert profile.kernels()[-1].name.endswith("× 8")
+
+
 def test_a_pack_goes_with_its_last_member(webgpu):
     weights, update = clipped_update([12] * 5)
     pw.compile(update)()
