@@ -201,7 +201,7 @@ def _defer_write(target: Tensor, source: Tensor | Scalar) -> None:
     storage, graph = target._storage, pending_graph(target._storage.backend)
     spec = storage.data.shape, storage.data.dtype
     if not owns_storage(target):
-        graph.add("assign", [target, source], {}, (spec,), [storage])
+        graph.add("write", [target, source], {}, (spec,), [storage])
     elif isinstance(source, Scalar) or not (owns_storage(source) and graph.replace(storage, source._storage)):
         graph.add("copy", [source], {}, ((target._layout.shape, spec[1]),), [storage])
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from ..backends.base import Backend, DeferringBackend, Memory
@@ -172,7 +171,7 @@ class PendingGraph:
         values = [*(x.value for x in operands if isinstance(x, Operand)), *(Value(*spec) for spec in specs)]
         if op == "custom" or any(x.size > self._capacity or x.dtype is float64 for x in values):
             self._has_large = True
-            if op != "assign":
+            if op != "write":
                 self._backend.check(op, operands, attrs, specs)
 
     def replace(self, target: Storage, source: Storage) -> bool:
@@ -244,11 +243,16 @@ class PendingGraph:
         )
         work = (self._backend, structure, memories, self._numbers, self._offsets)
         results: Sequence[Memory | Error] | None = None
-        failure = None
-        with suppress(Error):
+        failure: Exception | None = None
+        try:
             results = plan_cache.run(*work) if self._ops else []
+        except Error:
+            pass  # the traceback holds memory, so the second try comes after it is gone
+        except Exception as error:  # a fault of ours must not block all later work
+            failure = error
         if results is None:
-            results, failure = plan_cache.run_op_by_op(*work)
+            results, first_error = plan_cache.run_op_by_op(*work)
+            failure = failure or first_error
         try:
             self._finish(made, results, inputs.values())
         except KeyboardInterrupt:  # the work is queued, and must not be done again

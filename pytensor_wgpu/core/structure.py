@@ -18,7 +18,7 @@ from ..ir.layout import Layout, Shape
 SMALL_SLICE = 2**18  # elements; copying these costs less than a second plan
 
 # Its name, operands, settings and results. An operand is a view `(value id, shape, strides)`, or the dtype of
-# a number. A setting that is a float stands as the type `float`. The first operand of "assign" is its target.
+# a number. A setting that is a float stands as the type `float`. The first operand of "write" is its target.
 Op = tuple[str, tuple[Any, ...], tuple[tuple[str, Any], ...], tuple[Spec, ...]]
 
 
@@ -80,7 +80,7 @@ class GraphBuilder:
 
     def _add(self, op: str, operands: Sequence[Any], attrs: Any, specs: Sequence[Spec]) -> None:
         outputs = tuple(Value(*spec) for spec in specs)
-        if op == "assign":
+        if op == "write":
             (value_id, shape, strides), view = operands[0], next(self._views)
             base, (source,) = self._values[value_id], self._inputs_for(operands[1:])
             outputs = (Value(base.shape, base.dtype),)
@@ -88,7 +88,7 @@ class GraphBuilder:
             if self._has_moved(view) and base.size <= self._capacity and self._fits(source):
                 op, offset, inputs = "assign_at", 0, (*inputs, self._shift(view))
             else:
-                offset = self._fix(view)
+                op, offset = "assign", self._fix(view)
             self._nodes.append(Node(op, inputs, {"layout": Layout(shape, strides, offset)}, outputs))
         else:
             inputs = tuple(self._inputs_for(operands))

@@ -288,6 +288,15 @@ def test_an_op_that_fails_when_it_runs_takes_nothing_else_with_it(backend, monke
         broken + 1
 
 
+def test_a_fault_in_planning_is_raised_once_and_blocks_nothing(backend, monkeypatch):
+    x = pw.tensor([1.0]).add_(1)
+    with monkeypatch.context() as patch, pytest.raises(KeyError):
+        patch.setattr(plan_cache, "run", lambda *work: {}["fault"])
+        x.item()
+    assert not pending.pending_graph(backend)._ops
+    assert x.item() == 2
+
+
 def test_ctrl_c_while_a_plan_is_made_loses_nothing(backend, monkeypatch):
     def interrupt(*args):
         raise KeyboardInterrupt

@@ -20,6 +20,13 @@ OPTIMIZERS = {
 }
 
 
+def test_weights_in_textures_and_in_buffers_are_copied_together(webgpu):
+    layers = [pw.nn.Linear(8, 4, bias=False, storage=each) for each in ["buffer", "texture"] * 3]
+    right = [layer.weight.tolist() for layer in layers]
+    copies = [layer.weight.detach().flatten() * 1 for layer in layers]
+    assert [each.view(4, 8).tolist() for each in copies] == right
+
+
 def test_shards_describe_the_split(webgpu):
     pw.set_device("webgpu", limits=SMALL | TINY)
     textures = pw.shards(nn.Linear(38, 11, storage="texture").weight)

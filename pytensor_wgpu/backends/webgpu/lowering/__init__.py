@@ -60,7 +60,9 @@ def lower(graph: Graph, target: Target, in_textures: Collection[Value] = ()) -> 
     outside = [tiled.get(value, value) for value in [*graph.arguments, *graph.state, *results]]
     calls = placed(tasks, set(outside), {x: home for x, home in deliveries if home not in tiled}, target)
     drafts = [drafted(piece, target) for call in calls for piece in pieces(call, target)]
-    drafts, packs = bundled(drafts, set(graph.arguments), set(graph.state), set(results), target)
+    drafts, packs = bundled(
+        drafts, set(graph.arguments), set(outside) & set(graph.state), set(results), target
+    )
     drafts, textures = with_textures(drafts, set(outside).union(*packs), target)
     launches = [launch(draft, textures, target) for draft in drafts]
     return with_shared_scratch(launches, outside, textures, packs, target)
