@@ -42,20 +42,19 @@ def leaves_of(thing: Any, private: set[int], depth: int = 0) -> Iterator[Any]:
 
 def with_own_memory(result: Any, start: int) -> Any:
     """With a copy of each tensor that is older than the call, so that later calls cannot change it."""
-
-    def is_older(thing: Any) -> bool:
-        return isinstance(thing, Tensor) and thing._storage.number < start
-
-    def has_older(thing: Any, depth: int) -> bool:
-        if isinstance(thing, Tensor) or depth == MOST_DEPTH or (parts := parts_of(thing)) is None:
-            return is_older(thing)
-        return any(
-            has_older(each, depth + 1) for each in (parts.values() if isinstance(parts, dict) else parts)
-        )
-
-    if not has_older(result, 0):
+    if not _has_older(result, start):
         return result
-    return map_leaves(lambda each: each.clone() if is_older(each) else each, result)
+    return map_leaves(lambda x: x.clone() if isinstance(x, Tensor) and _has_older(x, start) else x, result)
+
+
+def _has_older(thing: Any, start: int, depth: int = 0) -> bool:
+    if isinstance(thing, Tensor):
+        return thing._storage.number < start
+    if thing is None or depth == MOST_DEPTH or (parts := parts_of(thing)) is None:
+        return False
+    return any(
+        _has_older(x, start, depth + 1) for x in (parts.values() if isinstance(parts, dict) else parts)
+    )
 
 
 def refusal_for_results(leaves: Sequence[Any], private: set[int]) -> str | None:
