@@ -214,3 +214,16 @@ def test_a_pack_goes_with_its_last_member(webgpu):
     gc.collect()
     release_idle()
     assert pack() is None
+
+
+def test_weights_and_gradients_that_were_made_in_one_pack_part_for_their_update(webgpu):
+    tensors = [pw.tensor([float(n)] * 12) * 2 for n in range(12)]
+    pw.stats()
+    assert len({each._storage.memory.chunks[0].whole for each in tensors}) == 1
+    weights = [each.requires_grad_() for each in tensors[:6]]
+    for weight, gradient in zip(weights, tensors[6:], strict=True):
+        weight.grad = gradient
+    with pw.profile() as profile:
+        optim.SGD(weights, 0.5).step()
+    assert profile.kernels()[-1].name.endswith("× 6")
+    assert [each[0].item() for each in weights] == [n - 6 for n in range(6)]

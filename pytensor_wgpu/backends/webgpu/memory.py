@@ -126,7 +126,10 @@ class Pool:
         """
         loose = [each for each in memories if not each.chunks[0].stays]
         olds = [each.chunks[0] for each in loose]
-        if len(wholes := {each.whole for each in olds}) < 2:
+        wholes = {each.whole for each in olds}
+        self._take_back()
+        # Results may have been made in one pack. That serves, unless it also holds tensors in other roles.
+        if len(loose) < 2 or (len(wholes) == 1 and self._busy[olds[0].whole] == len(loose)):
             return []
         parts = self.take_parts([aligned(each.size * WORD) for each in loose], stay=True)
         for memory, part in zip(loose, parts, strict=True):

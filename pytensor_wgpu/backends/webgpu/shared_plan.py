@@ -49,7 +49,7 @@ class DeviceSharedPlan:
         self._values = [*graph.state, *graph.results]
         packs = [[place - len(graph.arguments) for place in pack] for pack in prepared.packs]
         # State moves only once. That is kept for its updates, and not spent on giving it its first values.
-        read = {each.value for node in graph.nodes if node.op != "copy" for each in node.operands()}
+        read = {each.value for node in graph.nodes for each in node.operands()}
         self._state_packs = [pack for pack in packs if pack[0] < len(state) and graph.state[pack[0]] in read]
         self._result_packs = [
             (pack, [aligned(self._values[place].size * WORD) for place in pack])
