@@ -14,8 +14,9 @@ import numpy as np
 
 from ..errors import ArgumentError, FileError
 from . import limits
+from .named_splits import is_held_out
 from .options import listing, quoted
-from .sources import File, is_held_out, open_zip
+from .sources import File, open_zip
 
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _TARGET_WORDS = {"y", "label", "labels", "target", "targets", "idx1", "1"}

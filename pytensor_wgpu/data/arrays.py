@@ -66,7 +66,7 @@ class ArraysPreprocessor(Supervised):
         inputs = self.batch(newest(files).inputs)
         return Encoded(inputs, {"row": list(range(1, len(inputs) + 1))})
 
-    def _examples(self, files: list[File], options: Options) -> Examples:
+    def _examples(self, files: list[File], options: Options, warnings: list[str]) -> Examples:
         return self.labelled(newest(files))
 
 

@@ -8,9 +8,10 @@ from pathlib import PurePosixPath
 from ..errors import ArgumentError
 from .array_files import is_array_file
 from .images.pixels import is_image_file
+from .named_splits import split_by_name
 from .options import Options, listing, quoted
 from .request import Request
-from .sources import JSON_SUFFIXES, TABLE_SUFFIXES, TEXT_SUFFIXES, File, Source, is_held_out, open_source
+from .sources import JSON_SUFFIXES, TABLE_SUFFIXES, TEXT_SUFFIXES, File, Source, open_source
 from .tables.grids import looks_like_table
 
 _PAPERWORK = re.compile(r"(readme|licen[cs]e|copying|credits|citation)\b", re.IGNORECASE)
@@ -36,7 +37,7 @@ def gather(source: Source, request: Request) -> tuple[str, list[File], list[File
         if val_kind != kind and not {kind, val_kind} <= {"table", "text"}:
             raise ArgumentError(f"the training data is {kind}, but {quoted(wanted)} is {val_kind}")
     elif kind != "arrays":
-        chosen, val_files = _by_name(chosen, warnings)
+        chosen, val_files = split_by_name(chosen, warnings)
     return kind, chosen, val_files, warnings
 
 
@@ -67,22 +68,3 @@ def _choose(files: list[File], options: Options) -> tuple[str, list[File]]:
         ):
             return "table", chosen
     return kind, files if kind == "images" else chosen
-
-
-def _by_name(files: list[File], warnings: list[str]) -> tuple[list[File], list[File]]:
-    """Keeps a split that the names make, as with train/ beside test/, or train.csv beside val.csv."""
-    paths = [PurePosixPath(file.name).parts for file in files]
-    depth = 0
-    while all(len(path) > depth + 1 and path[depth] == paths[0][depth] for path in paths):
-        depth += 1
-    firsts = [PurePosixPath(path[depth]).stem.lower() for path in paths]
-    train = [
-        file for file, first in zip(files, firsts, strict=True) if re.search(r"(\b|_)train(ing)?$", first)
-    ]
-    held = [(file, first) for file, first in zip(files, firsts, strict=True) if is_held_out(first)]
-    if not train or not held or len(set(firsts)) > 6:
-        return files, []
-    validation = [file for file, first in held if "test" not in first] or [file for file, _ in held]
-    if others := sorted({file.name for file in files} - {file.name for file in train + validation}):
-        warnings.append(f"Left out files that are for neither training nor validation: {listing(others)}.")
-    return train, validation

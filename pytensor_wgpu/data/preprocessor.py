@@ -6,9 +6,10 @@ import dataclasses
 import types
 import typing
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
+from warnings import warn
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from .sources import File, Source, open_source
 from .splits import Split
 from .tokenizers import Tokenizer
 
-FORMAT = 1
+FORMAT = 2  # a field that format 1 lacks has a default, which does what that format did
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,15 +66,26 @@ class Preprocessor(ABC):
         """The inputs in a new file, which needs no targets."""
         return self._read(open_source(source, allow_paths), Options.from_dict(options))
 
-    def examples(self, source: Source, *, allow_paths: bool = True, **options: Any) -> Split:
+    def examples(
+        self,
+        source: Source,
+        *,
+        allow_paths: bool = True,
+        on_warning: Callable[[str], Any] = warn,
+        **options: Any,
+    ) -> Split:
         """The inputs and targets in a new file, to score a model on."""
-        return self._examples(open_source(source, allow_paths), Options.from_dict(options))
+        warnings: list[str] = []
+        split = self._examples(open_source(source, allow_paths), Options.from_dict(options), warnings)
+        for warning in dict.fromkeys(warnings):
+            on_warning(warning)
+        return split
 
     @abstractmethod
     def _read(self, files: list[File], options: Options) -> Encoded: ...
 
     @abstractmethod
-    def _examples(self, files: list[File], options: Options) -> Split: ...
+    def _examples(self, files: list[File], options: Options, warnings: list[str]) -> Split: ...
 
     def to_json(self) -> dict[str, Any]:
         return {"format": FORMAT, "kind": self.kind, **_plain(self)}
@@ -129,8 +141,14 @@ def _built(kind: Any, saved: Any, where: str) -> Any:
             return Tokenizer.from_json(saved)
         if kind is Options:
             return Options.from_dict(saved)
-        if dataclasses.is_dataclass(kind) and set(saved) == {each.name for each in dataclasses.fields(kind)}:
+        if dataclasses.is_dataclass(kind) and _has_fields_of(kind, saved):
             hints = typing.get_type_hints(kind)
             built = {name: _built(hints[name], value, quoted(name)) for name, value in saved.items()}
             return typing.cast(Any, kind)(**built)
     raise ArgumentError(f"the saved preprocessing is damaged: {where} holds {quoted(saved)}")
+
+
+def _has_fields_of(kind: Any, saved: dict[str, Any]) -> bool:
+    fields = dataclasses.fields(kind)
+    required = {each.name for each in fields if each.default is each.default_factory is dataclasses.MISSING}
+    return required <= set(saved) <= {each.name for each in fields}

@@ -6,7 +6,6 @@ import gzip
 import hashlib
 import io
 import os
-import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -27,7 +26,6 @@ JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 TEXT_SUFFIXES = (".txt", ".md", ".markdown", ".text", ".rst")
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "icon\r"}
 _LITTER |= {"lost+found", "system volume information", "$recycle.bin"}  # at the top of a disk
-_HELD_OUT = {"val", "valid", "validation", "dev", "test", "testing", "t10k"}
 # zipfile raises RuntimeError for an unknown packing, and ValueError for a damaged name or offset.
 _READ_ERRORS = (OSError, EOFError, zlib.error, zipfile.BadZipFile, RuntimeError, ValueError)
 
@@ -230,7 +228,3 @@ class _Gunzipped(gzip.GzipFile):
     def close(self) -> None:
         super().close()
         self._packed.close()
-
-
-def is_held_out(name: str) -> bool:
-    return bool(_HELD_OUT & set(re.split(r"[\W_]+", name.lower())))

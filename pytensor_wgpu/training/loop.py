@@ -185,7 +185,7 @@ class _Leg:
             if not is_last.pop(0):
                 return await self._tell()
             scores = await off_loop(one_pass.scores, sums)
-            if not all(map(math.isfinite, scores.values())):
+            if not all(math.isfinite(each) for each in scores.values() if isinstance(each, float)):
                 raise _Diverged(step, "validation")
             if loop.history.is_validated:
                 loop.history.validations.pop()

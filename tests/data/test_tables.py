@@ -111,7 +111,7 @@ def test_saved_preprocessing_encodes_and_decodes_like_the_original():
     assert again.encode({"kind": " OAK"}).tolist() == [[0, 1]]
     assert set(np.round(again.decode(trees.train.targets)["size"], 2)) <= set(SIZE)
     with pytest.raises(pw.Error, match="newer version"):
-        data.Preprocessor.from_json(again.to_json() | {"format": 2})
+        data.Preprocessor.from_json(again.to_json() | {"format": 3})
     with pytest.raises(pw.Error, match="lacks the column 'kind'"):
         again.read(table(height=SIZE))
 

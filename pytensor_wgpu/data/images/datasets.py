@@ -67,10 +67,10 @@ class ImagePreprocessor(Supervised):
         images, names = _decode_all(_image_files(files), self.shape, warnings, None)
         return Encoded(self.batch(images), {"file": names}, warnings)
 
-    def _examples(self, files: list[File], options: Options) -> Examples:
+    def _examples(self, files: list[File], options: Options, warnings: list[str]) -> Examples:
         if arrays := list(filter(is_array_file, files)):
             return self.labelled(as_images(newest(arrays)))
-        return self.labelled(_labelled_files(files, self.shape, [], None, self.classes))
+        return self.labelled(_labelled_files(files, self.shape, warnings, None, self.classes))
 
 
 def _by_channel(values: list[float]) -> np.ndarray:

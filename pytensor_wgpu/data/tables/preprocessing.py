@@ -6,7 +6,6 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
-from warnings import warn
 
 import numpy as np
 
@@ -86,11 +85,10 @@ class Tabular(Supervised):
                 keys.setdefault(name, list(table.cells[name]))
         return Encoded(inputs, keys, table.warnings)
 
-    def _examples(self, files: list[File], options: Options) -> Examples:
+    def _examples(self, files: list[File], options: Options, warnings: list[str]) -> Examples:
         table = read_table(files, options, list(self.input_types()))
         examples = self.table_examples(table, options)
-        for warning in table.warnings:
-            warn(warning, stacklevel=1)
+        warnings += table.warnings
         return examples
 
     def table_examples(self, table: Table, options: Options) -> Examples:

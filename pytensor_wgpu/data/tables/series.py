@@ -86,9 +86,11 @@ class SeriesPreprocessor(Supervised):
             keys[self.time] = [self._later(float(times[-1]), steps) for steps in keys["step"]]
         return Encoded(values[None, -self.window :], keys, table.warnings)
 
-    def _examples(self, files: list[File], options: Options) -> Windows:
+    def _examples(self, files: list[File], options: Options, warnings: list[str]) -> Windows:
         table = read_table(files, options, self.channels)
-        return self.windows(self.ordered(table, options, self.window + self.horizon)[0])
+        values = self.ordered(table, options, self.window + self.horizon)[0]
+        warnings += table.warnings
+        return self.windows(values)
 
     def _later(self, time: float, steps: int) -> str:
         if self.time_type != "date":
@@ -182,7 +184,9 @@ def series_dataset(request: Request, survey: Survey, files: list[File], val_file
     values = fitted.scaling.apply(_filled(np.stack([column.values[rows] for column in columns], 1)))
     # A validation window may look back into the training steps; all that it forecasts lies after them.
     later = (
-        fitted._examples(val_files, options) if val_files else fitted.windows(values[cut - fitted.window :])
+        fitted._examples(val_files, options, table.warnings)
+        if val_files
+        else fitted.windows(values[cut - fitted.window :])
     )
     details = survey.report(
         dict.fromkeys(fitted.channels, "input") | ({time.name: "time"} if time else {})

@@ -59,7 +59,7 @@ class TextPreprocessor(Preprocessor):
     def _read(self, files: list[File], options: Options) -> Encoded:
         raise ArgumentError("a model of text continues a prompt: use generate, or evaluate to score a file")
 
-    def _examples(self, files: list[File], options: Options) -> Split:
+    def _examples(self, files: list[File], options: Options, warnings: list[str]) -> Split:
         if self.form == "task":
             return encode_exchanges(_solved(files, options), self.tokenizer, self.context)
         if holds_conversations(files, options):
