@@ -21,9 +21,10 @@ from . import limits
 from .options import quoted
 
 CHUNK = 2**22
-TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".psv", ".xlsx", ".xlsm", ".xls")
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".psv", ".xlsx", ".xlsm", ".xls", ".parquet", ".pq")
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 TEXT_SUFFIXES = (".txt", ".md", ".markdown", ".text", ".rst")
+DOCUMENT_SUFFIXES = (".pdf", ".docx")  # `decoding.Text` gives their text
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "icon\r"}
 _LITTER |= {"lost+found", "system volume information", "$recycle.bin"}  # at the top of a disk
 # zipfile raises RuntimeError for an unknown packing, and ValueError for a damaged name or offset.

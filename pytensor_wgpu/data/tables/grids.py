@@ -9,6 +9,7 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from datetime import date, time
 from itertools import chain, islice
 from typing import Any
@@ -17,7 +18,7 @@ from ...errors import ArgumentError, Error, FileError
 from .. import limits
 from ..decoding import Text
 from ..options import Options, listing, quoted, suggestion
-from ..sources import File, open_zip
+from ..sources import JSON_SUFFIXES, File, open_zip
 from .cells import is_value, name_key
 
 Row = tuple[int, list[str]]  # a line number, and cells
@@ -26,6 +27,26 @@ _SEPARATORS = "\t;|,"  # of equally good ones the first wins, since commas also 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 _SAMPLE_LINES = 300
 _END = "\x03\x04\x03"  # read after the last line: an open quote would swallow it
+
+
+def file_rows(file: File, options: Options, layout: dict[str, Any], notes: list[str]) -> Iterator[Row]:
+    """The rows of a table in any format. `layout` and `notes` are complete once all have been read.
+
+    Where the format itself names the columns, as JSON does, the names come first, as line 0.
+    """
+    limits.check(quoted(file.name), file.size, limits.TABLE_BYTES, "bytes")
+    file = replace(file, limit=limits.TABLE_BYTES)
+    if file.suffix in (".xlsx", ".xlsm") or (b"xl/" in file.head(2048) and file.head(4) == b"PK\x03\x04"):
+        return workbook_rows(file, options, layout, notes)
+    text = Text(file, options.encoding)
+    rows = record_rows(text) if file.suffix in JSON_SUFFIXES else delimited_rows(text, options, layout)
+    return chain(rows, _note_encoding(text, layout, notes))
+
+
+def _note_encoding(text: Text, layout: dict[str, Any], notes: list[str]) -> Iterator[Row]:
+    layout["encoding"] = text.encoding_used
+    notes += text.warnings
+    yield from ()
 
 
 def delimited_rows(text: Text, options: Options, layout: dict[str, Any]) -> Iterator[Row]:
