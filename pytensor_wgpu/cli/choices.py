@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..data import Options
+from ..data.builtin.catalog import PREFIX
 from ..data.options import listing, suggestion
 from ..errors import ArgumentError
 from ..models import registered_layers
@@ -54,7 +55,7 @@ class Choices:
         if "preset" in choices.places and "model" in choices.places:
             raise ArgumentError("give a preset or a model, not both")
         if "example" in choices.places:
-            choices.places.setdefault("data", example_named(choices.places["example"]).source)
+            choices.places.setdefault("data", PREFIX + example_named(choices.places["example"]).source)
             if choices.places.keys() & {"preset", "model", "init"}:
                 raise ArgumentError("an example brings its own model; leave out --preset, --model and --init")
         if "preset" in choices.places and "init" in choices.places:

@@ -37,7 +37,8 @@ def start(choices: Choices, overwrite: bool) -> tuple[Trainer, str]:
     arguments.use_device(places.get("device"), places.get("adapter"))
     init = run_or_pretrained(places["init"]) if "init" in places else None
     if init is None:
-        data = datasets.load(places["data"], seed=seed, **((preset.data if preset else {}) | choices.options))
+        defaults = preset.data if preset else {}
+        data = datasets.load(places["data"], defaults=defaults, seed=seed, **choices.options)
     else:
         data = data_for(init, places["data"], seed=seed, **choices.options)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from importlib.resources import files as package_files
 from typing import Any
@@ -11,7 +12,7 @@ from ..errors import ArgumentError
 from . import points
 from .array_files import read_arrays
 from .arrays import array_dataset, newest
-from .builtin.catalog import CLOTHES, Entry, catalog
+from .builtin.catalog import CLOTHES, PREFIX, Entry, catalog, entry_for
 from .builtin.stories import stories
 from .builtin.waves import waves_csv
 from .dataset import Dataset
@@ -19,7 +20,7 @@ from .downloads import DOWNLOADS, fetch
 from .draws import Draws
 from .gathering import gather
 from .images import datasets as images
-from .options import Options, quoted, suggestion
+from .options import Options
 from .preprocessor import Preprocessor
 from .progress import Progress
 from .request import Request
@@ -39,6 +40,7 @@ def load(
     source: Source,
     options: Options | None = None,
     *,
+    defaults: Mapping[str, Any] | None = None,
     seed: int = 0,
     fitted: Preprocessor | Tokenizer | None = None,
     allow_paths: bool = True,
@@ -51,18 +53,29 @@ def load(
     Args:
         source: a name from `catalog`, the path of a file or folder, or one or more `Upload`s.
         options: how to read it. Each can also be given by keyword, as in `target="species"`.
+        defaults: options that count only where they apply, such as a preset's.
         seed: decides the split, and the content of a generated set.
         fitted: an earlier run's preprocessing, or a pretrained model's tokenizer, to use as it is.
         allow_paths: False refuses every path, also in the options, as a server must for its visitors.
         allow_downloads: False refuses what is not in the cache yet.
         progress: called with a stage, how much is done, and of how much. By default, slow stages draw a bar.
     """
-    options = (options or Options()).replace(**changes)
-    request = Request(name_of(source), options, seed, fitted, allow_paths, allow_downloads, progress)
-    entry = _entry(source, allow_paths)
+    given = (options or Options()).replace(**changes).to_dict()
+    options, entry = Options.from_dict({**(defaults or {}), **given}), entry_for(source, allow_paths)
+    name = entry.name if entry else name_of(source)
+    request = Request(name, options, seed, fitted, allow_paths, allow_downloads, progress)
     dataset = _built_in(entry, request) if entry else _from_files(source, request)
     dataset.origin = _origin(source, entry, request)
     return dataset
+
+
+def load_again(about: Mapping[str, Any], fitted: Preprocessor, source: Source | None = None) -> Dataset:
+    """A run's data, from where `about`, the run's record of them, says or from another place."""
+    origin = about["origin"]
+    if source is None:
+        is_built_in = any(origin["source"] == entry.name for entry in catalog())
+        source = PREFIX * is_built_in + origin["source"]
+    return load(source, defaults=origin["options"], seed=origin["seed"], fitted=fitted)
 
 
 def inspect(source: Source, options: Options | None = None, **arguments: Any) -> dict[str, Any]:
@@ -88,20 +101,6 @@ def _origin(source: Source, entry: Entry | None, request: Request) -> dict[str, 
         options["tokenizer"] = absolute(options["tokenizer"])
     where = entry.name if entry else absolute(source) if on_disk else None
     return {"source": where, "options": options, "seed": request.seed}
-
-
-def _entry(source: Source, allow_paths: bool) -> Entry | None:
-    """A built-in name goes before a file of that name, which "./name" reaches."""
-    if not isinstance(source, str):
-        return None
-    entries = {entry.name: entry for entry in catalog()}
-    if source in entries:
-        return entries[source]
-    looks_like_name = source.replace("-", "").isalnum()
-    if looks_like_name and not (allow_paths and os.path.lexists(source)):
-        what = "built-in data set, file or folder" if allow_paths else "built-in data set"
-        raise ArgumentError(f"there is no {what} {quoted(source)}. {suggestion(source.lower(), entries)}")
-    return None
 
 
 def _built_in(entry: Entry, request: Request) -> Dataset:

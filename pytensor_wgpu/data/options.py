@@ -32,6 +32,9 @@ class Options:
     target: str | None = option(str, "The column to predict, or several with commas between.")
     val_share: float | None = option(float, "The share held out for validation.", low=0.001, high=0.9)
     val_file: str | None = option(str, "Validation data: a path, or the name of one of the uploads.")
+    split: str | None = option(
+        str, "Keep a split that names such as train and test make, or not.", choices=("names", "random")
+    )
 
     types: dict[str, str] | None = option(dict, "Types by column name; 'ignore' leaves a column out.")
     separator: str | None = option(str, "The character between cells, or 'tab' or 'space'.")
@@ -41,7 +44,8 @@ class Options:
     header: int | None = option(int, "The line that names the columns; 0 if none does.", low=0, high=1000)
     sheet: str | None = option(str, "The sheet of a workbook.")
 
-    time: str | None = option(str, "The column that puts a series in order.")
+    time: str | None = option(str, "The column that puts a series in order, or several, such as year,month.")
+    series: str | None = option(str, "The columns that tell several series apart, with commas between.")
     window: int | None = option(int, "Steps of a series that the model sees.", low=1, high=100_000)
     horizon: int | None = option(int, "Steps of a series that it forecasts.", low=1, high=100_000)
 

@@ -36,7 +36,7 @@ def choice_for(work: Workspace, name: str) -> DataChoice:
 def _thumbnail(name: str) -> Child:
     if name == "drawn":
         return icon("pencil")
-    data = datasets.load(name, size=500 if name in ("slope", "hills") else 160, noise=0)
+    data = datasets.load(name, size=500 if name in ("slope", "hills") else 160, noise=0, allow_paths=False)
     return pictures.canvas("plane", name, train=marks_of(data, data.train), small=True)
 
 

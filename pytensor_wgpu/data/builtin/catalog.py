@@ -2,7 +2,15 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
+from itertools import islice
+
+from ...errors import ArgumentError
+from ..options import quoted, suggestion
+
+PREFIX = "builtin:"  # before a name, it means the built-in set whatever lies on the disk
+_RESULTS = {"run.json", "sweep.json"}
 
 
 @dataclass(frozen=True)
@@ -63,3 +71,26 @@ CLOTHES = (
 def catalog() -> list[Entry]:
     """The built-in data sets."""
     return list(_ENTRIES)
+
+
+def entry_for(source: object, allow_paths: bool = True) -> Entry | None:
+    """The built-in set that `source` means, if any. The user's own data of that name go first."""
+    if not isinstance(source, str):
+        return None
+    entries, name = {entry.name: entry for entry in _ENTRIES}, source.removeprefix(PREFIX)
+    may_be_path = allow_paths and name == source
+    if name in entries:
+        return None if may_be_path and is_own_data(source) else entries[name]
+    if name != source or (name.replace("-", "").isalnum() and not (may_be_path and os.path.lexists(source))):
+        what = "built-in data set, file or folder" if may_be_path else "built-in data set"
+        raise ArgumentError(f"there is no {what} {quoted(name)}. {suggestion(name.lower(), entries)}")
+    return None
+
+
+def is_own_data(path: str | os.PathLike[str]) -> bool:
+    """Runs and sweeps are often named after their data, and are not data themselves."""
+    if not os.path.isdir(path):
+        return os.path.isfile(path)
+    folders = islice(os.walk(path, followlinks=True), 50)
+    names = {name for _, _, files in folders for name in files if not name.startswith(".")}
+    return not names & _RESULTS and any(not name.endswith(".lock") for name in names)
