@@ -14,11 +14,24 @@ import numpy as np
 
 from ..errors import ArgumentError, FileError
 from . import limits
-from .named_splits import is_held_out
+from .named_splits import (
+    TEST,
+    TRAIN,
+    VALIDATION,
+    Parts,
+    find_parts,
+    kept_out_note,
+    left_out_note,
+    part_hinted,
+    set_aside,
+    taken_note,
+    words_of,
+)
 from .options import listing, quoted
 from .sources import File, open_zip
 
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+_HEADER_ERRORS = (ValueError, KeyError, IndexError, SyntaxError, tokenize.TokenError)
 _TARGET_WORDS = {"y", "label", "labels", "target", "targets", "idx1", "1"}
 
 
@@ -32,18 +45,57 @@ def is_array_file(file: File) -> bool:
     return file.suffix in (".npz", ".npy") or bool(re.search(r"[-.]idx\d?\b|-ubyte$", file.name.lower()))
 
 
-def read_arrays(files: list[File]) -> tuple[Labelled, Labelled | None]:
-    """Training arrays, and validation ones if some names say "train" and others "val" or "test"."""
+def read_arrays(files: list[File], warnings: list[str] | None = None) -> tuple[Labelled, Labelled | None]:
+    """Training arrays, and validation ones if the names make a split."""
+    warnings = [] if warnings is None else warnings
+    parts = _parts(files)
+    if parts.others:
+        warnings.append(left_out_note(each.name for each in parts.others))
+    held = None
+    for part in filter(None, (parts.validation, parts.test)):
+        if not _has_targets(part):
+            set_aside(part, warnings)
+        elif held:
+            warnings.append(kept_out_note(each.name for each in part))
+        else:
+            held = _paired(part)
+    return _paired(parts.train), held
+
+
+def arrays_to_predict(files: list[File]) -> list[str]:
+    """The names of held-out arrays that have no targets beside them."""
+    parts = _parts(files)
+    return [each.name for part in (parts.validation, parts.test) if not _has_targets(part) for each in part]
+
+
+def newest(files: list[File], warnings: list[str] | None = None, needs_targets: bool = False) -> Labelled:
+    """To score or predict on: of files with a split, the test arrays, or else the validation ones."""
+    parts = _parts(files)
+    held = [(name, part) for name, part in ((TEST, parts.test), (VALIDATION, parts.validation)) if part]
+    held = [each for each in held if not needs_targets or _has_targets(each[1])] or held
+    if held and warnings is not None:
+        warnings.append(taken_note(held[0][0], (each.name for each in held[0][1])))
+    return _paired(held[0][1] if held else parts.train)
+
+
+def _parts(files: list[File]) -> Parts:
     members = [member for file in files for member in _members(file, is_alone=len(files) == 1)]
-    arrays = {member.name: _parse(member) for member in members}
-    if len(arrays) < len(members):
+    if len({member.name for member in members}) < len(members):
         raise ArgumentError(f"two arrays have the same name, among {listing(each.name for each in members)}")
-    if not any("train" in name.lower() for name in arrays):
-        return _paired(arrays), None
-    train = {name: array for name, array in arrays.items() if "train" in name.lower()}
-    held = {name: array for name, array in arrays.items() if name not in train and is_held_out(name)}
-    held = {name: array for name, array in held.items() if "val" in name.lower()} or held
-    return _paired(train), _paired(held) if held else None
+    parts = find_parts(members)
+    named = [each for each in members if part_hinted(each.name) == TRAIN]
+    if named and len(parts.train) == len(members):  # x_train and y_train beside the names of the classes
+        return Parts(named, others=[each for each in members if each not in named])
+    return parts
+
+
+def _has_targets(files: list[File]) -> bool:
+    return len(files) > 1
+
+
+def is_named_as_target(name: str) -> bool:
+    name = PurePosixPath(name).name
+    return bool(_TARGET_WORDS & {*re.split(r"[\W_]+", name.lower()), *set(words_of(name)) - {"1"}})
 
 
 def _members(file: File, is_alone: bool) -> list[File]:
@@ -57,12 +109,10 @@ def _members(file: File, is_alone: bool) -> list[File]:
     ]
 
 
-def _paired(arrays: dict[str, np.ndarray]) -> Labelled:
-    def is_target(name: str) -> bool:
-        return bool(_TARGET_WORDS & set(re.split(r"[\W_]+", PurePosixPath(name).name.lower())))
-
-    inputs = [name for name, array in arrays.items() if not is_target(name) and array.ndim > 1]
-    targets = [name for name in arrays if is_target(name)]
+def _paired(files: list[File]) -> Labelled:
+    arrays = {file.name: parse_array(file) for file in files}
+    inputs = [name for name, array in arrays.items() if not is_named_as_target(name) and array.ndim > 1]
+    targets = [name for name in arrays if is_named_as_target(name)]
     targets = targets or [name for name, array in arrays.items() if array.ndim == 1 and len(arrays) == 2]
     if len(inputs) != 1 or len(targets) > 1:
         raise ArgumentError(
@@ -78,11 +128,11 @@ def _paired(arrays: dict[str, np.ndarray]) -> Labelled:
     return pair
 
 
-def _parse(file: File) -> np.ndarray:
+def parse_array(file: File) -> np.ndarray:
     content = file.read()
     try:
         shape, dtype, order, start = (_npy_header if file.suffix == ".npy" else _idx_header)(content)
-    except (ValueError, KeyError, IndexError, SyntaxError, tokenize.TokenError):
+    except _HEADER_ERRORS:
         raise FileError(
             f"{quoted(file.name)} is neither an IDX nor an npy file: its header is wrong"
         ) from None
@@ -96,6 +146,14 @@ def _parse(file: File) -> np.ndarray:
             f"{len(content) - start:,} bytes follow"
         )
     return np.frombuffer(content, dtype, count, start).reshape(shape, order="F" if order else "C")
+
+
+def npy_shape(file: File) -> tuple[int, ...]:
+    """From the header alone. It is empty if that is wrong."""
+    try:
+        return _npy_header(file.head(4096))[0]
+    except _HEADER_ERRORS:
+        return ()
 
 
 def _npy_header(content: bytes) -> tuple[tuple[int, ...], np.dtype, bool, int]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..errors import ArgumentError, DTypeError, ShapeError
 from . import limits
-from .array_files import Labelled, read_arrays
+from .array_files import Labelled, newest
 from .dataset import Dataset, hash_of
 from .draws import split_indices
 from .options import Options
@@ -32,6 +32,7 @@ class ArraysPreprocessor(Supervised):
     """`indices` says that inputs stay integers, as an embedding needs them."""
 
     kind = "arrays"
+    finds_parts = True
 
     shape: list[int]
     indices: bool
@@ -63,17 +64,12 @@ class ArraysPreprocessor(Supervised):
         return {f"{name}[{n}]": x[n::places] for name, x in columns.items() for n in range(places)}
 
     def _read(self, files: list[File], options: Options) -> Encoded:
-        inputs = self.batch(newest(files).inputs)
-        return Encoded(inputs, {"row": list(range(1, len(inputs) + 1))})
+        warnings: list[str] = []
+        inputs = self.batch(newest(files, warnings).inputs)
+        return Encoded(inputs, {"row": list(range(1, len(inputs) + 1))}, warnings)
 
     def _examples(self, files: list[File], options: Options, warnings: list[str]) -> Examples:
-        return self.labelled(newest(files))
-
-
-def newest(files: list[File]) -> Labelled:
-    """To score or predict on: the held-out arrays of files that have both kinds."""
-    train, held = read_arrays(files)
-    return held or train
+        return self.labelled(newest(files, warnings, needs_targets=True))
 
 
 def from_arrays(

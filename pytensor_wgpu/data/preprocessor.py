@@ -14,6 +14,7 @@ from warnings import warn
 import numpy as np
 
 from ..errors import ArgumentError
+from .named_splits import TEST, VALIDATION, find_parts, taken_note
 from .options import Options, quoted
 from .scaling import Targets
 from .sources import File, Source, open_source
@@ -25,17 +26,22 @@ FORMAT = 2  # a field that format 1 lacks has a default, which does what that fo
 
 @dataclass(frozen=True, eq=False)
 class Encoded:
-    """Inputs for a model. `keys` are columns that say which is which: a row's number, a file's name."""
+    """Inputs for a model. `keys` are columns that say which is which: a row's number, a file's name.
+
+    `unread` has the places of the rows that could not be read, whose predictions are left empty.
+    """
 
     inputs: np.ndarray
     keys: dict[str, list[Any]]
     warnings: list[str] = field(default_factory=list)
+    unread: list[int] = field(default_factory=list)
 
 
 class Preprocessor(ABC):
     """Each kind of data has a dataclass under this one, whose fields are all that is saved."""
 
     kind: ClassVar[str]
+    finds_parts: ClassVar[bool] = False  # True where the files' names alone do not tell the test part
     _kinds: ClassVar[dict[str, type[Preprocessor]]] = {}
 
     def __init_subclass__(cls) -> None:
@@ -63,8 +69,13 @@ class Preprocessor(ABC):
         """A model's raw outputs as named columns, in the data's own units and words."""
 
     def read(self, source: Source, *, allow_paths: bool = True, **options: Any) -> Encoded:
-        """The inputs in a new file, which needs no targets."""
-        return self._read(open_source(source, allow_paths), Options.from_dict(options))
+        """The inputs in a new file, which needs no targets. Of a folder with a split, its test part."""
+        files, chosen = open_source(source, allow_paths), Options.from_dict(options)
+        part, files = self._held_out(files, chosen)[0]
+        encoded = self._read(files, chosen)
+        if part:
+            encoded.warnings.insert(0, taken_note(part, (file.name for file in files)))
+        return encoded
 
     def examples(
         self,
@@ -74,12 +85,30 @@ class Preprocessor(ABC):
         on_warning: Callable[[str], Any] = warn,
         **options: Any,
     ) -> Split:
-        """The inputs and targets in a new file, to score a model on."""
+        """The inputs and targets in a new file, to score on. Of a folder with a split, its test part."""
+        files, chosen = open_source(source, allow_paths), Options.from_dict(options)
+        (part, files), *spare = self._held_out(files, chosen)
         warnings: list[str] = []
-        split = self._examples(open_source(source, allow_paths), Options.from_dict(options), warnings)
+        try:
+            split = self._examples(files, chosen, warnings)
+        except ArgumentError as error:
+            if not spare:
+                raise
+            (part, files), warnings = spare[0], [f"The test part cannot be scored: {error}"]
+            split = self._examples(files, chosen, warnings)
+        if part:
+            warnings.insert(0, taken_note(part, (file.name for file in files)))
         for warning in dict.fromkeys(warnings):
             on_warning(warning)
         return split
+
+    def _held_out(self, files: list[File], options: Options) -> list[tuple[str, list[File]]]:
+        """The parts that were not for training, by name and the test part first; or else all the files."""
+        if self.finds_parts or getattr(options, "split", None) == "random":
+            return [("", files)]
+        parts = find_parts(files)
+        held = [(TEST, parts.test), (VALIDATION, parts.validation)]
+        return [(part, some) for part, some in held if some] or [("", files)]
 
     @abstractmethod
     def _read(self, files: list[File], options: Options) -> Encoded: ...

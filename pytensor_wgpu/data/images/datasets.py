@@ -34,6 +34,7 @@ class ImagePreprocessor(Supervised):
     """`shape` is (C, H, W). `scaling` is by channel, for pixels from 0 to 255."""
 
     kind = "images"
+    finds_parts = True
 
     shape: list[int]
     scaling: Scaling
