@@ -15,6 +15,7 @@ PROBED = {"dead_share", "sample_fit"}
 def reported(trainer: Trainer) -> dict[str, float | None]:
     """The measures that cost nothing: those in the trainer's report."""
     report = trainer.report()
+    report |= {name.removeprefix("last_"): x for name, x in report.items()}  # goals are about what is shown
     found = {name: report[name] for name in MEASURES if name in report}
     if report["val_loss"] is not None and report["baseline"].get("loss"):
         found["loss_share"] = report["val_loss"] / report["baseline"]["loss"]

@@ -137,7 +137,7 @@ class Arena:
         report = trainer.report()
         result.parameters, self._ran_on = report["parameters"], {key: report[key] for key in self._ran_on}
         report = await trainer.fit_async(on_update=update)
-        if report.get("val_step") == self.plan.steps:
+        if report.get("last_val_step") == self.plan.steps:
             result.scores.append(report[f"val_{score}"])
             self._times[result.name].append(report["ms_per_step"])
             result.ms_per_step = statistics.median(self._times[result.name])

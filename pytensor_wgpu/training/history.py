@@ -1,26 +1,68 @@
-"""What a run has measured so far."""
+"""What a run has measured so far, and which of its weights were best."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from .divergence import PATIENCE
+from .run import Run
 
 RECENT = 100  # the most steps that a reported training loss is averaged over
 BLOWN_UP = 10  # times the loss of an untrained model
 
 
+Weights = dict[str, np.ndarray]
+Scores = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Best:
+    """The best of the planned validations. One that only a pause caused must not change how a run ends."""
+
+    step: int
+    loss: float
+    size: int  # of the pass that gave `loss`: only passes of one size see the same examples
+    since: int  # the step from which patience counts
+    weights: Weights
+
+
 class History:
-    """Entries are only ever added, so a checkpoint can share them."""
+    """No entry is changed in place, so a checkpoint can share them."""
 
     def __init__(self, losses: np.ndarray | None = None, validations: Sequence[dict[str, Any]] = ()) -> None:
         self._buffer = np.array([] if losses is None else losses, np.float32)
         self.step = len(self._buffer)
         self.skipped = int(np.isnan(self._buffer).sum())
         self.validations = list(validations)
+        self.best: Best | None = None
+        self.stopped_early = False
+
+    @classmethod
+    def of(cls, run: Run) -> History:
+        assert run.state is not None
+        history = cls(run.state["losses"], run.validations)
+        history.stopped_early = bool(run.report.get("stopped_early"))
+        if best := run.state.get("best"):
+            weights = run.best_weights | best["changes"]
+            history.best = Best(best["step"], best["loss"], best["size"], best["since"], weights)
+        elif history.is_validated and run.settings.validates_at(run.step):  # of format 1
+            history.best = Best(run.step, run.validations[-1]["loss"], 0, run.step, run.weights)
+        return history
+
+    def to_save(self, weights: Weights) -> tuple[Weights, dict[str, Any]]:
+        """How the best weights differ from these last ones, and what resuming needs."""
+        state: dict[str, Any] = {"losses": self.losses}
+        if (best := self.best) is None:
+            return {}, state
+        changes = {name: x for name, x in best.weights.items() if x is not weights[name]}
+        is_last = self.best_step == self.step
+        state["best"] = {name: getattr(best, name) for name in ("step", "loss", "size", "since")}
+        state["best"]["changes"] = changes if is_last and best.step != self.step else {}
+        return {} if is_last else changes, state
 
     @property
     def losses(self) -> np.ndarray:
@@ -46,6 +88,38 @@ class History:
     def is_validated(self) -> bool:
         return bool(self.validations) and self.validations[-1]["step"] == self.step
 
+    @property
+    def best_step(self) -> int:
+        if self.best is None or (self.is_validated and self.validations[-1]["loss"] <= self.best.loss):
+            return self.step
+        return self.best.step
+
+    @property
+    def best_scores(self) -> Scores:
+        """Those of the best weights; the latest, if those weights were not validated."""
+        step = self.best_step
+        return next((each for each in reversed(self.validations) if each["step"] == step), self.latest_scores)
+
+    @property
+    def latest_scores(self) -> Scores:
+        return self.validations[-1] if self.validations else {"loss": None}
+
+    def rescore_best(self, scores: Scores, size: int) -> None:
+        assert self.best is not None
+        best = self.best = replace(self.best, loss=scores["loss"], size=size)
+        self.validations = [each | scores if each["step"] == best.step else each for each in self.validations]
+
+    def add_validation(self, scores: Scores, size: int, weights: Weights, is_planned: bool) -> None:
+        """Of the present step. A tie goes to the later weights, but is no improvement."""
+        step, loss, best = self.step, scores["loss"], self.best
+        if best is not None and best.step == step:
+            self.best = Best(step, loss, size, best.since, weights)
+        elif is_planned and (best is None or loss <= best.loss):
+            self.best = Best(step, loss, size, best.since if best and loss == best.loss else step, weights)
+        earlier = self.validations[: -1 if self.is_validated else None]
+        self.validations = [x if self.best and x["step"] == self.best.step else _brief(x) for x in earlier]
+        self.validations.append({"step": step, "train_loss": self.train_loss, **scores})
+
     def refused_from(self, new: int) -> int | None:
         """Where a run of refused steps began, if it grew too long within the last `new` steps."""
         start = max(self.step - new - PATIENCE + 1, 0)
@@ -59,6 +133,13 @@ class History:
             latest.append(self.validations[-1]["loss"])
         ceiling = BLOWN_UP * max([1.0, baseline, *np.abs(_finite(self.losses[:1]))])
         return bool(latest) and max(latest) <= ceiling
+
+
+def _brief(scores: Scores) -> Scores:
+    """Without the long parts, which only the best and the latest validation need."""
+    if "by_class" not in scores and "warnings" not in scores:
+        return scores
+    return {name: score for name, score in scores.items() if name not in ("by_class", "warnings")}
 
 
 def _finite(losses: np.ndarray) -> np.ndarray:

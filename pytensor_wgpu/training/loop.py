@@ -6,6 +6,7 @@ import inspect
 import math
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import nullcontext
+from dataclasses import dataclass
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -16,19 +17,30 @@ from ..errors import DivergenceError
 from . import divergence
 from .destination import Destination
 from .flight import LONGEST_BURST, Flight, Speed
-from .history import History
+from .history import History, Scores, Weights
 from .reading import Reading
 from .run import Run
 from .session import Session
+from .validation import Pass
 from .waiting import off_loop
 
 LONGEST_UNSAVED = 300  # seconds, if the settings name no period
 
-MakeRun = Callable[[dict[str, np.ndarray], dict[str, Any]], Run]
+MakeRun = Callable[[Weights, dict[str, Any]], Run]
 
 
 class _Diverged(Exception):
     """Carries the count of steps before the first bad one."""
+
+
+@dataclass
+class _Validation:
+    """It enters the history together with the weights that it scored, or not at all."""
+
+    size: int
+    is_planned: bool
+    scores: Scores | None = None
+    scores_of_best: Scores | None = None  # if the best weights had to be scored on these examples too
 
 
 class Loop:
@@ -59,8 +71,7 @@ class Loop:
 
     def adopt(self, run: Run) -> None:
         """Follows a `restore` of the session."""
-        assert run.state is not None
-        self.history, self.checkpoint = History(run.state["losses"], run.validations), run
+        self.history, self.checkpoint = History.of(run), run
         self._earlier_seconds = max(self._earlier_seconds, run.report["seconds"])
 
     async def run(self, until: int | None, make_run: MakeRun, on_update: Callable[[], Any]) -> None:
@@ -84,7 +95,8 @@ class _Leg:
         self._make_run, self._on_update = make_run, on_update
         self._flight = Flight(lambda: loop.pause_wanted, loop.session.is_on_host)
         self._validated = loop.history.step if loop.history.is_validated else 0  # the latest that was sent
-        self._captured = self._session.submitted
+        self._size: int | None = None  # of that validation
+        self._saved, self._has_saved = self._session.submitted, False
 
     async def run(self) -> None:
         try:
@@ -120,23 +132,32 @@ class _Leg:
             if step >= last or perf_counter() - loop._started > 60 * (settings.minutes or math.inf):
                 return
             is_overdue = not settings.checkpoint_every and perf_counter() - loop._saved_at > LONGEST_UNSAVED
-            if step % settings.validation_period == 0 and step > self._validated:
-                await self._validate(thorough=False)
-            elif (step % settings.checkpoint_period == 0 or is_overdue) and step > self._captured:
+            period = settings.checkpoint_period
+            should_save = (step % period == 0 or is_overdue) and step > self._saved
+            if settings.validates_at(step) and step > self._validated:
+                await self._validate(write=should_save)
+            elif should_save:
                 await self._capture()
             else:
-                periods = (settings.validation_period, settings.checkpoint_period)
-                most = min(last - step, loop.longest_burst, *(period - step % period for period in periods))
+                stop = min(last, settings.next_validation(step), step + period - step % period)
+                most = min(stop - step, loop.longest_burst)
                 await self._send(session.train, self._receive_losses, loop.speed, int(most))
 
     async def _end(self) -> None:
-        loop, step = self._loop, self._session.submitted
-        if step > self._validated and not loop.pause_wanted:
-            await self._validate(thorough=step == self._session.settings.steps)
+        """The last validation may take ten times as long, if the run was long enough to pay for it."""
+        loop, session, step = self._loop, self._session, self._session.submitted
         await self._flight.land()
-        if step and step == loop.history.skipped == self._session.settings.steps:
+        is_finished = step == session.settings.steps
+        if is_finished and step == loop.history.skipped:
             raise _Diverged(0)
-        await self._capture(always=True)
+        times = max(min(step // 100, 10), 1) if is_finished else 1
+        is_larger = times > 1 and (await self._new_pass(times)).left > (await self._new_pass()).left
+        if step > self._validated:  # the last weights usually win here, which saves a larger pass of the best
+            await self._validate(write=not is_larger, always=True)
+        if is_larger:
+            await self._validate(times, always=True)
+        if not (self._has_saved and self._saved == step):
+            await self._capture(always=True)
         await self._flight.land()
 
     async def _send(
@@ -170,58 +191,104 @@ class _Leg:
 
     # Validation
 
-    async def _validate(self, thorough: bool) -> None:
-        """The last one may take ten times as long as the others, if the run was long enough to pay for it."""
-        loop, session, step = self._loop, self._session, self._session.submitted
-        most = session.settings.val_batches or loop._usual_val_batches
-        one_pass = await session.do(session.begin_validation, most * (min(step // 100, 10) * thorough or 1))
+    async def _new_pass(self, times: int = 1) -> Pass:
+        most = self._session.settings.val_batches or self._loop._usual_val_batches
+        return await self._session.do(self._session.begin_validation, most * times)
+
+    async def _validate(self, times: int = 1, write: bool = True, always: bool = False) -> None:
+        """Ends in a checkpoint, since these weights may be the best. A pause drops it."""
+        loop, settings, step = self._loop, self._session.settings, self._session.submitted
+        one_pass = await self._new_pass(times)
+        validation = _Validation(
+            one_pass.left * settings.batch_size, times > 1 or settings.validates_at(step)
+        )
+
+        async def keep(scores: Scores | None) -> None:
+            if scores is None:
+                return await self._tell()
+            if not all(math.isfinite(each) for each in scores.values() if isinstance(each, float)):
+                raise _Diverged(step, "validation")
+            validation.scores = scores
+            return None
+
+        loop.activity = "validating"
+        if validation.size != self._size:
+            await self._flight.land()
+            if (best := loop.history.best) and best.size != validation.size and best.step != step:
+                validation.scores_of_best = await self._score_weights(best.weights, one_pass)
+                one_pass = await self._new_pass(times)
+        await self._send_pass(one_pass, keep)
+        loop.activity = "training"
+        if not one_pass.left:
+            self._validated, self._size = step, validation.size
+            await self._capture(always, write, validation)
+
+    async def _send_pass(self, one_pass: Pass, receive: Callable[[Scores | None], Awaitable[None]]) -> None:
+        """`receive` gets None after each part but the last."""
+        is_last: list[bool] = []
 
         def work(turns: Iterator[int]) -> Reading:
-            reading = session.validate(one_pass, turns)
+            reading = self._session.validate(one_pass, turns)
             is_last.append(not one_pass.left)
             return reading
 
-        async def receive(sums: np.ndarray) -> None:
-            if not is_last.pop(0):
-                return await self._tell()
-            scores = await off_loop(one_pass.scores, sums)
-            if not all(math.isfinite(each) for each in scores.values() if isinstance(each, float)):
-                raise _Diverged(step, "validation")
-            if loop.history.is_validated:
-                loop.history.validations.pop()
-            loop.history.validations.append({"step": step, "train_loss": loop.history.train_loss, **scores})
-            return await self._tell()
+        async def receive_sums(sums: Any) -> None:
+            await receive(await off_loop(one_pass.scores, sums) if is_last.pop(0) else None)
 
-        is_last: list[bool] = []
-        loop.activity = "validating"
-        while one_pass.left and not loop.pause_wanted:
-            await self._send(work, receive, loop._validation_speed, one_pass.left)
-        loop.activity, self._validated = "training", step
+        while one_pass.left and not self._loop.pause_wanted:
+            await self._send(work, receive_sums, self._loop._validation_speed, one_pass.left)
+
+    async def _score_weights(self, weights: Weights, one_pass: Pass) -> Scores | None:
+        """Scores other weights than the present ones, which are put back afterwards."""
+        session, found = self._session, [None]
+
+        async def keep(scores: Any) -> None:
+            found.append(scores)
+
+        present = await session.read(await session.do(session.read_weights))
+        try:
+            await session.do(session.write_weights, weights)
+            await self._send_pass(one_pass, keep)
+            await self._flight.land()
+        finally:
+            await session.do(session.write_weights, present)
+        return found[-1]
 
     # Checkpoints
 
-    async def _capture(self, always: bool = False, write: bool = True) -> None:
+    async def _capture(
+        self, always: bool = False, write: bool = True, validation: _Validation | None = None
+    ) -> None:
         """Unless `always`, weights that are blowing up do not replace the last good ones."""
         loop, must_wait = self._loop, False
 
         def work(turns: Iterator[int]) -> Reading:
             nonlocal must_wait
-            reading, must_wait = self._session.capture()
+            reading, must_wait = self._session.capture(loop.checkpoint.weights if loop.checkpoint else {})
             return reading
 
-        async def receive(captured: tuple[int, dict[str, np.ndarray], dict[str, Any]]) -> None:
+        async def receive(captured: tuple[int, Weights, dict[str, Any]]) -> None:
             step, weights, state = captured
-            is_sound = loop.checkpoint is None or loop.history.looks_sound(loop._baseline)
             if loop.checkpoint and not await off_loop(_stayed_finite, weights, loop.checkpoint.weights):
                 raise _Diverged(step)
+            if validation and validation.scores:
+                if validation.scores_of_best:
+                    loop.history.rescore_best(validation.scores_of_best, validation.size)
+                loop.history.add_validation(
+                    validation.scores, validation.size, weights, validation.is_planned
+                )
+            is_sound = loop.checkpoint is None or loop.history.looks_sound(loop._baseline)
             run = self._make_run(weights, state)
             if is_sound:
                 loop.checkpoint = run
             if loop.destination and write and (is_sound or always):
                 await off_loop(loop.destination.write, run)
+            if validation:
+                await self._tell()
 
         await self._send(work, receive)
-        self._captured, loop._saved_at = self._session.submitted, perf_counter()
+        if write:
+            self._saved, self._has_saved, loop._saved_at = self._session.submitted, True, perf_counter()
         if must_wait:
             await self._flight.land()
 
@@ -243,8 +310,9 @@ class _Leg:
         )
 
 
-def _stayed_finite(weights: dict[str, np.ndarray], before: dict[str, np.ndarray]) -> bool:
+def _stayed_finite(weights: Weights, before: Weights) -> bool:
     """A mask may have held infinities from the start."""
     return all(
-        np.isfinite(x).all() or not np.isfinite(before.get(name, 0)).all() for name, x in weights.items()
+        x is before.get(name) or np.isfinite(x).all() or not np.isfinite(before.get(name, 0)).all()
+        for name, x in weights.items()
     )

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core.ops.checks import expect_choice
 from ..data import Preprocessor
 from ..data.options import TASKS
 from ..errors import ArgumentError
@@ -22,7 +23,7 @@ from ..models.lora import add_lora, has_lora, merged_weights
 from ..nn import Module
 from ..nn.init import parameters_left_blank
 from . import run_files
-from .run_files import INDEX, PREPROCESSING, STATE, WEIGHTS
+from .run_files import BEST, INDEX, PREPROCESSING, STATE, WEIGHTS
 from .settings import Settings
 
 NUMBER = int | float
@@ -54,7 +55,9 @@ class Run:
             and which of "loss" and "optimizer" were the user's own, as `custom`.
         data: its `name`, `task`, `hash`, shapes, and the `origin` from which it can be loaded again.
         report: as `Trainer.report` gave it.
+        weights: those of the last step, from which training goes on.
         state: the optimizer, random state, position in the data and every step's loss. None if not read.
+        best_changes: the arrays in which the best weights differ from the last.
     """
 
     model: dict[str, Any]
@@ -65,23 +68,38 @@ class Run:
     preprocessor: Preprocessor = field(repr=False)
     weights: dict[str, np.ndarray] = field(repr=False)
     state: dict[str, Any] | None = field(repr=False)
+    best_changes: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
 
     @property
     def step(self) -> int:
         return self.report["steps"]
 
     @property
+    def best_step(self) -> int:
+        """The step with the lowest validation loss; the last, if there was no validation."""
+        return self.report.get("best_step", self.step)
+
+    @property
+    def best_weights(self) -> dict[str, np.ndarray]:
+        return self.weights | self.best_changes
+
+    @property
     def spec(self) -> Spec | None:
         return None if self.model["spec"] is None else Spec(self.model["spec"])
 
-    def merged_weights(self) -> dict[str, np.ndarray]:
-        """Those of the plain model: what LoRA learned is added in."""
-        settings = self.settings
-        return merged_weights(self.weights, settings.lora_alpha) if settings.lora_rank else self.weights
+    def _chosen(self, weights: str) -> dict[str, np.ndarray]:
+        expect_choice("Run", "weights", weights, ("best", "last"))
+        return self.best_weights if weights == "best" else self.weights
 
-    def build(self, model: Module | None = None, *, merge: bool = True) -> Module:
-        """The trained model, on the default device. A run of a Python class needs an instance to fill.
+    def merged_weights(self, weights: str = "best") -> dict[str, np.ndarray]:
+        """The "best" or "last" weights of the plain model: what LoRA learned is added in."""
+        settings, chosen = self.settings, self._chosen(weights)
+        return merged_weights(chosen, settings.lora_alpha) if settings.lora_rank else chosen
 
+    def build(self, model: Module | None = None, *, merge: bool = True, weights: str = "best") -> Module:
+        """The model with its "best" or "last" weights, on the default device.
+
+        A run of a Python class needs an instance to fill.
         Without `merge`, LoRA's matrices stay apart, as `models.save_lora` needs them.
         """
         if model is None:
@@ -92,7 +110,7 @@ class Run:
         settings = self.settings
         if settings.lora_rank and not (merge or has_lora(model)):
             add_lora(model, settings.lora_rank, settings.lora_alpha, settings.lora_targets or "*")
-        model.load_state_dict(self.weights if has_lora(model) else self.merged_weights())
+        model.load_state_dict(self._chosen(weights) if has_lora(model) else self.merged_weights(weights))
         return model
 
     def settings_to_resume(self, model: Module | None, options: dict[str, Any]) -> dict[str, Any]:
@@ -128,6 +146,8 @@ class Run:
             WEIGHTS: list(safetensors.encode(*_each_once(self.weights))),
             PREPROCESSING: [json.dumps(self.preprocessor.to_json()).encode()],
         }
+        if self.best_changes:
+            files[BEST] = list(safetensors.encode(*_each_once(self.best_changes)))
         if self.state is not None:
             files[STATE] = list(safetensors.encode(*flatten(self.state)))
         return record, files
@@ -138,7 +158,7 @@ class Run:
         if not isinstance(source, bytes):
             name, source = name or str(source), os.path.expanduser(source)
         name = name or "the uploaded file"
-        record, files = run_files.read(source, name, [WEIGHTS, PREPROCESSING, *[STATE] * state])
+        record, files = run_files.read(source, name, [WEIGHTS, BEST, PREPROCESSING, *[STATE] * state])
         try:
             _check(record, _RECORD, INDEX)
             _check(record["data"]["origin"], _ORIGIN, "origin")
@@ -146,20 +166,25 @@ class Run:
                 [record["report"], record["validations"]]
             ):
                 raise ArgumentError(f"{INDEX} holds an unknown task, or a score that is not finite")
+            if record["version"] == 1:
+                record["report"] = _report_of_format_1(record["report"])
+            _check(record["report"], {"best_step": int}, f"{INDEX}: report")
             run = cls(
                 **{key: record[key] for key in _RECORD if key != "settings"},
                 settings=Settings().replace(**record["settings"]),
                 preprocessor=Preprocessor.from_json(json.loads(files[PREPROCESSING])),
-                weights=unflatten(safetensors.decode(files[WEIGHTS], WEIGHTS), WEIGHTS),
+                weights=_weights_in(files, WEIGHTS),
                 state=unflatten(safetensors.decode(files[STATE], STATE), STATE) if state else None,
+                best_changes=_weights_in(files, BEST) if BEST in files else {},
             )
-            _check(run.weights, dict, WEIGHTS)
-            _check(list(run.weights), [str], WEIGHTS)
-            _check(list(run.weights.values()), [np.ndarray], WEIGHTS)
             if state:
                 _check(run.state, _STATE, STATE)
                 if run.state is None or run.state["losses"].shape != (run.step,):
                     raise ArgumentError(f"{STATE} is not of step {run.step}")
+                if "best" in run.state:
+                    _check(run.state["best"], _BEST, STATE)
+                    if all(each["step"] != run.state["best"]["step"] for each in run.validations):
+                        raise ArgumentError(f"{INDEX} lacks the validation of its best step")
         except (ValueError, RecursionError) as error:
             raise ArgumentError(f"the run {name} cannot be opened: {error}") from None
         return run
@@ -172,6 +197,21 @@ _STATE: dict[str, Any] = {
     "position": int,
     "losses": np.ndarray,
 }
+_BEST: dict[str, Any] = {"step": int, "loss": NUMBER, "size": int, "since": int, "changes": dict}
+
+
+def _weights_in(files: dict[str, bytes], name: str) -> dict[str, np.ndarray]:
+    weights = unflatten(safetensors.decode(files[name], name), name)
+    _check(weights, dict, name)
+    _check(list(weights), [str], name)
+    _check(list(weights.values()), [np.ndarray], name)
+    return weights
+
+
+def _report_of_format_1(report: dict[str, Any]) -> dict[str, Any]:
+    """Such a run kept only its last weights, so they are its best."""
+    latest = {f"last_{name}": score for name, score in report.items() if name.startswith("val_")}
+    return report | latest | {"best_step": report["steps"], "stopped_early": False}
 
 
 def _each_once(weights: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], dict[str, str]]:

@@ -23,10 +23,11 @@ from ..data import limits
 from ..errors import ArgumentError, FileError
 from ..files.atomic import PARTIAL_SUFFIX, Chunk, StrPath, read_bytes, write_atomically
 
-FORMAT, VERSION = "pytensor-wgpu run", 1
-INDEX, WEIGHTS, STATE, PREPROCESSING = FILES = (
+FORMAT, VERSION = "pytensor-wgpu run", 2
+INDEX, WEIGHTS, BEST, STATE, PREPROCESSING = FILES = (
     "run.json",
     "model.safetensors",
+    "model.best.safetensors",  # only if the best weights are not the last
     "training.safetensors",
     "preprocessing.json",
 )
@@ -85,6 +86,7 @@ def write(path: Path, record: Mapping[str, Any], files: Files) -> None:
     with suppress(OSError):  # as when Windows finds the old file open; readers know the other name
         for name, file in pending.items():
             os.replace(file, path / name)
+        _remove([] if BEST in files else [path / BEST])
         _remove([file for name in FILES for file in path.glob(f".{name}.*")])
         _remove([file for name in FILES for file in path.glob(f"..{name}.*{PARTIAL_SUFFIX}")])
 
@@ -185,6 +187,8 @@ def _checked(
     index = _parsed_index(fetch(INDEX), name)
     files = {}
     for file in wanted:
+        if file == BEST and file not in index["files"]:
+            continue
         checksum = str(index["files"].get(file))
         for candidate in (_pending(file, checksum) if checksum.isalnum() else file, file):
             if (content := fetch(candidate)) is not None and _checksum([content]) == checksum:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
@@ -17,7 +17,7 @@ from ..core.generator import default_generator
 from ..core.grad_mode import no_grad
 from ..data import Dataset
 from ..errors import ArgumentError
-from ..nn import Module
+from ..nn import Module, Parameter
 from ..profiler import Profile, profile
 from . import divergence, memory, streams
 from .aside import aside, carries_state
@@ -135,12 +135,32 @@ class Session:
         }
         return dict(weights), state
 
-    def capture(self) -> tuple[Reading, bool]:
-        """The count of steps, the weights and the rest; and whether steps must wait until they are read."""
-        tensors = self._tensors()
-        size = sum(each.numel() for each in tensors_in(tensors))
-        has_room = size <= memory.most_copied()
-        return Reading((self.submitted, *tensors), copy=has_room), not has_room
+    def _unfrozen(self) -> dict[str, Tensor]:
+        """The weights that can change. A user's own code may change any, whether it has gradients or not."""
+        freezes = self.settings.lora_rank or self.settings.freeze
+        return {
+            name: x
+            for name, x in self.model.state_dict(keep_vars=True).items()
+            if not (freezes and isinstance(x, Parameter) and not x.requires_grad)
+        }
+
+    def capture(self, known: Mapping[str, np.ndarray]) -> tuple[Reading, bool]:
+        """The count of steps, the weights and the rest; and whether steps must wait until they are read.
+
+        Frozen weights are taken from `known`, an earlier capture, so that all checkpoints share them.
+        """
+        weights, state = self._tensors()
+        captured = self.submitted, weights | dict(known) | self._unfrozen(), state
+        has_room = sum(each.numel() for each in tensors_in(captured)) <= memory.most_copied()
+        return Reading(captured, copy=has_room), not has_room
+
+    def read_weights(self) -> Reading:
+        return Reading(self._unfrozen(), copy=False)
+
+    @no_grad()
+    def write_weights(self, weights: Mapping[str, Any]) -> None:
+        for name, weight in self._unfrozen().items():
+            weight.copy_(weights[name])
 
     @no_grad()
     def restore(self, run: Run) -> None:

@@ -86,10 +86,10 @@ class Settings:
     )
 
     validate_every: int | None = _count(
-        None, "Steps between validations; a tenth of the run, from 50 to 500."
+        None, "Steps between validations; a tenth of the run, from 50 to 500, and fewer at first."
     )
     val_batches: int | None = _count(None, "The most batches in a validation; 20 for text, else 64.")
-    checkpoint_every: int | None = _count(None, "Steps between checkpoints; by default, at each validation.")
+    checkpoint_every: int | None = _count(None, "Steps between saved checkpoints; as between validations.")
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -124,6 +124,18 @@ class Settings:
     @property
     def validation_period(self) -> int:
         return self.validate_every or min(max((self.steps or 2000) // 10, 50), 500)
+
+    def next_validation(self, step: int) -> int:
+        """The first after `step`. A model may overfit within tens of steps, so by default it starts often."""
+        period = self.validation_period
+        due = step + period - step % period
+        if self.validate_every or step >= 2 * period:
+            return due
+        gap = 10 << max((step // 20).bit_length() - 1, 0)  # 10, 20, 30, 40, 60, 80, 120, 160, ...
+        return min(due, step + gap - step % gap)
+
+    def validates_at(self, step: int) -> bool:
+        return step > 0 and step in (self.next_validation(step - 1), self.steps)
 
     @property
     def checkpoint_period(self) -> int:

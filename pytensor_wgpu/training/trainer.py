@@ -174,6 +174,7 @@ class Trainer:
 
     @property
     def model(self) -> Module:
+        """With the last weights. `checkpoint.build()` gives a model with the best."""
         return self._session.model
 
     @property
@@ -220,9 +221,12 @@ class Trainer:
         return self._loop.activity
 
     def report(self) -> dict[str, Any]:
-        """Where the run stands, as JSON. `val_...` are from the latest validation."""
+        """Where the run stands, as JSON.
+
+        `val_...` are the scores of the best weights, those of `best_step`, and `last_val_...` the latest.
+        """
         history, pace, planned = self._loop.history, self._loop.speed.overall, self.settings.steps
-        latest = history.validations[-1] if history.validations else {"loss": None}
+        best = history.best_scores
         return {
             "device": str(self.device),
             "adapter": self.device.adapter,
@@ -233,28 +237,38 @@ class Trainer:
             "planned_steps": planned,
             "skipped_steps": history.skipped,
             "train_loss": history.train_loss,
-            **{f"val_{name}": score for name, score in latest.items() if name != "train_loss"},
+            "best_step": history.best_step,
+            "stopped_early": history.stopped_early,
+            **_prefixed("val_", best),
+            **_prefixed("last_val_", history.latest_scores),
             "baseline": self._baseline,
             "ms_per_step": self._loop.ms_per_step,
             "peak_bytes": self._session.scope.ledgers[self.device._backend].peak,
             "seconds": self._loop.seconds,
             "seconds_left": pace and planned and pace * max(planned - history.step, 0),
+            "warnings": [*self.data.warnings, *best.get("warnings", [])],
         }
 
     def _as_run(self, weights: dict[str, np.ndarray], state: dict[str, Any]) -> Run:
         data = self.data
         about_data = {name: getattr(data, name) for name in ("name", "task", "hash", "origin")}
         shapes = {"input_shape": list(data.input_shape), "output_shape": list(data.output_shape)}
+        best_changes, progress = self._loop.history.to_save(weights)
         return Run(
             model=dict(self.about_model),
             settings=self.settings,
-            data=about_data | shapes,
+            data=about_data | shapes | {"warnings": list(data.warnings)},
             report=self.report(),
             validations=self.validations,
             preprocessor=data.preprocessor,
             weights=weights,
-            state=state | {"losses": self.losses},
+            state=state | progress,
+            best_changes=best_changes,
         )
+
+
+def _prefixed(prefix: str, scores: dict[str, Any]) -> dict[str, Any]:
+    return {prefix + name: score for name, score in scores.items() if name not in ("train_loss", "warnings")}
 
 
 def _with_kernels_of(run: Run, device: str | None, model: Module | None) -> str | None:
