@@ -9,6 +9,7 @@ import numpy as np
 
 from .. import data as datasets
 from ..data import IGNORE, Dataset, Examples
+from ..data.builtin.catalog import PREFIX, entry_for
 from ..data.options import listing, quoted
 from ..errors import ArgumentError
 
@@ -24,9 +25,9 @@ def load_task(task: Any, seed: int, **options: Any) -> Dataset:
     if isinstance(task, Dataset):
         data = task
     else:
-        source = "waves" if isinstance(task, str) and task == "forecast" else task
-        is_built_in = isinstance(source, str) and any(source == each.name for each in datasets.catalog())
-        options = options if is_built_in else {"task": "forecast", **options}
+        is_named = isinstance(task, str) and task in TASKS
+        source = PREFIX + task.replace("forecast", "waves") if is_named else task
+        options = options if entry_for(source) else {"task": "forecast", **options}
         data = datasets.load(source, seed=seed, **options)
     if data.task == "sequence":
         if options.get("target"):

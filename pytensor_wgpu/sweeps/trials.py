@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ..data import catalog
+from ..data.builtin.catalog import PREFIX, is_own_data
 from ..data.options import suggestion
 from ..data.sources import on_disk
 from ..errors import FileError
@@ -102,7 +103,8 @@ def trials_of(plan: Plan) -> list[Trial]:
 def _input(key: str, value: str, folder: Path) -> Input | None:
     """A path starts from the sweep's file, or else from the current folder."""
     names = {"data": [each.name for each in catalog()], "tokenizer": ["char", "bpe", "gpt2"]}.get(key, [])
-    if value in names:
+    is_own = key == "data" and any(is_own_data(start / value) for start in (folder, Path()))
+    if value.removeprefix(PREFIX) in names and not is_own:
         return None
     typed, colon, name = value.rpartition(":") if ".py:" in value else (value, "", "")
     for start in (folder, Path()):

@@ -13,6 +13,7 @@ import numpy as np
 from .. import data as datasets
 from ..core.devices import inside, new_scope
 from ..data import Dataset, Preprocessor
+from ..data.loading import load_again
 from ..data.text.preprocessing import TextPreprocessor
 from ..errors import ArgumentError, DTypeError
 from ..models import Spec
@@ -45,7 +46,7 @@ def as_dataset(
         return data
     if init is not None:
         return fine_tuning.data_for(init, data, seed=seed)
-    return datasets.load(data, seed=seed, **(preset_named(model).data if isinstance(model, str) else {}))
+    return datasets.load(data, seed=seed, defaults=preset_named(model).data if isinstance(model, str) else {})
 
 
 def data_of(run: Run, data: Any, validation: Any) -> Dataset:
@@ -57,9 +58,7 @@ def data_of(run: Run, data: Any, validation: Any) -> Dataset:
         place = f"is no longer at {origin['source']}" if origin["source"] else "is not part of it"
         raise ArgumentError(f"the run's data, {run.data['name']!r}, {place}; pass the same data again")
     else:
-        options = datasets.Options.from_dict(origin["options"])
-        source = origin["source"] if data is None else data
-        dataset = datasets.load(source, options, seed=origin["seed"], fitted=run.preprocessor)
+        dataset = load_again(run.data, run.preprocessor, data)
     if dataset.hash != run.data["hash"]:
         raise ArgumentError(
             f"{dataset.name!r} is not the data that this run was trained on: its content has changed. "

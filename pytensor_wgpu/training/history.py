@@ -116,8 +116,10 @@ class History:
             self.best = Best(step, loss, size, best.since, weights)
         elif is_planned and (best is None or loss <= best.loss):
             self.best = Best(step, loss, size, best.since if best and loss == best.loss else step, weights)
-        earlier = self.validations[: -1 if self.is_validated else None]
-        self.validations = [x if self.best and x["step"] == self.best.step else _brief(x) for x in earlier]
+        if self.is_validated:
+            self.validations.pop()
+        outdated = {self.latest_scores.get("step"), best and best.step} - {self.best and self.best.step}
+        self.validations = [_brief(each) if each["step"] in outdated else each for each in self.validations]
         self.validations.append({"step": step, "train_loss": self.train_loss, **scores})
 
     def refused_from(self, new: int) -> int | None:
@@ -136,10 +138,8 @@ class History:
 
 
 def _brief(scores: Scores) -> Scores:
-    """Without the long parts, which only the best and the latest validation need."""
-    if "by_class" not in scores and "warnings" not in scores:
-        return scores
-    return {name: score for name, score in scores.items() if name not in ("by_class", "warnings")}
+    """Without the lists, such as `by_class`, which only the best and the latest validation need."""
+    return {name: score for name, score in scores.items() if not isinstance(score, list)}
 
 
 def _finite(losses: np.ndarray) -> np.ndarray:

@@ -198,6 +198,8 @@ class _Leg:
     async def _validate(self, times: int = 1, write: bool = True, always: bool = False) -> None:
         """Ends in a checkpoint, since these weights may be the best. A pause drops it."""
         loop, settings, step = self._loop, self._session.settings, self._session.submitted
+        if loop.pause_wanted:
+            return
         one_pass = await self._new_pass(times)
         validation = _Validation(
             one_pass.left * settings.batch_size, times > 1 or settings.validates_at(step)

@@ -90,7 +90,8 @@ class Trainer:
         trainer = cls(run.spec if model is None else model, dataset, **(settings | options))
         if model is None:
             trainer.about_model["name"] = run.model["name"]
-        trainer.about_model.update(source=run.model["source"], arguments=run.model["arguments"])
+        kept = ("source", "arguments", "checksum")
+        trainer.about_model.update({key: run.model[key] for key in kept if key in run.model})
         with inside(trainer._session.scope):
             trainer._session.restore(run)
         trainer._loop.adopt(run)
@@ -226,7 +227,10 @@ class Trainer:
         `val_...` are the scores of the best weights, those of `best_step`, and `last_val_...` the latest.
         """
         history, pace, planned = self._loop.history, self._loop.speed.overall, self.settings.steps
-        best = history.best_scores
+        best, latest = history.best_scores, history.latest_scores
+        warnings = [*self.data.warnings, *best.get("warnings", [])]
+        if latest.get("by_generating"):  # the model sees the answer, whichever weights it has
+            warnings += latest.get("warnings", [])
         return {
             "device": str(self.device),
             "adapter": self.device.adapter,
@@ -240,13 +244,13 @@ class Trainer:
             "best_step": history.best_step,
             "stopped_early": history.stopped_early,
             **_prefixed("val_", best),
-            **_prefixed("last_val_", history.latest_scores),
+            **_prefixed("last_val_", latest),
             "baseline": self._baseline,
             "ms_per_step": self._loop.ms_per_step,
             "peak_bytes": self._session.scope.ledgers[self.device._backend].peak,
             "seconds": self._loop.seconds,
             "seconds_left": pace and planned and pace * max(planned - history.step, 0),
-            "warnings": [*self.data.warnings, *best.get("warnings", [])],
+            "warnings": list(dict.fromkeys(warnings)),
         }
 
     def _as_run(self, weights: dict[str, np.ndarray], state: dict[str, Any]) -> Run:
