@@ -39,6 +39,9 @@ class Options:
     types: dict[str, str] | None = option(dict, "Types by column name; 'ignore' leaves a column out.")
     separator: str | None = option(str, "The character between cells, or 'tab' or 'space'.")
     decimal: str | None = option(str, "The decimal mark.", choices=(".", ","))
+    missing: str | None = option(
+        str, "The cells that mark a gap, with commas between. Any other cell has a meaning."
+    )
     date_order: str | None = option(str, "The order of day, month and year.", choices=("dmy", "mdy", "ymd"))
     encoding: str | None = option(str, "The encoding of text files, such as utf-8 or cp1250.")
     header: int | None = option(int, "The line that names the columns; 0 if none does.", low=0, high=1000)
