@@ -1,7 +1,7 @@
 """Models given as `file.py:Class`.
 
 A run names its file, but a run may come from anyone. So the file is run again only if this user has named
-it on a command line before.
+it on a command line before, and if its code is still what the run was trained with.
 """
 
 from __future__ import annotations
@@ -19,12 +19,14 @@ from pathlib import Path
 from typing import Any
 
 from ..data import Dataset
-from ..data.options import suggestion
+from ..data.options import listing, suggestion
 from ..errors import ArgumentError
 from ..nn import Module
 from ..resources import cache_folder
 from ..training import Run
 from ..training.assembly import context_of
+from .code_checksums import checksums
+from .terminal import for_shell, say
 
 _files_run: set[str] = set()
 
@@ -43,6 +45,12 @@ def trusted(typed: str) -> str:
         _mark(source).parent.mkdir(parents=True, exist_ok=True)
         _mark(source).touch()
     return source
+
+
+def named(typed: str) -> dict[str, Any]:
+    """What a run keeps of a source that the user names."""
+    source = trusted(typed)
+    return {"source": source, "checksum": checksums(source.rpartition(":")[0])}
 
 
 def _mark(source: str) -> Path:
@@ -102,7 +110,26 @@ def model_of(run: Run, typed: str | None) -> Module | None:
             f"this run's model is Python code, which runs only if you name it: add --model "
             f"{source or 'FILE.py:' + run.model['name']}, if you trust that file"
         )
+    expect_unchanged(run, source, is_named=typed is not None)
     return instance(load_class(source), run.model["arguments"])
+
+
+def expect_unchanged(run: Run, source: str, is_named: bool) -> None:
+    """Weights may still fit code that computes something else. Older runs have no checksum."""
+    path, kept = source.rpartition(":")[0], run.model.get("checksum")
+    if not isinstance(kept, dict) or not os.path.isfile(path):
+        return
+    now = checksums(path)
+    changed = [name for name, digest in now.items() if digest not in kept.values()]
+    if not (changed := changed or [name for name, digest in kept.items() if digest not in now.values()]):
+        return
+    news = f"the code of this run's model has changed since it was trained, in {listing(changed)}"
+    if not is_named:
+        raise ArgumentError(
+            f"{news}, so its weights may give wrong results. Restore the code, or train again. If it still "
+            f"computes the same, add --model {for_shell(source)}"
+        )
+    say(f"warning: {news}. It is used as it is now, since --model names it.")
 
 
 def blame(error: BaseException) -> str:
