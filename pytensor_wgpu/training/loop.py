@@ -237,6 +237,7 @@ class _Leg:
         async def receive_sums(sums: Any) -> None:
             await receive(await off_loop(one_pass.scores, sums) if is_last.pop(0) else None)
 
+        await one_pass.prepare(self._session.look_async)
         while one_pass.left and not self._loop.pause_wanted:
             await self._send(work, receive_sums, self._loop._validation_speed, one_pass.left)
 

@@ -37,15 +37,23 @@ ROWS_AT_ONCE = 1024  # of a table, where an example is cheap
 class Predictor:
     """The model of a run or of "hf:NAME", on a device. Each method has an `_async` twin, for event loops.
 
-    A run of a Python class needs an instance as `model`. Options of `predict` and `evaluate` say how a file
-    is read, as for `data.load`.
+    A run of a Python class needs an instance as `model`. `weights` are the run's "best" or its "last".
+    Options of `predict` and `evaluate` say how a file is read, as for `data.load`.
     """
 
-    def __init__(self, run: Run | StrPath, *, model: Module | None = None, device: str | None = None) -> None:
-        self.run = run_or_pretrained(run)
+    def __init__(
+        self,
+        run: Run | StrPath,
+        *,
+        model: Module | None = None,
+        device: str | None = None,
+        weights: str = "best",
+    ) -> None:
+        self.run, self.weights = run_or_pretrained(run), weights
         self._scope = streams.with_stream(new_scope(device), self.run.settings.seed, streams.VALIDATION)
         with inside(self._scope):
-            self.model = self.run.build(model if model is None or device is None else model.to(device)).eval()
+            model = model if model is None or device is None else model.to(device)
+            self.model = self.run.build(model, weights=weights).eval()
             self._scope.backend = next(iter(self.model.parameters())).device._backend
         self._objective = Objective(tuple(self.run.data["output_shape"]))
         is_cheap = self.run.preprocessor.kind in ("table", "points") and not carries_state(self.model)
@@ -54,6 +62,11 @@ class Predictor:
         self._forward = compile(lambda inputs: objective.outputs(network, inputs))
         self._sampler: Sampler | None = None
         self._lock = threading.RLock()
+
+    @property
+    def step(self) -> int:
+        """The step of training that the weights are from."""
+        return self.run.best_step if self.weights == "best" else self.run.step
 
     def predict(self, source: Source, **options: Any) -> dict[str, list[Any]]:
         """Named columns: those that say which example is which, then the predictions."""
@@ -73,9 +86,10 @@ class Predictor:
         for warning in encoded.warnings:
             on_warning(warning)
         predictions = preprocessor.decode(await self.outputs_async(encoded.inputs))
-        return {
-            name + "_" * (name in predictions): column for name, column in encoded.keys.items()
-        } | predictions
+        for column in predictions.values():
+            for place in encoded.unread:
+                column[place] = None
+        return _beside(encoded.keys, predictions)
 
     async def outputs_async(self, inputs: np.ndarray) -> np.ndarray:
         """The model's raw outputs for inputs that are encoded already."""
@@ -97,23 +111,43 @@ class Predictor:
             : len(inputs)
         ]
 
-    def evaluate(self, source: Source, **options: Any) -> dict[str, float]:
-        """`loss`, `examples`, and `accuracy`, `r2`, `exact_match` or `bits_per_byte` where they apply."""
+    def evaluate(self, source: Source, **options: Any) -> dict[str, Any]:
+        """`loss`, `examples`, the other scores that apply, and the `warnings` that `on_warning` also gets."""
         return blocking(self.evaluate_async(source, **options))
 
-    async def evaluate_async(self, source: Source, **options: Any) -> dict[str, float]:
+    async def evaluate_async(
+        self, source: Source, *, on_warning: Callable[[str], Any] = warn, **options: Any
+    ) -> dict[str, Any]:
         preprocessor = self.run.preprocessor
+        notes: list[str] = []
 
         def begin() -> Pass:
-            split = preprocessor.examples(source, **options)
+            split = preprocessor.examples(source, on_warning=notes.append, **options)
             if not len(split):
                 raise ArgumentError("there is no whole example to score in this data")
-            return Pass(Scorer(self.model, split, self._objective, self._batch_size, preprocessor.tokenizer))
+            decoding = None if self.run.data["task"] == "generation" else preprocessor  # noise has no units
+            return Pass(Scorer(self.model, split, self._objective, self._batch_size, decoding))
+
+        try:
+            with inside(self._scope):
+                one_pass = await off_loop(begin)
+        finally:  # they may explain an error
+            for note in notes:
+                on_warning(note)
+        await one_pass.prepare(self._look)
+        results = await self._in_bursts(one_pass.advance, lambda: one_pass.left)
+        scores = await off_loop(one_pass.scores, results[-1])
+        for warning in (found := scores.pop("warnings", [])):
+            on_warning(warning)
+        return scores | {"step": self.step, "warnings": notes + found}
+
+    async def _look(self, function: Callable[[Module], Any]) -> Any:
+        def locked() -> Reading:
+            with self._lock, aside(self.model):
+                return Reading(function(self.model))
 
         with inside(self._scope):
-            one_pass = await off_loop(begin)
-        sums = await self._in_bursts(one_pass.advance, lambda: one_pass.left)
-        return await off_loop(one_pass.scores, sums[-1])
+            return await (await off_loop(locked)).result()
 
     async def _in_bursts(self, work: Callable[[Iterator[int]], Any], left: Callable[[], int]) -> list[Any]:
         flight, speed, results = Flight(lambda: False), Speed(), []
@@ -184,3 +218,14 @@ class Predictor:
             context = context_of(preprocessor)  # reading a long one again for every token would take seconds
             self._sampler = Sampler(self.model, context, stride=context // 8 if context > 256 else 1)
         return self._sampler, preprocessor.tokenizer, preprocessor.encode(prompt)[0]
+
+
+def _beside(keys: dict[str, list[Any]], predictions: dict[str, list[Any]]) -> dict[str, list[Any]]:
+    """The predictions keep their names. A column of the file with one of those names gets another."""
+    columns: dict[str, list[Any]] = {}
+    for own, column in keys.items():
+        name = own
+        while name in predictions or name in columns or (name != own and name in keys):
+            name += "_in_file"
+        columns[name] = column
+    return columns | predictions

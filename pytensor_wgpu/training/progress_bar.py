@@ -19,6 +19,7 @@ LOG_PERIOD = 10  # seconds
 _SCORES = {
     "loss": "loss {:.4g}",
     "accuracy": "accuracy {:.1%}",
+    "balanced_accuracy": "balanced accuracy {:.1%}",
     "exact_match": "exact match {:.1%}",
     "r2": "R² {:.3f}",
     "bits_per_byte": "{:.3f} bits per byte",
@@ -27,7 +28,32 @@ _SCORES = {
 
 def scores_in_words(scores: Mapping[str, Any], prefix: str = "") -> str:
     known = {name: scores.get(prefix + name) for name in _SCORES}
-    return ", ".join(_SCORES[name].format(x) for name, x in known.items() if isinstance(x, int | float))
+    parts = [_SCORES[name].format(x) for name, x in known.items() if isinstance(x, int | float)]
+    for name in ("mae", "rmse"):
+        if isinstance(error := scores.get(prefix + name), int | float):
+            parts.append(f"{name.upper()} {amount(error, scores.get(prefix + 'unit'))}")
+    return ", ".join(parts)
+
+
+def amount(value: float, unit: object = None) -> str:
+    """Four digits, and no exponent for the sums that people deal in."""
+    return (f"{value:,.0f}" if 1000 <= value < 1e15 else f"{value:.4g}") + (f" {unit}" if unit else "")
+
+
+def examples_in_words(scores: Mapping[str, Any], prefix: str = "") -> str:
+    """What the scores are from: "69 examples", or "4,096 of 20,000 examples". Empty if they do not say."""
+    count, total, tokens = (scores.get(prefix + name) for name in ("examples", "total_examples", "tokens"))
+    if not isinstance(count, int):
+        return ""
+    text = f"{count:,} example{'s' * (count != 1)}"
+    if isinstance(total, int) and total > count:
+        text = f"{count:,} of {total:,} examples"
+    text += f" ({tokens:,} tokens)" if isinstance(tokens, int) else ""
+    return text + ", by generating" * bool(scores.get(prefix + "by_generating"))
+
+
+def scores_on_examples(scores: Mapping[str, Any], prefix: str = "") -> str:
+    return ", on ".join(filter(None, [scores_in_words(scores, prefix), examples_in_words(scores, prefix)]))
 
 
 def clock(seconds: float) -> str:
@@ -46,7 +72,7 @@ def _size() -> dict[str, Any]:
 class ProgressBar:
     def __init__(self, trainer: Trainer, enabled: bool) -> None:
         self._trainer, self._enabled = trainer, enabled
-        self._validated = trainer.report().get("val_step")
+        self._validated = trainer.report().get("last_val_step")
         self._started = self._logged_at = perf_counter()
         self._first_step = trainer.step
         self._bar: Any = None
@@ -77,9 +103,9 @@ class ProgressBar:
             return
         report = self._trainer.report()
         status = self._status(report)
-        if report.get("val_step") != self._validated:
-            self._validated = report.get("val_step")
-            self._log(f"{status} · validation {scores_in_words(report, 'val_')}")
+        if report.get("last_val_step") != self._validated:
+            self._validated = report.get("last_val_step")
+            self._log(f"{status} · validation {scores_on_examples(report, 'last_val_')}")
         elif self._bar is None and perf_counter() - self._logged_at > LOG_PERIOD:
             self._log(status)
         if self._bar is not None:

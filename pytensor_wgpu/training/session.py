@@ -65,7 +65,8 @@ class Session:
         with inside(self.scope):
             self.feed = Feed(Batches(data.train), order, batch_size * settings.accumulate)
             self.step = Step(model, groups.optimizer, self.feed.batches, objective, settings)
-            self._scorer = Scorer(model, data.validation, objective, batch_size, data.tokenizer)
+            decoding = None if data.task == "generation" else data.preprocessor  # noise has no units
+            self._scorer = Scorer(model, data.validation, objective, batch_size, decoding)
         self.compiled_step = Compiled(self.step, Options(is_atomic=True))
 
     @property
@@ -116,6 +117,9 @@ class Session:
     def look(self, function: Callable[[Module], Any]) -> Reading:
         with inside(self._sampling_scope), aside(self.model):
             return Reading(function(self.model))
+
+    async def look_async(self, function: Callable[[Module], Any]) -> Any:
+        return await self.read(await self.do(self.look, function))
 
     def diagnose(self, step: int) -> Reading:
         """Runs the batch of an earlier step again. That may change buffers, so a `restore` must follow."""

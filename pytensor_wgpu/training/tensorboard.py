@@ -62,7 +62,7 @@ class TensorBoard:
         for scores in trainer.validations:
             if scores["step"] > self._validated:
                 self._validated = scores["step"]
-                names = scores.keys() - {"step", "train_loss", "examples"}
+                names = {name for name, x in scores.items() if isinstance(x, float)} - {"train_loss"}
                 self._log(scores["step"], {f"val/{name}": scores[name] for name in sorted(names)})
 
     def _restart(self, step: int) -> None:

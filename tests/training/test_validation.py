@@ -6,16 +6,18 @@ import pytest
 import pytensor_wgpu as pw
 from pytensor_wgpu import data, nn
 from pytensor_wgpu import functional as F
+from pytensor_wgpu.data.text.preprocessing import TextPreprocessor
 from pytensor_wgpu.training import validation
 from pytensor_wgpu.training.objective import Objective
 from pytensor_wgpu.training.validation import Pass, Scorer
 
 
 def scores(model, split, output_shape, batch_size, tokenizer=None, most=None):
-    one_pass = Pass(Scorer(model, split, Objective(output_shape), batch_size, tokenizer), most)
+    preprocessor = tokenizer and TextPreprocessor(tokenizer, output_shape[0])
+    one_pass = Pass(Scorer(model, split, Objective(output_shape), batch_size, preprocessor), most)
     while one_pass.left:
-        sums = one_pass.advance(iter(range(2)))
-    return one_pass.scores(sums.numpy())
+        sums, _ = one_pass.advance(iter(range(2)))
+    return one_pass.scores((sums.numpy(), []))
 
 
 def test_a_long_text_is_not_uploaded_whole_to_score_a_little_of_it(monkeypatch):
@@ -35,6 +37,7 @@ def test_padding_counts_for_nothing(rows, batch_size):
         "loss": (errors**2).mean(),
         "r2": 1 - (errors**2).mean() / targets.var(0).mean(),
         "examples": 50,
+        "total_examples": 50,
     }
     split = data.Examples(inputs, targets.astype(np.float32))
     assert scores(model, split, (2,), batch_size) == pytest.approx(expected, rel=1e-5)
