@@ -12,10 +12,11 @@ from ..backends.select import DEVICE_NAMES
 from ..core.devices import set_device
 from ..data import Options
 from ..errors import ArgumentError
-from ..training import Predictor
+from ..training import Predictor, Run
 from ..training.fine_tuning import run_or_pretrained
 from ..training.run_files import is_part_of_run
 from .python_models import model_of
+from .terminal import say
 
 
 def path(typed: str) -> Path:
@@ -73,10 +74,25 @@ def add_run(parser: argparse.ArgumentParser) -> None:
         "run", metavar="RUN", help="a run's folder or zip, hf:NAME, or a pretrained model's folder"
     )
     parser.add_argument("--model", metavar="FILE.py:CLASS", help="the run's model, if it is a Python class")
+    add_weights(parser)
     add_device(parser)
+
+
+def add_weights(parser: Any) -> None:
+    about = "those with the lowest validation loss (the default), or those of the last step"
+    parser.add_argument("--weights", choices=("best", "last"), default="best", help=about)
 
 
 def open_predictor(args: argparse.Namespace) -> Predictor:
     run = run_or_pretrained(args.run)
     use_device(args.device, args.adapter)
-    return Predictor(run, model=model_of(run, args.model))
+    predictor = Predictor(run, model=model_of(run, args.model), weights=args.weights)
+    if run.validations:  # a pretrained model has no steps to tell of
+        say(f"Using the weights of {_which_step(predictor.step, run)}.")
+    return predictor
+
+
+def _which_step(step: int, run: Run) -> str:
+    if step < run.step:
+        return f"step {step:,}, the best of {run.step:,}"
+    return f"step {step:,}, the last" + (f"; the best are of step {run.best_step:,}" * (run.best_step < step))

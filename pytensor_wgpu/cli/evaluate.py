@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import argparse
 
-from ..training.progress_bar import scores_in_words
+from ..training.progress_bar import scores_on_examples
 from . import arguments
+from .score_tables import breakdown
 from .terminal import show, show_json
 
 
@@ -22,4 +23,4 @@ def run(args: argparse.Namespace) -> None:
     if args.json:
         show_json(scores)
     else:
-        show(f"{scores_in_words(scores)}, on {scores['examples']:,} examples")
+        show("\n\n".join(filter(None, [scores_on_examples(scores), breakdown(scores)])))

@@ -8,13 +8,16 @@ import os
 from typing import Any
 
 from .. import data as datasets
+from ..errors import ArgumentError
 from ..training import Run
-from ..training.progress_bar import scores_in_words
+from ..training.progress_bar import scores_on_examples
 from ..training.run_files import STATE, holds_run
 from . import arguments
+from .score_tables import breakdown
 from .terminal import aligned, show, show_json
 
 _LONGEST = 100  # characters of a value in the plain form
+_BREAKDOWNS = ("by_class", "by_target")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,6 +31,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     if holds_run(args.path) or os.path.exists(os.path.join(args.path, STATE)):  # even a damaged one
+        if given := ["--target"] * (args.target is not None) + ["--set"] * bool(args.set):
+            raise ArgumentError(
+                f"{args.path} is a run, which is shown as it was trained, so leave out "
+                f"{' and '.join(given)}. To read its data in another way, inspect the data."
+            )
         report = _about_run(Run.open(args.path))
     else:
         options = arguments.data_options(args) | ({} if args.target is None else {"target": args.target})
@@ -43,29 +51,33 @@ def _about_run(saved: Run) -> dict[str, Any]:
     return {
         "kind": "run",
         **saved.report,
-        "data": saved.data,
+        "data": {key: value for key, value in saved.data.items() if key != "warnings"},
         "settings": saved.settings.to_dict(),
         "model_source": saved.model["source"],
         "spec": saved.model["spec"],
         "weights": shapes,
         "validations": saved.validations,
+        "warnings": saved.report.get("warnings", []),
     }
 
 
 def _in_words(report: dict[str, Any]) -> str:
     """Plain values first, then a table for each list of records, then the warnings."""
-    facts, tables = [], []
+    facts, tables = [], [breakdown(report, "val_", report.get("baseline"))]
     for key, value in report.items():
         if (
             key in ("warnings", "spec")
+            or key.endswith(_BREAKDOWNS)
+            or (key.startswith("last_val_") and report["best_step"] == report["steps"])
             or value in (None, [], {})
             or (key == "preview" and "columns" in report)
         ):
             continue
         if key == "baseline" and isinstance(value, dict):
-            facts.append((key, f"{value.get('name')}: {scores_in_words(value)}"))
+            facts.append((key, f"{value.get('name')}: {scores_on_examples(value)}"))
         elif isinstance(value, list) and all(isinstance(each, dict) for each in value):
             names = list(dict.fromkeys(name for record in value for name in record))
+            names = [name for name in names if key != "validations" or name not in (*_BREAKDOWNS, "warnings")]
             rows = [[_short(record.get(name), 40) for name in names] for record in value]
             tables.append(f"{key}\n{aligned([names, *rows], '  ')}")
         elif isinstance(value, dict):

@@ -11,13 +11,13 @@ from contextlib import nullcontext, redirect_stdout, suppress
 from typing import Any
 
 from .. import data as datasets
-from ..files.atomic import write_atomically
 from ..training import EXAMPLES, PRESETS, Settings, TensorBoard, Trainer
-from ..training.progress_bar import scores_in_words
+from ..training.progress_bar import scores_in_words, scores_on_examples
 from ..training.run_files import is_zip
-from . import arguments
+from . import arguments, outputs
 from .choices import Choices
 from .resuming import resume
+from .score_tables import breakdown
 from .starting import start
 from .terminal import aligned, for_shell, say, show, show_json
 
@@ -53,7 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     where = parser.add_argument_group("the run")
     where.add_argument("--out", metavar="RUN", help="a folder or a .zip; by default a new folder under runs/")
-    where.add_argument("--overwrite", action="store_true", help="replace a run that is there")
+    where.add_argument("--overwrite", action="store_true", help="replace a run, or --profile's file")
     where.add_argument(
         "--resume", metavar="RUN", type=os.path.expanduser, help="go on from a run's last checkpoint"
     )
@@ -73,7 +73,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     choices = Choices.of(args)
     if args.profile:
-        arguments.expect_apart(args.profile, run=args.resume, data=choices.places.get("data"))
+        for data in (choices.places.get("data"), choices.options.get("val_file")):
+            arguments.expect_apart(args.profile, run=args.resume or choices.places.get("out"), data=data)
+        if not args.overwrite:
+            outputs.expect_replaceable(args.profile, "traces")
     board = None if args.tensorboard is None else TensorBoard(args.tensorboard)
     with redirect_stdout(sys.stderr):  # a user's model may print
         if args.resume is None:
@@ -99,7 +102,7 @@ def run(args: argparse.Namespace) -> None:
         report |= _profile(trainer, args.profile, out)
     _conclude(trainer, report, out)
     if args.json:
-        show_json(report | {"run": out, "warnings": trainer.data.warnings})
+        show_json(report | {"run": out})
     else:
         show(_outcome(report))
 
@@ -130,18 +133,29 @@ def _profile(trainer: Trainer, path: str, out: str) -> dict[str, Any]:
         return {}
     say(f"\n{profile.table('kernel')}\n\n{profile.table('layer')}\n")
     path = path or (f"{out[:-4]}-trace.json" if is_zip(out) else os.path.join(out, "trace.json"))
-    write_atomically(path, profile.chrome_trace().encode())
+    outputs.write_result(path, "traces", profile.chrome_trace().encode())
     say(f"The trace is in {path}, for chrome://tracing or ui.perfetto.dev.")
     kernels = [{"name": each.name, "layer": each.layer, "ms": each.ms} for each in profile.kernels()]
     return {"profile": kernels, "trace": path}
 
 
 def _conclude(trainer: Trainer, report: dict[str, Any], out: str) -> None:
+    for warning in report["warnings"]:
+        if warning not in trainer.data.warnings:
+            say(f"warning: {warning}")
     if report["skipped_steps"]:
         say(f"warning: {report['skipped_steps']:,} steps were not finite, and changed nothing")
-    if (report["val_loss"] or 0) > 2 * report["baseline"]["loss"] and report["steps"] >= 100:
+    is_far_worse = (report["val_loss"] or 0) > 2 * report["baseline"]["loss"]
+    if is_far_worse and report["steps"] >= 100 and not report.get("val_by_generating"):
         say("warning: the model does far worse than the baseline. A lower --lr or fewer --steps may help.")
-    if report["steps"] < (report["planned_steps"] or 0):
+    planned = report["planned_steps"]
+    if report["stopped_early"]:
+        say(
+            f"Stopped early, at step {report['steps']:,}: the validation loss has not improved since step "
+            f"{report['best_step']:,}. To train on all the same: {_command('train --resume', out)} "
+            f"--steps {planned or 2 * report['steps']}"
+        )
+    if report["steps"] < (planned or 0) and not report["stopped_early"]:
         say(f"Time is up. To go on: {_command('train --resume', out)}")
     elif trainer.data.tokenizer is not None:
         say(f"Saved. To use it: {_command('generate', out)} --prompt TEXT")
@@ -159,7 +173,12 @@ def _outcome(report: dict[str, Any]) -> str:
     baseline = report["baseline"]
     lines = [
         ("training", scores_in_words(report, "train_") + f" after {report['steps']:,} steps"),
-        ("validation", scores_in_words(report, "val_")),
-        ("baseline", f"{scores_in_words(baseline)} ({baseline['name']})"),
+        ("validation", scores_on_examples(report, "val_")),
     ]
-    return aligned(lines)
+    if report["best_step"] < report["steps"]:
+        lines[1:] = [
+            ("validation", f"{lines[1][1]}, at step {report['best_step']:,} (the best, which is used)"),
+            ("last", f"{scores_on_examples(report, 'last_val_')}, at step {report['last_val_step']:,}"),
+        ]
+    lines.append(("baseline", f"{scores_on_examples(baseline)} ({baseline['name']})"))
+    return "\n\n".join(filter(None, [aligned(lines), breakdown(report, "val_", baseline)]))

@@ -87,8 +87,9 @@ def _holds_answers(inputs: np.ndarray, targets: np.ndarray) -> bool:
     """Whether each target is the next input, as in text. It is not where blanks stand for the answer."""
     if inputs.ndim != 2 or inputs.shape != targets.shape or "f" in (inputs.dtype.kind, targets.dtype.kind):
         return False
-    is_scored = targets[:, :-1] != IGNORE
-    return bool(is_scored.any() and (targets[:, :-1] == inputs[:, 1:])[is_scored].all())
+    is_scored = targets != IGNORE
+    is_followed = is_scored[:, :-1] & is_scored[:, 1:]  # an answer's last token may be no input
+    return bool(is_followed.any() and (targets[:, :-1] == inputs[:, 1:])[is_followed].all())
 
 
 def next_logits(model: Module, inputs: np.ndarray, place: int) -> Tensor:

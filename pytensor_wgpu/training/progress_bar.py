@@ -9,6 +9,7 @@ from contextlib import suppress
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, Self
 
+from . import causality
 from .waiting import IN_BROWSER
 
 if TYPE_CHECKING:
@@ -76,6 +77,7 @@ class ProgressBar:
         self._started = self._logged_at = perf_counter()
         self._first_step = trainer.step
         self._bar: Any = None
+        self._has_warned = False
 
     def __enter__(self) -> Self:
         if self._enabled and not IN_BROWSER and (sys.stderr.isatty() or "ipykernel" in sys.modules):
@@ -106,6 +108,9 @@ class ProgressBar:
         if report.get("last_val_step") != self._validated:
             self._validated = report.get("last_val_step")
             self._log(f"{status} · validation {scores_on_examples(report, 'last_val_')}")
+            if report.get("last_val_by_generating") and not self._has_warned:  # before hours go into it
+                self._has_warned = True
+                self._log(f"warning: {causality.WARNING}")
         elif self._bar is None and perf_counter() - self._logged_at > LOG_PERIOD:
             self._log(status)
         if self._bar is not None:

@@ -31,7 +31,7 @@ PADDING = 2**31 - 1  # as a count of targets to skip: all of them
 MOST_RESIDENT_TOKENS = 2**20  # of a longer text, passes read far less than it would take to upload
 
 # Scoring by generating calls the model once for each place in a batch.
-CALLS_PER_BATCH = 4  # that the usual pass would have taken
+CALLS_PER_BATCH = 2  # that the usual pass would have taken
 MOST_CALLS = 1024  # unless one batch of whole answers needs more
 PLACES_IN_TEXT = 16  # of each window
 
