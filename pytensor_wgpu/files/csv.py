@@ -12,8 +12,6 @@ _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
 # As people write one: -1.5e3, -1 234,50 €, -$5, -3 °C, +2%. Also a dash for a gap. None of them can run.
 _DIGITS = r"[.,]?\d[\d.,' \xa0\u202f]*([eE][+-]?\d+ ?)?"
 _NUMBER = re.compile(rf" *[+-]([$€£¥]? ?{_DIGITS}[%‰$€£¥°]?[^\W\d_]{{0,8}}|-*) *")
-    r" *[+-]([$€£¥]? ?[.,]?\d[\d.,' \xa0\u202f]*([eE][+-]?\d+ ?)?[%‰$€£¥°]?[^\W\d_]{0,8}|-*) *"
-)
 
 
 def as_csv(columns: Mapping[str, Sequence[Any]]) -> str:
