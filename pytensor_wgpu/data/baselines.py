@@ -43,11 +43,14 @@ def _squared_error_scores(loss: float, variance: float) -> dict[str, float]:
 
 
 def _last_value(split: Windows) -> Baseline:
-    series, count = split.values[:, list(split.target_channels)].astype(np.float64), len(split)
-    last = series[split.window - 1 :][:count]
+    series, ends = (
+        split.values[:, list(split.target_channels)].astype(np.float64),
+        split.starts + split.window,
+    )
+    last = series[ends - 1]
     errors, variances = [], []
     for step in range(split.horizon):
-        truth = series[split.window + step :][:count]
+        truth = series[ends + step]
         errors.append(((truth - last) ** 2).mean())
         variances.append(truth.var(0).mean())
     return Baseline("last value", _squared_error_scores(np.mean(errors).item(), np.mean(variances).item()))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -26,18 +27,42 @@ class Examples:
 
 @dataclass(frozen=True, eq=False)
 class Windows:
-    """A float32 series (T, C). Example i is `window` steps from i, then `horizon` steps of some channels."""
+    """A float32 series (T, C). An example is `window` steps, then `horizon` steps of some channels.
+
+    Several series lie end to end, with their `lengths` and `names`. No example spans two of them.
+    """
 
     values: np.ndarray
     window: int
     horizon: int
     target_channels: tuple[int, ...]
+    lengths: tuple[int, ...] = ()
+    names: tuple[str, ...] = ()
 
     def __len__(self) -> int:
-        return max(0, len(self.values) - self.window - self.horizon + 1)
+        return len(self.starts)
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """The step at which each example begins."""
+        lengths = np.array(self.lengths or [len(self.values)])
+        steps = np.arange(len(self.values))
+        return steps[steps + self.window + self.horizon <= np.repeat(lengths.cumsum(), lengths)]
+
+    def examples_of(self, name: str) -> range:
+        """The indices of one series' examples."""
+        return range(*np.searchsorted(self.starts, self._bounds(name)))
+
+    def part(self, name: str) -> Windows:
+        """One of the series alone."""
+        return replace(self, values=self.values[slice(*self._bounds(name))], lengths=(), names=())
+
+    def _bounds(self, name: str) -> tuple[int, int]:
+        place = self.names.index(name)
+        return sum(self.lengths[:place]), sum(self.lengths[: place + 1])
 
     def take(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        starts = np.asarray(indices)[:, None]
+        starts = self.starts[indices][:, None]
         ahead = starts + self.window + np.arange(self.horizon)
         targets = self.values[ahead[..., None], list(self.target_channels)]  # (B, horizon, K)
         return self.values[starts + np.arange(self.window)], targets

@@ -34,7 +34,9 @@ class Batches:
         return 4 * sum(each.numel() for each in self._resident)
 
     def arguments(self, indices: np.ndarray) -> Arguments:
-        return (_uploaded(indices),) if self.is_resident else tuple(map(_uploaded, self.split.take(indices)))
+        if not self.is_resident:
+            return tuple(map(_uploaded, self.split.take(indices)))
+        return (_uploaded(self.split.starts[indices] if isinstance(self.split, Windows) else indices),)
 
     def batch(self, arguments: Arguments) -> tuple[Tensor, Tensor]:
         """Inputs and targets, as the split's own `take` would give them."""

@@ -6,6 +6,7 @@ import re
 import unicodedata
 from datetime import UTC, date, datetime, timedelta
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,7 @@ _MONTH_NAMES = (  # in English, French, German and Spanish
     "september septembre septiembre|october octobre oktober octubre|november novembre noviembre|"
     "december décembre dezember diciembre"
 )
-_MONTHS = {
+MONTHS = {
     spelling: month
     for month, names in enumerate(_MONTH_NAMES.split("|"), 1)
     for name in names.split()
@@ -30,6 +31,9 @@ _TIME = re.compile(
     r"(?:[ t_]|, | at )(?P<h>\d\d?)(?::(?P<m>\d\d)(?::(?P<s>\d\d(?:[.,]\d+)?))?|(?= ?[ap]m))"
     r" ?(?:(?P<half>[ap])\.?m\.?)? ?(?:z|utc|gmt)? ?(?:(?P<east>[-+])(?P<zh>\d\d):?(?P<zm>\d\d)?)?$"
 )
+_OFFSET = re.compile(r"(?:z|utc|gmt|([-+])(\d\d):?(\d\d)?)$", re.IGNORECASE)
+_QUARTER = re.compile(r"(\d{4})[- ]?q([1-4])|q([1-4])[- ](\d{4})", re.IGNORECASE)
+_WEEK = re.compile(r"(\d{4})[- ]?w([0-4]\d|5[0-3])", re.IGNORECASE)
 _WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ")
 _FILLER = re.compile(r"(?<=\d)(?:st|nd|rd|th)\b|\b(?:of|de)\b")
 _NAMED_AS_TIME = re.compile(
@@ -67,17 +71,20 @@ def parse_date(cell: str) -> dict[str, float]:
 @lru_cache(maxsize=2**14)
 def _days(text: str) -> dict[str, float]:
     text = _FILLER.sub(" ", _WEEKDAY.sub("", text))
-    if quarter := re.fullmatch(r"(\d{4})[- ]?q([1-4])|q([1-4])[- ](\d{4})", text):
+    if (week := _WEEK.fullmatch(text)) and (new_year := _day(week[1], "1", "1")) is not None:
+        return dict.fromkeys(ORDERS, DAY * week_start(new_year / DAY, int(week[2])))
+    if quarter := _QUARTER.fullmatch(text):
         text = f"{quarter[1] or quarter[4]}-{3 * int(quarter[2] or quarter[3]) - 2}-1"
+    text = re.sub(r"^([12]\d{3})[- ]?m(\d\d)$", r"\1-\2", text)  # as statistics offices write a month
     parts = re.findall(r"\d+|[^\W\d_]+", re.sub("[年月日년월일]", " ", text))
-    if re.search(r"[^\w\s./,-]", text) or not all(part in _MONTHS or part.isdecimal() for part in parts):
+    if re.search(r"[^\w\s./,-]", text) or not all(part in MONTHS or part.isdecimal() for part in parts):
         return {}
-    words, numbers = [part for part in parts if part in _MONTHS], [part for part in parts if part.isdecimal()]
+    words, numbers = [part for part in parts if part in MONTHS], [part for part in parts if part.isdecimal()]
     if len(words) == 1 and len(numbers) in (1, 2):
         day, year = ("1", *numbers) if len(numbers) == 1 else numbers[:: -1 if len(numbers[0]) == 4 else 1]
         if len(numbers) == 1 and len(year) != 4:
             return {}  # Jan 24 may be a day or a year
-        readings = dict.fromkeys(ORDERS, (year, str(_MONTHS[words[0]]), day))
+        readings = dict.fromkeys(ORDERS, (year, str(MONTHS[words[0]]), day))
     elif month := re.fullmatch(r"([12]\d{3})[-/](\d\d)|(\d\d?)/([12]\d{3})", text):
         readings = dict.fromkeys(ORDERS, (month[1] or month[4], month[2] or month[3], "1"))
     elif words or len(numbers) != 3 or "," in text.strip(", "):
@@ -102,6 +109,31 @@ def _day(year: str, month: str, day: str) -> float | None:
         return float((date(full_year, int(month), int(day)) - _EPOCH.date()).days * DAY)
     except ValueError:
         return None
+
+
+def week_start(new_year: Any, week: Any) -> Any:
+    """The Monday of an ISO week, in days since 1970, as `new_year` is. Week 1 holds 4 January."""
+    return new_year + 3 - (new_year + 6) % 7 + 7 * (week - 1)
+
+
+def offset_of(cell: str) -> tuple[str, int]:
+    """The offset from UTC that a time is written with, as ISO 8601 has it and in seconds; or "" and 0."""
+    return _offset(cell[-6:]) if ":" in cell else ("", 0)
+
+
+@lru_cache(maxsize=2**12)
+def _offset(ending: str) -> tuple[str, int]:
+    if not (found := _OFFSET.search(ending)):
+        return "", 0
+    if not found[1]:
+        return "Z", 0
+    sign, hours, minutes = found[1], found[2], found[3] or "00"
+    return f"{sign}{hours}:{minutes}", int(sign + "60") * (60 * int(hours) + int(minutes))
+
+
+def words_of(name: str) -> list[str]:
+    """In lower case: "orderDate" and "ORDER_DATE" are both "order" and "date"."""
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
 def is_named_as_time(name: str) -> bool:
@@ -137,3 +169,18 @@ def numbers_as_dates(values: np.ndarray, certain: bool) -> tuple[np.ndarray, str
 def format_date(seconds: float) -> str:
     moment = _EPOCH + timedelta(seconds=min(max(round(seconds, 3), -62_135_596_800), 253_402_300_799))
     return moment.isoformat(" ").removesuffix(" 00:00:00")
+
+
+def format_dates(times: np.ndarray, like: str, timed: bool) -> list[str]:
+    """In one form of ISO 8601: years, quarters, months or weeks if the cell `like` is one."""
+    moments = [datetime.fromisoformat(format_date(each)) for each in times]
+    if timed or any(times % DAY):
+        precision = "milliseconds" if any(each.microsecond for each in moments) else "seconds"
+        return [each.isoformat(" ", precision) for each in moments]
+    if _WEEK.fullmatch(like):
+        return ["{:04}-W{:02}".format(*each.isocalendar()) for each in moments]
+    if _QUARTER.fullmatch(like):
+        return [f"{each.year:04}-Q{(each.month + 2) // 3}" for each in moments]
+    is_month = len(re.findall(r"\d+|[^\W\d_]{3,}", like)) == 2 and all(each.day == 1 for each in moments)
+    is_year = len(like) == 4 and all(each.month == each.day == 1 for each in moments)
+    return [each.isoformat()[: 4 if is_year else 7 if is_month else 10] for each in moments]

@@ -1,37 +1,54 @@
-"""Time series from tables: rows in time order, cut into windows, with the latest held out."""
+"""Time series from tables: each one's rows in time order, cut into windows, with the latest held out."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from ...errors import ArgumentError, ShapeError
 from ..dataset import Dataset
-from ..options import Options, quoted
+from ..options import Options, listing, quoted
 from ..preprocessor import Encoded, Supervised
 from ..request import Request
 from ..scaling import Scaling, Targets
 from ..sources import File, hash_files
 from ..splits import Windows
+from .calendars import Calendar
 from .cells import Table
-from .columns import Column
-from .dates import DAY, format_date
-from .numbers import plain
+from .columns import Column, ColumnReader
 from .preprocessing import columns_of
 from .reading import read_table, typed_table
 from .roles import task_for
+from .series_layout import (
+    FEWEST_STEPS,
+    Layout,
+    Series,
+    asks_for_series,
+    default_target_of,
+    find_layout,
+    holds_amounts,
+    is_bare,
+    key_column,
+    named_columns,
+    reader_of,
+)
 from .survey import Survey
+from .timelines import Reader, Timeline, TimePart
 
 _WINDOW, _HORIZON = 96, 24
-_FEWEST_ROWS = 50  # to be taken for a series unasked
-_MONTH = 365.2425 / 12 * DAY
+_FEW_HELD_OUT = 10  # steps
 
 
 @dataclass(frozen=True)
 class SeriesPreprocessor(Supervised):
-    """`time` names the column that orders the rows, if one does; `step` is its usual increase."""
+    """`time` names the columns that order the rows, if any do; `step` is their usual increase.
+
+    `series` are the columns that tell several series apart. All share one `scaling`.
+    If `trims`, a series starts at its target's first value and ends at the last.
+    """
 
     kind = "series"
 
@@ -43,6 +60,10 @@ class SeriesPreprocessor(Supervised):
     time: str | None
     time_type: str
     step: float
+    time_parts: list[TimePart] = field(default_factory=list)
+    series: list[str] = field(default_factory=list)
+    calendar: Calendar | None = None
+    trims: bool = False
 
     def fields(self) -> list[dict[str, Any]]:
         pairs = zip(self.channels, self.scaling.mean, strict=True)
@@ -56,171 +77,308 @@ class SeriesPreprocessor(Supervised):
                     f"encode: expected the shape (steps, {len(self.channels)}), got {value.shape}"
                 )
             value = [dict(zip(self.channels, row, strict=True)) for row in value[-self.window :].tolist()]
-        return self.ordered(typed_table(value), Options(), self.window)[0][None, -self.window :]
+        layout, found = replace(self, trims=False).series_in(typed_table(value), Options())
+        return self._latest(_long_enough(layout.table, found, self.window))
 
     def decode(self, outputs: np.ndarray) -> dict[str, list[Any]]:
         """A row for each step ahead, one forecast after another."""
         return self.targets.decode(np.reshape(outputs, (-1, len(self.targets.names))))
 
-    def windows(self, values: np.ndarray) -> Windows:
-        return Windows(values, self.window, self.horizon, tuple(map(self.channels.index, self.targets.names)))
+    def windows(self, found: Sequence[Series]) -> Windows:
+        values = self.scaling.apply(np.concatenate([each.values for each in found]))
+        windows = Windows(
+            values, self.window, self.horizon, tuple(map(self.channels.index, self.targets.names))
+        )
+        if not found[0].key:
+            return windows
+        return replace(windows, lengths=tuple(map(len, found)), names=tuple(each.name for each in found))
 
-    def ordered(self, table: Table, options: Options, needed: int) -> tuple[np.ndarray, np.ndarray | None]:
-        """Scaled values (T, C) and their times, from a new table."""
-        timed = {self.time: self.time_type} if self.time and table.match(self.time) else {}
-        columns = columns_of(table, options, self.habits, dict.fromkeys(self.channels, "number") | timed)
-        time = columns.pop() if timed else None
-        rows = _in_time_order(table, time)
-        if len(rows) < needed:
-            raise ArgumentError(
-                f"{quoted(table.name)} has {len(rows):,} steps, and the model needs {needed:,}"
-            )
-        values = _filled(np.stack([column.values[rows] for column in columns], 1))
-        return self.scaling.apply(values), time.values[rows] if time else None
+    def layout_of(self, table: Table, read: Reader, options: Options) -> Layout:
+        """A table that lacks the time is in order as it stands, and one that lacks the keys is one series."""
+        parts = self.time_parts or ([TimePart(self.time, self.time_type)] if self.time else [])
+        is_timed = any(table.match(part.name) for part in parts)
+        if is_timed:
+            table.require([part.name for part in parts])
+        keys = named_columns(table, "series", options.series) if options.series else self.series
+        if keys and not is_timed and not all(map(table.match, keys)) and table.lines.any():
+            table.require(keys)  # without times, nothing would show that several series are mixed
+        columns = [key_column(name, read) for name in keys if table.match(name)]
+        return Layout(table, Timeline(parts, read) if is_timed else None, columns)
+
+    def series_in(self, table: Table, options: Options) -> tuple[Layout, list[Series]]:
+        """Those of a new table."""
+        columns = columns_of(table, options, self.habits, dict.fromkeys(self.channels, "number"))
+        reader = ColumnReader(table, options, self.habits)
+        layout = self.layout_of(table, lambda name, kind: reader.read(table.find(name, ""), kind), options)
+        return layout, self.divide(layout, columns)
+
+    def divide(self, layout: Layout, channels: Sequence[Column]) -> list[Series]:
+        targets = [channels[self.channels.index(name)] for name in self.targets.names]
+        return [each.filled(channels) for each in layout.divide(targets if self.trims else [])]
+
+    def _latest(self, found: Sequence[Series]) -> np.ndarray:
+        return self.scaling.apply(np.stack([each.values[-self.window :] for each in found]))
 
     def _read(self, files: list[File], options: Options) -> Encoded:
         table = read_table(files, options, self.channels)
-        values, times = self.ordered(table, options, self.window)
-        keys: dict[str, list[Any]] = {"step": list(range(1, self.horizon + 1))}
-        if self.time and times is not None:
-            keys[self.time] = [self._later(float(times[-1]), steps) for steps in keys["step"]]
-        return Encoded(values[None, -self.window :], keys, table.warnings)
+        layout, found = self.series_in(table, options)
+        found = _long_enough(table, found, self.window)
+        keys: dict[str, list[Any]] = {
+            key.name: [each.key[place] for each in found for _ in range(self.horizon)]
+            for place, key in enumerate(layout.keys)
+        }
+        if layout.time:
+            times = layout.time.written(
+                self._ahead(layout.time, found, table), [each.rows[-1] for each in found]
+            )
+        else:
+            times = {}
+        steps = {"step" + "_" * ("step" in keys | times): list(range(1, self.horizon + 1)) * len(found)}
+        return Encoded(self._latest(found), keys | steps | times, table.warnings)
+
+    def _ahead(self, time: Timeline, found: Sequence[Series], table: Table) -> np.ndarray:
+        """(series, horizon). A series follows the calendar of training, unless it clearly has another."""
+        ahead: dict[bytes, np.ndarray] = {}
+        keys = [time.local[each.rows].tobytes() for each in found]  # most series share their times
+        for key in dict.fromkeys(keys):
+            times = np.unique(np.frombuffer(key))
+            steps = (times[:-1], times[1:]) if len(times) > 1 else (times - self.step, times)
+            calendar = self.calendar
+            if calendar is None or (misses := calendar.misses(*steps)) > 2:
+                own = Calendar.fit(*steps, time.is_dated)
+                calendar = own if calendar is None or own.misses(*steps) < misses - 2 else calendar
+            if not 2 / 3 < calendar.step / self.step < 3 / 2:
+                table.warnings.append(
+                    f"The steps of {quoted(time.name)} are {calendar.step / self.step:.3g} times as long as "
+                    "those that the model was trained on."
+                )
+            ahead[key] = calendar.later(times[-1:], np.arange(1, self.horizon + 1))
+        table.warnings[:] = dict.fromkeys(table.warnings)
+        return np.stack([ahead[key] for key in keys])
 
     def _examples(self, files: list[File], options: Options, warnings: list[str]) -> Windows:
         table = read_table(files, options, self.channels)
-        values = self.ordered(table, options, self.window + self.horizon)[0]
+        found = _long_enough(table, self.series_in(table, options)[1], self.window + self.horizon)
         warnings += table.warnings
-        return self.windows(values)
+        return self.windows(found)
 
-    def _later(self, time: float, steps: int) -> str:
-        if self.time_type != "date":
-            return plain(round(time + steps * self.step, 9))
-        months = round(self.step / _MONTH)
-        if not months or abs(self.step - months * _MONTH) > 2 * DAY:
-            return format_date(time + steps * self.step)
-        # Months differ in length. Counting from the next day keeps a month's last day its last.
-        tomorrow = np.datetime64(int(time + DAY), "s")
-        month = tomorrow.astype("datetime64[M]")
-        return format_date((month + months * steps + (tomorrow - month)).astype(float) - DAY)
+
+def _long_enough(table: Table, found: Sequence[Series], needed: int) -> list[Series]:
+    kept = [each for each in found if len(each) >= needed]
+    if not kept:
+        longest = (
+            "at most " * (len(found) > 1)
+            + f"{max(map(len, found)):,} steps"
+            + " in a series" * (len(found) > 1)
+        )
+        raise ArgumentError(f"{quoted(table.name)} has {longest}, and the model needs {needed:,}")
+    if short := [each.name for each in found if len(each) < needed]:
+        table.warnings.append(f"Left out the series {listing(short, 10)}: the model needs {needed:,} steps.")
+    return kept
 
 
 def is_series(survey: Survey, options: Options) -> bool:
-    if options.task is not None:
-        return options.task == "forecast"
-    if options.time or options.window or options.horizon:
+    if options.task is not None or asks_for_series(options):
+        return options.task in ("forecast", None)
+    if options.target and not all(holds_amounts(survey, target) for target in survey.targets):
+        return False
+    if (layout := find_layout(survey, options)) is None or layout.time is None:
+        return False
+    if not options.target:
+        target = default_target_of(survey, layout)[0]
+        if target is None or not holds_amounts(survey, target):
+            return False
+    if layout.usual_length >= FEWEST_STEPS or is_bare(layout, survey):
         return True
-    amounts = survey.targets and all(target.type == "number" for target in survey.targets)
-    time = _evenly_spaced(survey)
-    return bool(
-        amounts and time and len(survey.table) >= _FEWEST_ROWS and task_for(survey.targets) == "regression"
+    survey.table.warnings.append(
+        f"{_too_short(layout)}. The rows are split at random instead, so the scores do not tell how well "
+        "later times are predicted."
     )
+    return False
 
 
-def _evenly_spaced(survey: Survey) -> Column | None:
-    """The first date column that runs one way, mostly in equal steps. Weekends may be missing."""
-    for column in survey.columns.values():
-        if column.type == "date" and column.missing.mean() < 0.02 and len(column.values) > 2:
-            steps = np.diff(column.values[~column.missing])
-            usual = np.median(steps)
-            if usual and (steps * usual > 0).mean() > 0.98 and (abs(steps / usual - 1) < 0.12).mean() > 0.7:
-                return column
-    return None
-
-
-def _time_column(survey: Survey, options: Options) -> Column | None:
-    if options.time is None:
-        return _evenly_spaced(survey) or next((c for c in survey.columns.values() if c.type == "date"), None)
-    name = survey.table.find(options.time, "the option time")
-    column = survey.columns.get(name)
-    if name in survey.target_names:
-        raise ArgumentError(f"{quoted(name)} cannot be both the time and the target; name another target")
-    return column if column and column.type in ("date", "number") else survey.retype(name, "date")
-
-
-def _in_time_order(table: Table, time: Column | None) -> np.ndarray:
-    if time is None:
-        return np.arange(len(table))
-    rows = np.flatnonzero(~time.missing)
-    rows = rows[np.argsort(time.values[rows], kind="stable")]
-    steps, name = np.diff(time.values[rows]), quoted(time.name)
-    if len(rows) < len(table):
-        table.warnings.append(f"Left out {len(table) - len(rows):,} rows with no {name}.")
-    if (repeats := np.flatnonzero(steps == 0)).size:
-        first = table.where(time.name, rows[repeats[0] + 1])
-        if repeats.size > max(2, 0.05 * len(rows)):
-            raise ArgumentError(
-                f"{name} repeats {repeats.size:,} times, as with {first}, so there may be several series. "
-                "Give one at a time, or set the option task to regression."
-            )
-        table.warnings.append(f"{name} repeats, as with {first}; each row counts as a step.")
-    if steps.size and (gaps := np.flatnonzero(steps > 1.5 * np.median(steps))).size:
-        first = table.where(time.name, rows[gaps[0] + 1])
-        table.warnings.append(
-            f"{name} has {gaps.size:,} gaps, the first before {first}; each row counts as a step."
-        )
-    return rows
-
-
-def _filled(values: np.ndarray) -> np.ndarray:
-    """A gap takes the last value before it, since a later one would tell the future."""
-    latest = np.maximum.accumulate(np.where(np.isnan(values), 0, np.arange(len(values))[:, None]), axis=0)
-    return np.take_along_axis(values, latest, axis=0)
+def _too_short(layout: Layout) -> str:
+    along = f" along {quoted(layout.time.name)}" if layout.time else ""
+    each = f" for each {listing(key.name for key in layout.keys)}" if layout.keys else ""
+    return (
+        f"{quoted(layout.table.name)} has {layout.usual_length} steps{along}{each}, too few to forecast "
+        f"from: that takes {FEWEST_STEPS}"
+    )
 
 
 def series_dataset(request: Request, survey: Survey, files: list[File], val_files: list[File]) -> Dataset:
-    options, table = request.options, survey.table
-    survey.announce_target(options)
-    time = _time_column(survey, options)
-    rows = _in_time_order(table, time)
-    held = 0 if val_files else max(1, round(len(rows) * (options.val_share or 0.2)))
-    cut = len(rows) - held
-    fitted = request.reused(SeriesPreprocessor) or _fit(survey, options, time, rows[:cut], held)
-    if cut < fitted.window + fitted.horizon or 0 < held < fitted.horizon:
-        raise ArgumentError(
-            f"{quoted(request.name)} has {cut:,} steps to train on and {held:,} to validate on, too few for "
-            f"a window of {fitted.window} and a horizon of {fitted.horizon}. Lower those options."
-        )
+    options, table, fitted = request.options, survey.table, request.reused(SeriesPreprocessor)
+    share = 0.0 if val_files else options.val_share or 0.2
+    other = read_table(val_files, options.replace(sheet=None), survey.target_names) if val_files else None
+    if fitted:
+        layout = fitted.layout_of(table, reader_of(survey), options)
+        found = layout.divide(survey.targets if fitted.trims else [])
+        cuts = _cuts(layout, found, share)
+    else:
+        layout = _settle_layout(survey, options)
+        found = layout.divide(survey.targets)
+        cuts = _cuts(layout, found, share)
+        fitted = _fit(survey, options, layout, found, cuts, len(other) // len(found) if other else 0)
     columns = [survey.columns[table.find(name, "the model")] for name in fitted.channels]
-    values = fitted.scaling.apply(_filled(np.stack([column.values[rows] for column in columns], 1)))
-    # A validation window may look back into the training steps; all that it forecasts lies after them.
-    later = (
-        fitted._examples(val_files, options, table.warnings)
-        if val_files
-        else fitted.windows(values[cut - fitted.window :])
-    )
-    details = survey.report(
-        dict.fromkeys(fitted.channels, "input") | ({time.name: "time"} if time else {})
-    ) | {
+    found = [each.filled(columns) for each in found]
+    train = [each[:cut] for each, cut in zip(found, cuts, strict=True)]
+    if other:
+        held = _continuing(fitted, train, fitted.series_in(other, options)[1])
+        table.warnings += other.warnings
+    else:  # a validation window may look back into the training steps; all that it forecasts lies after them
+        held = [each[max(0, cut - fitted.window) :] for each, cut in zip(found, cuts, strict=True)]
+    windows = _windows(request.name, fitted, train, held, table.warnings)
+
+    roles = dict.fromkeys(fitted.channels, "input") | dict.fromkeys(layout.column_names, "time")
+    details = survey.report(roles | {key.name: "key" for key in layout.keys}) | {
         "time": fitted.time,
         "step": fitted.step,
         "window": fitted.window,
         "horizon": fitted.horizon,
         "channels": fitted.channels,
-        "split": "a separate file" if val_files else f"in time order: the last {held:,} steps are held out",
+        "split": "a separate file" if other else _split_in_words(layout, found, cuts, table.warnings),
     }
-    train, digest = fitted.windows(values[:cut]), hash_files(files + val_files)
-    return Dataset(request.name, "forecast", train, later, fitted, digest, survey.warnings(), details)
+    if layout.keys:
+        details |= {"series": ",".join(key.name for key in layout.keys), "series_count": len(found)}
+    digest = hash_files(files + val_files)
+    return Dataset(request.name, "forecast", *windows, fitted, digest, survey.warnings(), details)
+
+
+def _settle_layout(survey: Survey, options: Options) -> Layout:
+    """Also settles the targets, which the time and the keys cannot be."""
+    layout = find_layout(survey, options)
+    assert layout is not None
+    if not options.target:
+        target, survey.target_reason = default_target_of(survey, layout, asks_for_series(options))
+        survey.target_names = [target.name] if target else []
+    survey.announce_target(options)
+    is_guess = not (asks_for_series(options) or is_bare(layout, survey))
+    for target in survey.targets:
+        if target.type != "number":
+            survey.retype(target.name, "number")
+        elif is_guess and target.name not in survey.types and task_for([target]) == "classification":
+            survey.table.warnings.append(
+                f"The {target.distinct} whole numbers in {quoted(target.name)} are taken for counts to "
+                "forecast. If they are classes, set the option task to classification."
+            )
+    if layout.usual_length < FEWEST_STEPS and not options.window:
+        raise ArgumentError(
+            f"{_too_short(layout)}. To split its rows at random, set the option task to regression."
+        )
+    return layout
+
+
+def _cuts(layout: Layout, found: Sequence[Series], share: float) -> list[int]:
+    """How many steps of each series are trained on. Several are cut at one time, so none tells the future."""
+    if not share or len(found) == 1:
+        return [len(each) - (max(1, round(len(each) * share)) if share else 0) for each in found]
+    times, counts = np.unique(np.concatenate([each.times for each in found]), return_counts=True)
+    held = counts[::-1].cumsum()[::-1]
+    first = times[abs(held - share * counts.sum()).argmin()] if len(times) else 0
+    return [int(np.searchsorted(each.times, first)) for each in found]
+
+
+def _split_in_words(layout: Layout, found: Sequence[Series], cuts: Sequence[int], warnings: list[str]) -> str:
+    held = [each[cut:] for each, cut in zip(found, cuts, strict=True) if cut < len(each)]
+    steps = sum(map(len, held))
+    if steps < _FEW_HELD_OUT:
+        warnings.append(
+            f"Only {steps} step{'s are' if steps > 1 else ' is'} held out, so the scores are rough."
+        )
+    if layout.keys and layout.time:
+        row = min(held, key=lambda each: each.times[0]).rows[0]
+        start = " ".join(
+            layout.table.cells[layout.table.find(part.name, "")][row] for part in layout.time.parts
+        )
+        return f"in time order: every series is held out from {start}"
+    return f"in time order: the last {max(map(len, held)):,} steps are held out"
+
+
+def _continuing(fitted: SeriesPreprocessor, train: Sequence[Series], held: list[Series]) -> list[Series]:
+    """A separate file's series that goes on from training may look back into it, like a held-out end."""
+    earlier, calendar = {each.key: each for each in train if len(each)}, fitted.calendar
+    for place, each in enumerate(held):
+        past = earlier.get(each.key)
+        if calendar and past and each and past.times[-1] < each.times[0] <= calendar.later(past.times, 3)[-1]:
+            held[place] = past[-fitted.window :].followed_by(each)
+    return held
+
+
+def _windows(
+    name: str, fitted: SeriesPreprocessor, train: list[Series], held: list[Series], warnings: list[str]
+) -> tuple[Windows, Windows]:
+    needed = fitted.window + fitted.horizon
+    kept = [[each for each in part if len(each) >= needed] for part in (train, held)]
+    if not all(kept):
+        most = "at most " * (len(train) > 1)
+        raise ArgumentError(
+            f"{quoted(name)} has {most}{max(map(len, train)):,} steps to train on and "
+            f"{max(0, max(map(len, held)) - fitted.window):,} to validate on, too few for a window of "
+            f"{fitted.window} and a horizon of {fitted.horizon}. Lower those options."
+        )
+    trained, scored = ({each.name for each in part} for part in kept)
+    if short := list(dict.fromkeys(each.name for each in train + held if each.name not in trained)):
+        for names, what in (
+            ([each for each in short if each not in scored], "Left out the series {}: too few steps"),
+            (
+                [each for each in short if each in scored],
+                "Scored, but not trained on, the series {}: too few early steps",
+            ),
+        ):
+            if names and names != [""]:
+                warnings.append(
+                    f"{what.format(listing(names, 10))} for a window of {fitted.window} and a horizon of "
+                    f"{fitted.horizon}."
+                )
+    return fitted.windows(kept[0]), fitted.windows(kept[1])
 
 
 def _fit(
-    survey: Survey, options: Options, time: Column | None, rows: np.ndarray, held: int
+    survey: Survey, options: Options, layout: Layout, found: Sequence[Series], cuts: Sequence[int], apart: int
 ) -> SeriesPreprocessor:
+    """`apart` is the length of a series in a separate file for validation."""
+    rows = np.concatenate([each.rows[:cut] for each, cut in zip(found, cuts, strict=True)])
     for target in survey.targets:
-        if (target if target.type == "number" else survey.retype(target.name, "number")).missing[rows].all():
+        if target.missing[rows].all():
             raise ArgumentError(f"the target {quoted(target.name)} has no values to train on")
-    inputs = [column for column in survey.inputs() if column is not time]
-    survey.unused |= {each.name: "a series takes only numbers" for each in inputs if each.type != "number"}
-    channels = [
-        name for name, column in survey.columns.items() if name not in survey.unused and column is not time
-    ]
+    survey.unused |= dict.fromkeys(layout.column_names, "it tells the time or the series")
+    for column in survey.inputs():
+        if column.type != "number":
+            survey.unused[column.name] = "a series takes only numbers"
+        elif layout.keys and not layout.varies(column):
+            survey.unused[column.name] = "it never changes within a series"
+    channels = [name for name in survey.columns if name not in survey.unused]
     scaling = Scaling.fit(np.stack([survey.columns[name].values[rows] for name in channels], 1))
     places = [channels.index(name) for name in survey.target_names]
     of_targets = Scaling([scaling.mean[at] for at in places], [scaling.deviation[at] for at in places])
-    window = options.window or max(1, min(_WINDOW, len(rows) // 5))
-    horizon = options.horizon or max(1, min(_HORIZON, window // 4, (held or len(rows)) // 3))
-    step = float(np.median(np.diff(time.values[rows]))) if time and len(rows) > 1 else 1.0
-    time_name, time_type = (time.name, time.type) if time else (None, "number")
-    targets = Targets(survey.target_names, scaling=of_targets)
-    return SeriesPreprocessor(
-        targets, survey.habits(), channels, scaling, window, horizon, time_name, time_type, step
+    time, calendar = layout.time, layout.calendar if layout.time else None
+    held = apart or max(len(each) - cut for each, cut in zip(found, cuts, strict=True))
+    window, horizon = _sizes(
+        options, cuts, held, calendar.season if calendar and time and time.is_dated else 1
     )
+    return SeriesPreprocessor(
+        Targets(survey.target_names, scaling=of_targets),
+        survey.habits(),
+        channels,
+        scaling,
+        window,
+        horizon,
+        time.name if time else None,
+        "date" if time and time.is_dated else "number",
+        calendar.step if calendar else 1.0,
+        time.parts if time else [],
+        [key.name for key in layout.keys],
+        calendar,
+        trims=True,
+    )
+
+
+def _sizes(options: Options, cuts: Sequence[int], held: int, season: int) -> tuple[int, int]:
+    """A window and a horizon that leave plenty of examples. The window holds a season if two are there."""
+    lengths = np.sort([cut for cut in cuts if cut])
+    usual = int(
+        lengths[np.searchsorted(lengths.cumsum(), lengths.sum() / 4)]
+    )  # three in four rows are in longer
+    window = max(usual // 5, min(4, usual // 3), (season + 1) * (usual >= 2 * season + 2 > 4), 1)
+    window = options.window or min(_WINDOW, window)
+    return window, options.horizon or max(1, min(_HORIZON, window // 4, held // 3))
