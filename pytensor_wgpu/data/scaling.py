@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -43,11 +43,12 @@ class Scaling:
 
 @dataclass(frozen=True)
 class Targets:
-    """What is predicted: one of `classes`, or numbers under a `scaling`."""
+    """What is predicted: one of `classes`, or numbers under a `scaling`, in `units` where they are known."""
 
     names: list[str]
     classes: list[str] | None = None
     scaling: Scaling | None = None
+    units: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         if (self.classes is None) == (self.scaling is None):

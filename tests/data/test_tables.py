@@ -58,9 +58,8 @@ def test_an_id_is_left_out_with_a_warning_and_comes_back_with_predictions():
 )
 def test_a_column_that_gives_the_target_away_is_named(leak, target):
     upload = table(noise=RANDOM.normal(size=100).round(4), leak=np.array(leak), y=target)
-    assert [each.split(" away")[0] for each in data.load(upload, target="y").warnings] == [
-        "'leak' gives the target 'y'"
-    ]
+    kept = data.load(upload, target="y", types={"leak": "number" if leak.dtype == float else "category"})
+    assert [each.split(" away")[0] for each in kept.warnings] == ["'leak' gives the target 'y'"]
     assert not data.load(upload, target="y", types="leak:ignore").warnings
 
 

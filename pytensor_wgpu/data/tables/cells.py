@@ -15,6 +15,7 @@ from ...errors import ArgumentError
 from ..options import listing, quoted, suggestion
 from .dates import parse_date
 from .numbers import parse_number
+from .profiles import NEW, Profile
 
 # In a target these are answers, as in "pain: none".
 SOMETIMES_MISSING = frozenset({"none", "nil", "missing", "-"})
@@ -68,6 +69,9 @@ class Cells:
     def __iter__(self) -> Iterator[str]:
         return chain.from_iterable(self.blocks())
 
+    def __contains__(self, cell: object) -> bool:
+        return any(f"\0{cell}\0" in f"\0{block}\0" for block in self._blocks)
+
     def __getitem__(self, row: int) -> str:
         for block in self._blocks:
             if row <= (last := block.count("\0")):
@@ -78,13 +82,28 @@ class Cells:
 
 @dataclass
 class Table:
-    """`lines` has each row's line in its file. `layout` and `warnings` say how the file was read."""
+    """`lines` has each row's line in its file. `layout` and `warnings` say how the file was read.
+
+    Attributes:
+        profile: of the table that the model was trained on.
+        has_header: False if the columns are only numbered.
+        files: the name of each file that was joined into it, with its number of rows.
+        legend: the marks that notes beside the table explain, each with "zero" or "gap".
+        units: by column, from a row of units below the header.
+        aliases: for a column of the model, the one that holds the same in another unit.
+    """
 
     name: str
     cells: dict[str, Cells]
     lines: np.ndarray
     layout: dict[str, Any] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    profile: Profile | None = NEW
+    has_header: bool = True
+    files: list[tuple[str, int]] = field(default_factory=list)
+    legend: dict[str, str] = field(default_factory=dict)
+    units: dict[str, str] = field(default_factory=dict)
+    aliases: dict[str, str] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -98,7 +117,7 @@ class Table:
         if name in self.cells:
             return name
         alike = [each for each in self.cells if name_key(each) == name_key(name)]
-        return alike[0] if len(alike) == 1 else None
+        return alike[0] if len(alike) == 1 else self.aliases.get(name)
 
     def find(self, name: str, asked_by: str) -> str:
         if (found := self.match(name)) is None:

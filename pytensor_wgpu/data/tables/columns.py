@@ -5,30 +5,45 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
-from itertools import islice
+from itertools import filterfalse, islice
 from typing import Any
 
 import numpy as np
 
 from ...errors import ArgumentError
 from ..options import Options, quoted
-from .categories import parse_categories
-from .cells import Cells, Table, is_missing
+from .amounts import MixedUnits, Style
+from .categories import has_codes, parse_categories, recode
+from .cells import MISSING, Cells, Table, is_missing, is_value
 from .dates import format_date, is_named_as_time, numbers_as_dates, parse_date
-from .numbers import LARGEST, parse_number
+from .marks import annotated_number, has_meaning, is_letter_mark, is_no_money, is_office_mark, usual_gaps
+from .numbers import LARGEST, Number, parse_number
+from .profiles import ColumnProfile
+from .units import split_name
 
 _SAMPLE = 300  # cells, spread over the column, that decide its type
 _MOSTLY = 0.8
 _ORDER_MATTERS = re.compile(r"\D*\d\d?\W+\d\d?\W+\d\d")
 _THREE_DECIMALS = re.compile(r"\.\d{3}(?!\d)")
 _MIGHT_BE_GROUPED = re.compile(r"(?:^|\0)[-+]?[1-9]\d{0,2}\.\d{3}(?:\0|$)")
+_NOTES = {
+    "mark": "{cell} in {name} is taken for the mark of a gap.",
+    "zero": "{cell} in {name} is read as zero. If it marks a gap, name it in the option missing.",
+    "flag": "Numbers with a flag, such as {cell} in {name}, are read without it.",
+    "bound": "Bounds, such as {cell} in {name}, are read as the number that they name.",
+    "unit": "In {name}, the likes of {cell} are converted to {unit}.",
+}
 
 
 @dataclass(eq=False)
 class Column:
-    """`values` are numbers or seconds, NaN if missing; or label numbers (0 for text), -1 if missing."""
+    """`values` are numbers or seconds, NaN if missing; or label numbers (0 for text), -1 if missing.
+
+    The fields after `facts` are as in `ColumnProfile`.
+    """
 
     name: str
     type: str
@@ -36,6 +51,14 @@ class Column:
     cells: Cells
     labels: list[str] = field(default_factory=list)
     facts: dict[str, Any] = field(default_factory=dict)
+    unit: str = ""
+    gaps: list[str] = field(default_factory=list)
+    meant: list[str] = field(default_factory=list)
+    exact: bool = False
+
+    def recoded(self, known: list[str]) -> np.ndarray:
+        """Each row's place among the `known` labels. A missing one is -1, and a stranger is -2."""
+        return recode(self.values, self.labels, known, self.exact)
 
     @cached_property
     def missing(self) -> np.ndarray:
@@ -73,6 +96,14 @@ class ColumnReader:
         self._sample = cache(self._take_sample)
         self._own_mark = cache(self._find_mark)
         self._own_orders = cache(self._find_orders)
+        self._is_format_1 = table.profile is None  # such a run's tables are read as they were when it began
+        self.trained: dict[str | None, ColumnProfile] = {
+            table.match(each.name): each for each in (table.profile.columns if table.profile else [])
+        }
+        self._noted: set[str] = set()
+        self._named_gaps: set[str] | None = None
+        if (missing := self._habits.missing if options.missing is None else options.missing) is not None:
+            self._named_gaps, self.settled["missing"] = {"", *map(str.strip, missing.split(","))}, missing
 
     def read(self, name: str, kind: str | None = None, is_target: bool = False) -> Column:
         cells, inferred = self.table.cells[name], kind is None
@@ -80,13 +111,7 @@ class ColumnReader:
         if kind == "text":
             return Column(name, kind, -np.fromiter(map(is_missing, cells), np.int8), cells)
         if kind == "category":
-            codes, labels, merged = parse_categories(cells, is_target)
-            if merged:
-                pairs = ", ".join(f"{quoted(odd)} as {quoted(usual)}" for odd, usual in merged[:3])
-                self.table.warnings.append(
-                    f"In {quoted(name)}, read {pairs}{', and so on' * (len(merged) > 3)}."
-                )
-            return Column(name, kind, codes, cells, labels)
+            return self._categories(name, is_target)
         spelled = kind == "date" and not any(parse_number(cell) for cell in self._sample(name)[:1])
         column = self._dates(name) if spelled else self._numbers(name)
         if not spelled and (kind == "date" or (inferred and not is_target and is_named_as_time(name))):
@@ -104,12 +129,60 @@ class ColumnReader:
         self._account_for_gaps(column)
         return column
 
+    def _categories(self, name: str, is_target: bool) -> Column:
+        cells, trained = self.table.cells[name], self.trained.get(name)
+        counts, usual = Counter(cells), usual_gaps(is_target)
+        gaps = {cell for cell in counts if cell.lower() in usual}
+        if self._is_format_1:
+            exact = False
+        elif trained:
+            exact, meant = trained.exact, {cell.lower() for cell in trained.meant}
+            gaps = {cell for cell in gaps if cell.lower() not in meant} | set(trained.gaps)
+        else:
+            declared = (self._options.types or {}).items()
+            exact = any(kind == "category" and self.table.match(each) == name for each, kind in declared)
+            exact = exact or has_codes(counts)
+            gaps = self._gaps_among_labels(name, counts, gaps)
+        gaps = gaps if self._named_gaps is None else self._named_gaps
+        codes, labels, alike = parse_categories(cells, counts, gaps, exact)
+        if alike and not (exact and trained):
+            how = "is not" if exact else "as"
+            pairs = ", ".join(f"{quoted(odd)} {how} {quoted(usual)}" for odd, usual in alike[:3])
+            pairs += ", and so on" * (len(alike) > 3)
+            self.table.warnings.append(
+                f"In {quoted(name)}, labels count as they are written: {pairs}."
+                if exact
+                else f"In {quoted(name)}, read {pairs}."
+            )
+        meant_here = sorted(cell for cell in counts if is_missing(cell) and cell not in gaps)
+        found = sorted(gaps & counts.keys())
+        return Column(name, "category", codes, cells, labels, gaps=found, meant=meant_here, exact=exact)
+
+    def _gaps_among_labels(self, name: str, counts: Counter[str], usual: set[str]) -> set[str]:
+        labels = [cell for cell in counts if not is_missing(cell)]
+        gaps = {
+            cell for cell in usual if not cell or not has_meaning(cell, name, labels, self._marks_gaps(cell))
+        }
+        offices = (cell for cell in labels if is_office_mark(cell) and not cell[0].isalpha())
+        return gaps | {cell for cell in offices if cell in self.table.legend or self._marks_gaps(cell)}
+
+    def _marks_gaps(self, cell: str) -> bool:
+        """Whether a column of numbers or dates has this cell."""
+        samples = ((self._sample(name)[:9], cells) for name, cells in self.table.cells.items())
+        return any(some and all(map(is_value, some)) and cell in cells for some, cells in samples)
+
+    def _is_gap(self, cell: str) -> bool:
+        """In a column of numbers or dates."""
+        if is_missing(cell):
+            return True
+        return not self._is_format_1 and (is_office_mark(cell) or cell in (self._named_gaps or ()))
+
     def _take_sample(self, name: str) -> list[str]:
-        cells = self.table.cells[name]
+        cells, is_gap = self.table.cells[name], self._is_gap
         sample = [
-            cell for cell in islice(cells, 0, None, len(self.table) // _SAMPLE or 1) if not is_missing(cell)
+            cell for cell in islice(cells, 0, None, len(self.table) // _SAMPLE or 1) if not is_gap(cell)
         ]
-        return sample if len(sample) > 20 else list(islice((c for c in cells if not is_missing(c)), _SAMPLE))
+        return sample if len(sample) > 20 else list(islice(filterfalse(is_gap, cells), _SAMPLE))
 
     def _first(self, name: str) -> str:
         return quoted(self._sample(name)[0])
@@ -117,6 +190,11 @@ class ColumnReader:
     def _infer(self, name: str) -> str:
         if not (sample := self._sample(name)):
             return "number"
+        if not self._is_format_1:
+            style = Style(sample, self.table.legend, self.named_unit(name))
+            if style.are_classes() and len(set(sample)) <= _SAMPLE / 10:
+                return "category"
+            sample = style.as_numbers()
         counts = Counter(sample)
         numbers = {cell: number for cell in counts if (number := parse_number(cell))}
         units: Counter[str] = Counter()
@@ -141,34 +219,88 @@ class ColumnReader:
         varied = len(counts) > max(20, (0.5 if words > 1.5 else 0.95) * len(sample))
         return "text" if varied or (words >= 6 and len(counts) > 0.5 * len(sample)) else "category"
 
+    def named_unit(self, name: str) -> str:
+        return self.table.units.get(name) or split_name(name)[1]
+
     def _numbers(self, name: str) -> Column:
-        cells, sampled = self.table.cells[name], filter(None, map(parse_number, set(self._sample(name))))
+        cells, trained = self.table.cells[name], self.trained.get(name)
+        if self._is_format_1:
+            return self._numbers_of_format_1(name)
+        legend = dict.fromkeys(trained.gaps if trained else (), "gap") | self.table.legend
+        style = Style(self._sample(name), legend, self.named_unit(name) or (trained.unit if trained else ""))
+        zeros = {mark for mark, meaning in legend.items() if meaning == "zero"}
+        zeros |= set(trained.meant) if trained else {"nil"} if style.comes_near_zero else set()
+        zeros -= {cell.lower() for cell in self._named_gaps or ()}
+
+        def value_of(cell: str) -> float:
+            if cell.lower() in zeros or is_no_money(cell):
+                style.seen.setdefault("zero", cell)
+                return 0.0
+            number, kind = annotated_number(cell)
+            if number is None:
+                if is_letter_mark(cell) and cell not in legend and not self._is_gap(cell):
+                    style.seen.setdefault("mark", cell)
+                return math.nan
+            return style.value(cell, number, self._value(name, cell, number), kind)
+
+        try:
+            values = self._values(name, value_of, MISSING - zeros)
+        except MixedUnits as error:
+            raise ArgumentError(
+                f"in the column {quoted(name)}, {self._where(name, str(error))} cannot be converted to "
+                f"{quoted(style.unit)}. Convert such cells, or give the column another type in the "
+                "option types."
+            ) from None
+        for number in filter(None, map(parse_number, self._named_gaps or ())):  # such as -999
+            values[values == number.with_point] = math.nan
+        for kind, cell in style.seen.items():
+            if (
+                kind == "unit" or kind not in self._noted
+            ):  # once for a table, which may have many such columns
+                self._noted.add(kind)
+                words = {"cell": quoted(cell), "name": quoted(name), "unit": quoted(style.unit)}
+                self.table.warnings.append(_NOTES[kind].format(**words))
+        facts = {"unit": style.written_unit} if style.written_unit else {}
+        gaps = sorted(mark for mark, meaning in legend.items() if meaning == "gap")
+        return Column(name, "number", values, cells, [], facts, style.unit, gaps, sorted(zeros))
+
+    def _numbers_of_format_1(self, name: str) -> Column:
+        sampled = filter(None, map(parse_number, set(self._sample(name))))
         unit = max(sorted(units := Counter(each.unit for each in sampled)), key=units.__getitem__, default="")
 
-        @lru_cache(maxsize=2**16)
         def value_of(cell: str) -> float:
             number = parse_number(cell)
             if number is None or _measure(number.unit) not in ("", _measure(unit)):
                 return math.nan
-            ambiguous = number.with_point != number.with_comma
-            return number.with_comma if ambiguous and self._mark(name, cell) == "," else number.with_point
+            return self._value(name, cell, number)
 
+        values = self._values(name, value_of, MISSING)
+        return Column(name, "number", values, self.table.cells[name], facts={"unit": unit} if unit else {})
+
+    def _value(self, name: str, cell: str, number: Number) -> float:
+        ambiguous = number.with_point != number.with_comma
+        return number.with_comma if ambiguous and self._mark(name, cell) == "," else number.with_point
+
+    def _values(self, name: str, value_of: Callable[[str], float], gaps: Collection[str]) -> np.ndarray:
+        cells, value_of = self.table.cells[name], lru_cache(maxsize=2**16)(value_of)
         blocks, point_is_safe = [], False
         for block in cells.blocks():
             joined = "\0".join(block)
             is_suspect = not point_is_safe and _THREE_DECIMALS.search(joined)  # a far quicker search
             if doubtful := is_suspect and _MIGHT_BE_GROUPED.search(joined):
                 point_is_safe = self._mark(name, doubtful[0].strip("\0")) == "."
-            values = _plain_floats(block) if (point_is_safe or not doubtful) and "_" not in joined else None
+            values = (
+                _plain_floats(block, gaps) if (point_is_safe or not doubtful) and "_" not in joined else None
+            )
             blocks.append(np.fromiter(map(value_of, block), float) if values is None else values)
         values = np.concatenate(blocks)
         values[~(np.abs(values) <= LARGEST)] = math.nan
         if mark := self._options.decimal or self._own_mark(name):
             self.settled.setdefault("decimal", mark)
-        return Column(name, "number", values, cells, facts={"unit": unit} if unit else {})
+        return values
 
     def _find_mark(self, name: str) -> str:
-        if not any(map(parse_number, self._sample(name)[:5])):
+        if not any(map(parse_number, islice(filterfalse(is_letter_mark, self._sample(name)), 5))):
             return ""
         cells = (
             cell for block in self.table.cells[name].blocks(having=".,") for cell in dict.fromkeys(block)
@@ -180,7 +312,7 @@ class ColumnReader:
         if not mark and "," not in cell and self.table.layout.get("separator") != ";":
             mark = "."
         if not mark:
-            number = parse_number(cell)
+            number = annotated_number(cell)[0]
             assert number is not None
             raise ArgumentError(
                 f"in the column {quoted(name)}, {self._where(name, cell)} could be {number.with_point:g} or "
@@ -244,7 +376,11 @@ class ColumnReader:
         if not column.missing.any():
             return
         gaps = zip(column.missing.tolist(), column.cells, strict=True)
-        if unread := [row for row, (gap, cell) in enumerate(gaps) if gap and not is_missing(cell)]:
+        odd = [(row, cell) for row, (gap, cell) in enumerate(gaps) if gap and not self._is_gap(cell)]
+        are_marks = column.type == "number" and not self._is_format_1 and not column.missing.all()
+        if unread := [
+            row for row, cell in odd if not (cell in column.gaps or (are_marks and is_letter_mark(cell)))
+        ]:
             first = f"{self.table.where(column.name, unread[0])} in the column {quoted(column.name)}"
             if column.missing.all():
                 raise ArgumentError(f"{first} is not a {column.type}")
@@ -257,9 +393,9 @@ def _measure(unit: str) -> str:
     return unit.casefold() if unit.strip("$€£¥₹₽₩₺₪") else ""
 
 
-def _plain_floats(block: list[str]) -> np.ndarray | None:
+def _plain_floats(block: list[str], gaps: Collection[str]) -> np.ndarray | None:
     """The quick way, for a block that holds only gaps and numbers as Python writes them."""
-    for attempt in (block, ("nan" if len(cell) < 9 and is_missing(cell) else cell for cell in block)):
+    for attempt in (block, ("nan" if len(cell) < 9 and cell.lower() in gaps else cell for cell in block)):
         try:
             return np.fromiter(map(float, attempt), float, len(block))
         except ValueError:

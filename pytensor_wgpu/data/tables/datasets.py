@@ -16,8 +16,9 @@ from ..splits import Examples
 from .columns import Column
 from .fields import Field
 from .preprocessing import TablePreprocessor, encode_targets, labelled_rows
+from .profiles import NEW
 from .reading import read_table
-from .roles import gives_away, task_for
+from .roles import gives_away, is_copy, task_for
 from .survey import Survey
 
 
@@ -37,7 +38,9 @@ def table_dataset(request: Request, survey: Survey, files: list[File], val_files
     inputs = fitted.encode_columns(columns, table.warnings)
     targets = encode_targets(fitted.targets, survey.targets)
     if val_files:
-        other = read_table(val_files, options.replace(sheet=None), list(fitted.input_types()))
+        other = read_table(
+            val_files, options.replace(sheet=None), list(fitted.input_types()), profile=fitted.profile
+        )
         validation = fitted.table_examples(other, options)
         table.warnings += other.warnings
     else:
@@ -69,6 +72,10 @@ def _settle_task(survey: Survey, task: str | None) -> str:
         raise ArgumentError(f"classification takes one target, not {listing(survey.target_names)}")
     kind = "category" if task == "classification" else "number"
     for target in survey.targets:
+        if kind == "number" and survey.types.get(target.name) == "category" and survey.table.profile == NEW:
+            raise ArgumentError(
+                f"the option types makes {quoted(target.name)} a category, but the task {task} needs numbers"
+            )
         if target.type != kind:
             survey.retype(target.name, kind)
     return task
@@ -81,12 +88,14 @@ def _fit(survey: Survey, train: np.ndarray) -> TablePreprocessor:
         values = np.stack([target.values[train] for target in survey.targets], 1)
         if not np.ptp(values, axis=0).any():
             raise ArgumentError(f"the target {listing(survey.target_names)} never changes: nothing to learn")
-        targets = Targets(survey.target_names, scaling=Scaling.fit(values))
+        targets = Targets(
+            survey.target_names, scaling=Scaling.fit(values), units=[each.unit for each in survey.targets]
+        )
     fields = []
-    for column in survey.inputs():
+    for column in _without_copies(survey, survey.inputs(), train):
         field = Field.fit(column, train)
         if not field.width:
-            survey.unused[column.name] = "no word in it comes up three times"
+            survey.leave_out(column.name, "no word in it comes up three times")
             continue
         fields.append(field)
         column.facts["inputs"] = field.width
@@ -103,7 +112,27 @@ def _fit(survey: Survey, train: np.ndarray) -> TablePreprocessor:
             f"{quoted(survey.table.name)} has no column to predict {listing(survey.target_names)} from"
             f"{reasons}. Check the option separator, or set the option task to forecast for a series."
         )
-    return TablePreprocessor(targets, survey.habits(), fields)
+    profile = survey.profile([field.name for field in fields], train)
+    return TablePreprocessor(targets, survey.habits(), fields, profile=profile)
+
+
+def _without_copies(survey: Survey, columns: list[Column], train: np.ndarray) -> list[Column]:
+    copies = {
+        column.name: target.name
+        for column in columns
+        for target in survey.targets
+        if column.name not in survey.types and is_copy(column, target, train)
+    }
+    if len(copies) == len(columns):  # then that is what there is to learn, as with y = 2x
+        return columns
+    for name, target in copies.items():
+        survey.leave_out(name, f"it is a copy of the target {quoted(target)}")
+        keeping = quoted(f"{name}:{survey.columns[name].type}")
+        survey.table.warnings.append(
+            f"{quoted(name)} is only the target {quoted(target)} in another form, so it is left out. To keep "
+            f"it, set the option types to {keeping}."
+        )
+    return [column for column in columns if column.name not in copies]
 
 
 def _warn_of_leaks(survey: Survey, columns: list[Column], train: np.ndarray) -> None:

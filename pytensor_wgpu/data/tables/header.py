@@ -10,9 +10,11 @@ from dataclasses import dataclass
 from ...errors import ArgumentError
 from .cells import is_missing, is_value, name_key
 from .grids import Row
+from .marks import annotated_number, is_letter_mark, is_office_mark
 
 _SEARCHED = 40  # rows
 _SAMPLED_COLUMNS = 200
+_NAME = re.compile(r"(?i:.*(?:name|text|word|title|id))")
 
 
 @dataclass(frozen=True)
@@ -23,8 +25,11 @@ class Heading:
     data: int
 
 
-def find_heading(rows: list[Row], line: int | None, expected: Sequence[str]) -> Heading:
-    """`rows` are cleaned and none is empty. `line` is the option header; `expected` are names to look for."""
+def find_heading(rows: list[Row], line: int | None, expected: Sequence[str], by_words: bool) -> Heading:
+    """`rows` are cleaned and none is empty. `line` is the option header; `expected` are names to look for.
+
+    `by_words` lets the words of a row show that it is data, where otherwise only numbers and dates do.
+    """
     if line == 0:
         return Heading(None, 0)
     grid = [cells for _, cells in rows]
@@ -36,12 +41,45 @@ def find_heading(rows: list[Row], line: int | None, expected: Sequence[str]) -> 
     elif (header := _row_naming(grid, expected)) is None:
         full = _full_rows(grid)
         header = _guess(rows, full, valued)
-        if header is None:
+        if header is None or (by_words and header == full[0] and _recurs(grid[header:], valued)):
             return Heading(None, full[0])
     data = header + 1
     while data < len(grid) - 1 and data <= header + 2 and _holds_units(grid[data], valued):
         data += 1
     return Heading(header, data)
+
+
+def without_marks(rows: list[Row]) -> list[Row]:
+    """For `find_heading`, which would take the likes of ":" and "<5" for names or units."""
+    counts = Counter(cell for _, cells in rows for cell in cells[:_SAMPLED_COLUMNS])
+    plain = {}
+    for cell, count in counts.items():  # one "x" or "65+" may well be a name
+        kind = annotated_number(cell)[1]
+        if is_office_mark(cell) or (is_letter_mark(cell) and count > 2):
+            plain[cell] = "?"
+        elif kind == "flag" or (kind == "bound" and count > 1):
+            plain[cell] = re.sub(r"[^\d.]", "", cell.partition("[")[0])
+    return [(line, [plain.get(cell, cell) for cell in cells]) for line, cells in rows]
+
+
+def _recurs(grid: list[list[str]], valued: list[int]) -> bool:
+    """Whether the first row is data: a label comes again in its column, and a name does not."""
+    first, votes = grid[0], 0
+    for column, cell in enumerate(first[:_SAMPLED_COLUMNS]):
+        below = [row[column] for row in grid[1:] if column < len(row) and row != first]
+        counts = Counter(filter(None, below))
+        if is_missing(cell) or not counts:
+            continue
+        if cell in counts:
+            votes += len(counts) > 1 or all(below)  # a ticked box may repeat the name of its column
+        elif column in valued:
+            votes -= 2 * (not is_value(cell))
+        elif len(counts) <= len(below) / 2:
+            votes -= 1
+        else:
+            is_short = " " not in cell and sum(each.count(" ") for each in below) > 3 * len(below)
+            votes -= is_short or bool(_NAME.fullmatch(cell) and len(cell) < 16)
+    return votes > 0
 
 
 def _value_columns(grid: list[list[str]]) -> list[int]:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
+from warnings import warn
 
 import numpy as np
 
@@ -16,26 +17,52 @@ from ..preprocessor import Encoded, Supervised
 from ..scaling import Targets
 from ..sources import File
 from ..splits import Examples
-from .categories import recode
-from .cells import Table
+from .cells import Table, name_key
+from .checks import convert, refuse_shares, warn_of_empty, warn_of_far_values
 from .columns import Column, ColumnReader
 from .fields import Field
+from .profiles import Profile
 from .reading import read_table, typed_table
-from .roles import is_named_as_id
 
 
-def columns_of(table: Table, options: Options, habits: Options, types: dict[str, str]) -> list[Column]:
-    """The columns that a model was trained with, read as the types that they had then."""
+def columns_of(
+    table: Table, options: Options, habits: Options, types: dict[str, str], are_targets: bool = False
+) -> list[Column]:
+    """The columns that a model was trained with, in the types and units that they had then."""
     table.require(list(types))
     reader = ColumnReader(table, options, habits)
-    return [reader.read(table.find(name, ""), kind) for name, kind in types.items()]
+    columns = [reader.read(table.find(name, ""), kind, are_targets) for name, kind in types.items()]
+    for column in columns:
+        if (trained := reader.trained.get(column.name)) and column.type in ("number", "date"):
+            if column.type == "number":
+                if not (column.facts.get("unit") or reader.named_unit(column.name)):
+                    refuse_shares(table, column, trained)
+                convert(table, column, trained)
+            warn_of_far_values(table, column, trained)
+    if not are_targets:
+        warn_of_empty(table, columns)
+    return columns
+
+
+def check_names(options: Options, types: dict[str, str], targets: Targets) -> None:
+    """The options for a new file cannot change which columns a model has, or their types."""
+    known = {name_key(name): kind for name, kind in types.items()}
+    known |= dict.fromkeys(map(name_key, targets.names), "number" if targets.scaling else "category")
+    for name, kind in (options.types or {}).items():
+        if kind != known.get(name_key(name), "ignore"):
+            was = f"as a {known[name_key(name)]}" if name_key(name) in known else "not at all"
+            raise ArgumentError(f"the option types cannot change how the model reads {quoted(name)}: {was}")
+    if options.target and name_key(options.target) != name_key(",".join(targets.names)):
+        raise ArgumentError(
+            f"the model predicts {listing(targets.names)}, not the target {quoted(options.target)}"
+        )
 
 
 def encode_targets(targets: Targets, columns: Sequence[Column]) -> np.ndarray:
     if targets.scaling:
         return targets.scaling.apply(np.stack([column.values for column in columns], 1))
     assert targets.classes is not None
-    codes = recode(columns[0].values, columns[0].labels, targets.classes)
+    codes = columns[0].recoded(targets.classes)
     if strangers := [columns[0].labels[code] for code in np.unique(columns[0].values[codes == -2])]:
         raise ArgumentError(
             f"the target {quoted(columns[0].name)} has {listing(strangers)}, but the model knows only the "
@@ -59,6 +86,7 @@ class Tabular(Supervised):
     """Data whose examples are rows. `habits` holds the training file's decimal mark and date order."""
 
     habits: Options
+    profile: Profile | None = field(default=None, kw_only=True)
 
     def input_types(self) -> dict[str, str]:
         return {each["name"]: each["type"] for each in self.fields()}
@@ -67,37 +95,55 @@ class Tabular(Supervised):
     def encode_columns(self, columns: Sequence[Column], warnings: list[str]) -> np.ndarray:
         """`columns` are in the order of `fields`."""
 
-    def encode(self, value: Any) -> np.ndarray:
-        return self._inputs(typed_table(value), Options())
+    def encode(self, value: Any, on_warning: Callable[[str], Any] = warn) -> np.ndarray:
+        inputs = self._inputs(table := typed_table(value, self.profile), Options())
+        for warning in table.warnings:
+            on_warning(warning)
+        return inputs
 
     def _inputs(self, table: Table, options: Options) -> np.ndarray:
         return self.encode_columns(
             columns_of(table, options, self.habits, self.input_types()), table.warnings
         )
 
+    def _table(self, files: list[File], options: Options, every_row: bool = False) -> Table:
+        check_names(options, self.input_types(), self.targets)
+        return read_table(files, options, list(self.input_types()), profile=self.profile, every_row=every_row)
+
     def _read(self, files: list[File], options: Options) -> Encoded:
-        table = read_table(files, options, list(self.input_types()))
+        table = self._table(files, options, every_row=True)
         inputs = self._inputs(table, options)
-        keys: dict[str, list[Any]] = {"row": list(range(1, len(table) + 1))}
-        used = set(map(table.match, [*self.input_types(), *self.targets.names]))
-        for name in filter(is_named_as_id, table.names):  # so that predictions can be joined to their rows
-            if name not in used:
-                keys.setdefault(name, list(table.cells[name]))
-        return Encoded(inputs, keys, table.warnings)
+        keys: dict[str, list[Any]] = {}
+        if len(table.files) > 1:
+            keys["file"] = [name for name, count in table.files for _ in range(count)]
+        keys["row"] = [row for _, count in table.files for row in range(1, count + 1)]
+        empty, targets = np.ones(len(table), bool), set(map(table.match, self.targets.names))
+        for own, cells in table.cells.items():
+            if cells.size or own not in targets:  # the predictions take the place of an empty one
+                name = own
+                while name in keys or (name != own and name in table.cells):
+                    name += "_in_file"
+                keys[name] = list(cells)
+                if empty.any():
+                    empty &= ~np.fromiter(map(bool, keys[name]), bool)
+        unread = np.flatnonzero(empty).tolist()
+        if unread:
+            rows = listing(keys["row"][place] for place in unread).replace("'", "")
+            table.warnings.append(
+                f"There is no prediction for the empty row{'s' * (len(unread) > 1)} {rows}."
+            )
+        return Encoded(inputs, keys, list(dict.fromkeys(table.warnings)), unread)
 
     def _examples(self, files: list[File], options: Options, warnings: list[str]) -> Examples:
-        table = read_table(files, options, list(self.input_types()))
+        table = self._table(files, options)
         examples = self.table_examples(table, options)
         warnings += table.warnings
         return examples
 
     def table_examples(self, table: Table, options: Options) -> Examples:
         table.require([*self.input_types(), *self.targets.names])
-        reader, kind = (
-            ColumnReader(table, options, self.habits),
-            "number" if self.classes is None else "category",
-        )
-        targets = [reader.read(table.find(name, ""), kind, is_target=True) for name in self.targets.names]
+        types = dict.fromkeys(self.targets.names, "number" if self.classes is None else "category")
+        targets = columns_of(table, options, self.habits, types, are_targets=True)
         rows = labelled_rows(table, targets)
         return Examples(self._inputs(table, options)[rows], encode_targets(self.targets, targets)[rows])
 
@@ -120,7 +166,7 @@ class TablePreprocessor(Tabular):
         advice = "Use fewer rows, or set some columns to 'ignore' in the option types."
         limits.check("the encoded table", rows * width, limits.VALUES, "values", advice)
         out = np.zeros((rows, width), np.float32)
-        for field, column in zip(self.inputs, columns, strict=True):
-            warnings += field.encode(column, out[:, start : start + field.width])
-            start += field.width
+        for each, column in zip(self.inputs, columns, strict=True):
+            warnings += each.encode(column, out[:, start : start + each.width])
+            start += each.width
         return out

@@ -3,19 +3,27 @@
 from __future__ import annotations
 
 import re
+from itertools import permutations
 
 import numpy as np
 
 from ...errors import ArgumentError
+from .. import limits
 from ..options import quoted
 from .cells import name_key
 from .columns import Column
+from .units import conversion
 
 _TARGET_NAMES = ("target", "label", "labels", "outcome")
 # These name inputs as often as targets, so they count only at either end of a table.
 _LIKELY_NAMES = ("y", "class", "category", "species", "survived", "diagnosis", "sentiment", "price", "churn")
 _ID_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|uuid|index|key|no|nr|row)\.?$|^unnamed|^#$)|[a-z]I[dD]$")
-_MOST_NUMBERED_CLASSES = 20
+_CLASS_NAME = re.compile(
+    r"(?:^| )(?:class(?:es)?|labels?|category|species|cluster|type|genre|breed|variety|topic|intent|letter|"
+    r"klasse|classe|clase)(?: (?:id|idx|index|no|nr|num|number|code|encoded|\d+))?$|(?:^| )(?:id|code)$"
+)
+_COUNT_NAME = re.compile(r"(?:^| )(?:n|no|nr|num|number|count|total|of|per|in|by|age|price) ")
+_MOST_NUMBERED_CLASSES = 20  # where nothing else says that they are classes
 _LEAK_ROWS = 20_000
 
 
@@ -63,9 +71,68 @@ def task_for(targets: list[Column]) -> str:
     target, *others = targets
     count = int((~target.missing).sum())
     few = target.distinct <= max(2, min(_MOST_NUMBERED_CLASSES, count / 4))
-    named = name_key(target.name) in ("label", "labels", "class") and target.distinct <= count / 2
-    is_classes = target.type == "category" or (target.is_whole and (few or named))
+    is_classes = target.type == "category" or (target.is_whole and (few or _are_many_classes(target, count)))
     return "classification" if is_classes and not others else "regression"
+
+
+def is_named_as_classes(name: str) -> bool:
+    """As "class_id" and "ProductCode" are, and "class size" and "number of species" are not."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=class)(?=id)|(?<=label)(?=id)", " ", name)
+    words = " ".join(re.findall(r"[^\W_]+", spaced.lower()))
+    return bool(_CLASS_NAME.search(words)) and not _COUNT_NAME.search(words)
+
+
+def _are_many_classes(target: Column, count: int) -> bool:
+    if target.unit or target.distinct > min(count / 2, limits.CLASSES):
+        return False
+    if is_named_as_classes(target.name):
+        return True
+    if not re.fullmatch(r"target|y|outcome|output|column\d+", name_key(target.name)):
+        return False
+    # Classes are numbered from 0 or 1, none is skipped, and unlike counts or ages, none is rare.
+    values, sizes = np.unique(target.values[~target.missing], return_counts=True)
+    in_order = values[0] in (0, 1) and values[-1] - values[0] == len(values) - 1
+    return bool(
+        in_order and sizes.min() >= max(4, sizes.mean() - 3.5 * sizes.mean() ** 0.5 - sizes.mean() / 10)
+    )
+
+
+def is_copy(column: Column, target: Column, rows: np.ndarray) -> bool:
+    """Whether the column is only the target in other words, or in another unit."""
+    rows = rows[:_LEAK_ROWS]
+    known = rows[~column.missing[rows]]
+    if column.type not in ("number", "category") or len(known) < max(20, len(rows) / 2):
+        return False
+    given, truth = column.values[known], target.values[known]
+    if target.type == "category":
+        sizes = np.sort(np.bincount(truth))
+        count = np.count_nonzero(sizes)
+        if not 1 < count <= len(known) / 2 or sizes[:-1].sum() < 5 or len(np.unique(given)) != count:
+            return False  # a few rows may agree by chance
+        return np.unique(np.stack([given, truth]), axis=1).shape[1] == count
+    if column.type != "number" or not (np.ptp(given) and np.ptp(truth)):
+        return False
+    rounding, own_rounding = _rounding(given), _rounding(truth)
+    if given.min() > 0:  # as miles per gallon and litres per 100 km are
+        factor = np.median(truth * given)
+        if _agree(truth, factor / given, own_rounding + abs(factor) * rounding / given**2):
+            return True
+    factor = given @ truth / (given @ given)
+    rules = [(factor, 0.0), *filter(None, (conversion(*pair) for pair in permutations(("°C", "°F", "K"), 2)))]
+    return any(_agree(truth, given * a + b, own_rounding + abs(a) * rounding) for a, b in rules)
+
+
+def _rounding(values: np.ndarray) -> float:
+    """The step that they were rounded to."""
+    steps = (10.0**-digits for digits in range(7))
+    return next((step for step in steps if np.abs(values / step - np.round(values / step)).max() < 1e-4), 0.0)
+
+
+def _agree(truth: np.ndarray, copy: np.ndarray, rounding: float | np.ndarray) -> bool:
+    errors = np.abs(truth - copy)
+    return bool(
+        (errors <= 0.75 * rounding + 1e-5 * np.abs(truth)).all() and errors.std() < 0.05 * truth.std()
+    )
 
 
 def gives_away(column: Column, target: Column, rows: np.ndarray) -> bool:

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Sequence
 from typing import Any
+
+import numpy as np
 
 from ...errors import ArgumentError
 from ..options import Options, quoted
 from .cells import Table
+from .checks import convert, profile_of
 from .columns import Column, ColumnReader
+from .profiles import Profile
 from .roles import default_target, is_id
 
 
 class Survey:
-    """`unused` gives the reason for each column that is left out."""
+    """`unused` gives the reason for each column that is left out. `to_predict` names files without labels."""
 
     def __init__(self, table: Table, options: Options, habits: Options) -> None:
         self.table, self.reader = table, ColumnReader(table, options, habits)
@@ -30,13 +35,34 @@ class Survey:
             for name in table.names
             if name not in self.unused
         }
+        for name, column in self.columns.items():
+            if column.type == "number" and name in self.reader.trained:
+                convert(table, column, self.reader.trained[name])
         self._numbered_classes: dict[str, Column] = {}  # reported as the numbers that the file has
+        self.to_predict: list[str] = []
         self.target_reason = "named in the options"
         if not self.target_names:
-            target, self.target_reason = default_target(list(self.columns.values()))
-            self.target_names = [target.name] if target else []
-            if target and target.type == "category" and target.missing.any():
+            self.choose_target()
+
+    def choose_target(self, among: Collection[str] | None = None, reason: str = "") -> None:
+        """Picks the default target, if one of the columns can be it."""
+        columns = [column for name, column in self.columns.items() if among is None or name in among]
+        target, why = default_target(columns)
+        if among is not None and len(columns) == 1:
+            target = columns[0]
+        if target:
+            self.target_names, self.target_reason = [target.name], reason or why
+            if target.type == "category" and target.missing.any():
                 self.retype(target.name, "category")
+        elif among is None:
+            self.target_reason = why
+
+    def leave_out(self, name: str, why: str) -> None:
+        if self.types.get(name, "ignore") != "ignore":
+            raise ArgumentError(
+                f"the option types makes {quoted(name)} a {self.types[name]}, but it cannot be used: {why}"
+            )
+        self.unused[name] = why
 
     @property
     def targets(self) -> list[Column]:
@@ -61,8 +87,8 @@ class Survey:
         others = [column for name, column in self.columns.items() if name not in self.target_names]
         for column in others:
             if column.missing.all():
-                self.unused[column.name] = "it is empty"
-            elif column.distinct == 1 and not column.missing.any():
+                self.leave_out(column.name, "it is empty")
+            elif column.distinct == 1 and not column.missing.any() and column.name not in self.types:
                 self.unused[column.name] = "it never changes"
         others = [column for column in others if column.name not in self.unused]
         for column in others:
@@ -76,6 +102,16 @@ class Survey:
 
     def habits(self) -> Options:
         return Options(separator=self.table.layout.get("separator"), **self.reader.settled)  # type: ignore[arg-type]
+
+    def profile(self, names: Sequence[str], rows: np.ndarray, ranges: bool = True) -> Profile:
+        """Of these columns and the targets, on the training `rows`. `ranges` has far values named later."""
+        used = dict.fromkeys([*names, *self.target_names])
+        columns = [profile_of(self.columns[name], rows, ranges) for name in used]
+        return (
+            Profile(columns)
+            if self.table.has_header
+            else Profile(columns, self.table.names, self.target_names)
+        )
 
     def warnings(self) -> list[str]:
         return list(dict.fromkeys(self.table.warnings))
@@ -95,6 +131,7 @@ class Survey:
             "target_reason": self.target_reason,
             **self.table.layout,
             **self.reader.settled,
+            **({"to_predict": self.to_predict} if self.to_predict else {}),
             "preview": self.table.preview(),
         }
 
