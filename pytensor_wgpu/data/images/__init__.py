@@ -1,1 +1,1 @@
-"""Images: files in a folder per class, IDX and npz."""
+"""Images: files with their labels in folders, names or a table; IDX and npz."""

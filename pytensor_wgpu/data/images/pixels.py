@@ -3,20 +3,34 @@
 from __future__ import annotations
 
 import io
+import math
+import sys
 import warnings
-from collections.abc import Awaitable, Callable
-from functools import lru_cache
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Sequence
+from functools import cache, lru_cache
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
 from ...errors import ArgumentError, Error, FileError
 from .. import limits
-from ..options import quoted
+from ..array_files import parse_array
+from ..options import listing, quoted
+from ..progress import Progress, stage
 from ..sources import File, Upload, open_source
+from .depth import Stack, depth_of, without_gaps
+from .formats import HEIC_SUFFIXES, IMAGE_SUFFIXES
 
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".webp", ".bmp", ".gif", ".tif", ".tiff")
-_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF")  # Pillow has others, which start outside programs
+# Pillow has others, which start outside programs.
+_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "HEIF")
+_OTHER_ORDER = {
+    f"{mode};16{order}": f"{mode};16{other}"
+    for mode in ("RGB", "RGBA")
+    for order, other in ("BL", "LB", "NB" if sys.byteorder == "little" else "NL")
+}
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
@@ -42,39 +56,111 @@ async def decode_images(
     return decoded
 
 
-def read_pixels(file: File, side: int) -> np.ndarray:
-    """As `as_channels` gives them. A large JPEG is decoded small, though no smaller than twice `side`."""
+def read_pixels(file: File, side: int, deep: bool = True) -> np.ndarray:
+    """(H, W) or (H, W, 1 to 4), upright, and in the file's own depth unless `deep` is off.
+
+    A large photo is decoded small, though no smaller than twice `side`.
+    """
     if file.pixels is not None:
-        return as_channels(file.pixels, file.name)
+        return np.asarray(file.pixels)
+    if file.suffix == ".npy":
+        array = parse_array(file)
+        return np.moveaxis(array, 0, -1) if array.ndim == 3 and array.shape[2] > 4 else array
     try:
-        from PIL import Image, ImageOps
-    except ImportError:
-        raise FileError(
-            f"cannot decode {quoted(file.name)}: there is no Pillow; see data.decode_images"
-        ) from None
-    try:
-        with warnings.catch_warnings(action="ignore"):  # of sizes, checked here, and of odd EXIF data
-            image: Any = Image.open(io.BytesIO(file.read()), formats=_FORMATS)
-            limits.check(quoted(file.name), image.width * image.height, limits.PIXELS, "pixels")
-            image.draft(None, (2 * side, 2 * side))
-            image = ImageOps.exif_transpose(image)
-            if image.mode.startswith("I"):
-                return as_channels((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8), file.name)
-            mode = "RGBA" if image.has_transparency_data else "L" if image.mode in ("1", "L") else "RGB"
-            image = image.convert(mode)
-            return as_channels(np.asarray(image.reduce(max(1, min(image.size) // (4 * side)))), file.name)
+        return _with_pillow(file, side, deep)
     except Error:
         raise
-    except Image.DecompressionBombError:
-        raise ArgumentError(
-            f"{quoted(file.name)} has more pixels than the limit of {limits.PIXELS:,}"
-        ) from None
-    except (OSError, ValueError, SyntaxError, EOFError):
-        raise FileError(f"cannot decode {quoted(file.name)}: it is damaged, or not an image") from None
+    except ImportError:
+        cause = "there is no Pillow, and no browser has decoded it. Save it as PNG or JPEG"
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError):
+        cause = _missing_decoder(file) or "it is damaged, or not an image"
+    if deep and file.suffix in (".tif", ".tiff") and (pixels := _with_tifffile(file)) is not None:
+        return pixels
+    raise FileError(f"cannot decode {quoted(file.name)}: {cause}")
 
 
-def as_channels(pixels: Any, name: str) -> np.ndarray:
-    """float32 (C, H, W) from 0 to 255: one channel if grey, else three. What is transparent is white."""
+def _with_pillow(file: File, side: int, deep: bool) -> np.ndarray:
+    from PIL import Image, ImageOps
+
+    content = file.read()
+    with warnings.catch_warnings(action="ignore"):  # of sizes, checked here, and of odd EXIF data
+        try:
+            image: Any = Image.open(io.BytesIO(content), formats=_formats())
+        except Image.DecompressionBombError:
+            raise ArgumentError(
+                f"{quoted(file.name)} has more pixels than the limit of {limits.PIXELS:,}"
+            ) from None
+        limits.check(quoted(file.name), image.width * image.height, limits.PIXELS, "pixels")
+        image.draft(None, (2 * side, 2 * side))
+        low_bytes = _low_bytes(image, content) if deep else None
+        image = ImageOps.exif_transpose(image)
+        if low_bytes is not None:
+            return np.asarray(image).astype(np.uint16) << 8 | np.asarray(ImageOps.exif_transpose(low_bytes))
+        if deep and image.mode[0] in "IF":
+            return np.asarray(image)
+        if image.mode.startswith("I"):
+            return (np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8)
+        mode = "RGBA" if image.has_transparency_data else "L" if image.mode in ("1", "L") else "RGB"
+        image = image.convert(mode)
+        return np.asarray(image.reduce(max(1, min(image.size) // (4 * side))))
+
+
+def _low_bytes(image: Any, content: bytes) -> Any:
+    """Of 16-bit colour, Pillow keeps the high bytes. Told the opposite byte order, it keeps the low ones."""
+    from PIL import Image
+
+    def swapped(arguments: Any) -> Any:
+        if isinstance(arguments, tuple) and arguments:
+            return swapped(arguments[0]), *arguments[1:]
+        return _OTHER_ORDER.get(arguments, arguments) if isinstance(arguments, str) else arguments
+
+    if all(swapped(tile.args) == tile.args for tile in image.tile):
+        return None
+    other: Any = Image.open(io.BytesIO(content), formats=[image.format])
+    other.tile = [tile._replace(args=swapped(tile.args)) for tile in other.tile]
+    return other
+
+
+def _with_tifffile(file: File) -> np.ndarray | None:
+    """Pillow has no mode for 64-bit floats, or for floats in colour."""
+    try:
+        import tifffile
+
+        with tifffile.TiffFile(io.BytesIO(file.read())) as tiff:
+            page: Any = tiff.pages[0]
+            limits.check(quoted(file.name), math.prod(page.shape) // 4, limits.PIXELS, "pixels or more")
+            if page.photometric not in (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB):
+                return None
+            return np.moveaxis(page.asarray(), 0, -1) if page.axes == "SYX" else page.asarray()
+    except Error:
+        raise
+    except Exception:  # it lets through whatever a damaged file provokes
+        return None
+
+
+@cache
+def _formats() -> tuple[str, ...]:
+    from PIL import Image
+
+    for name in filter(find_spec, ("pi_heif", "pillow_heif")):
+        import_module(name).register_heif_opener()
+    Image.init()
+    return tuple(name for name in _FORMATS if name in Image.OPEN)
+
+
+def _missing_decoder(file: File) -> str | None:
+    from PIL import features
+
+    brand = file.head(12)[4:]  # a phone may name its HEIC photos .jpg
+    if (file.suffix in HEIC_SUFFIXES or brand.startswith(b"ftyphei")) and "HEIF" not in _formats():
+        return "HEIC needs a library. Run `pip install pillow-heif`, or save the photos as JPEG"
+    if file.suffix == ".avif" and "avif" not in features.get_supported_modules():
+        return "this Pillow cannot read AVIF. Run `pip install --upgrade pillow`, or save the photos as JPEG"
+    return None
+
+
+def as_channels(pixels: Any, name: str, white: float = 255) -> np.ndarray:
+    """float32 (C, H, W): one channel if grey, else three. What is transparent is white."""
     pixels = np.asarray(pixels)
     pixels = pixels[..., None] if pixels.ndim == 2 else pixels
     if (
@@ -87,10 +173,62 @@ def as_channels(pixels: Any, name: str) -> np.ndarray:
             f"{quoted(name)} must be numbers of shape (H, W) or (H, W, 1 to 4), not {pixels.shape}"
         )
     limits.check(quoted(name), pixels.shape[0] * pixels.shape[1], limits.PIXELS, "pixels")
-    channels = pixels.transpose(2, 0, 1).astype(np.float32)
-    if len(channels) in (2, 4):
-        channels = 255 + (channels[:-1] - 255) * (channels[-1] / 255)
+    channels = without_alpha(pixels.transpose(2, 0, 1).astype(np.float32), white)
     return channels[:1] if (channels == channels[0]).all() else channels
+
+
+def without_alpha(images: np.ndarray, white: float) -> np.ndarray:
+    """(..., C, H, W) over a white ground. The last of two or four channels is the opacity."""
+    if images.shape[-3] not in (2, 4):
+        return images
+    full = np.float32(white)
+    return full + (images[..., :-1, :, :] - full) * (images[..., -1:, :, :] / full)
+
+
+def read_stack(
+    files: list[File], shape: Sequence[int], deep: bool, warnings: list[str], progress: Progress | None
+) -> tuple[Stack, np.ndarray]:
+    """The images that can be decoded, in this (C, H, W), and their places among the files."""
+    check_size(len(files), shape)
+    images = np.empty((len(files), *shape), np.uint8)
+    places, depths, extremes, gappy, failures = list[int](), [], [], [], defaultdict(list)
+    with stage("Reading images", len(files), " images", progress) as advance:
+        for place, file in enumerate(files):
+            advance(1)
+            try:
+                raw = read_pixels(file, max(shape[1:]), deep)
+            except FileError as error:
+                failures[str(error).removeprefix(f"cannot decode {quoted(file.name)}: ")].append(file.name)
+                continue
+            depths.append(depth_of(raw.dtype))
+            if (pixels := without_gaps(raw)) is not raw:
+                gappy.append(file.name)
+            pixels = as_channels(pixels * 255 if raw.dtype == bool else pixels, file.name, white_of(pixels))
+            extremes.append((pixels.min(), pixels.max()))
+            pixels = conform(pixels, tuple(shape))
+            if raw.dtype in (np.uint8, bool):
+                pixels = pixels.round().clip(0, 255)
+            else:
+                images = images.astype(np.float32, copy=False)
+            images[len(places)] = pixels
+            places.append(place)
+    for cause, names in failures.items():
+        if not places:
+            raise FileError(f"cannot decode {listing(names, 3)}: {cause}")
+        warnings.append(f"Cannot decode {len(names):,} of the images, {listing(names)}: {cause}.")
+    if gappy:
+        warnings.append(f"Pixels without a value take the mean of their image, in {listing(gappy, 3)}.")
+    return Stack(images[: len(places)], np.array(depths), np.array(extremes, float)), np.array(places)
+
+
+def white_of(pixels: np.ndarray) -> float:
+    """The opacity of what is not transparent at all."""
+    return 255 if pixels.dtype.itemsize == 1 else float(pixels.max()) or 1
+
+
+def check_size(count: int, shape: Sequence[int]) -> None:
+    values = count * math.prod(shape)
+    limits.check("the set of images", values, limits.VALUES, "values", "Lower the option image_size.")
 
 
 def conform(images: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

@@ -1,0 +1,239 @@
+"""How a set of pictures is laid out: which part each is in, and where its label is."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+from typing import Any
+
+from ...errors import ArgumentError
+from ..array_files import is_array_file, is_named_as_target, npy_shape
+from ..named_splits import (
+    TEST,
+    TRAIN,
+    UNLABELLED,
+    VALIDATION,
+    Parts,
+    find_parts,
+    first_folders,
+    held_by_name_note,
+    part_named,
+    words_of,
+)
+from ..options import Options, listing, quoted
+from ..sources import File
+from .label_tables import LabelTable, read_label_tables
+from .pixels import is_image_file
+from .table_targets import Known as Known
+from .table_targets import Labels as Labels
+from .table_targets import label_columns, labels_in
+
+_PARTS = (TRAIN, "others", VALIDATION, UNLABELLED, TEST)  # a picture that is put in two is in the later
+_CLASS_IN_NAME = re.compile(r"([^\W\d_]\D*?)[\W_]*\d+\)?")
+_CAMERA_WORDS = {"img", "image", "dsc", "dscn", "dscf", "pxl", "photo", "pic", "picture", "screenshot", "p"}
+_BATCH = re.compile(r"(part|batch|fold|shard|chunk|images?|imgs?|folder|set|data)[\W_]*\d+", re.IGNORECASE)
+_FEW = 10  # pictures beside other data are its figures
+
+
+def is_picture_array(file: File, channels: int = 3) -> bool:
+    """Whether an npy file has the shape of one picture."""
+    shape = npy_shape(file) if file.suffix == ".npy" else ()
+    return len(shape) == 2 or (len(shape) == 3 and (shape[2] <= 4 or shape[0] in (1, channels)))
+
+
+def pictures_among(files: Sequence[File]) -> list[File]:
+    return list(filter(is_image_file, files)) or list(filter(is_picture_array, files))
+
+
+def is_picture_set(files: list[File], options: Options) -> bool:
+    """Whether the pictures among these files are the data, and not its illustrations."""
+    pictures = list(filter(is_image_file, files))
+    arrays = list(filter(is_array_file, files))
+    if len(arrays) > max(6, len(pictures)):  # more than inputs and targets in three parts
+        plain = (re.sub(r"\d+", "", each.name) for each in arrays)
+        return not any(map(is_named_as_target, plain)) and all(map(is_picture_array, arrays[:20]))
+    taken = set(pictures)
+    others = [each for each in files if each not in taken]
+    if not pictures or not others:
+        return bool(pictures)
+    if options.task == "language" or options.text or options.tokenizer:
+        return False
+    folders = {PurePosixPath(each.name).parent for each in pictures}
+    is_more = 1.5 * len(pictures) >= max(Counter(each.suffix for each in others).values())
+    if is_more and (len(pictures) >= _FEW or (len(folders) > 1 and not options.target)):
+        return True
+    return bool(read_label_tables(others, dict.fromkeys(pictures, TRAIN), options)[0])
+
+
+class Layout:
+    """`known` is given for a set that must be read as an earlier one was."""
+
+    def __init__(self, files: list[File], options: Options, known: Known | None) -> None:
+        self.options, self._known, self.pictures = options, known, pictures_among(files)
+        is_named = options.split != "random"
+        self._named = find_parts(self.pictures) if is_named else Parts(self.pictures)
+        self._parts = {each: part for part in _PARTS for each in getattr(self._named, part)}
+        others = [each for each in files if each not in self._parts]
+        self.tables, self._reasons = read_label_tables(others, self._parts, options)
+        self.strays = [each for each in others if all(each is not table.file for table in self.tables)]
+        self._row_parts = {each: [TRAIN] * len(each.pictures) for each in self.tables}
+        if is_named:
+            self._take_parts_from_tables()
+
+    def _take_parts_from_tables(self) -> None:
+        named = find_parts([each.file for each in self.tables])
+        held = dict.fromkeys(named.validation, VALIDATION) | dict.fromkeys(named.test, TEST)
+        for each in self.tables:
+            is_form = "submission" in words_of(each.file.name) and len(self.tables) > 1
+            rows = each.parts or [TEST if is_form else held.get(each.file, TRAIN)] * len(each.pictures)
+            self._row_parts[each] = rows
+            for picture, part in zip(each.pictures, rows, strict=True):
+                if picture:
+                    was = self._parts[picture]
+                    self._parts[picture] = max(TRAIN if was == "others" else was, part, key=_PARTS.index)
+
+    def part(self, name: str) -> list[File]:
+        return [each for each in self.pictures if self._parts[each] == name]
+
+    def guessed_split(self, held: list[File]) -> list[str]:
+        """A note, if these are held out by their name though nothing is named for training."""
+        is_guess = not self._named.names_training and len(self._named.train) < len(self.pictures)
+        return [held_by_name_note(each.name for each in held)] * is_guess
+
+    def labels(self) -> Labels:
+        """From a table, or else from the folders, or else from the files' names."""
+        options, known = self.options, self._known
+        if not self.pictures:
+            return Labels({}, known or Known("folders", ["label"], []))
+        tables, folders = [each for each in self.tables if each.others], self._from_folders()
+        wants_table = options.target or options.task == "regression" or (known and known.classes is None)
+        if tables and (wants_table or not folders or self._outranks_folders(tables, folders)):
+            return labels_in(tables, options, known)
+        if wants_table:
+            wanted = options.target or (known and ",".join(known.names))
+            why = "; ".join(self._reasons[:3]) or "there is none"
+            raise ArgumentError(
+                f"{f'the target {quoted(wanted)}' if wanted else 'regression'} needs a table beside the "
+                f"images, with a column of their names, such as {quoted(self.pictures[0].name)}; but {why}"
+            )
+        if labels := folders or self._from_names():
+            if tables and not known:
+                labels.guesses.append(
+                    f"The classes are the folders. To predict a column of {quoted(tables[0].file.name)} "
+                    "instead, name it in the option target."
+                )
+            return labels
+        tried = "".join(f"; {reason}" for reason in self._reasons[:2])
+        if len(self.part(TRAIN)) < len(self.pictures):
+            tried += (
+                ". If the folders named for training and testing are classes, set the option split to random"
+            )
+        raise ArgumentError(
+            "images need a folder for each class, as in cats/1.png and dogs/1.png, or a table of their names "
+            f"and labels. These are all in one: {listing((f.name for f in self.part(TRAIN)), 3)}{tried}"
+        )
+
+    def _outranks_folders(self, tables: list[LabelTable], folders: Labels) -> bool:
+        if self._known:
+            return self._known.source == "table" and any(
+                label_columns(each) or each.table.match(self._known.names[0]) for each in tables
+            )
+        return all(map(_BATCH.fullmatch, folders.known.classes or [])) or any(
+            not each.problem and (label_columns(each) or "label" in each.file.name.lower()) for each in tables
+        )
+
+    def _folders(self, file: File) -> tuple[str, ...]:
+        return self._named.folders.get(file.name, PurePosixPath(file.name).parts[:-1])
+
+    def _from_folders(self) -> Labels | None:
+        classes, of = list(self._known.classes or []) if self._known else [], dict[File, Any]()
+        for name in _PARTS:
+            part = getattr(self._named, name)
+            found = first_folders({each.name: self._folders(each) for each in part}, classes)
+            of |= {each: found[each.name] for each in part if found[each.name]}
+            if not (classes := classes or sorted(set(of.values()))):
+                return None
+        labels = Labels(of, Known("folders", ["label"], classes))
+        inner = defaultdict(set)
+        for file, label in of.items():
+            inner[label].add(self._folders(file)[self._folders(file).index(label) + 1 :][:1])
+        first, *rest = inner.values() or [set()]
+        if len(first - {()}) > 1 and rest and all(each == first for each in rest):
+            labels.guesses.append(
+                f"The classes are {listing(classes)}, though each has the folders "
+                f"{listing(sorted(each[0] for each in first if each))}. If those are the classes, name the "
+                "outer folders train and test."
+            )
+        return labels if of else None
+
+    def _from_names(self) -> Labels | None:
+        """As in cat.1.jpg and dog.2.jpg."""
+        of: dict[File, Any] = {}
+        for file in self.pictures:
+            if match := _CLASS_IN_NAME.fullmatch(PurePosixPath(file.name).stem):
+                first, _, rest = match[1].partition("_")
+                label = rest if self._named.names_training and part_named(first) else match[1]
+                of |= {file: label} if label and not set(words_of(label)) & _CAMERA_WORDS else {}
+        if self._known:
+            is_known = not set(of.values()).isdisjoint(self._known.classes or [])
+            return Labels(of, self._known) if is_known else None
+        train = self.part(TRAIN)
+        counts = Counter(of[each] for each in train if each in of)
+        if not 2 <= len(counts) <= len(train) / 3 or counts.total() < 0.9 * len(train):
+            return None
+        example = next(each for each in train if each in of)
+        note = f"The classes are read from file names, as {quoted(of[example])} from {quoted(example.name)}."
+        return Labels(of, Known("names", ["label"], sorted(counts)), guesses=[note])
+
+    def labelled(self, pictures: list[File], labels: Labels, warnings: list[str]) -> list[File]:
+        """Those that have a label. The others are named."""
+        if lacking := [each.name for each in pictures if each not in labels.of]:
+            where = listing(each.file.name for each in labels.tables) or "their names"
+            why = (
+                "are in no class's folder"
+                if labels.known.source == "folders"
+                else f"have no label in {where}"
+            )
+            warnings.append(f"Left out images that {why}: {listing(lacking)}.")
+        return [each for each in pictures if each in labels.of]
+
+    def notes(self, labels: Labels, parts: list[str]) -> list[str]:
+        """On the files, and the rows of these parts, that go unused."""
+        notes = []
+        for each in labels.tables:
+            notes += [note for note in each.table.warnings if "no header" not in note]
+            rows = zip(each.table.cells[each.column], each.pictures, self._row_parts[each], strict=True)
+            if lacking := [cell for cell, picture, part in rows if not picture and part in parts]:
+                notes.append(f"Left out rows of {quoted(each.file.name)} with no image: {listing(lacking)}.")
+        if self.strays:
+            names = listing(each.name for each in self.strays)
+            notes.append(f"Left out files that are not images, and do not name them: {names}.")
+        return notes
+
+    def rows(self, part: str, warnings: list[str]) -> tuple[list[File | None], dict[str, list[Any]]]:
+        """The pictures of a part in the order of their tables, and the columns that say which is which.
+
+        A table's row that has no picture keeps its place, with None.
+        """
+        pictures, records, seen = list[File | None](), list[dict[str, str]](), set[File]()
+        for each in sorted(self.tables, key=lambda each: -len(each.table.names)):
+            fresh = {file for file in each.pictures if file and self._parts[file] == part} - seen
+            if not fresh or each.problem:
+                continue
+            lacking, names = [], each.table.names
+            rows = zip(*each.table.cells.values(), strict=True)
+            for picture, stated, cells in zip(each.pictures, self._row_parts[each], rows, strict=True):
+                if picture in fresh if picture else stated == part:
+                    pictures.append(picture)
+                    records.append(dict(zip(names, cells, strict=True)))
+                    lacking += [] if picture else [records[-1][each.column]]
+            seen |= fresh
+            if lacking:
+                warnings.append(f"Rows of {quoted(each.file.name)} have no image: {listing(lacking)}.")
+        pictures += [each for each in self.part(part) if each not in seen]
+        records += [{}] * (len(pictures) - len(records))
+        names = list(dict.fromkeys(name for record in records for name in record))
+        keys = {"file path" if "file" in names else "file": [each.name if each else "" for each in pictures]}
+        return pictures, keys | {name: [record.get(name, "") for record in records] for name in names}
