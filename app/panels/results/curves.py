@@ -105,7 +105,7 @@ class Chart(View):
 
     def render(self) -> Child:
         work, training = self.work, self.work.training
-        progress = training.step, training.attempt.report.get("val_step"), work.settings.steps
+        progress = training.step, training.attempt.report.get("last_val_step"), work.settings.steps
         drawn = work.revision, progress, self.curve, len(training.earlier)
         if charts.restyle(self._figure, work.layout.dark) or drawn != self._drawn:
             self._drawn, lines = drawn, self._lines()

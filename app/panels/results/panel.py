@@ -5,12 +5,13 @@ from __future__ import annotations
 from functools import partial
 
 from ...state import Workspace
-from ...ui import Child, View, controls, h, words
+from ...ui import Child, View, controls, h
 from ..plane import Survey
 from .boundary import Boundary
 from .curves import Curves
 from .forecast import Forecast
 from .mistakes import Confusion, Mistakes, Scatter
+from .scores import ByClass, Errors, Scores
 from .text import Prompt, Samples
 from .trying import Pad, Row
 
@@ -28,13 +29,14 @@ class ResultsPanel(View):
         if (source := work.data or work.training.run) is None:
             return []
         kind = source.preprocessor.kind
-        fit: type[View] = Confusion if source.preprocessor.classes else Scatter
+        has_classes = bool(source.preprocessor.classes)
+        fit: list[type[View]] = [Confusion, ByClass] if has_classes else [Scatter, Errors]
         scored: dict[str, list[type[View]]] = {
-            "table": [fit],
-            "arrays": [fit],
-            "series": [Forecast],
+            "table": fit,
+            "arrays": fit,
+            "series": [Forecast, Errors],
             "text": [Samples],
-            "images": [Mistakes, fit] if fit is Confusion else [fit],
+            "images": [Mistakes, *fit] if has_classes else fit,
         }
         tried: dict[str, list[type[View]]] = {"table": [Row], "images": [Pad], "text": [Prompt]}
         return [*(scored.get(kind, []) if work.data else []), *tried.get(kind, [])]
@@ -63,49 +65,4 @@ class ResultsPanel(View):
             h("header", h("h2", "Results"), len(kinds) > 1 and tabs),
             h("div.outcomes", self._scores, h("div.outcome", shown), self._curves),
             aria_label="Results",
-        )
-
-
-class Scores(View):
-    live = True
-
-    def render(self) -> Child:
-        work, report = self.work, self.work.training.attempt.report
-        baseline = work.data.baseline.scores if work.data else {}
-
-        def score(name: str) -> float | None:
-            return value if isinstance(value := report.get(name), int | float) else None
-
-        if score("val_exact_match") is not None:
-            third = (
-                "Solved",
-                words.percent(report["val_exact_match"]),
-                "The share of held-out problems with every digit right.",
-            )
-        elif "r2" in baseline or "val_r2" in report:
-            third = (
-                "R²",
-                words.number(score("val_r2")),
-                "On held-out data: 1 is perfect, and 0 is no better than the mean.",
-            )
-        else:
-            accuracy = score("val_accuracy")
-            third = (
-                "Accuracy",
-                "–" if accuracy is None else words.percent(accuracy),
-                "The share of held-out data that it gets right.",
-            )
-        return h(
-            "div.scores",
-            controls.stat(
-                "Training loss",
-                words.number(score("train_loss")),
-                "How wrong it is on the data it learns from; lower is better.",
-            ),
-            controls.stat(
-                "Validation loss",
-                words.number(score("val_loss")),
-                "How wrong it is on held-out data. If only this rises, it is overfitting.",
-            ),
-            controls.stat(*third),
         )

@@ -1,0 +1,143 @@
+"""The scores of the latest validation: the main three, and those of each class or target."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pytensor_wgpu.data.options import listing
+from pytensor_wgpu.training.progress_bar import amount, examples_in_words
+
+from ...state import Workspace
+from ...ui import Child, View, controls, h, words
+
+_MOST_ROWS = 100
+
+
+def _latest(work: Workspace) -> dict[str, Any]:
+    report = work.training.attempt.report
+    return {name.removeprefix("last_val_"): x for name, x in report.items() if name.startswith("last_val_")}
+
+
+def _number(value: Any) -> float | None:
+    """An uploaded run's report may hold anything."""
+    return value if isinstance(value, int | float) else None
+
+
+def _percent(share: Any) -> str:
+    return "–" if _number(share) is None else words.percent(share)
+
+
+def _error(scores: dict[str, Any], name: str) -> str:
+    return "–" if _number(scores.get(name)) is None else amount(scores[name], scores.get("unit"))
+
+
+def _records(value: Any) -> list[dict[str, Any]]:
+    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
+
+
+def _never_predicted(scores: dict[str, Any]) -> list[str]:
+    records = _records(scores.get("by_class"))
+    return [str(x.get("class")) for x in records if x.get("count") and x.get("precision") is None]
+
+
+class Scores(View):
+    live = True
+
+    def render(self) -> Child:
+        report, scores = self.work.training.attempt.report, _latest(self.work)
+        return h(
+            "div.scores",
+            controls.stat(
+                "Training loss",
+                words.number(_number(report.get("train_loss"))),
+                "How wrong it is on the data it learns from; lower is better.",
+            ),
+            controls.stat(
+                "Validation loss",
+                words.number(_number(scores.get("loss"))),
+                "How wrong it is on held-out data. If only this rises, it is overfitting.",
+            ),
+            controls.stat(*self._main_score(scores)),
+            h("p.legend", self._notes(report, scores)),
+            self._warning(scores),
+        )
+
+    def _main_score(self, scores: dict[str, Any]) -> tuple[str, str, str]:
+        if "exact_match" in scores:
+            about = "The share of held-out problems with every digit right."
+            return "Solved", _percent(scores["exact_match"]), about
+        if "r2" in scores or (self.work.data and "r2" in self.work.data.baseline.scores):
+            about = "On held-out data: 1 is perfect, and 0 is no better than the mean."
+            return "R²", words.number(_number(scores.get("r2"))), about
+        return "Accuracy", _percent(scores.get("accuracy")), "The share of held-out data that it gets right."
+
+    def _notes(self, report: dict[str, Any], scores: dict[str, Any]) -> list[Child]:
+        notes: list[Child] = []
+        if examples := examples_in_words(scores | {"tokens": None}):
+            about = "The held-out examples that these scores are from."
+            notes.append(h("span", f"On {examples}", help=about))
+        if "balanced_accuracy" in scores:
+            about = "The mean of the classes' recalls, in which a rare class counts as much as a common one."
+            notes.append(h("span", f"balanced {_percent(scores['balanced_accuracy'])}", help=about))
+        if "mae" in scores:
+            about = "The mean absolute error, in the target's own units."
+            notes.append(h("span", f"MAE {_error(scores, 'mae')}", help=about))
+        if (best := _number(report.get("best_step"))) and best < (_number(scores.get("step")) or 0):
+            about = (
+                f"The validation loss was lowest there, at {words.number(_number(report.get('val_loss')))}. "
+                "Predictions for a file and exports use those weights."
+            )
+            notes.append(h("span", f"best at step {best:,}", help=about))
+        return notes
+
+    def _warning(self, scores: dict[str, Any]) -> Child:
+        if scores.get("by_generating"):
+            text = "The model can see the answer, so it is scored by generating. Make its layers causal."
+            return controls.callout("warning", text)
+        trainer = self.work.training.attempt.trainer
+        if (names := _never_predicted(scores)) and not (trainer and trainer.activity != "paused"):
+            return controls.callout("warning", f"It never predicts {listing(names, 3)}.")
+        return None
+
+
+class ByClass(View):
+    """Precision and recall for each class, on held-out data."""
+
+    title = "Classes"
+
+    def render(self) -> Child:
+        if not (records := _records(_latest(self.work).get("by_class"))):
+            return h("p.empty", "Train, and this shows how well the model finds each class.")
+        about = "Precision: how many of its predictions of a class are right. Recall: how many it finds."
+        if len(records) > _MOST_ROWS:
+            about = f"The {_MOST_ROWS} of {len(records):,} classes with the lowest recall."
+            present = (each for each in records if _number(each.get("recall")) is not None)
+            records = sorted(present, key=lambda each: each["recall"])[:_MOST_ROWS]
+        rows = (
+            [str(x.get("class")), str(x.get("count")), *map(_percent, map(x.get, ("precision", "recall")))]
+            for x in records
+        )
+        table = controls.table(["Class", "Examples", "Precision", "Recall"], rows, "Scores by class")
+        return h("div.breakdown", table), h("p.legend", about)
+
+
+class Errors(View):
+    """How far off the model and the baseline are, in the target's own units."""
+
+    title = "Errors"
+
+    def render(self) -> Child:
+        scores, data = _latest(self.work), self.work.data
+        if data is None or not ("mae" in scores or "by_target" in scores):
+            return h("p.empty", "Train, and this shows how far off the model is.")
+        pairs = zip(
+            *(_records(each.get("by_target")) or [each] for each in (scores, data.baseline.scores)),
+            strict=False,
+        )
+        rows = [
+            [", ".join(filter(None, [str(x.get("target", "")), name])), _error(x, "mae"), _error(x, "rmse")]
+            for pair in list(pairs)[:_MOST_ROWS]
+            for name, x in zip(("model", f"baseline ({data.baseline.name})"), pair, strict=True)
+        ]
+        about = "MAE is the mean absolute error. RMSE, the root mean squared error, weighs large ones more."
+        return h("div.breakdown", controls.table(["Of", "MAE", "RMSE"], rows, "Errors")), h("p.legend", about)
