@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from .scaling import Targets
+from .scores import error_scores
 from .splits import IGNORE, Examples, Split, TokenStream, Windows
 
 _MOST_TOKENS = 2**22  # of each split, so that a large corpus costs no more than a small one
@@ -14,15 +17,18 @@ _BACKOFF = 1.0  # how many imagined followers of each token are drawn from the u
 
 @dataclass(frozen=True)
 class Baseline:
-    """`scores` has "loss", in the units of the training loss, and "accuracy" or "r2"."""
+    """`scores` has "loss", in the units of the training loss, and the others that a model would have."""
 
     name: str
-    scores: dict[str, float]
+    scores: dict[str, Any]
 
 
-def baseline_of(task: str, train: Split, validation: Split, outputs: int) -> Baseline:
+def baseline_of(
+    task: str, train: Split, validation: Split, outputs: int, targets: Targets | None = None
+) -> Baseline:
+    """With `targets`, errors are also given in their units."""
     if isinstance(validation, Windows):
-        return _last_value(validation)
+        return _last_value(validation, targets)
     if task in ("language", "sequence"):
         return _bigram(train, validation, outputs)
     assert isinstance(train, Examples) and isinstance(validation, Examples)
@@ -32,17 +38,30 @@ def baseline_of(task: str, train: Split, validation: Split, outputs: int) -> Bas
         odds = (counts + 0.5) / (counts + 0.5).sum()
         loss = -np.log(odds[truth]).mean()
         accuracy = (truth == counts.argmax()).mean()
-        return Baseline("majority class", {"loss": float(loss), "accuracy": float(accuracy)})
+        balanced = (accuracy > 0) / max(np.count_nonzero(np.bincount(truth)), 1)
+        scores = {"loss": float(loss), "accuracy": float(accuracy), "balanced_accuracy": float(balanced)}
+        return Baseline("majority class", scores | {"examples": len(validation)})
     truth = validation.targets.astype(np.float64)
-    loss = ((truth - train.targets.mean(0, dtype=np.float64)) ** 2).mean()
-    return Baseline("mean", _squared_error_scores(loss, truth.var(0).mean()))
+    errors = _mean_errors(truth - train.targets.mean(0, dtype=np.float64))
+    targets = None if task == "generation" else targets  # whose loss is of noise
+    return Baseline("mean", _regression_scores(errors, truth.var(0).mean(), targets, len(validation)))
 
 
-def _squared_error_scores(loss: float, variance: float) -> dict[str, float]:
-    return {"loss": float(loss), "r2": float(1 - loss / variance) if variance > 0 else 0.0}
+def _mean_errors(errors: np.ndarray) -> np.ndarray:
+    """(2, K): the absolute and the squared, for each of the last axis."""
+    errors = errors.reshape(-1, errors.shape[-1])
+    return np.stack([np.abs(errors).mean(0), (errors**2).mean(0)])
 
 
-def _last_value(split: Windows) -> Baseline:
+def _regression_scores(
+    errors: np.ndarray, variance: float, targets: Targets | None, examples: int
+) -> dict[str, Any]:
+    loss = errors[1].mean()
+    scores = {"loss": float(loss), "r2": float(1 - loss / variance) if variance > 0 else 0.0}
+    return scores | (error_scores(errors[0], errors[1], targets) if targets else {}) | {"examples": examples}
+
+
+def _last_value(split: Windows, targets: Targets | None) -> Baseline:
     series, ends = (
         split.values[:, list(split.target_channels)].astype(np.float64),
         split.starts + split.window,
@@ -51,9 +70,10 @@ def _last_value(split: Windows) -> Baseline:
     errors, variances = [], []
     for step in range(split.horizon):
         truth = series[ends + step]
-        errors.append(((truth - last) ** 2).mean())
+        errors.append(_mean_errors(truth - last))
         variances.append(truth.var(0).mean())
-    return Baseline("last value", _squared_error_scores(np.mean(errors).item(), np.mean(variances).item()))
+    scores = _regression_scores(np.mean(errors, 0), np.mean(variances).item(), targets, len(split))
+    return Baseline("last value", scores)
 
 
 def _pairs(split: Split, vocabulary: int) -> tuple[np.ndarray, np.ndarray]:
@@ -89,4 +109,6 @@ def _bigram(train: Split, validation: Split, vocabulary: int) -> Baseline:
     odds = (hits + _BACKOFF * unigram[second]) / (totals[first] + _BACKOFF)
     loss = np.average(-np.log(odds), weights=weights)
     accuracy = np.average(likeliest[first] == second, weights=weights)
-    return Baseline("bigram", {"loss": float(loss), "accuracy": float(accuracy)})
+    return Baseline(
+        "bigram", {"loss": float(loss), "accuracy": float(accuracy), "tokens": int(weights.sum())}
+    )

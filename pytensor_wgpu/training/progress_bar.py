@@ -45,7 +45,7 @@ def examples_in_words(scores: Mapping[str, Any], prefix: str = "") -> str:
     """What the scores are from: "69 examples", or "4,096 of 20,000 examples". Empty if they do not say."""
     count, total, tokens = (scores.get(prefix + name) for name in ("examples", "total_examples", "tokens"))
     if not isinstance(count, int):
-        return ""
+        return f"{tokens:,} tokens" if isinstance(tokens, int) else ""
     text = f"{count:,} example{'s' * (count != 1)}"
     if isinstance(total, int) and total > count:
         text = f"{count:,} of {total:,} examples"

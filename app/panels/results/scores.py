@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from typing import Any
 
 from pytensor_wgpu.data.options import listing
@@ -95,18 +96,38 @@ class Scores(View):
             text = "The model can see the answer, so it is scored by generating. Make its layers causal."
             return controls.callout("warning", text)
         trainer = self.work.training.attempt.trainer
-        if (names := _never_predicted(scores)) and not (trainer and trainer.activity != "paused"):
+        is_paused = trainer is None or trainer.activity == "paused"  # early on, most models lack a class
+        if is_paused and (names := _never_predicted(scores)):
             return controls.callout("warning", f"It never predicts {listing(names, 3)}.")
         return None
 
 
-class ByClass(View):
+class _OfValidation(View):
+    """Made once for each validation, since there may be thousands of classes."""
+
+    live = True
+
+    def __init__(self, work: Workspace) -> None:
+        super().__init__(work)
+        self._scores: dict[str, Any] | None = None
+        self._shown: Child = None
+
+    @abstractmethod
+    def show(self, scores: dict[str, Any]) -> Child: ...
+
+    def render(self) -> Child:
+        if (scores := _latest(self.work)) != self._scores:
+            self._scores, self._shown = scores, self.show(scores)
+        return self._shown
+
+
+class ByClass(_OfValidation):
     """Precision and recall for each class, on held-out data."""
 
     title = "Classes"
 
-    def render(self) -> Child:
-        if not (records := _records(_latest(self.work).get("by_class"))):
+    def show(self, scores: dict[str, Any]) -> Child:
+        if not (records := _records(scores.get("by_class"))):
             return h("p.empty", "Train, and this shows how well the model finds each class.")
         about = "Precision: how many of its predictions of a class are right. Recall: how many it finds."
         if len(records) > _MOST_ROWS:
@@ -121,13 +142,13 @@ class ByClass(View):
         return h("div.breakdown", table), h("p.legend", about)
 
 
-class Errors(View):
+class Errors(_OfValidation):
     """How far off the model and the baseline are, in the target's own units."""
 
     title = "Errors"
 
-    def render(self) -> Child:
-        scores, data = _latest(self.work), self.work.data
+    def show(self, scores: dict[str, Any]) -> Child:
+        data = self.work.data
         if data is None or not ("mae" in scores or "by_target" in scores):
             return h("p.empty", "Train, and this shows how far off the model is.")
         pairs = zip(
