@@ -182,14 +182,15 @@ def _split_at(paths: Collection[list[str]], depth: int, is_top: bool, is_first: 
             named = {step: TRAIN for step, name in marked.items() if name.part == TRAIN}
             return dict.fromkeys(steps, "others") | named | held
         return {}
-    held = {}
+    held, has_train = {}, any(name.part == TRAIN for name in marked.values())
+    trusted = {TEST, UNLABELLED, *[VALIDATION] * has_train}  # Val is also a person to recognise
     for step, name in marked.items():
         if name.part == TRAIN or name.word in _WEAK or name.topic not in other_topics | {()}:
             continue
         if not step.endswith("/"):
             counts = is_top and len(other_topics) <= _FEW and not step.lower().endswith(IMAGE_SUFFIXES)
         elif is_top:  # two flat folders, such as control/ and test/, are two classes
-            counts = step in nested or (name.part != VALIDATION and _could_train(steps - set(marked), flat))
+            counts = step in nested or (name.part in trusted and _could_train(steps - {step}, flat))
         else:  # cats/test/ beside cats/1.png
             counts = is_first and any(len(path) == depth + 1 for path in paths) and _is_repeated(step, paths)
         if counts:
@@ -241,8 +242,10 @@ def is_unlabelled(files: Sequence[File], known: Collection[str] = ()) -> bool:
 def described(names: Iterable[str]) -> str:
     """A few files by name, and more by their folders."""
     names = list(names)
-    folders = dict.fromkeys(name[: name.rfind("/") + 1] or name for name in names)
-    return listing(names if len(names) <= 3 else folders, 3)
+    folders = dict.fromkeys(name[: name.rfind("/") + 1] for name in names)
+    if len(names) <= 3 or not all("/" in name for name in names):
+        return listing(names, 3)
+    return f"{len(names):,} files in {listing(folders, 3)}"
 
 
 def split_by_name(
@@ -285,7 +288,7 @@ def set_aside(files: Sequence[File], warnings: list[str]) -> list[str]:
     """For a part without labels: adds the note, and gives what `details["to_predict"]` lists."""
     names = [file.name for file in files]
     warnings.append(
-        f"Set aside {described(names)}, which has no labels. After training, `predict RUN FOLDER` "
+        f"Set aside a part that has no labels: {described(names)}. After training, `predict RUN FOLDER` "
         "predicts it."
     )
     return names

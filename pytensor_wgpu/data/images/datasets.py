@@ -29,6 +29,7 @@ from ..request import Request
 from ..scaling import Scaling
 from ..sources import File, hash_files
 from .depth import BYTES, Levels, fit_levels
+from .formats import SINCE_FORMAT_2
 from .layout import Known, Labels, Layout, pictures_among
 from .pixels import conform, read_pixels, read_stack
 from .preprocessing import ImagePreprocessor as ImagePreprocessor
@@ -63,6 +64,8 @@ def files_dataset(request: Request, files: list[File], val_files: list[File]) ->
     """`files` are all that the source has: pictures, tables and others."""
     request.expect_task("classification", "regression")
     fitted, options, warnings = request.reused(ImagePreprocessor), request.options, list[str]()
+    if not (deep := not fitted or fitted.levels is not None):
+        files = [each for each in files if each.suffix not in SINCE_FORMAT_2]
     layout = Layout(files, options, fitted.known if fitted else None)
     labels = layout.labels()
     request = replace(request, options=options.replace(task=labels.task))
@@ -74,7 +77,6 @@ def files_dataset(request: Request, files: list[File], val_files: list[File]) ->
         raise ArgumentError(f"no image of {quoted(request.name)} is left to train on")
     warnings += layout.notes(labels, [TRAIN, VALIDATION]) + labels.guesses
 
-    deep = not fitted or fitted.levels is not None
     shape = fitted.shape if fitted else _shape(options, 3, _sizes(train))
     stack, places = read_stack(train, shape, deep, warnings, request.progress)
     levels = fitted.levels if fitted else fit_levels(stack)
@@ -89,8 +91,9 @@ def files_dataset(request: Request, files: list[File], val_files: list[File]) ->
     tables = dict.fromkeys(each.file for each in labels.tables + other.tables)
     # Format 1 hashed all that lay in the validation part, whatever it was.
     digest = hash_files([*offered, *(held if deep else val_files or split_by_name(files, [])[1]), *tables])
-    if labels.tables:
+    if labels.known.source == "table":
         details["label_table"] = [each.file.name for each in labels.tables]
+        details["label_columns"] = labels.tables[0].others
         details["target"] = ",".join(labels.known.names)
     known = replace(labels.known, classes=None)
     return _dataset(request, _Images(pair, validation, shape, levels, known, digest, warnings, details))

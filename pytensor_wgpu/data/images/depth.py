@@ -29,7 +29,9 @@ class Stack:
 
 
 def depth_of(dtype: np.dtype) -> str:
-    return FLOATS if dtype.kind == "f" else f"{min(8 * dtype.itemsize, 32)}-bit"
+    if dtype in (np.uint8, bool):
+        return BYTES
+    return FLOATS if dtype.kind == "f" else "16-bit" if dtype.itemsize <= 2 else "32-bit"
 
 
 def without_gaps(image: np.ndarray) -> np.ndarray:

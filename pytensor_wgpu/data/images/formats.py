@@ -1,5 +1,5 @@
 """The formats of image files."""
 
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".pgm", ".ppm")
 HEIC_SUFFIXES = (".heic", ".heif", ".hif")
-IMAGE_SUFFIXES += (".avif", *HEIC_SUFFIXES)
+SINCE_FORMAT_2 = (".avif", ".pgm", ".ppm", *HEIC_SUFFIXES)  # an older run resumes without such files
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".webp", ".bmp", ".gif", ".tif", ".tiff", *SINCE_FORMAT_2)

@@ -33,7 +33,9 @@ from .table_targets import label_columns, labels_in
 _PARTS = (TRAIN, "others", VALIDATION, UNLABELLED, TEST)  # a picture that is put in two is in the later
 _CLASS_IN_NAME = re.compile(r"([^\W\d_]\D*?)[\W_]*\d+\)?")
 _CAMERA_WORDS = {"img", "image", "dsc", "dscn", "dscf", "pxl", "photo", "pic", "picture", "screenshot", "p"}
-_BATCH = re.compile(r"(part|batch|fold|shard|chunk|images?|imgs?|folder|set|data)[\W_]*\d+", re.IGNORECASE)
+_BATCH = re.compile(
+    r"(.*[\W_])?(part|batch|fold(er)?|shard|chunk|images?|imgs?|set|data)[\W_]*\d+", re.IGNORECASE
+)
 _FEW = 10  # pictures beside other data are its figures
 
 
@@ -72,7 +74,10 @@ class Layout:
 
     def __init__(self, files: list[File], options: Options, known: Known | None) -> None:
         self.options, self._known, self.pictures = options, known, pictures_among(files)
-        is_named = options.split != "random"
+        folders = {each.name: PurePosixPath(each.name).parts[:-1] for each in self.pictures}
+        classes = set(known.classes or []) if known else set[str]()
+        outermost = set(first_folders(folders, ()).values())
+        is_named = options.split != "random" and not (len(outermost) > 1 and outermost <= classes)
         self._named = find_parts(self.pictures) if is_named else Parts(self.pictures)
         self._parts = {each: part for part in _PARTS for each in getattr(self._named, part)}
         others = [each for each in files if each not in self._parts]
@@ -92,7 +97,8 @@ class Layout:
             for picture, part in zip(each.pictures, rows, strict=True):
                 if picture:
                     was = self._parts[picture]
-                    self._parts[picture] = max(TRAIN if was == "others" else was, part, key=_PARTS.index)
+                    was = TRAIN if was == "others" and each.file not in named.others else was
+                    self._parts[picture] = max(was, part, key=_PARTS.index)
 
     def part(self, name: str) -> list[File]:
         return [each for each in self.pictures if self._parts[each] == name]
@@ -107,7 +113,8 @@ class Layout:
         options, known = self.options, self._known
         if not self.pictures:
             return Labels({}, known or Known("folders", ["label"], []))
-        tables, folders = [each for each in self.tables if each.others], self._from_folders()
+        left_out, folders = set(self.part("others")), self._from_folders()
+        tables = [each for each in self.tables if each.others and not left_out.issuperset(each.pictures)]
         wants_table = options.target or options.task == "regression" or (known and known.classes is None)
         if tables and (wants_table or not folders or self._outranks_folders(tables, folders)):
             return labels_in(tables, options, known)
@@ -118,8 +125,11 @@ class Layout:
                 f"{f'the target {quoted(wanted)}' if wanted else 'regression'} needs a table beside the "
                 f"images, with a column of their names, such as {quoted(self.pictures[0].name)}; but {why}"
             )
+        if folders and not known:
+            self._check_inner_folders(folders)
         if labels := folders or self._from_names():
-            if tables and not known:
+            self._add_held_out_labels(labels)
+            if not known and self._cover_training(tables):
                 labels.guesses.append(
                     f"The classes are the folders. To predict a column of {quoted(tables[0].file.name)} "
                     "instead, name it in the option target."
@@ -135,7 +145,23 @@ class Layout:
             f"and labels. These are all in one: {listing((f.name for f in self.part(TRAIN)), 3)}{tried}"
         )
 
+    def _cover_training(self, tables: list[LabelTable]) -> bool:
+        train = set(self.part(TRAIN))
+        return 2 * len(train & {file for each in tables for file in each.pictures}) >= max(1, len(train))
+
+    def _add_held_out_labels(self, labels: Labels) -> None:
+        """Training images in class folders often come with one folder of others, and a table for those."""
+        classes = set(labels.known.classes or [])
+        for each in self.tables:
+            column = next((name for name in each.others if set(each.table.cells[name]) <= classes), None)
+            rows = zip(each.pictures, each.table.cells[column], strict=True) if column else ()
+            if more := {file: label for file, label in rows if file and file not in labels.of}:
+                labels.of |= more
+                labels.tables.append(each)
+
     def _outranks_folders(self, tables: list[LabelTable], folders: Labels) -> bool:
+        if not self._cover_training(tables):
+            return False
         if self._known:
             return self._known.source == "table" and any(
                 label_columns(each) or each.table.match(self._known.names[0]) for each in tables
@@ -155,18 +181,24 @@ class Layout:
             of |= {each: found[each.name] for each in part if found[each.name]}
             if not (classes := classes or sorted(set(of.values()))):
                 return None
-        labels = Labels(of, Known("folders", ["label"], classes))
-        inner = defaultdict(set)
-        for file, label in of.items():
-            inner[label].add(self._folders(file)[self._folders(file).index(label) + 1 :][:1])
-        first, *rest = inner.values() or [set()]
-        if len(first - {()}) > 1 and rest and all(each == first for each in rest):
-            labels.guesses.append(
-                f"The classes are {listing(classes)}, though each has the folders "
-                f"{listing(sorted(each[0] for each in first if each))}. If those are the classes, name the "
-                "outer folders train and test."
-            )
-        return labels if of else None
+        return Labels(of, Known("folders", ["label"], classes)) if of else None
+
+    def _check_inner_folders(self, labels: Labels) -> None:
+        """The outer folders may be a split under names that are not known here."""
+        inner = defaultdict[str, set[str]](set)
+        for file, label in labels.of.items():
+            inner[label].update(self._folders(file)[self._folders(file).index(label) + 1 :][:1])
+        fullest = max(inner.values(), key=len)
+        if len(fullest) < 2 or self.options.split == "random" or self._named.names_training:
+            return
+        doubt = f"the classes could be {listing(inner)}, or else {listing(sorted(fullest))}"
+        cure = "For the latter, name the outer folders train and test"
+        if any(part_named(name) == TRAIN and each == fullest for name, each in inner.items()) and all(
+            each <= fullest for each in inner.values()
+        ):
+            raise ArgumentError(f"{doubt}. {cure}; for the former, set the option split to random.")
+        if len(inner) > 1 and all(each == fullest for each in inner.values()):
+            labels.guesses.append(f"The outer folders are taken, though {doubt}. {cure}.")
 
     def _from_names(self) -> Labels | None:
         """As in cat.1.jpg and dog.2.jpg."""

@@ -66,6 +66,8 @@ def read_pixels(file: File, side: int, deep: bool = True) -> np.ndarray:
     if file.suffix == ".npy":
         array = parse_array(file)
         return np.moveaxis(array, 0, -1) if array.ndim == 3 and array.shape[2] > 4 else array
+    if deep and file.suffix in (".tif", ".tiff") and (pixels := _with_tifffile(file)) is not None:
+        return pixels
     try:
         return _with_pillow(file, side, deep)
     except Error:
@@ -74,8 +76,6 @@ def read_pixels(file: File, side: int, deep: bool = True) -> np.ndarray:
         cause = "there is no Pillow, and no browser has decoded it. Save it as PNG or JPEG"
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError):
         cause = _missing_decoder(file) or "it is damaged, or not an image"
-    if deep and file.suffix in (".tif", ".tiff") and (pixels := _with_tifffile(file)) is not None:
-        return pixels
     raise FileError(f"cannot decode {quoted(file.name)}: {cause}")
 
 
@@ -114,7 +114,8 @@ def _low_bytes(image: Any, content: bytes) -> Any:
             return swapped(arguments[0]), *arguments[1:]
         return _OTHER_ORDER.get(arguments, arguments) if isinstance(arguments, str) else arguments
 
-    if all(swapped(tile.args) == tile.args for tile in image.tile):
+    is_planar = getattr(image, "tag_v2", {}).get(284) == 2  # its bytes are not unpacked as `args` say
+    if is_planar or all(swapped(tile.args) == tile.args for tile in image.tile):
         return None
     other: Any = Image.open(io.BytesIO(content), formats=[image.format])
     other.tile = [tile._replace(args=swapped(tile.args)) for tile in other.tile]
@@ -122,14 +123,15 @@ def _low_bytes(image: Any, content: bytes) -> Any:
 
 
 def _with_tifffile(file: File) -> np.ndarray | None:
-    """Pillow has no mode for 64-bit floats, or for floats in colour."""
+    """For deep TIFFs, many of which Pillow misreads or cannot open. Pillow knows more compressions."""
     try:
         import tifffile
 
         with tifffile.TiffFile(io.BytesIO(file.read())) as tiff:
             page: Any = tiff.pages[0]
             limits.check(quoted(file.name), math.prod(page.shape) // 4, limits.PIXELS, "pixels or more")
-            if page.photometric not in (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB):
+            is_plain = page.photometric in (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB)
+            if not is_plain or (page.dtype in (np.uint8, bool) and find_spec("PIL")):
                 return None
             return np.moveaxis(page.asarray(), 0, -1) if page.axes == "SYX" else page.asarray()
     except Error:

@@ -118,7 +118,9 @@ def _target_names(
     tables: list[LabelTable], options: Options, known: Known | None, guesses: list[str]
 ) -> tuple[list[str], LabelTable]:
     """With the table that they were found in."""
-    tables = sorted(tables, key=lambda each: (each.part not in (TRAIN, None), not label_columns(each)))
+    tables = sorted(
+        tables, key=lambda each: (each.part not in (TRAIN, None), not label_columns(each), not each.part)
+    )
     main = tables[0]
     if wanted := options.target or (known and ",".join(known.names)):
         for each in tables:
