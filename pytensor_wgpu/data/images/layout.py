@@ -19,6 +19,7 @@ from ..named_splits import (
     find_parts,
     first_folders,
     held_by_name_note,
+    part_hinted,
     part_named,
     words_of,
 )
@@ -77,7 +78,8 @@ class Layout:
         folders = {each.name: PurePosixPath(each.name).parts[:-1] for each in self.pictures}
         classes = set(known.classes or []) if known else set[str]()
         outermost = set(first_folders(folders, ()).values())
-        is_named = options.split != "random" and not (len(outermost) > 1 and outermost <= classes)
+        were_classes = outermost <= classes and any(part_hinted(f"{each}/") for each in outermost)
+        is_named = options.split != "random" and not were_classes
         self._named = find_parts(self.pictures) if is_named else Parts(self.pictures)
         self._parts = {each: part for part in _PARTS for each in getattr(self._named, part)}
         others = [each for each in files if each not in self._parts]

@@ -62,7 +62,10 @@ def read_pixels(file: File, side: int, deep: bool = True) -> np.ndarray:
     A large photo is decoded small, though no smaller than twice `side`.
     """
     if file.pixels is not None:
-        return np.asarray(file.pixels)
+        pixels, header = np.asarray(file.pixels), file.head(25)
+        # A browser gives 16 bits as 8. Back in the file's units, they suit a model from the command line.
+        was_deep = deep and pixels.dtype == np.uint8 and header[1:4] == b"PNG" and header[24:] == b"\x10"
+        return pixels * np.uint16(257) if was_deep else pixels
     if file.suffix == ".npy":
         array = parse_array(file)
         return np.moveaxis(array, 0, -1) if array.ndim == 3 and array.shape[2] > 4 else array
