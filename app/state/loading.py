@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pytensor_wgpu import data as datasets
-from pytensor_wgpu.data import Dataset, Options, Preprocessor, Upload
+from pytensor_wgpu.data import Dataset, Preprocessor, Upload
 from pytensor_wgpu.data.images.pixels import IMAGE_SUFFIXES
 from pytensor_wgpu.training.waiting import IN_BROWSER, off_loop
 
@@ -32,7 +32,7 @@ async def load(choice: DataChoice, uploads: list[Upload], fitted: Preprocessor |
     def read() -> Dataset:
         data = datasets.load(
             source,
-            Options.from_dict(choice.options),
+            defaults=choice.options,
             seed=choice.seed,
             fitted=fitted,
             allow_paths=False,

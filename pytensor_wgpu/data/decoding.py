@@ -1,64 +1,50 @@
-"""From a file's bytes to text, in chunks, whatever its encoding and line ends."""
+"""From a file to its text, in chunks, whatever its format, encoding and line ends."""
 
 from __future__ import annotations
 
 import codecs
 import io
-import json
 import re
 import unicodedata
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from ..errors import ArgumentError
+from .formats.documents import document_text
+from .formats.records import json_records
+from .formats.signatures import file_format
 from .options import quoted
 from .sources import File
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",  # before UTF-16's, which it starts with
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_SIGNATURES = {
-    b"%PDF-": "a PDF; save its text as .txt",
-    b"{\\rtf": "rich text; save it as plain .txt",
-    b"\xd0\xcf\x11\xe0": "an old or password-locked Office file; save it as .xlsx or .csv",
-    b"PAR1\x15": "a Parquet file; save it as .csv",
-    b"PK\x03\x04": "a zipped document; save it as .xlsx, .csv or .txt, or name an archive .zip",
-    b"\x1f\x8b": "packed with gzip; end its name with .gz",
-}
-_WINDOWS = [bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(256)]
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_LEGACY = ("cp1252", "cp1251", "cp932", "gb18030", "cp949")
+_LEAST_CONFIDENCE = 0.08  # below it, chardet takes a few Spanish or French words for Russian or Japanese
+_BLOCK = 2**20
 _LONGEST_CARRY = 2**20
 
 
-def _as_windows(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    return "".join(_WINDOWS[byte] for byte in error.object[error.start : error.end]), error.end
-
-
-codecs.register_error("pytensor_wgpu.cp1252", _as_windows)
-
-
 class Text:
-    """A text file. It is read with "\\n" for every line end, and with its accents composed."""
+    """A text file, PDF or Word document. It is read with "\\n" for every line end, and accents composed.
+
+    `warnings` and `encoding_used` are complete once the file has been read.
+    """
 
     def __init__(self, file: File, encoding: str | None = None) -> None:
-        self.file = file
-        self.encoding = _known(encoding) if encoding else _detected(file)
-        self._guessed = encoding is None
-        self._fell_back = False
+        self.file, self.format = file, file_format(file)
+        if self.format in ("xlsx", "xls", "parquet"):
+            raise ArgumentError(f"{quoted(file.name)} is a table, not text; end its name with .{self.format}")
+        self.warnings: list[str] = []
+        self._encoding = _known(encoding) if encoding else None
 
     @property
-    def warnings(self) -> list[str]:
-        """Complete once the file has been read."""
-        advice = "was read as Windows-1252. If its accents look wrong, set the option encoding."
-        return [f"What is not UTF-8 in {quoted(self.file.name)} {advice}"] if self._fell_back else []
+    def encoding_used(self) -> str:
+        return (self._encoding or "utf-8").removesuffix("-sig")
 
-    def chunks(self, size: int = 2**20) -> Iterator[str]:
+    def chunks(self, size: int = _BLOCK) -> Iterator[str]:
         """Pieces that end where a word does, so that they tokenise as the whole would."""
         newlines, carry, first = io.IncrementalNewlineDecoder(None, translate=True), "", True
-        for piece in self._decoded(size):
+        for piece in (part[at : at + size] for part in self._decoded() for at in range(0, len(part), size)):
             text = carry + newlines.decode(piece.removeprefix("\ufeff") if first else piece)
             first, cut = False, _last_word_end(text)
             cut = len(text) if len(text) - cut > _LONGEST_CARRY else cut
@@ -81,67 +67,63 @@ class Text:
             yield last
 
     def records(self) -> Iterator[tuple[int, Any]]:
-        """Each record of JSON Lines with its line number, or each item of a JSON array with its place."""
-        lines = enumerate(self.lines(), 1)
-        for count, (number, line) in enumerate(each for each in lines if _has_record(each[1])):
+        """Each record of JSON Lines with its line number, or each one in a JSON document with its place."""
+        notes: list[str] = []
+        yield from json_records(self.lines(), self.file.name, notes)
+        self.warnings += [note for note in notes if note not in self.warnings]
+
+    def _decoded(self) -> Iterator[str]:
+        if self.format in ("pdf", "docx"):
+            text, self.warnings[:] = document_text(self.file, self.format)
+            yield text
+            return
+        blocks = chain(self.file.chunks(_BLOCK), [b""])
+        for block in blocks:
+            # ASCII tells nothing of the encoding, and the first accent may come gigabytes into a corpus.
+            if self._encoding is None and block.isascii() and 0 not in block:
+                yield block.decode()
+                continue
+            block += next(blocks, b"")  # so that there is more to judge by than a block's last byte
+            self._encoding = self._encoding or self._detected(block)
+            decoder = codecs.getincrementaldecoder(self._encoding)()
             try:
-                record = json.loads(line)
-            except (ValueError, RecursionError):
-                if count or line.strip()[0] not in "[{":
-                    record = self._parsed(line, number)
-                else:  # one document over many lines
-                    record = self._parsed("\n".join([line, *(rest for _, rest in lines)]), number)
-            # A list of messages is one conversation; any other list holds the records themselves.
-            is_array = isinstance(record, list) and not (record and _is_message(record[0]))
-            yield from enumerate(record, 1) if is_array else [(number, record)]
+                yield from map(decoder.decode, chain([block], blocks))
+                yield decoder.decode(b"", final=True)
+            except UnicodeError as error:
+                raise ArgumentError(self._undecodable(error)) from None
 
-    def _parsed(self, text: str, first_line: int) -> Any:
-        try:
-            return json.loads(text)
-        except (ValueError, RecursionError) as error:
-            line = first_line + getattr(error, "lineno", 1) - 1
-            cause = getattr(error, "msg", "it is nested too deeply or holds too long a number")
+    def _detected(self, block: bytes) -> str:
+        import chardet
+
+        # chardet scores a sample's first 16 KB, which a table's numbers would fill. UTF-16 has zero bytes.
+        words = [word for word in re.split(rb'[\s,;"]+', block[: 2 * _BLOCK]) if not word.isascii()]
+        sample = block if 0 in block else b" ".join(dict.fromkeys(words)) + b" "
+        found = chardet.detect(sample, include_encodings=_UNICODE + _LEGACY)
+        if found["encoding"] is None:
             raise ArgumentError(
-                f"line {line} of {quoted(self.file.name)} is not valid JSON: {cause}"
-            ) from None
-
-    def _decoded(self, size: int) -> Iterator[str]:
-        decoder = codecs.getincrementaldecoder(self.encoding)()
-        for chunk in self.file.chunks(size):
-            yield self._decode(decoder, chunk)
-        yield self._decode(decoder, b"")
-
-    def _decode(self, decoder: codecs.IncrementalDecoder, chunk: bytes) -> str:
-        try:
-            return decoder.decode(chunk, final=not chunk)
-        except UnicodeError as error:
-            name = quoted(self.file.name)
-            if not (self._guessed and self.encoding == "utf-8"):
-                raise ArgumentError(
-                    f"{name} is not {self.encoding} ({error}); set the option encoding"
-                ) from None
-        # Western text has its accented letters in ones and twos; other scripts have long runs of them.
-        strays = chunk.decode("utf-8", "surrogateescape")
-        in_runs = sum(map(len, re.findall("[\udc80-\udcff]{3,}", strays)))
-        if in_runs > max(5, len(re.findall("[\udc80-\udcff]", strays)) / 3):
-            raise ArgumentError(
-                f"{name} is neither UTF-8 nor Windows-1252. Save it as UTF-8, or set the option encoding "
-                "(cp1251 for Cyrillic, gb18030 for Chinese, cp932 for Japanese, cp949 for Korean)."
+                f"{quoted(self.file.name)} is not text, nor a kind of data that can be read. Those are: "
+                "tables (csv, tsv, xlsx, xls, parquet, json), text (txt, md, jsonl, pdf, docx) and images "
+                "(png, jpg, IDX, npz), or a folder or zip of them."
             )
-        self._fell_back, decoder.errors = True, "pytensor_wgpu.cp1252"
-        return decoder.decode(chunk, final=not chunk)
+        encoding = found["encoding"].lower()
+        if not encoding.startswith("utf"):
+            encoding = encoding if found["confidence"] >= _LEAST_CONFIDENCE else "windows-1252"
+            example = quoted(words[0].decode(encoding, "replace"))
+            self.warnings.append(
+                f"{quoted(self.file.name)} is not UTF-8, and was read as {encoding.title()}. If {example} "
+                "looks wrong, set the option encoding."
+            )
+        return encoding
 
-    @property
-    def encoding_used(self) -> str:
-        return "windows-1252" if self._fell_back else self.encoding
-
-
-def _is_message(value: Any) -> bool:
-    return isinstance(value, dict) and ({"role", "content"} <= set(value) or {"from", "value"} <= set(value))
-
-
-def _has_record(line: str) -> bool:
-    return bool(line.strip()) and not line.startswith(("```", "#", "//"))
+    def _undecodable(self, error: UnicodeError) -> str:
+        place = ""
+        if isinstance(error, UnicodeDecodeError):
+            near = error.object[max(error.start - 24, 0) : error.end + 12]
+            place = f" at {quoted(near.decode(self.encoding_used, 'replace'))}"
+        return (
+            f"{quoted(self.file.name)} is not {self.encoding_used}{place}. Save it as UTF-8, or set the "
+            "option encoding, such as cp1252 for Western Europe, cp1250 for Central Europe or mac-roman."
+        )
 
 
 def _last_word_end(text: str) -> int:
@@ -154,29 +136,3 @@ def _known(encoding: str) -> str:
         return codecs.lookup(encoding).name
     except (LookupError, ValueError):
         raise ArgumentError(f"there is no encoding {quoted(encoding)}; try utf-8, utf-16 or cp1252") from None
-
-
-def _detected(file: File) -> str:
-    head = file.head()
-    for mark, encoding in _MARKS.items():
-        if head.startswith(mark):
-            return encoding
-    for signature, what in _SIGNATURES.items():
-        if head.startswith(signature):
-            raise ArgumentError(f"{quoted(file.name)} is {what}")
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    if max(even, odd) > max(len(head) / 8, 10 * min(even, odd)):
-        encoding = "utf-16-be" if even > odd else "utf-16-le"
-        if not _is_binary(head.decode(encoding, "ignore")):
-            return encoding
-    if _is_binary(head.decode("latin-1")):
-        raise ArgumentError(
-            f"{quoted(file.name)} is not text, nor a kind of data that can be read. Those are: tables "
-            "(csv, tsv, xlsx), text (txt, md, jsonl) and images (png, jpg, IDX, npz), "
-            "or a folder or zip of them."
-        )
-    return "utf-8"
-
-
-def _is_binary(text: str) -> bool:
-    return len(re.findall("[\0-\x08\x0e-\x19]", text)) > 2 + len(text) / 50

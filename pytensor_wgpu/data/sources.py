@@ -8,6 +8,7 @@ import io
 import os
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -21,7 +22,8 @@ from . import limits
 from .options import quoted
 
 CHUNK = 2**22
-TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".psv", ".xlsx", ".xlsm", ".xls", ".parquet", ".pq")
+_BEST_PACKING = 1032  # the most bytes that deflate packs into one
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".psv", ".data", ".xlsx", ".xlsm", ".xls", ".parquet", ".pq")
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 TEXT_SUFFIXES = (".txt", ".md", ".markdown", ".text", ".rst")
 DOCUMENT_SUFFIXES = (".pdf", ".docx")  # `decoding.Text` gives their text
@@ -55,6 +57,7 @@ class File:
     opener: Callable[[], Any]
     pixels: np.ndarray | None = None
     limit: int = limits.TEXT_BYTES
+    is_gzipped: bool = False
 
     @property
     def suffix(self) -> str:
@@ -72,6 +75,14 @@ class File:
             raise
         except _READ_ERRORS as error:
             raise unreadable(self.name, error) from None
+
+    def within(self, limit: int) -> File:
+        """This file, refused now if it holds more than `limit` bytes, and not after they have been parsed."""
+        limits.check(quoted(self.name), self.size, limit, "bytes")
+        file = replace(self, limit=min(limit, self.limit))
+        if self.is_gzipped and self.size * _BEST_PACKING > limit:  # it states no size that can be trusted
+            return replace(file, size=sum(map(len, file.chunks())), is_gzipped=False)
+        return file
 
     def head(self, size: int = 2**16) -> bytes:
         return next(self.chunks(size), b"")
@@ -98,7 +109,7 @@ def open_source(source: Source, allow_paths: bool) -> list[File]:
         files = on_disk(Path(os.path.expanduser(source)), str(source))
     else:
         files = [_uploaded(upload) for upload in (source if isinstance(source, Sequence) else [source])]
-    files = [each for file in files for each in _unpacked(file)]
+    files = _kept_apart({file: _unpacked(file) for file in files})
     if len(files) > 1:
         files = [file for file in files if not _is_litter(file.name)]
     if not files:
@@ -180,7 +191,8 @@ def _is_litter(name: str) -> bool:
 
 def _unpacked(file: File) -> list[File]:
     if file.suffix == ".gz":
-        return [File(file.name[:-3], file.size, partial(_Gunzipped, file), limit=limits.UNPACKED_BYTES)]
+        opener = partial(_Gunzipped, file)
+        return [File(file.name[:-3], file.size, opener, limit=limits.UNPACKED_BYTES, is_gzipped=True)]
     if file.suffix != ".zip":
         return [file]
     archive, folder = open_zip(file), PurePosixPath(file.name).parent
@@ -193,6 +205,21 @@ def _unpacked(file: File) -> list[File]:
     return [
         each for member in members for each in (_unpacked(member) if member.suffix == ".gz" else [member])
     ]
+
+
+def _kept_apart(contents: dict[File, list[File]]) -> list[File]:
+    """Of several zips, such as train.zip and test.zip, each is a folder, unless it holds one of its own."""
+    zips = {file: members for file, members in contents.items() if file.suffix == ".zip"}
+    tops = {
+        file: {PurePosixPath(each.name).parts[: len(PurePosixPath(file.name).parts)] for each in members}
+        for file, members in zips.items()
+    }
+    users = Counter(top for each in tops.values() for top in each)
+    for file, members in zips.items():
+        if len(zips) > 1 and (len(tops[file]) > 1 or any(users[top] > 1 for top in tops[file])):
+            folder, start = file.name[: -len(".zip")], file.name.rfind("/") + 1
+            contents[file] = [replace(each, name=f"{folder}/{each.name[start:]}") for each in members]
+    return [each for members in contents.values() for each in members]
 
 
 def open_zip(file: File) -> zipfile.ZipFile:

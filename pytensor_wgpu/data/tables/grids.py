@@ -1,25 +1,26 @@
-"""The rows of a delimited file, a workbook or JSON records, before anything is known about them."""
+"""The rows of a table in any format, as text, before anything is known about them."""
 
 from __future__ import annotations
 
 import csv
-import io
 import json
 import re
-import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import date, time
+from decimal import Decimal
 from itertools import chain, islice
 from typing import Any
 
-from ...errors import ArgumentError, Error, FileError
+from ...errors import ArgumentError
 from .. import limits
 from ..decoding import Text
-from ..options import Options, listing, quoted, suggestion
-from ..sources import JSON_SUFFIXES, File, open_zip
-from .cells import is_value, name_key
+from ..formats.parquet import parquet_rows
+from ..formats.signatures import file_format
+from ..formats.workbooks import workbook_rows
+from ..options import Options, quoted
+from ..sources import JSON_SUFFIXES, File
+from .cells import is_value
 
 Row = tuple[int, list[str]]  # a line number, and cells
 
@@ -29,18 +30,33 @@ _SAMPLE_LINES = 300
 _END = "\x03\x04\x03"  # read after the last line: an open quote would swallow it
 
 
-def file_rows(file: File, options: Options, layout: dict[str, Any], notes: list[str]) -> Iterator[Row]:
-    """The rows of a table in any format. `layout` and `notes` are complete once all have been read.
+def file_rows(
+    file: File, options: Options, layout: dict[str, Any], notes: list[str], expected: Collection[str] = ()
+) -> Iterator[Row]:
+    """`layout` and `notes` are complete once all rows have been read.
 
-    Where the format itself names the columns, as JSON does, the names come first, as line 0.
+    Where the format itself names the columns, as JSON and Parquet do, the names come first, as line 0.
+    A nested object becomes a column for each of its fields, unless its own name is `expected`.
     """
-    limits.check(quoted(file.name), file.size, limits.TABLE_BYTES, "bytes")
-    file = replace(file, limit=limits.TABLE_BYTES)
-    if file.suffix in (".xlsx", ".xlsm") or (b"xl/" in file.head(2048) and file.head(4) == b"PK\x03\x04"):
-        return workbook_rows(file, options, layout, notes)
+    file = file.within(limits.TABLE_BYTES)
+    kind = file_format(file)
+    if kind == "parquet":
+        return _spelled(parquet_rows(file, notes), 0)
+    if kind in ("xlsx", "xls", "html"):
+        return _spelled(workbook_rows(file, kind, options, layout, notes), 1)
+    if kind != "text":
+        raise ArgumentError(
+            f"{quoted(file.name)} is a {'PDF' if kind == 'pdf' else 'Word document'}, which is read as text. "
+            "To use a table in it, copy that into a spreadsheet and save it as .xlsx or .csv."
+        )
     text = Text(file, options.encoding)
-    rows = record_rows(text) if file.suffix in JSON_SUFFIXES else delimited_rows(text, options, layout)
+    is_json = file.suffix in JSON_SUFFIXES
+    rows = _record_rows(text, expected) if is_json else delimited_rows(text, options, layout)
     return chain(rows, _note_encoding(text, layout, notes))
+
+
+def _spelled(rows: Iterable[Sequence[Any]], first: int) -> Iterator[Row]:
+    return ((number, list(map(as_cell, row))) for number, row in enumerate(rows, first))
 
 
 def _note_encoding(text: Text, layout: dict[str, Any], notes: list[str]) -> Iterator[Row]:
@@ -116,79 +132,70 @@ def sniff_separator(sample: list[str]) -> str:
 
 
 def looks_like_table(file: File, encoding: str | None) -> bool:
-    """For a file whose name does not say: has it regular columns, with numbers or dates in one?"""
+    """For a file whose name does not say: has it regular columns, with numbers, dates or classes in one?"""
+    if (kind := file_format(file)) != "text":
+        return kind not in ("pdf", "docx")
     sample = next(Text(file, encoding).chunks(2**16), "").split("\n")[:_SAMPLE_LINES]
     share, rows = _regularity(sample, sniff_separator(sample))
-    columns = zip(*rows[1:50], strict=True)
-    return (
-        share >= 0.9 and len(rows) > 3 and any(sum(map(is_value, each)) > 0.8 * len(each) for each in columns)
-    )
+    columns = list(zip(*rows[1:50], strict=True))
+    has_values = any(sum(map(is_value, each)) > 0.8 * len(each) for each in columns)
+    # A text that repeats whole lines, as a song does, has no classes.
+    has_classes = len(set(map(tuple, rows))) > len(rows) / 3 and any(map(_holds_classes, columns))
+    return share >= 0.9 and len(rows) > 3 and (has_values or has_classes)
 
 
-def workbook_rows(file: File, options: Options, layout: dict[str, Any], notes: list[str]) -> Iterator[Row]:
-    import openpyxl  # slow to import, and seldom needed
-
-    open_zip(file)
-    try:
-        with warnings.catch_warnings(
-            action="ignore"
-        ):  # about styles and extensions, which do not matter here
-            book = openpyxl.load_workbook(io.BytesIO(file.read()), read_only=True, data_only=True)
-        sheet = _choose_sheet(book.worksheets, options.sheet, notes)
-        layout["sheet"] = sheet.title
-        for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
-            limits.check(f"the sheet {quoted(sheet.title)}", number, limits.SHEET_ROWS, "rows or more")
-            yield number, [as_cell(value) for value in row]
-    except Error:
-        raise
-    except Exception as error:  # openpyxl lets through whatever a damaged part of the file provokes
-        raise FileError(f"cannot read {quoted(file.name)} as a workbook: {error!r}") from None
+def _holds_classes(cells: Sequence[str]) -> bool:
+    distinct = set(cells)
+    return 1 < len(distinct) <= len(cells) / 3 and all(len(cell.split()) == 1 for cell in distinct)
 
 
-def _choose_sheet(sheets: list[Any], wanted: str | None, notes: list[str]) -> Any:
-    for sheet in sheets:
-        sheet.reset_dimensions()  # programs other than Excel state them wrongly
-    if wanted is not None:
-        titles = [sheet.title for sheet in sheets]
-        named = [sheet for sheet in sheets if name_key(sheet.title) == name_key(wanted)]
-        if not named:
-            raise ArgumentError(f"there is no sheet {quoted(wanted)}. {suggestion(wanted, titles)}")
-        return sheets[titles.index(wanted)] if wanted in titles else named[0]
-
-    def fullness(sheet: Any) -> tuple[bool, int]:
-        filled = sum(value is not None for row in islice(sheet.values, 200) for value in row)
-        return bool(filled) and sheet.sheet_state == "visible", filled
-
-    scores = {sheet: fullness(sheet) for sheet in sheets}
-    best = max(sheets, key=scores.__getitem__)
-    if others := [sheet.title for sheet in sheets if sheet is not best and scores[sheet][1]]:
-        notes.append(
-            f"Read the fullest sheet, {quoted(best.title)}; the option sheet picks {listing(others)}."
-        )
-    return best
-
-
-def record_rows(text: Text) -> Iterator[Row]:
+def _record_rows(text: Text, expected: Collection[str]) -> Iterator[Row]:
     names: dict[str, None] = {}
+    filled: set[str] = set()
     for line, record in text.records():
+        if isinstance(record, list) and not names:  # rows without names, which may begin with a header
+            for line, row in text.records():
+                yield line, list(map(as_cell, row if isinstance(row, list) else [row]))
+            return
         if not isinstance(record, dict):
             raise ArgumentError(
                 f"record {line} of {quoted(text.file.name)} is not an object with named fields"
             )
-        names |= dict.fromkeys(record)
+        flat = _flattened(record, expected)
+        names |= dict.fromkeys(flat)
+        filled.update(name for name in flat.keys() - filled if flat[name] is not None)
         limits.check(quoted(text.file.name), len(names), limits.COLUMNS, "fields or more")
+    # An object that is null in one record and has fields in others is no column of its own.
+    parents = {name[:dot] for name in names for dot, letter in enumerate(name) if letter == "."} - filled
+    names = {name: None for name in names if name not in parents}
+    if not names:
+        return
     yield 0, list(names)
     for line, record in text.records():
-        yield line, [as_cell(record.get(name)) for name in names]
+        yield line, list(map(as_cell, map(_flattened(record, expected).get, names)))
+
+
+def _flattened(record: dict[str, Any], whole: Collection[str], depth: int = 8) -> dict[str, Any]:
+    if not depth or dict not in map(type, record.values()):
+        return record
+    flat = {}
+    for name, value in record.items():
+        if isinstance(value, dict) and name not in whole:
+            flat |= {f"{name}.{key}": each for key, each in _flattened(value, (), depth - 1).items()}
+        else:
+            flat[name] = value
+    return flat
 
 
 def as_cell(value: Any) -> str:
     """A typed value, spelled so that it has one reading."""
-    if isinstance(value, float):
-        text = repr(float(value))
+    if isinstance(value, float | Decimal):
+        text = repr(float(value)) if isinstance(value, float) else f"{value:f}"
+        if text == "nan":
+            return ""
         return text + "0" * (text[-4:-3] == "." and "e" not in text)  # 1.234 might be taken for 1234
     if isinstance(value, date | time):
         return value.isoformat()
     if isinstance(value, list | dict):
-        return json.dumps(value, ensure_ascii=False)
+        return json.dumps(value, ensure_ascii=False, default=str).encode(errors="replace").decode()
     return "" if value is None else str(value).encode(errors="replace").decode()

@@ -1,0 +1,131 @@
+"""The rows of a Parquet file, through arro3: the Arrow library that also runs in a browser."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import PurePosixPath
+from typing import Any
+from urllib.parse import unquote
+
+from ...errors import ArgumentError, Error
+from .. import limits
+from ..options import listing, quoted
+from ..sources import File, unreadable
+
+_BATCH_CELLS = 2**15
+_PICTURE = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8|II\*\0|MM\0\*|RIFF....WEBP", re.DOTALL)
+_UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
+
+
+def parquet_rows(file: File, notes: list[str]) -> Iterator[Sequence[Any]]:
+    """The columns' names, and then each row's values."""
+    from arro3.io import read_parquet
+
+    content = file.read(limits.TABLE_BYTES)
+    with _reading(file):
+        schema = read_parquet(content).schema
+        size = min(max(_BATCH_CELLS // max(len(schema), 1), 16), 1024)
+        binary = _survey(file, read_parquet(content, batch_size=size))
+        if binary:
+            notes.append(f"Left out columns of {quoted(file.name)} that hold raw bytes: {listing(binary)}.")
+        index = json.loads(schema.metadata.get(b"pandas", b"{}")).get("index_columns", [])
+        counted = [each for each in index if isinstance(each, dict) and each["name"] is not None]
+        partitions, done = _partitions(file), 0
+        for batch in read_parquet(content, batch_size=size):
+            rows = range(done, done + batch.num_rows)
+            stored = {name: _values(array) for name, array in _columns(batch) if name not in binary}
+            # pandas stores its index last, or as a range; its CSV has it first.
+            columns = {
+                str(each["name"]): [each["start"] + each["step"] * i for i in rows] for each in counted
+            }
+            columns |= {name: stored[name] for name in index if isinstance(name, str) and name in stored}
+            columns |= {name: [value] * len(rows) for name, value in partitions.items()} | stored
+            if not done:
+                yield ["" if _UNNAMED_INDEX.fullmatch(name) else name for name in columns]
+            yield from zip(*columns.values(), strict=True)
+            done += len(rows)
+
+
+@contextmanager
+def _reading(file: File) -> Iterator[None]:
+    try:
+        yield
+    except (Error, MemoryError, KeyboardInterrupt, GeneratorExit):
+        raise
+    except BaseException as error:  # a panic in Rust is no Exception
+        raise unreadable(file.name, error) from None
+
+
+def _survey(file: File, batches: Any) -> list[str]:
+    """Holds the unpacked table to the limits, which is quick. Gives the columns whose bytes are not text."""
+
+    name, cells, unpacked, binary = quoted(file.name), 0, 0, []
+    for batch in batches:
+        columns = list(_columns(batch))
+        limits.check(name, len(columns), limits.COLUMNS, "columns")
+        for column, array in columns:
+            cells, unpacked = cells + len(array), unpacked + array.nbytes
+            limits.check(name, unpacked, limits.TABLE_BYTES, "bytes or more when unpacked")
+            if _is_binary(array.type) and column not in binary:
+                values = [value for value in array.to_pylist() if value]
+                if any(map(_PICTURE.match, values)):
+                    raise ArgumentError(
+                        f"the column {quoted(column)} of {name} holds pictures, which are not read from "
+                        "Parquet. Save them as image files, in a folder for each class."
+                    )
+                if any(b"\0" in value or "\ufffd" in value.decode(errors="replace") for value in values):
+                    binary.append(column)
+        limits.check(name, cells, limits.VALUES, "cells or more")
+    return binary
+
+
+def _columns(batch: Any) -> Iterator[tuple[str, Any]]:
+    for name, array in zip(batch.column_names, batch.columns, strict=True):
+        yield from _flattened(name, array)
+
+
+def _flattened(name: str, array: Any) -> Iterator[tuple[str, Any]]:
+    """A struct's fields as columns. Values that share their storage are copied, so that sizes are true."""
+    from arro3.core import DataType, struct_field
+
+    kind = array.type
+    if DataType.is_struct(kind):
+        for place, field in enumerate(kind.fields):
+            yield from _flattened(f"{name}.{field.name}", struct_field(array, [place]))
+    elif DataType.is_dictionary(kind):
+        yield from _flattened(name, array.cast(kind.value_type))
+    elif DataType.is_string_view(kind):
+        yield name, array.cast(DataType.string())
+    else:
+        yield name, array.cast(DataType.binary()) if DataType.is_binary_view(kind) else array
+
+
+def _is_binary(kind: Any) -> bool:
+    from arro3.core import DataType
+
+    return DataType.is_binary(kind) or DataType.is_large_binary(kind) or DataType.is_fixed_size_binary(kind)
+
+
+def _values(array: Any) -> list[Any]:
+    from arro3.core import DataType
+
+    kind = array.type
+    if DataType.is_timestamp(kind):  # with its zone's offset, for which Python may lack the tables
+        return array.cast(DataType.string()).to_pylist()
+    if DataType.is_float32(kind) or DataType.is_float16(kind):  # 0.1, not 0.10000000149011612
+        return array.cast(DataType.string()).cast(DataType.float64()).to_pylist()
+    values = array.to_pylist()
+    if _is_binary(kind):  # as older writers store text
+        return [None if value is None else value.decode() for value in values]
+    if DataType.is_duration(kind):
+        return [None if value is None else value.total_seconds() for value in values]
+    return values
+
+
+def _partitions(file: File) -> dict[str, str]:
+    """A partitioned table keeps some columns in the names of its folders, as in year=2024/part-0.parquet."""
+    pairs = (unquote(folder).partition("=") for folder in PurePosixPath(file.name).parent.parts)
+    return {name: value.removeprefix("__HIVE_DEFAULT_PARTITION__") for name, equals, value in pairs if equals}
