@@ -10,6 +10,8 @@ import numpy as np
 from pytensor_wgpu import data as datasets
 from pytensor_wgpu.data import Dataset, Preprocessor, Upload
 from pytensor_wgpu.data.images.pixels import IMAGE_SUFFIXES
+from pytensor_wgpu.data.sources import open_source
+from pytensor_wgpu.site import hosted
 from pytensor_wgpu.training.waiting import IN_BROWSER, off_loop
 
 from .recipe import DataChoice
@@ -46,8 +48,16 @@ async def load(choice: DataChoice, uploads: list[Upload], fitted: Preprocessor |
 
 
 async def decoded(uploads: list[Upload]) -> list[Upload]:
-    """With the pixels of their images, where there is no Pillow to find them."""
-    if IN_BROWSER and any(each.name.lower().endswith((".zip", *IMAGE_SUFFIXES)) for each in uploads):
+    """With the pixels of their images, where there is no Pillow to find them.
+
+    A static site also gets the libraries that read files here, since it starts without them.
+    """
+    if not IN_BROWSER:
+        return uploads
+    await hosted.install("readers")
+    if any(file.head(4) == b"PAR1" for file in open_source(uploads, allow_paths=False)):
+        await hosted.install("parquet")
+    if any(each.name.lower().endswith((".zip", *IMAGE_SUFFIXES)) for each in uploads):
         return await datasets.decode_images(uploads, _decode_in_browser)
     return uploads
 

@@ -105,7 +105,7 @@ def wheels(wanted: Sequence[pins.Pin], say: Say) -> list[Path]:
 
     def cached(pin: pins.Pin) -> list[Path]:
         found = sorted(folder.glob(f"{pin.name}-{pin.version}-*.whl"))
-        return [path for path in found if pin.name != "numpy" or "wasm32" in path.name]
+        return [path for path in found if pin.name not in pins.COMPILED or "wasm32" in path.name]
 
     if missing := [pin for pin in wanted if not cached(pin)]:
         if importlib.util.find_spec("pip") is None:

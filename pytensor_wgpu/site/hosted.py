@@ -16,6 +16,8 @@ from ..files.fetching import fetched_blocks
 
 URL_VARIABLE = "PYTENSOR_WGPU_SITE"  # assets/worker.js sets it
 
+_installed: set[str] = set()
+
 
 class Demo(NamedTuple):
     title: str
@@ -48,6 +50,20 @@ def included() -> list[Included]:
     return [
         Included(each["name"], each["kind"], sum(each["files"].values())) for each in _contents()["included"]
     ]
+
+
+async def install(group: str) -> None:
+    """Downloads a group of `pins.GROUPS` that the page did not start with, once."""
+    if URL_VARIABLE not in os.environ or group in _installed:
+        return
+    import page  # type: ignore[import-not-found, unused-ignore]
+    from pyodide.ffi import JsException  # type: ignore[import-not-found, unused-ignore]
+
+    try:
+        await page.install(f"python/{group}.tgz")
+    except JsException as error:
+        raise FileError(error.message) from None
+    _installed.add(group)
 
 
 async def fetch(name: str, progress: Callable[[int, int], object] = lambda done, total: None) -> Path:

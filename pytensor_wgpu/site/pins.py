@@ -5,8 +5,9 @@ from typing import NamedTuple
 PYODIDE = "314.0.8"
 PYODIDE_SHA512 = "74Wq1kXOC+CCEzAfxuRAO701nAcCMLjf8NrwvWpu8S41dVMXwXmLQ05dYB+F4e46AdnGo0oq7YHSVUpHsoarLQ=="
 PYTHON = "3.14"
-# markupsafe and pyyaml have no wheel for Pyodide, and work without their extensions: Linux's wheels serve.
+# markupsafe, pyyaml and chardet have no wheel for Pyodide, and work without their extensions: Linux's serve.
 PLATFORMS = ("pyemscripten_2026_0_wasm32", "manylinux2014_x86_64")
+COMPILED = ("numpy", "arro3_core", "arro3_io")  # for these, only Pyodide's own wheel will do
 
 
 class Pin(NamedTuple):
@@ -20,7 +21,7 @@ class Pin(NamedTuple):
 PANEL, BOKEH = Pin("panel", "1.11.2"), Pin("bokeh", "3.10.2")
 JINJA = Pin("jinja2", "3.1.6")
 
-# Each group becomes one download. Demos need only the first.
+# Each group becomes one download. Demos need only the first, and the last two wait for a visitor's files.
 GROUPS = {
     "numpy": [
         Pin("numpy", "2.6.0rc1"),
@@ -31,14 +32,12 @@ GROUPS = {
     "panel": [
         PANEL,
         BOKEH,
-        Pin("et_xmlfile", "2.0.0"),
         Pin("linkify_it_py", "2.2.3"),
         Pin("markdown", "3.11.4"),
         Pin("markdown_it_py", "4.4.0"),
         Pin("mdit_py_plugins", "0.8.0"),
         Pin("mdurl", "0.1.2"),
         Pin("narwhals", "2.31.0"),
-        Pin("openpyxl", "3.1.5"),
         Pin("packaging", "26.4"),
         Pin("param", "2.5.0"),
         Pin("pyviz_comms", "3.0.6"),
@@ -46,4 +45,15 @@ GROUPS = {
         Pin("typing_extensions", "4.16.0"),
         Pin("xyzservices", "2026.9.1"),
     ],
+    "readers": [
+        Pin("chardet", "7.8.0"),
+        Pin("cobble", "0.1.4"),
+        Pin("et_xmlfile", "2.0.0"),
+        Pin("mammoth", "1.13.1"),
+        Pin("openpyxl", "3.1.5"),
+        Pin("pypdf", "7.4.2"),
+        Pin("tifffile", "2026.12.12"),
+        Pin("xlrd", "2.0.2"),
+    ],
+    "parquet": [Pin("arro3_core", "0.9.1"), Pin("arro3_io", "0.9.1")],
 }

@@ -95,9 +95,13 @@ async function start({ downloads, entry }) {
   const [pyodide, ...tars] = await Promise.all([startPyodide(files), ...archives]);
   post("stage", "library");
   const sitePackages = pyodide.runPython("import site; site.getsitepackages()[0]");
-  for (const tar of tars) untar(pyodide.FS, tar, sitePackages);
-  pyodide.runPython("import importlib; importlib.invalidate_caches()");
-  pyodide.registerJsModule("page", { post });
+  const unpack = (...packages) => {
+    for (const tar of packages) untar(pyodide.FS, tar, sitePackages);
+    pyodide.runPython("import importlib; importlib.invalidate_caches()");
+  };
+  unpack(...tars);
+  const install = async (path) => unpack(await download(path, () => {}));
+  pyodide.registerJsModule("page", { post, install });
   return pyodide.pyimport(entry);
 }
 

@@ -32,15 +32,13 @@ def parquet_rows(file: File, notes: list[str]) -> Iterator[Sequence[Any]]:
         if binary:
             notes.append(f"Left out columns of {quoted(file.name)} that hold raw bytes: {listing(binary)}.")
         index = json.loads(schema.metadata.get(b"pandas", b"{}")).get("index_columns", [])
-        counted = [each for each in index if isinstance(each, dict) and each["name"] is not None]
+        ranges = [each for each in index if isinstance(each, dict) and each["name"] is not None]
         partitions, done = _partitions(file), 0
         for batch in read_parquet(content, batch_size=size):
             rows = range(done, done + batch.num_rows)
             stored = {name: _values(array) for name, array in _columns(batch) if name not in binary}
             # pandas stores its index last, or as a range; its CSV has it first.
-            columns = {
-                str(each["name"]): [each["start"] + each["step"] * i for i in rows] for each in counted
-            }
+            columns = {str(each["name"]): [each["start"] + each["step"] * i for i in rows] for each in ranges}
             columns |= {name: stored[name] for name in index if isinstance(name, str) and name in stored}
             columns |= {name: [value] * len(rows) for name, value in partitions.items()} | stored
             if not done:
