@@ -111,9 +111,13 @@ def _lists_of_records(value: dict[str, Any], depth: int = 0) -> Iterator[tuple[s
     for key, item in value.items():
         if isinstance(item, dict) and depth < _DEEPEST_WRAPPER and len(value) < 20:
             yield from ((f"{key}.{inner}", found) for inner, found in _lists_of_records(item, depth + 1))
-        elif isinstance(item, list) and item and isinstance(item[0], dict | list):
-            if not _is_conversation(item):
-                yield key, item
+        elif _holds_records(item):
+            yield key, item
+
+
+def _holds_records(value: Any) -> bool:
+    is_filled = isinstance(value, list) and bool(value)
+    return is_filled and isinstance(value[0], dict | list) and not _is_conversation(value)
 
 
 def _by_column(document: dict[str, Any]) -> list[Any] | None:
