@@ -19,7 +19,7 @@ from .sources import File
 
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 _LEGACY = ("cp1252", "cp1251", "cp932", "gb18030", "cp949")
-_LEAST_CONFIDENCE = 0.08  # below it, chardet takes a few Spanish or French words for Russian or Japanese
+_LEAST_CONFIDENCE = 0.06  # below it, chardet takes a few Spanish or French words for Russian or Japanese
 _BLOCK = 2**20
 _LONGEST_CARRY = 2**20
 
@@ -88,16 +88,19 @@ class Text:
             decoder = codecs.getincrementaldecoder(self._encoding)()
             try:
                 yield from map(decoder.decode, chain([block], blocks))
-                yield decoder.decode(b"", final=True)
             except UnicodeError as error:
                 raise ArgumentError(self._undecodable(error)) from None
+            if decoder.getstate()[0]:
+                self.warnings.append(f"{quoted(self.file.name)} is cut short in the middle of a character.")
 
     def _detected(self, block: bytes) -> str:
         import chardet
 
-        # chardet scores a sample's first 16 KB, which a table's numbers would fill. UTF-16 has zero bytes.
-        words = [word for word in re.split(rb'[\s,;"]+', block[: 2 * _BLOCK]) if not word.isascii()]
-        sample = block if 0 in block else b" ".join(dict.fromkeys(words)) + b" "
+        # Only words that are not ASCII, or a table's numbers would drown them. UTF-16, which has zero bytes,
+        # cannot be split so. The last word may be cut short, which chardet allows only at the very end.
+        *words, last = re.split(rb'[\s,;"]+', block)
+        words = [word for word in dict.fromkeys(words) if not word.isascii()] + [last]
+        sample = block if 0 in block else b"/".join(words)
         found = chardet.detect(sample, include_encodings=_UNICODE + _LEGACY)
         if found["encoding"] is None:
             raise ArgumentError(

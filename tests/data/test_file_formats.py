@@ -84,6 +84,13 @@ def test_the_only_accent_may_come_late(encoding, before):
     assert text == whole and len(warnings) == (encoding == "cp1252")
 
 
+def test_a_corpus_may_be_cut_within_a_character():
+    text, (warning,) = text_of("да нет".encode()[:-1])
+    assert text == "да не" and "cut short" in warning
+    whole = "a" + "да нет " * 200_000  # as the block that chardet sees is
+    assert text_of(whole.encode()) == (whole, [])
+
+
 def test_a_corpus_is_not_read_ahead():
     (file,) = open_source(data.Upload("a.txt.gz", gzip.compress(b"some words\n" * 500_000)[:-20]), False)
     assert next(Text(file).chunks()).startswith("some words")

@@ -183,11 +183,12 @@ def test_what_is_ambiguous_is_not_guessed(cells, cause, option, first):
     assert load(text, **option).report()["columns"][0]["min"] == first
 
 
-def test_another_script_needs_its_encoding_named():
+def test_another_script_is_recognised_or_named():
     text = saved().replace("Köln", "Москва").replace("São Paulo", "Казань").encode("cp1251")
-    with pytest.raises(pw.Error, match="option encoding"):
-        load(text)
-    assert "Москва" in load(text, encoding="cp1251").report()["columns"][0]["categories"]
+    for options in ({}, {"encoding": "cp1251"}):
+        table = load(text, **options)
+        assert "Москва" in table.report()["columns"][0]["categories"]
+        assert any("Windows-1251" in note for note in table.warnings) == (not options)
 
 
 @pytest.mark.parametrize(
