@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from bokeh.models import BoxAnnotation, ColumnDataSource
 
-from pytensor_wgpu.data import Dataset
+from pytensor_wgpu.data import Dataset, Windows
 from pytensor_wgpu.data.tables.series import SeriesPreprocessor
 
 from ...state import Workspace
@@ -17,6 +17,7 @@ from ...ui import Child, charts, controls, embed, h, palette
 from .checkpoint import OfHeldOut, predict_file_button
 
 _PLACES = tuple(step / 50 for step in range(51))
+_MAX_LISTED = 2000  # series
 
 
 class Forecast(OfHeldOut):
@@ -27,7 +28,7 @@ class Forecast(OfHeldOut):
 
     def __init__(self, work: Workspace) -> None:
         super().__init__(work)
-        self.place, self._drawn = 0.5, None
+        self.place, self.series, self._drawn = 0.5, "", None
         self._sources = [ColumnDataSource({"x": [], "y": []}) for _ in range(2)]
         self._figure = charts.figure(x_axis_label="Steps ahead", min_border_left=34, min_border_right=14)
         self._lines = [
@@ -40,10 +41,20 @@ class Forecast(OfHeldOut):
         self._figure.xgrid.visible = False
 
     def stamp(self) -> Hashable:
-        return super().stamp(), self.place
+        return super().stamp(), self.place, self.series
+
+    @property
+    def _held_out(self) -> Windows | None:
+        """If it is of several series."""
+        split = self.work.data and self.work.data.validation
+        return split if isinstance(split, Windows) and split.names else None
+
+    def _chosen(self, split: Windows) -> str:
+        return self.series if self.series in split.names else split.names[0]
 
     def indices(self, count: int) -> np.ndarray:
-        return np.array([round(self.place * (count - 1))])
+        examples = split.examples_of(self._chosen(split)) if (split := self._held_out) else range(count)
+        return np.array([examples[round(self.place * (len(examples) - 1))]])
 
     def digest(self, data: Dataset, inputs: np.ndarray, targets: np.ndarray, outputs: np.ndarray) -> Any:
         series = data.preprocessor
@@ -84,11 +95,19 @@ class Forecast(OfHeldOut):
             _PLACES,
             "{:.0%}".format,
         )
+        chooser = (split := self._held_out) and controls.select(
+            "Series shown",
+            self._chosen(split),
+            partial(self.set, "series"),
+            "Which of the table's series to draw.",
+            split.names[:_MAX_LISTED],
+        )
         return (
             h("div.chart", embed(self._figure), role="img", aria_label="Forecast against truth"),
             h("p.legend", keys),
             h(
                 "div.row.ends",
+                chooser,
                 moment,
                 predict_file_button(
                     self.work, "Forecast a file", "Forecast what follows a table's last row."

@@ -24,6 +24,7 @@ FEWEST_STEPS = 6  # for a window, a few examples, and a step to hold out
 _FEWEST_NUMBERED_STEPS = 20  # fewer, of several subjects, are more often an experiment than series
 _REGULAR = 0.6  # the share of steps that must come when they are due
 _REPEATS = 0.02  # the share of times that may repeat in a series, as when clocks go back
+_UNDATED = ("number", "clock", "month")  # without a year, these may as well be amounts or categories
 _MAX_KEYS, _MAX_KEY_CANDIDATES = 3, 12
 _LABEL_WORDS = {"label", "labels", "class", "target", "outcome"}
 _CLASS_WORDS = _LABEL_WORDS | {"category", "type", "kind", "code", "id", "status", "state", "group", "grade"}
@@ -110,8 +111,9 @@ class Layout:
 
     @cached_property
     def usual_length(self) -> int:
-        """That of the series which the middle row belongs to, when rows are ranked by it."""
-        return int(np.median(np.bincount(self.series[self.rows])[self.series[self.rows]]))
+        """Half the rows are in series at least this long."""
+        series = self.series[self.rows]
+        return int(np.median(np.bincount(series)[series])) if series.size else 0
 
     @property
     def column_names(self) -> list[str]:
@@ -239,10 +241,10 @@ def find_layout(survey: Survey, options: Options) -> Layout | None:
         for layout in _unrepeated(Layout(table, time, keys), candidates, read):
             if _is_regular(layout, survey):
                 return layout
-            fallback = fallback or (layout if "time" in named or parts[0].unit != "number" else None)
+            fallback = fallback or (layout if "time" in named or parts[0].unit not in _UNDATED else None)
     if not asks_for_series(options):
         return None
-    dated = [parts for parts in times if "time" in named or parts[0].unit in ("date", "year")]
+    dated = [parts for parts in times if "time" in named or parts[0].unit not in _UNDATED]
     return fallback or Layout(table, Timeline(dated[0], read) if dated else None, keys)
 
 
@@ -257,7 +259,7 @@ def _unnamed_year(survey: Survey, column: Column) -> str | None:
 
 
 def _may_count_steps(column: Column, unit: str) -> bool:
-    return column.type == "number" and unit in ("quarter", "month", "week", "day", "day of year", "hour")
+    return column.type == "number" and unit in ("quarter", "week", "day", "day of year", "hour")
 
 
 def _unrepeated(whole: Layout, columns: list[Column], read: Reader) -> Iterator[Layout]:
@@ -305,7 +307,7 @@ def _is_regular(layout: Layout, survey: Survey) -> bool:
     before, after = layout.steps()
     if len(before) < 2:
         return False
-    if layout.time.parts[0].unit == "number":
+    if layout.time.parts[0].unit in _UNDATED:
         if layout.usual_length < (_FEWEST_NUMBERED_STEPS if layout.keys else FEWEST_STEPS):
             return False
     elif (

@@ -12,6 +12,7 @@ import numpy as np
 from ...errors import ArgumentError
 from ..options import listing, quoted
 from .calendars import WEEK
+from .cells import is_missing
 from .columns import Column
 from .dates import DAY, MONTHS, format_dates, offset_of, parse_date, week_start, words_of
 
@@ -49,24 +50,25 @@ _COMBINATIONS = [
     tuple(each.split("+"))
     for each in (
         *("date", "date+clock", "date+hour", "date+hour+minute"),
-        *("year", "year+quarter", "year+month", "year+week", "yyyymm"),
+        *("year", "year+quarter", "year+month", "year+week", "yyyymm", "two years"),
         *(
             f"year+{day}{time}"
             for day in ("month+day", "day of year")
             for time in ("", "+clock", "+hour", "+hour+minute")
         ),
-        "number",
+        *("number", "clock", "month"),
     )
 ]
 _TIME_WORDS = {"time", "date", "period", "periode", "zeit", "step", "timestep", "ds", "yearmonth", "yyyymm"}
 _FILLER_WORDS = {"s", "sec", "seconds", "ms", "min", "h", "no", "number", "index", "decimal"}
 _CLOCK = re.compile(r"\d\d?([:.])\d\d(?:\1\d\d)?(?: ?[ap]m)?", re.IGNORECASE)
+_TWO_YEARS = re.compile(r"(\d{4})([-/–])(\d\d|\d{4})")
 _NUMBERED = {"quarter": r"(?:q|qtr|quarter) ?0?(\d)", "month": r"m(\d\d)", "week": r"(?:w|wk|week) ?(\d\d?)"}
 
 
 @dataclass(frozen=True)
 class TimePart:
-    """`unit` is "date", "number", "clock" (a time of day), "yyyymm", or a part of a date such as "month"."""
+    """`unit` is "date", "number", "clock" (09:30), "yyyymm", "two years" (2023/24), "year", "month"…"""
 
     name: str
     unit: str
@@ -74,20 +76,25 @@ class TimePart:
 
 def unit_of(column: Column) -> str | None:
     """What part of a time the column holds, going by its name and its values."""
-    if column.type == "date":
-        return "date"
     if column.missing.all():
         return None
+    cells = [cell for cell in next(column.cells.blocks())[:600] if not is_missing(cell)]
+
+    def all_are(unit: str) -> bool:
+        return len(set(cells)) > 1 and all(_number_in(cell, unit) is not None for cell in cells)
+
+    if column.type != "number" and all_are("two years"):
+        return "two years"
+    if column.type == "date":
+        return "date"
     words = words_of(column.name)
     phrase = "".join(words)
     named = next((_UNITS[each] for each in [phrase, *words[::-1]] if each in _UNITS), None)
     named = "day" if "dayofmonth" in phrase else None if "per" in words else named
     if column.type != "number":
-        cells = column.labels or [cell for cell in next(column.cells.blocks())[:20] if cell]
-        for unit in ("clock", "month", "quarter", *[named] * (named == "week")):
-            if cells and all(_number_in(cell, str(unit)) is not None for cell in cells):
-                return unit
-        return "weekday" if named in ("day", "weekday") else None
+        cells = column.labels or cells
+        spelled = filter(all_are, ("clock", "month", "quarter", *["week"] * (named == "week")))
+        return next(spelled, "weekday" if named in ("day", "weekday") else None)
     is_time = column.name == "t" or (
         bool(set(words) - _FILLER_WORDS) and set(words) <= {*_TIME_WORDS, *_FILLER_WORDS, *_UNITS}
     )
@@ -110,6 +117,9 @@ def _number_in(cell: str, unit: str) -> float | None:
     if unit == "clock":
         found = _CLOCK.fullmatch(cell) and parse_date("1970-01-01 " + cell.zfill(5).replace(".", ":"))
         return found["ymd"] if found else None
+    if unit == "two years":
+        years = _TWO_YEARS.fullmatch(cell)
+        return int(years[1]) if years and str(int(years[1]) + 1).endswith(years[3]) else None
     if numbered := re.fullmatch(_NUMBERED.get(unit, r"(\d+)"), cell):
         return int(numbered[1])
     return MONTHS.get(cell) if unit == "month" else None
@@ -172,6 +182,9 @@ class Timeline:
                 written[column.name] = np.char.add(format_dates(flat, lasts[0], timed), zones).tolist()
             elif unit == "date":
                 written[column.name] = format_dates(fields["date"], "", timed=False)
+            elif unit == "two years":
+                mark, digits = column.labels[-1][4], len(column.labels[-1]) - 5
+                written[column.name] = [f"{year}{mark}{str(year + 1)[-digits:]}" for year in fields["year"]]
             elif unit == "clock":
                 written[column.name] = [each[11:] for each in format_dates(flat, "", timed=True)]
             else:
@@ -183,8 +196,9 @@ class Timeline:
 def _column(part: TimePart, read: Reader) -> Column:
     if part.unit in ("date", "number", "year", "yyyymm"):
         return read(part.name, "date" if part.unit == "date" else "number")
-    column = read(part.name, None)
-    return column if column.type == "number" and part.unit != "clock" else read(part.name, "category")
+    if part.unit in _RANGES and (column := read(part.name, None)).type == "number":
+        return column
+    return read(part.name, "category")
 
 
 def _numbers(column: Column, unit: str) -> np.ndarray:
@@ -193,7 +207,7 @@ def _numbers(column: Column, unit: str) -> np.ndarray:
     numbers = [int(each) if each.isdecimal() else _number_in(each, unit) for each in column.labels]
     if None in numbers:
         odd = column.labels[numbers.index(None)]
-        what = "time of day" if unit == "clock" else unit
+        what = {"clock": "time of day", "two years": "year such as 2023/24"}.get(unit, unit)
         raise ArgumentError(f"{quoted(odd)} in the column {quoted(column.name)} is not a {what}")
     return np.array([*numbers, np.nan], float)[column.values]
 
@@ -212,7 +226,8 @@ def _seconds(numbers: Mapping[str, np.ndarray]) -> np.ndarray:
     if "date" in part:
         seconds = part["date"]
     else:
-        months = 12 * (part["year"] - 1970) + part.get("month", 3 * part.get("quarter", 1) - 2) - 1
+        year = part.get("year", part.get("two years", np.array(1970)))
+        months = 12 * (year - 1970) + part.get("month", 3 * part.get("quarter", 1) - 2) - 1
         days = months.astype(np.int64).astype("datetime64[M]").astype("datetime64[D]").astype(float)
         days = week_start(days, part["week"]) if "week" in part else days
         seconds = DAY * (days + part.get("day", part.get("day of year", 1)) - 1)
