@@ -26,7 +26,7 @@ class FileError(Error, OSError):
 
 
 class DivergenceError(Error, ArithmeticError):
-    """Training has run into numbers that are not finite."""
+    """Training has run into numbers that are not finite, a loss that blew up, or a collapse to chance."""
 
 
 class GradientError(Error):

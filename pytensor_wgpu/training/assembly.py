@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Mapping
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ from .optimizing import Groups, slots_of
 from .presets import PRESETS, Preset, default_preset, preset_named
 from .run import Run
 from .session import Session
-from .settings import Settings
+from .settings import AUTO, Settings
 
 
 def _is_arrays(data: Any) -> bool:
@@ -102,6 +103,7 @@ def assemble(
         preset = _preset_for(model, data)
     else:
         model, preset = fine_tuning.model_for(init, model, data), fine_tuning.preset_of(init, changes)
+        preset = replace(preset, settings=preset.settings.replace(patience=preset.settings.patience or AUTO))
     settings = _settings(preset.settings, optimizer, changes)
     if loss is not None and not callable(loss):
         raise DTypeError(f"loss must be a function of outputs and targets, not {loss!r}")

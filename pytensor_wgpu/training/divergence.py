@@ -1,4 +1,4 @@
-"""Finds where a step first went non-finite, by running it once more and watching every layer."""
+"""Finds which layer made a run diverge, by running a step once more and watching every layer."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 
 from ..core import Tensor
 from ..core.grad_mode import enable_grad
-from ..nn import Module
+from ..nn import Module, ReLU, Sigmoid, Tanh
 from .reading import tensors_in
 from .settings import Settings
 
@@ -27,6 +27,11 @@ def watch_step(model: Module, inputs: Tensor, loss_of: Callable[[], Tensor]) -> 
     def note_output(label: str, module: Module, args: Any, output: Any) -> None:
         floats = [each for each in tensors_in(output) if each.is_floating_point() and each.numel()]
         seen.extend(("output", label, each.detach().abs().amax()) for each in floats)
+        if isinstance(module, ReLU) and floats:
+            seen.append(("dead", label, (floats[0].detach().amax(0) <= 0).float().mean()))
+        elif isinstance(module, Tanh | Sigmoid) and floats:
+            centred = floats[0].detach() if isinstance(module, Tanh) else 2 * floats[0].detach() - 1
+            seen.append(("saturated", label, (centred.abs() > 0.99).float().mean()))
 
     labels = {module: _label(path, module) for path, module in model.named_modules()}
     with ExitStack() as hooks:
@@ -64,10 +69,22 @@ def explain(seen: list[Sighting], in_validation: bool) -> tuple[str, bool]:
     return f"the {what} of {label} grew to {size:.2g}, and the loss or its gradient went non-finite", False
 
 
+def culprit(seen: list[Sighting]) -> str:
+    """What there is to add about the layers, when every number is still finite."""
+    sizes = [(what, label, float(size)) for what, label, size in seen]
+    stuck = [each for each in sizes if each[0] in ("dead", "saturated") and each[2] >= 0.8]
+    what, label, share = max(stuck, key=lambda each: each[2], default=("", "", 0))
+    found = f"; {share:.0%} of the units of {label} are {what}" if stuck else ""
+    _, label, size = max((x for x in sizes if x[0] == "output"), key=lambda x: x[2], default=("", "", 0))
+    return found + (f"; the output of {label} reached {size:.3g}" if size > 100 else "")
+
+
 def cure(settings: Settings, is_in_data: bool) -> str:
     if is_in_data:
         return "Look in the data for NaN, infinite or huge values."
     lr, others = settings.lr, "" if settings.clip else ", or clip the gradients (clip=1)"
     if settings.precision == "float16":
         others += ", or use the precision float32: float16 ends at 65,504"
+    if settings.l1 or settings.weight_decay > 3:
+        others += ", or lower the penalty on the weights"
     return f"Lower the learning rate from {lr:g} to {min(lr / 10, 0.1):g} or less{others}."

@@ -12,7 +12,6 @@ from .divergence import PATIENCE
 from .run import Run
 
 RECENT = 100  # the most steps that a reported training loss is averaged over
-BLOWN_UP = 10  # times the loss of an untrained model
 
 
 Weights = dict[str, np.ndarray]
@@ -40,12 +39,16 @@ class History:
         self.validations = list(validations)
         self.best: Best | None = None
         self.stopped_early = False
+        self.untrained: float | None = None  # the loss before the first step, if that step's is too noisy
+        self.is_pretrained = False
 
     @classmethod
     def of(cls, run: Run) -> History:
         assert run.state is not None
         history = cls(run.state["losses"], run.validations)
         history.stopped_early = bool(run.report.get("stopped_early"))
+        history.untrained = run.state.get("untrained_loss")
+        history.is_pretrained = bool(run.state.get("is_pretrained"))
         if best := run.state.get("best"):
             weights = run.best_weights | best["changes"]
             history.best = Best(best["step"], best["loss"], best["size"], best["since"], weights)
@@ -56,6 +59,7 @@ class History:
     def to_save(self, weights: Weights) -> tuple[Weights, dict[str, Any]]:
         """How the best weights differ from these last ones, and what resuming needs."""
         state: dict[str, Any] = {"losses": self.losses}
+        state |= {"untrained_loss": self.untrained, "is_pretrained": self.is_pretrained}
         if (best := self.best) is None:
             return {}, state
         changes = {name: x for name, x in best.weights.items() if x is not weights[name]}
@@ -122,19 +126,17 @@ class History:
         self.validations = [_brief(each) if each["step"] in outdated else each for each in self.validations]
         self.validations.append({"step": step, "train_loss": self.train_loss, **scores})
 
+    def go_on(self) -> None:
+        """After an early stop, patience counts anew."""
+        if self.stopped_early and self.best:
+            self.best = replace(self.best, since=self.step)
+        self.stopped_early = False
+
     def refused_from(self, new: int) -> int | None:
         """Where a run of refused steps began, if it grew too long within the last `new` steps."""
         start = max(self.step - new - PATIENCE + 1, 0)
         found = np.isnan(self.losses[start:]).tobytes().find(b"\1" * PATIENCE)
         return None if found < 0 else start + found
-
-    def looks_sound(self, baseline: float) -> bool:
-        """Whether the weights are worth going back to: a loss that is blowing up stays finite for a while."""
-        latest = _finite(self.losses[-2:]).tolist()
-        if self.is_validated:
-            latest.append(self.validations[-1]["loss"])
-        ceiling = BLOWN_UP * max([1.0, baseline, *np.abs(_finite(self.losses[:1]))])
-        return bool(latest) and max(latest) <= ceiling
 
 
 def _brief(scores: Scores) -> Scores:

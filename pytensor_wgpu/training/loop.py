@@ -20,7 +20,8 @@ from .flight import LONGEST_BURST, Flight, Speed
 from .history import History, Scores, Weights
 from .reading import Reading
 from .run import Run
-from .session import Session
+from .session import PROBED_AT_ONCE, Session
+from .stopping import Judge
 from .validation import Pass
 from .waiting import off_loop
 
@@ -30,7 +31,10 @@ MakeRun = Callable[[Weights, dict[str, Any]], Run]
 
 
 class _Diverged(Exception):
-    """Carries the count of steps before the first bad one."""
+    """Carries the count of steps before the first bad one, and a cause if every number is still finite."""
+
+    def __init__(self, step: int, cause: str = "", in_validation: bool = False) -> None:
+        self.step, self.cause, self.in_validation = step, cause, in_validation
 
 
 @dataclass
@@ -39,6 +43,7 @@ class _Validation:
 
     size: int
     is_planned: bool
+    may_stop: bool = False
     scores: Scores | None = None
     scores_of_best: Scores | None = None  # if the best weights had to be scored on these examples too
 
@@ -47,7 +52,7 @@ class Loop:
     """What lasts from one `run` to the next: the history, the speeds, and the last good checkpoint."""
 
     def __init__(
-        self, session: Session, destination: Destination | None, baseline: float, is_text: bool
+        self, session: Session, destination: Destination | None, baseline: float | None, is_text: bool
     ) -> None:
         self.session, self.destination = session, destination
         self.history, self.speed = History(), Speed()
@@ -55,7 +60,7 @@ class Loop:
         self.activity = "paused"  # or "training", "validating"
         self.pause_wanted = False
         self.longest_burst = LONGEST_BURST  # steps between two pieces of news
-        self._baseline, self._usual_val_batches = baseline, 20 if is_text else 64
+        self._baseline, self._is_text = baseline, is_text
         self._validation_speed = Speed()
         self._earlier_seconds, self._started, self._saved_at = 0.0, 0.0, 0.0
 
@@ -68,6 +73,10 @@ class Loop:
         if self.speed.overall is None:
             return self.checkpoint.report.get("ms_per_step") if self.checkpoint else None
         return 1000 * self.speed.overall
+
+    @property
+    def judge(self) -> Judge:
+        return Judge(self.history, self.session.settings, self._baseline)
 
     def adopt(self, run: Run) -> None:
         """Follows a `restore` of the session."""
@@ -96,7 +105,8 @@ class _Leg:
         self._flight = Flight(lambda: loop.pause_wanted, loop.session.is_on_host)
         self._validated = loop.history.step if loop.history.is_validated else 0  # the latest that was sent
         self._size: int | None = None  # of that validation
-        self._saved, self._has_saved = self._session.submitted, False
+        self._saved = self._session.submitted
+        self._written: Run | None = None
 
     async def run(self) -> None:
         try:
@@ -105,7 +115,7 @@ class _Leg:
             await self._end()
         except _Diverged as diverged:
             await self._flight.abandon()
-            raise await self._go_back(*diverged.args) from None
+            raise await self._go_back(diverged) from None
         except Exception:
             if self._loop.destination and not self._session.submitted:
                 self._loop.destination.withdraw()  # or it would be in the way of the mended command
@@ -116,8 +126,12 @@ class _Leg:
     async def _begin(self) -> None:
         loop, session = self._loop, self._session
         if loop.checkpoint is None:
+            is_noisy = session.feed.size < PROBED_AT_ONCE and not loop._is_text
+            if session.settings.divergence_factor and (is_noisy or loop.history.is_pretrained):
+                untrained = float(np.mean(await self._training_losses(), dtype=np.float64))
+                loop.history.untrained = untrained if math.isfinite(untrained) else None
             # A run that is being replaced stays until a step of the new one has worked.
-            await self._capture(always=True, write=bool(loop.destination and loop.destination.is_new))
+            await self._capture(write=bool(loop.destination and loop.destination.is_new))
         await self._send(lambda turns: session.train(iter(())), self._receive_losses)  # any that an error hid
         await self._flight.land()
         await self._flight.measure_latency(
@@ -126,7 +140,7 @@ class _Leg:
 
     async def _train(self) -> None:
         loop, session = self._loop, self._session
-        while not loop.pause_wanted:
+        while not (loop.pause_wanted or loop.history.stopped_early):
             settings, step = session.settings, session.submitted
             last = min(settings.steps or math.inf, math.inf if self._until is None else self._until)
             if step >= last or perf_counter() - loop._started > 60 * (settings.minutes or math.inf):
@@ -150,14 +164,15 @@ class _Leg:
         is_finished = step == session.settings.steps
         if is_finished and step == loop.history.skipped:
             raise _Diverged(0)
-        times = max(min(step // 100, 10), 1) if is_finished else 1
+        times = max(min(step // 100, 10), 1) if is_finished or loop.history.stopped_early else 1
         is_larger = times > 1 and (await self._new_pass(times)).left > (await self._new_pass()).left
         if step > self._validated:  # the last weights usually win here, which saves a larger pass of the best
-            await self._validate(write=not is_larger, always=True)
+            await self._validate(write=not is_larger, is_last=True)
         if is_larger:
-            await self._validate(times, always=True)
-        if not (self._has_saved and self._saved == step):
-            await self._capture(always=True)
+            await self._validate(times, is_last=True)
+        await self._flight.land()
+        if not (self._saved == step and loop.checkpoint and loop.checkpoint is self._written):
+            await self._capture(is_last=True)
         await self._flight.land()
 
     async def _send(
@@ -189,13 +204,16 @@ class _Leg:
             raise _Diverged(first)
         await self._tell()
 
+    async def _training_losses(self) -> np.ndarray:
+        return await self._session.read(await self._session.do(self._session.training_losses))
+
     # Validation
 
     async def _new_pass(self, times: int = 1) -> Pass:
-        most = self._session.settings.val_batches or self._loop._usual_val_batches
+        most = self._session.settings.val_batches or (20 if self._loop._is_text else 64)
         return await self._session.do(self._session.begin_validation, most * times)
 
-    async def _validate(self, times: int = 1, write: bool = True, always: bool = False) -> None:
+    async def _validate(self, times: int = 1, write: bool = True, is_last: bool = False) -> None:
         """Ends in a checkpoint, since these weights may be the best. A pause drops it."""
         loop, settings, step = self._loop, self._session.settings, self._session.submitted
         if loop.pause_wanted:
@@ -209,7 +227,7 @@ class _Leg:
             if scores is None:
                 return await self._tell()
             if not all(math.isfinite(each) for each in scores.values() if isinstance(each, float)):
-                raise _Diverged(step, "validation")
+                raise _Diverged(step, in_validation=True)
             validation.scores = scores
             return None
 
@@ -223,7 +241,11 @@ class _Leg:
         loop.activity = "training"
         if not one_pass.left:
             self._validated, self._size = step, validation.size
-            await self._capture(always, write, validation)
+            is_early = validation.is_planned and step < (settings.steps or math.inf)
+            validation.may_stop = is_early and loop.judge.may_be_done(step)
+            await self._capture(is_last, write, validation)
+            if validation.may_stop:  # or the step at which it stops would depend on the device's speed
+                await self._flight.land()
 
     async def _send_pass(self, one_pass: Pass, receive: Callable[[Scores | None], Awaitable[None]]) -> None:
         """`receive` gets None after each part but the last."""
@@ -260,9 +282,9 @@ class _Leg:
     # Checkpoints
 
     async def _capture(
-        self, always: bool = False, write: bool = True, validation: _Validation | None = None
+        self, is_last: bool = False, write: bool = True, validation: _Validation | None = None
     ) -> None:
-        """Unless `always`, weights that are blowing up do not replace the last good ones."""
+        """Weights that are going bad do not replace the last good ones. No step follows an `is_last` one."""
         loop, must_wait = self._loop, False
 
         def work(turns: Iterator[int]) -> Reading:
@@ -274,29 +296,56 @@ class _Leg:
             step, weights, state = captured
             if loop.checkpoint and not await off_loop(_stayed_finite, weights, loop.checkpoint.weights):
                 raise _Diverged(step)
-            if validation and validation.scores:
-                if validation.scores_of_best:
-                    loop.history.rescore_best(validation.scores_of_best, validation.size)
-                loop.history.add_validation(
-                    validation.scores, validation.size, weights, validation.is_planned
-                )
-            is_sound = loop.checkpoint is None or loop.history.looks_sound(loop._baseline)
-            run = self._make_run(weights, state)
-            if is_sound:
-                loop.checkpoint = run
-            if loop.destination and write and (is_sound or always):
-                await off_loop(loop.destination.write, run)
+            if validation:
+                self._record(validation, weights)
+            if await self._is_good(is_last):
+                loop.checkpoint = self._make_run(weights, state)
+            if write and loop.checkpoint is not self._written and (run := loop.checkpoint):
+                if loop.destination:
+                    await off_loop(loop.destination.write, run)
+                self._written = run
             if validation:
                 await self._tell()
 
         await self._send(work, receive)
         if write:
-            self._saved, self._has_saved, loop._saved_at = self._session.submitted, True, perf_counter()
+            self._saved, loop._saved_at = self._session.submitted, perf_counter()
         if must_wait:
             await self._flight.land()
 
-    async def _go_back(self, step: int, where: str = "training") -> DivergenceError:
-        loop, session, good = self._loop, self._session, self._loop.checkpoint
+    def _record(self, validation: _Validation, weights: Weights) -> None:
+        loop, history = self._loop, self._loop.history
+        assert validation.scores and loop.checkpoint
+        if validation.scores_of_best:
+            history.rescore_best(validation.scores_of_best, validation.size)
+        history.add_validation(validation.scores, validation.size, weights, validation.is_planned)
+        is_done = validation.may_stop and loop.judge.is_done
+        is_finished = is_done or history.step == self._session.settings.steps
+        is_guarded = self._session.settings.divergence_factor is not None
+        if is_guarded and (failure := loop.judge.failure(loop.checkpoint.step, is_finished)):
+            raise _Diverged(failure.step, failure.cause)
+        history.stopped_early |= is_done
+
+    async def _is_good(self, is_last: bool) -> bool:
+        """A doubt is enough to pass over a checkpoint in mid-run, but not the last before a pause."""
+        loop, judge = self._loop, self._loop.judge
+        if loop.checkpoint is None or loop.checkpoint.step == loop.history.step:
+            return True
+        good, history = loop.checkpoint.step, loop.history
+        is_finished = history.stopped_early or history.step == self._session.settings.steps
+        if not is_last:
+            return is_finished or not judge.may_be_failing(good)
+        if self._session.settings.divergence_factor is None:
+            return True
+        if judge.looks_high and (loss := float(np.median(await self._training_losses()))) > judge.ceiling:
+            if is_finished and history.is_validated and history.latest_scores["loss"] > judge.ceiling:
+                failure = judge.blow_up(good, loss)
+                raise _Diverged(failure.step, failure.cause)
+            return is_finished and history.is_validated
+        return is_finished or not judge.is_failing(good)
+
+    async def _go_back(self, diverged: _Diverged) -> DivergenceError:
+        loop, session, good, step = self._loop, self._session, self._loop.checkpoint, diverged.step
         assert good is not None
         try:
             seen = await session.read(await session.do(session.diagnose, step))
@@ -305,11 +354,15 @@ class _Leg:
             loop.adopt(good)
         if loop.destination:
             await off_loop(loop.destination.write, good)
-        cause, is_in_data = divergence.explain(seen, in_validation=where == "validation")
+        if diverged.cause:
+            cause, is_in_data = diverged.cause + divergence.culprit(seen), False
+        else:
+            cause, is_in_data = divergence.explain(seen, diverged.in_validation)
+        best = f", and the best, from step {good.best_step}" if good.best_step != good.step else ""
         cure = divergence.cure(session.settings, is_in_data)
         return DivergenceError(
             f"training diverged at step {step + 1}: {cause}. The last good weights, from step {good.step}, "
-            f"are kept. {cure}"
+            f"are kept{best}. {cure}"
         )
 
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..data import Dataset, Windows
 from ..data.options import suggestion
 from ..errors import ArgumentError
-from .settings import Settings
+from .settings import AUTO, Settings
 
 Layers = list[Any]
 
@@ -91,6 +91,11 @@ def preset_named(name: str) -> Preset:
 
 def default_preset(data: Dataset) -> Preset:
     """The model and the settings that the data alone picks. Each is cheap enough for a software adapter."""
+    preset = _for_data(data)
+    return replace(preset, settings=preset.settings.replace(patience=AUTO))
+
+
+def _for_data(data: Dataset) -> Preset:
     if data.task == "language":
         return PRESETS["gpt-tiny"]
     if data.task == "sequence":

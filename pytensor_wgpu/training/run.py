@@ -181,6 +181,7 @@ class Run:
                 _check(run.state, _STATE, STATE)
                 if run.state is None or run.state["losses"].shape != (run.step,):
                     raise ArgumentError(f"{STATE} is not of step {run.step}")
+                _check(run.state.get("untrained_loss"), float | None, STATE)
                 if "best" in run.state:
                     _check(run.state["best"], _BEST, STATE)
                     if all(each["step"] != run.state["best"]["step"] for each in run.validations):

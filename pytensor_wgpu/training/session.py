@@ -15,6 +15,7 @@ from ..core.compile import Compiled, Options
 from ..core.devices import inside, one_submit
 from ..core.generator import default_generator
 from ..core.grad_mode import no_grad
+from ..core.ops.joining import stack
 from ..data import Dataset
 from ..errors import ArgumentError
 from ..nn import Module, Parameter
@@ -33,6 +34,8 @@ from .validation import Pass, Scorer
 from .waiting import off_loop
 
 T = TypeVar("T")
+
+PROBED_AT_ONCE = 16  # examples
 
 
 class Session:
@@ -120,6 +123,19 @@ class Session:
 
     async def look_async(self, function: Callable[[Module], Any]) -> Any:
         return await self.read(await self.do(self.look, function))
+
+    def training_losses(self) -> Reading:
+        """Of the present weights, on a few small batches of the training data. It changes nothing."""
+        size, losses = self.settings.batch_size, []
+        most = size if carries_state(self.model) else PROBED_AT_ONCE
+        with inside(self._validation_scope), aside(self.model):
+            for batch in range(max(3, 2 * PROBED_AT_ONCE // size)):
+                inputs, targets = self.feed.batches.batch(self.feed.at(batch * self.feed.size))
+                inputs, targets = inputs[: min(size, most)], targets[: min(size, most)]
+                losses.append(
+                    self.objective.share(self.objective.outputs(self.model, inputs), targets, targets)
+                )
+            return Reading(stack(losses).float())
 
     def diagnose(self, step: int) -> Reading:
         """Runs the batch of an earlier step again. That may change buffers, so a `restore` must follow."""

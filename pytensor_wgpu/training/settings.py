@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,13 +15,14 @@ OPTIMIZERS = ("adamw", "adam", "adam-mini", "sgd")
 _PRECISIONS = {"fp32": "float32", "f32": "float32"} | dict.fromkeys(
     ("fp16", "f16", "half", "mixed"), "float16"
 )
+AUTO = "auto"
 MOST_STEPS = 2**31 - 1  # the optimizers count in int32
 
 # What a recorded step does not depend on, so that it can change while a run goes on.
 # fmt: off
 ADJUSTABLE = (
     "lr", "weight_decay", "l1", "schedule", "warmup", "final_lr_share", "steps", "minutes",
-    "validate_every", "val_batches", "checkpoint_every",
+    "validate_every", "val_batches", "checkpoint_every", "patience", "divergence_factor",
 )
 # fmt: on
 
@@ -38,12 +40,27 @@ def _share(default: float, help: str, high: float = 1.0) -> Any:
     return _setting(default, float, help, low=0, high=high)
 
 
+def names_length(changes: Mapping[str, Any]) -> bool:
+    return "steps" in changes or changes.get("minutes") is not None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """Values may be given as text. A field's metadata has its `kind`, `help`, and choices or range."""
 
     steps: int | None = _count(1000, "Updates in the whole run; none to go on until paused.", optional=True)
     minutes: float | None = _setting(None, float, "Pause after this much time.", low=1e-4, high=10**6)
+    patience: int | str | None = _count(
+        None, "Stop after this many steps with no better validation loss; or auto, or none."
+    )
+    divergence_factor: float | None = _setting(
+        4.0,
+        float,
+        "Stop if the loss stays this many times the untrained loss, or collapses; none to stop only at NaN.",
+        optional=True,
+        low=2,
+        high=1e30,
+    )
     batch_size: int = _count(32, "Examples that the model sees at once.", 2**24)
     accumulate: int = _count(1, "Batches whose gradients are averaged for one update.", 256)
     seed: int = _setting(0, int, "Decides initial weights, batches and dropout.", low=0, high=2**53 - 1)
@@ -94,6 +111,9 @@ class Settings:
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
+            if field.name == "patience" and str(value).lower() in (AUTO, "0", "off"):
+                object.__setattr__(self, field.name, AUTO if str(value).lower() == AUTO else None)
+                continue
             value = _PRECISIONS.get(str(value), value) if field.name == "precision" else value
             is_unset = field.metadata["optional"] and str(value).lower() in ("none", "null")
             object.__setattr__(
@@ -104,10 +124,13 @@ class Settings:
         return dataclasses.asdict(self)
 
     def replace(self, /, **changes: Any) -> Settings:
+        """Whoever names a length gets it, so that turns automatic patience off."""
         known = self.to_dict()
         for name in changes:
             if name not in known:
                 raise ArgumentError(f"there is no setting {name!r}. {suggestion(name, known)}")
+        if self.patience == AUTO and names_length(changes):
+            changes = {"patience": None} | changes
         return dataclasses.replace(self, **changes)
 
     def lr_at(self, step: int) -> float:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -24,7 +25,7 @@ from .loop import Loop
 from .objective import Loss
 from .progress_bar import ProgressBar
 from .run import Run
-from .settings import ADJUSTABLE, Settings
+from .settings import ADJUSTABLE, Settings, names_length
 from .waiting import blocking
 
 OnUpdate = Callable[["Trainer"], Any]
@@ -63,11 +64,17 @@ class Trainer:
         init = None if init is None else run_or_pretrained(init)
         self.data: Dataset = as_dataset(data, model, validation, settings, init)
         self._session, self.about_model = assemble(model, self.data, loss, optimizer, device, settings, init)
+        if self.data is not data:  # whoever loaded a data set has its notes at hand
+            for note in self.data.warnings:
+                print(f"warning: {note}", file=sys.stderr)
         baseline = self.data.baseline
         self._baseline = {"name": baseline.name, **baseline.scores}
         if loss is not None:
             del self._baseline["loss"]  # which is in other units
-        self._loop = Loop(self._session, destination, baseline.scores["loss"], self.data.task == "language")
+        self._loop = Loop(
+            self._session, destination, self._baseline.get("loss"), self.data.task == "language"
+        )
+        self._loop.history.is_pretrained = init is not None
         self._is_fitting = False
 
     @classmethod
@@ -85,6 +92,8 @@ class Trainer:
                 options |= {"out": run, "overwrite": True}
             run = Run.open(run)
         settings = run.settings_to_resume(model, options)
+        changes = {name: x for name, x in options.items() if name in ADJUSTABLE}
+        settings["patience"] = run.settings.replace(**changes).patience
         dataset = data_of(run, data, options.pop("validation", None))
         options["device"] = _with_kernels_of(run, options.get("device"), model)
         trainer = cls(run.spec if model is None else model, dataset, **(settings | options))
@@ -95,6 +104,8 @@ class Trainer:
         with inside(trainer._session.scope):
             trainer._session.restore(run)
         trainer._loop.adopt(run)
+        if _asks_for_more(run.settings, changes):
+            trainer._loop.history.go_on()
         return trainer
 
     # Running
@@ -114,7 +125,9 @@ class Trainer:
     async def fit_async(
         self, until: int | None = None, *, on_update: OnUpdate | None = None
     ) -> dict[str, Any]:
-        """Trains to the run's last step, to the step `until`, or until `pause`, and gives the report.
+        """Trains to the run's end, to the step `until`, or until `pause`, and gives the report.
+
+        A run that has stopped early goes on only with `until`, or once `adjust` has changed something.
 
         `on_update(trainer)`, which may be a coroutine, is called with each piece of news from the device,
         about 25 times a second. If training diverges, the run goes back to its last good checkpoint before
@@ -124,6 +137,8 @@ class Trainer:
             until = Settings(steps=until).steps
         if self._is_fitting:
             raise ArgumentError("this trainer is training already; pause it and await that call first")
+        if until is not None and until > self.step:
+            self._loop.history.go_on()
         self._is_fitting, self._loop.pause_wanted = True, False
         task = asyncio.ensure_future(
             self._loop.run(until, self._as_run, lambda: on_update and on_update(self))
@@ -149,6 +164,8 @@ class Trainer:
             if name not in ADJUSTABLE and getattr(adjusted, name) != getattr(self.settings, name):
                 raise ArgumentError(f"{name} cannot change during a run; {', '.join(ADJUSTABLE)} can")
         self._session.groups.check(adjusted)
+        if _asks_for_more(self.settings, settings):
+            self._loop.history.go_on()
         self._session.settings = adjusted
 
     async def look(self, function: Callable[[Module], Any]) -> Any:
@@ -228,6 +245,7 @@ class Trainer:
         """
         history, pace, planned = self._loop.history, self._loop.speed.overall, self.settings.steps
         best, latest = history.best_scores, history.latest_scores
+        steps_left = 0 if history.stopped_early else max((planned or 0) - history.step, 0)
         warnings = [*self.data.warnings, *best.get("warnings", [])]
         if latest.get("by_generating"):  # the model sees the answer, whichever weights it has
             warnings += latest.get("warnings", [])
@@ -249,7 +267,7 @@ class Trainer:
             "ms_per_step": self._loop.ms_per_step,
             "peak_bytes": self._session.scope.ledgers[self.device._backend].peak,
             "seconds": self._loop.seconds,
-            "seconds_left": pace and planned and pace * max(planned - history.step, 0),
+            "seconds_left": pace and planned and pace * steps_left,
             "warnings": list(dict.fromkeys(warnings)),
         }
 
@@ -269,6 +287,11 @@ class Trainer:
             state=state | progress,
             best_changes=best_changes,
         )
+
+
+def _asks_for_more(settings: Settings, changes: dict[str, Any]) -> bool:
+    """Of a run that has stopped early: a length or any other setting, but not just to go on as before."""
+    return names_length(changes) or settings.replace(**changes) != settings
 
 
 def _prefixed(prefix: str, scores: dict[str, Any]) -> dict[str, Any]:

@@ -26,7 +26,7 @@ def test_half_precision_follows_float32_and_resumes_bit_for_bit(
     half.model[0].register_forward_hook(lambda module, args, output: seen.append(output.dtype))
     full.fit(3)
     half.fit()
-    assert seen == [pw.float16] * 8 + [pw.float32] * 2  # training, then validation
+    assert seen == [pw.float32] * 4 + [pw.float16] * 8 + [pw.float32] * 2  # untrained, training, validation
     np.testing.assert_allclose(half.losses[:3], full.losses, rtol=5e-3)
     stopped.fit(3)
     resumed = pw.Trainer.resume(Run.open(stopped.checkpoint.to_zip()), rows, model=make_model())

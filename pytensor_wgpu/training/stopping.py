@@ -1,0 +1,197 @@
+"""Reads a run's losses to tell when it should stop: it has blown up, collapsed, or ceased to improve.
+
+Training and validation must agree. Outliers raise only the training loss, and overfitting only the other.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from .history import History
+from .settings import AUTO, Settings
+
+FAR = 25  # times the ceiling: a blow-up this large is one even if the loss comes down again
+RECOVERY = 200  # steps in which a model must have learned something after that
+BLOCK = 20  # steps
+
+
+@dataclass(frozen=True)
+class Failure:
+    step: int  # the count of steps before the first bad one
+    cause: str
+
+
+@dataclass(frozen=True)
+class Judge:
+    """`baseline` is the loss of guessing, or None if the loss is the user's own and in other units."""
+
+    history: History
+    settings: Settings
+    baseline: float | None
+
+    @property
+    def untrained(self) -> float:
+        losses = self.history.losses
+        first = float(losses[np.isnan(losses).argmin()]) if len(losses) > self.history.skipped else 0.0
+        return first if self.history.untrained is None else max(first, self.history.untrained)
+
+    @property
+    def ceiling(self) -> float:
+        factor = self.settings.divergence_factor or 10  # a NaN may yet follow, and need good weights
+        return factor * max(1.0, self.baseline or 0.0, abs(self.untrained))
+
+    def _recent(self, steps: int, end: int | None = None) -> np.ndarray:
+        losses = self.history.losses[:end][-steps:].astype(np.float64)
+        return losses[~np.isnan(losses)]
+
+    @property
+    def _validation_loss(self) -> float | None:
+        """Of the present weights. One that comes from generating says nothing of training's health."""
+        scores = self.history.latest_scores
+        return scores["loss"] if self.history.is_validated and not scores.get("by_generating") else None
+
+    @property
+    def _guessing(self) -> float:
+        return self.untrained if self.baseline is None else self.baseline
+
+    def _chance(self, best: float) -> float | None:
+        """The loss of knowing nothing, if `best` is clearly below it."""
+        return next((each for each in (self._guessing, self.untrained) if _is_well_below(best, each)), None)
+
+    def _around(self, step: int) -> np.ndarray:
+        """The training losses that led to that step, without the first ones, which are all higher."""
+        return self._recent(min(step // 4 + 1, 50), max(step, 1))
+
+    # Divergence
+
+    def failure(self, good_step: int, is_finished: bool) -> Failure | None:
+        """At a validation: what has gone wrong since the last good checkpoint, if it is past doubt."""
+        step, loss, ceiling = self.history.step, self._validation_loss, self.ceiling
+        stays_high = step >= 30 and min(_median(self._recent(50)), _median(self._recent(10))) > ceiling
+        if stays_high and (loss is None or loss > ceiling / 2):
+            return self.blow_up(good_step, _median(self._recent(10)))
+        start = self._unrecovered(good_step)
+        if start is not None and (is_finished or step >= start + RECOVERY):
+            peak = np.nanmax(self.history.losses[start:])
+            return Failure(start, f"the loss blew up to {peak:.3g}, and the model has not recovered")
+        blocks = 1 if is_finished else 3
+        if loss is not None and self._has_fallen(BLOCK // 2 if is_finished else BLOCK, blocks):
+            if loss > ceiling:
+                return self.blow_up(good_step, loss)
+            best = self._peak()[1]
+            cause = f"the model collapsed to chance, from a loss of {best:.3g} to {loss:.3g}"
+            return Failure(max(step - 1, 0), cause)
+        return None
+
+    def blow_up(self, good_step: int, loss: float) -> Failure:
+        high = np.flatnonzero(self.history.losses[good_step:] > self.ceiling)
+        step = good_step + int(high[0]) if high.size else self.history.step - 1
+        return Failure(step, f"the loss blew up to {loss:.3g}, from {self.untrained:.3g} at the start")
+
+    @property
+    def looks_high(self) -> bool:
+        """Whether the latest losses are blown up. One odd example can make them so."""
+        return max([*self._recent(2), self._validation_loss or 0.0]) > self.ceiling
+
+    def is_failing(self, good_step: int) -> bool:
+        """Whether the run is far into a failure, from which it may yet recover."""
+        return self._unrecovered(good_step) is not None or self._has_fallen(BLOCK // 2)
+
+    def may_be_failing(self, good_step: int) -> bool:
+        """Errs towards yes, for a checkpoint that it costs nothing to pass over."""
+        loss = self._validation_loss
+        if self.looks_high and (loss is None or loss > self.ceiling / 2):
+            return _median(self._recent(2)) > self.ceiling / 2 or self._has_jumped
+        return self.is_failing(good_step) or self._has_fallen(2, significance=0)
+
+    @property
+    def _has_jumped(self) -> bool:
+        """An outlier keeps every validation high, and must not keep every checkpoint from being taken."""
+        losses = [each["loss"] for each in self.history.validations[-2:]]
+        return not self.history.is_validated or len(losses) < 2 or losses[1] > 2 * losses[0]
+
+    def _unrecovered(self, good_step: int) -> int | None:
+        """Where a very high or a long blow-up began, unless a validation has been good since."""
+        first = max(good_step - 4, 0)
+        losses, validations = self.history.losses[first:], self.history.validations
+        found = _first_stretch(losses > FAR * self.ceiling, 5, 5)
+        if found is None and (found := _first_stretch(losses > self.ceiling, 40, 50)) is None:
+            return None
+        start = first + found
+        good = self._guessing - 0.02 * abs(self._guessing)
+        if before := [each["loss"] for each in validations if each["step"] <= start]:
+            good = max(good, min(before) + 0.05 * abs(min(before)))
+        after = [each for each in validations if each["step"] > start]
+        return None if any(each["loss"] < good or each.get("by_generating") for each in after) else start
+
+    def _peak(self) -> tuple[int, float]:
+        """The step and the loss of the best weights, which for fine-tuning may be those it started from."""
+        history = self.history
+        peaks = [(history.best.step, history.best.loss)] if history.best else []
+        peaks += [(0, self.untrained)] * history.is_pretrained
+        return min(peaks, key=lambda peak: peak[1], default=(0, math.inf))
+
+    def _has_fallen(self, steps: int, blocks: int = 1, significance: float = 3) -> bool:
+        """Whether a trained model has lost what it had learned, in each of the last `blocks` of `steps`."""
+        (step, best), loss = self._peak(), self._validation_loss
+        if (chance := self._chance(best)) is None or self.history.step - step < steps * (blocks - 1):
+            return False
+        gain, cap = chance - best, chance + abs(chance)
+        if loss is not None and loss < best + 0.8 * gain:
+            return False
+        then, now = (np.minimum(x, cap) for x in (self._around(step), self._recent(steps * blocks)))
+        if not (then.size and now.size >= blocks):
+            return False
+        lowest = min(block.mean() for block in np.array_split(now, blocks))
+        return lowest > then.mean() + 0.4 * gain and _is_above(now, then, significance)
+
+    # Patience
+
+    def may_be_done(self, step: int) -> bool:
+        """Whether a validation at `step` could end the run. Those still on their way only delay that."""
+        patience, best = self.settings.patience, self.history.best
+        return patience is not None and step - (best.since if best else 0) >= self._wait
+
+    @property
+    def _wait(self) -> int:
+        patience = self.settings.patience
+        return patience if isinstance(patience, int) else max(100, (self.settings.steps or 2000) // 5)
+
+    @property
+    def is_done(self) -> bool:
+        step, best = self.history.step, self.history.best
+        if best is None or not self.may_be_done(step):
+            return False
+        if self.settings.patience != AUTO:
+            return True
+        then, now = self._around(best.step), self._recent(50)
+        has_fallen = then.size and now.size and _is_well_below(now.mean(), then.mean())
+        if has_fallen and _is_above(then, now, 3):
+            return True  # it overfits
+        # Flat curves may be a plateau, or wait for the rate to fall. At chance there is nothing to keep yet.
+        return step - best.since >= 2.5 * self._wait and _is_well_below(best.loss, self._guessing)
+
+
+def _first_stretch(is_high: np.ndarray, count: int, steps: int) -> int | None:
+    """Where `count` of `steps` in a row were first high."""
+    places = np.flatnonzero(is_high)
+    spans = places[count - 1 :] - places[: max(len(places) - count + 1, 0)]
+    return int(places[(spans < steps).argmax()]) if (spans < steps).any() else None
+
+
+def _is_well_below(loss: float, other: float) -> bool:
+    return loss < other - 0.1 * abs(other)
+
+
+def _median(losses: np.ndarray) -> float:
+    return float(np.median(losses)) if losses.size else 0.0
+
+
+def _is_above(high: np.ndarray, low: np.ndarray, significance: float) -> bool:
+    """Whether the mean of `high` is that many standard errors above the mean of `low`."""
+    deviations = np.concatenate([high - high.mean(), low - low.mean()])
+    error = deviations.std() * math.sqrt(1 / high.size + 1 / low.size)
+    return bool(high.mean() - low.mean() > significance * error)
