@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pytensor_wgpu.data import Dataset, Options, catalog
+from pytensor_wgpu.data.sources import TEXT_SUFFIXES
 from pytensor_wgpu.errors import ArgumentError
 from pytensor_wgpu.training import Run, Settings, default_preset
 
@@ -37,6 +38,15 @@ class DataChoice:
     def with_options(self, **changes: Any) -> DataChoice:
         """An option of None goes back to its default."""
         return replace(self, options=Options.from_dict(self.options).replace(**changes).to_dict())
+
+    def for_design(self, design: Design) -> DataChoice:
+        """Files that a language model was saved with stay its text, though they could also be classified."""
+        is_plain = not self.is_upload or self.name.lower().endswith(TEXT_SUFFIXES)
+        reads_tokens = any(kind_of(layer) in ("GPT", "Embedding") for layer in design.layers[:1])
+        has_replies = "target" in self.options and not self.options.keys() & {"text", "tokenizer"}
+        if is_plain or has_replies or not reads_tokens or "task" in self.options:
+            return self
+        return self.with_options(task="language", target=None)
 
     @classmethod
     def of(cls, run: Run) -> DataChoice:
@@ -73,7 +83,8 @@ class Recipe:
             raise ArgumentError("parts of it are missing or damaged")
         options, seed = Options.from_dict(data["options"]).to_dict(), Settings(seed=data["seed"]).seed
         choice = DataChoice(data["name"][:200], options, seed, data["hash"])
-        return cls(choice, Design(model), Settings().replace(**settings))
+        design = Design(model)
+        return cls(choice.for_design(design), design, Settings().replace(**settings))
 
     def to_link(self) -> str:
         """What follows the # of an address, which browsers send to no server."""

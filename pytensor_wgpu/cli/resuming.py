@@ -41,7 +41,7 @@ def resume(path: str, choices: Choices, overwrite: bool) -> tuple[Trainer, str]:
         **choices.settings,
     )
     if "model" in places:
-        trainer.about_model["source"] = python_models.trusted(places["model"])
+        trainer.about_model.update(python_models.named(places["model"]))
     earlier = saved.report["adapter"], saved.report.get("kernels", trainer.device.kernels)
     if earlier != (trainer.device.adapter, trainer.device.kernels):
         place = " with ".join(str(part) for part in earlier if part)

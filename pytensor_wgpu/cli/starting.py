@@ -76,16 +76,18 @@ def _edited_preset(preset: Preset, changes: dict[str, Any]) -> Preset:
 def _model_of_run(init: Run, source: str | None, changes: dict[str, Any]) -> Described:
     if init.spec is not None:
         return _edited_spec(init.model["spec"], changes), {}
-    about = {"source": init.model["source"], "arguments": init.model["arguments"] | changes}
+    about = {key: init.model[key] for key in ("source", "checksum") if key in init.model}
+    about["arguments"] = init.model["arguments"] | changes
     model = python_models.model_of(dataclasses.replace(init, model=init.model | about), source)
-    return model, about | ({"source": python_models.trusted(source)} if source else {})
+    return model, about | (python_models.named(source) if source else {})
 
 
 def _python_model(source: str, data: datasets.Dataset, seed: int, changes: dict[str, Any]) -> Described:
-    factory = python_models.load_class(source := python_models.trusted(source))
+    about = python_models.named(source)
+    factory = python_models.load_class(about["source"])
     given = python_models.sizes_for(factory, data) | changes
     manual_seed(seed)
-    return python_models.instance(factory, given), {"source": source, "arguments": given}
+    return python_models.instance(factory, given), about | {"arguments": given}
 
 
 def _new_folder(data_name: str) -> str:

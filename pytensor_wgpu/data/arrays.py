@@ -16,6 +16,7 @@ from .dataset import Dataset, hash_of
 from .draws import split_indices
 from .options import Options
 from .preprocessor import Encoded, Supervised
+from .repeats import note_repeats
 from .request import Request
 from .scaling import Scaling, Targets
 from .sources import File
@@ -90,6 +91,7 @@ def from_arrays(
     request = Request("arrays", Options(task=task, val_share=val_share), seed)
     held = None if validation is None else _pair(*validation)
     dataset = array_dataset(request, _pair(inputs, targets), held, scale=False, classes=classes)
+    note_repeats(dataset, is_separate=held is not None)
     dataset.origin |= {"options": request.options.to_dict(), "seed": seed}
     return dataset
 

@@ -27,6 +27,7 @@ class Dataset:
         hash: of the raw content. With the same options and seed, equal hashes mean equal examples.
         details: the decisions made in reading, which `report` shows.
         origin: the `source`, `options` and `seed` to load it again with. Uploads and arrays have no source.
+        options: the names of the options that apply to these data.
     """
 
     name: str
@@ -38,6 +39,7 @@ class Dataset:
     warnings: list[str] = field(default_factory=list)
     details: dict[str, Any] = field(default_factory=dict)
     origin: dict[str, Any] = field(default_factory=lambda: {"source": None, "options": {}, "seed": 0})
+    options: set[str] = field(default_factory=set)
 
     @property
     def kind(self) -> str:
@@ -67,7 +69,8 @@ class Dataset:
 
     @cached_property
     def baseline(self) -> Baseline:
-        return baseline_of(self.task, self.train, self.validation, self.output_shape[-1])
+        targets = getattr(self.preprocessor, "targets", None)
+        return baseline_of(self.task, self.train, self.validation, self.output_shape[-1], targets)
 
     def report(self) -> dict[str, Any]:
         """Every decision, as JSON."""

@@ -2,69 +2,167 @@
 
 from __future__ import annotations
 
+import os
 import re
+from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
 from ..errors import ArgumentError
 from .array_files import is_array_file
+from .images.layout import is_picture_set
 from .images.pixels import is_image_file
-from .named_splits import split_by_name
-from .options import Options, listing, quoted
+from .named_splits import find_parts, split_by_name
+from .options import listing, quoted
 from .request import Request
-from .sources import JSON_SUFFIXES, TABLE_SUFFIXES, TEXT_SUFFIXES, File, Source, open_source
+from .sources import (
+    DOCUMENT_SUFFIXES,
+    JSON_SUFFIXES,
+    TABLE_SUFFIXES,
+    TEXT_SUFFIXES,
+    File,
+    Source,
+    open_source,
+)
 from .tables.grids import looks_like_table
+from .text import folders
+from .text.purpose import layout_for, sample_of
 
 _PAPERWORK = re.compile(r"(readme|licen[cs]e|copying|credits|citation)\b", re.IGNORECASE)
+_DESCRIPTIONS = re.compile(r"(dataset[-_](infos?|dict|metadata)|datapackage)\.json")
+_TABLE_OPTIONS = ("target", "types", "text", "separator", "header", "time", "series", "window", "horizon")
 
 
-def gather(source: Source, request: Request) -> tuple[str, list[File], list[File], list[str]]:
-    """The kind ("images", "arrays", "table" or "text"), training files, validation files, and warnings."""
-    files, val_files = open_source(source, request.allow_paths), []
-    if wanted := request.options.val_file:
-        uploaded = not isinstance(source, str) and not hasattr(source, "__fspath__")
-        uploads = [*source] if uploaded and isinstance(source, list | tuple) else []
-        if named := [each for each in uploads if each.name == wanted or each.name.startswith(wanted + "/")]:
-            val_files = open_source(named, False)
-            files = open_source([each for each in uploads if each not in named], False)
-        else:
-            val_files = open_source(wanted, request.allow_paths)
-    kind, chosen = _choose(files, request.options)
-    warnings = []
-    if others := sorted({file.name for file in files} - {file.name for file in chosen}):
-        warnings.append(f"Left out files that are not part of the data: {listing(others)}.")
+@dataclass
+class Gathered:
+    """`kind` is "images", "arrays", "records" (tables and JSON), "text", or "texts" in class folders.
+
+    `test_files` are a third part, for neither training nor validation.
+    """
+
+    kind: str
+    files: list[File]
+    val_files: list[File] = field(default_factory=list)
+    test_files: list[File] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def gather(source: Source, request: Request) -> Gathered:
+    files, val_files = _opened(source, request)
+    data = [file for file in files if not _is_paperwork(file, request)] or files
+    if not request.writes_text and is_picture_set(data, request.options):
+        return Gathered("images", data, val_files)  # their reader finds the parts and the labels
+    found = Gathered(*_choose(files, request))
+    if others := sorted({file.name for file in files} - {file.name for file in found.files}):
+        found.warnings.append(f"Left out files that are not part of the data: {listing(others)}.")
+    if found.kind == "text":
+        found.kind = _use_of_texts(found.files, request, found.warnings)
     if val_files:
-        val_kind, val_files = _choose(val_files, request.options)
-        if val_kind != kind and not {kind, val_kind} <= {"table", "text"}:
-            raise ArgumentError(f"the training data is {kind}, but {quoted(wanted)} is {val_kind}")
-    elif kind != "arrays":
-        chosen, val_files = split_by_name(chosen, warnings)
-    return kind, chosen, val_files, warnings
+        kind, found.val_files = _choose(val_files, request)
+        if kind != found.kind and "arrays" in (kind, found.kind):
+            raise ArgumentError(
+                f"the training data is {found.kind}, but the val_file {quoted(request.options.val_file)} "
+                f"is {kind}"
+            )
+    if found.kind != "arrays" and request.options.split != "random":
+        parts = find_parts(found.files)
+        found.test_files = parts.test if parts.validation or val_files else []
+        found.files, held = split_by_name(found.files, found.warnings, validates=not val_files)
+        found.val_files = found.val_files or held
+    return found
 
 
-def _is_paperwork(file: File) -> bool:
+def _opened(source: Source, request: Request) -> tuple[list[File], list[File]]:
+    """The files of the source, and those of the option val_file."""
+    files = open_source(source, request.allow_paths)
+    if not (wanted := request.options.val_file):
+        return files, []
+    uploads = [*source] if isinstance(source, list | tuple) else []
+    if named := [each for each in uploads if each.name == wanted or each.name.startswith(wanted + "/")]:
+        return open_source([each for each in uploads if each not in named], False), open_source(named, False)
+    val_files = open_source(wanted, request.allow_paths)
+    if isinstance(source, str | os.PathLike) and request.options.split != "random":
+        # Validation data inside the training folder are not trained on.
+        whole, part = (PurePosixPath(_real(each)) for each in (source, wanted))
+        if part != whole and part.is_relative_to(whole):
+            inside = part.relative_to(whole)
+            files = [file for file in files if not PurePosixPath(file.name).is_relative_to(inside)] or files
+    return files, val_files
+
+
+def _real(path: str | os.PathLike[str]) -> str:
+    return os.path.realpath(os.path.expanduser(path)).replace(os.sep, "/")
+
+
+def _is_paperwork(file: File, request: Request) -> bool:
     """README.md is, and license-plate-1.png is not."""
-    return bool(_PAPERWORK.match(PurePosixPath(file.name).name)) and not is_image_file(file)
+    name = file.name.rpartition("/")[2]
+    is_description = bool(_DESCRIPTIONS.fullmatch(name)) and not request.reads_as_format_1
+    return is_description or (bool(_PAPERWORK.match(name)) and not is_image_file(file))
 
 
-def _choose(files: list[File], options: Options) -> tuple[str, list[File]]:
-    files = [file for file in files if not _is_paperwork(file)] or files
+def _choose(files: list[File], request: Request) -> tuple[str, list[File]]:
+    files = [file for file in files if not _is_paperwork(file, request)] or files
+    texts = TEXT_SUFFIXES + JSON_SUFFIXES + DOCUMENT_SUFFIXES * (not request.reads_as_format_1)
     groups = {
         "arrays": list(filter(is_array_file, files)),
-        "images": list(filter(is_image_file, files)),
-        "table": [file for file in files if file.suffix in TABLE_SUFFIXES],
-        "text": [file for file in files if file.suffix in TEXT_SUFFIXES + JSON_SUFFIXES],
+        "records": [file for file in files if file.suffix in TABLE_SUFFIXES],
+        "text": [file for file in files if file.suffix in texts],
     }
-    # Pictures beside a few texts or a table are rather their illustrations than the data.
     kind = max(groups, key=lambda kind: len(groups[kind]) * (1 if kind == "text" else 1.5))
-    kind, chosen = (kind, groups[kind]) if groups[kind] else ("text", files)
-    wants_text = options.task == "language" or options.text or options.tokenizer
-    if kind == "table" and wants_text:
-        return "text", chosen
-    if kind == "text" and not wants_text:
-        wants_table = options.target or options.separator or options.task or options.types
-        is_prose = chosen[0].suffix in JSON_SUFFIXES
-        if wants_table or (
-            len(chosen) == 1 and not is_prose and looks_like_table(chosen[0], options.encoding)
-        ):
-            return "table", chosen
-    return kind, files if kind == "images" else chosen
+    chosen = groups[kind]
+    known = {file.name for group in groups.values() for file in group}
+    unknown = [file for file in files if file.name not in known and not is_image_file(file)]
+    if not chosen or (len(unknown) > 20 * len(chosen) and not request.reads_as_format_1):
+        return "text", unknown or files  # mails and posts often have no suffix
+    records = [file for file in chosen if file.suffix in JSON_SUFFIXES]
+    if kind == "text" and records and (len(records) == len(chosen) or _stand_alone(records, chosen, request)):
+        return "records", records
+    return kind, chosen
+
+
+def _stand_alone(records: list[File], files: list[File], request: Request) -> bool:
+    """JSON records beside a little plain text are the data, unless both are parts of one corpus."""
+    if request.reads_as_format_1 or 2 * sum(file.size for file in records) < sum(file.size for file in files):
+        return False
+    sample = sample_of(records, request.options)
+    layout = sample and layout_for(sample, request.options, request.writes_text, [])
+    return not layout or layout.chat
+
+
+def _use_of_texts(files: list[File], request: Request, warnings: list[str]) -> str:
+    """Files whose names do not say that they are tables may still be; or their folders may be classes."""
+    options, fitted, first = request.options, request.fitted, files[0]
+    if request.writes_text:
+        return "text"
+    predicts = fitted is not None or options.task not in (None, "language")
+    writes = not predicts and not options.target and request.wants_language
+    classes = {} if writes or not any("/" in file.name for file in files) else folders.classes_of(files)
+    names = sorted(set(classes.values()))
+    asked = [name for name in _TABLE_OPTIONS if getattr(options, name) is not None]
+    has_classes = len(names) > 1 and set(asked) <= {"target"} and (not fitted or folders.text_column(fitted))
+    if has_classes and not _is_table(next(file for file in files if file.name in classes), request):
+        if predicts or options.target:
+            return "texts"
+        if folders.look_like_classes(files, classes):
+            warnings.append(
+                f"The folders {listing(names)} are taken for classes. To learn to write such text instead, "
+                "set the option task to language."
+            )
+            return "texts"
+        if len(classes) >= 2 * len(names):
+            warnings.append(
+                f"The texts are one corpus, to learn to write. If the folders {listing(names)} are classes "
+                "to tell apart, set the option task to classification."
+            )
+    if predicts and not (asked or fitted) and len(files) > 1 and not _is_table(first, request):
+        raise ArgumentError(
+            f"for the task {options.task}, texts need a folder for each class, as in spam/1.txt and "
+            f"ham/1.txt, and {quoted(request.name)} has fewer than two"
+        )
+    if first.suffix in DOCUMENT_SUFFIXES or (writes and not options.text):
+        return "text"
+    return "records" if asked or predicts or (len(files) == 1 and _is_table(first, request)) else "text"
+
+
+def _is_table(file: File, request: Request) -> bool:
+    return file.suffix not in DOCUMENT_SUFFIXES and looks_like_table(file, request.options.encoding)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import os
+import posixpath
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from importlib.resources import files as package_files
+from pathlib import PurePosixPath
 from typing import Any
 
-from ..errors import ArgumentError
+from ..errors import Error
 from . import points
-from .array_files import read_arrays
-from .arrays import array_dataset, newest
+from .array_files import is_array_file
 from .builtin.catalog import CLOTHES, PREFIX, Entry, catalog, entry_for
 from .builtin.stories import stories
 from .builtin.waves import waves_csv
@@ -19,20 +21,19 @@ from .dataset import Dataset
 from .downloads import DOWNLOADS, fetch
 from .draws import Draws
 from .gathering import gather
-from .images import datasets as images
 from .options import Options
 from .preprocessor import Preprocessor
 from .progress import Progress
+from .repeats import note_repeats
 from .request import Request
-from .sources import File, Source, Upload, hash_files, name_of
-from .tables.datasets import table_dataset
-from .tables.preprocessing import TablePreprocessor
-from .tables.reading import read_table
-from .tables.series import SeriesPreprocessor, is_series, series_dataset
-from .tables.survey import Survey, UntrainableTable
-from .text.datasets import sequence_dataset, text_dataset
+from .routes import dataset_of
+from .sources import Source, Upload, name_of, open_source
+from .tables.survey import UntrainableTable
+from .text.datasets import sequence_dataset
 from .tokenizers import Tokenizer
+from .usage import OF_KIND, refuse_changes, settled_by
 
+_HELD_OUT_IN_FORMAT_1 = {"val", "valid", "validation", "dev", "test", "testing", "t10k"}
 _SHIPPED = {"wine": "wine.csv", "digits": "digits.npz"}
 
 
@@ -53,6 +54,7 @@ def load(
     Args:
         source: a name from `catalog`, the path of a file or folder, or one or more `Upload`s.
         options: how to read it. Each can also be given by keyword, as in `target="species"`.
+            One that does not apply to the data is refused.
         defaults: options that count only where they apply, such as a preset's.
         seed: decides the split, and the content of a generated set.
         fitted: an earlier run's preprocessing, or a pretrained model's tokenizer, to use as it is.
@@ -63,9 +65,14 @@ def load(
     given = (options or Options()).replace(**changes).to_dict()
     options, entry = Options.from_dict({**(defaults or {}), **given}), entry_for(source, allow_paths)
     name = entry.name if entry else name_of(source)
-    request = Request(name, options, seed, fitted, allow_paths, allow_downloads, progress)
-    dataset = _built_in(entry, request) if entry else _from_files(source, request)
-    dataset.origin = _origin(source, entry, request)
+    request = Request(name, options, seed, fitted, allow_paths, allow_downloads, progress, tuple(given))
+    if isinstance(fitted, Preprocessor):
+        refuse_changes(given, settled_by(fitted))
+    dataset = _built_in(entry, request) if entry else _own(source, request)
+    request.refuse_unused(dataset.options, _described(dataset))
+    if not entry or options.val_file:
+        note_repeats(dataset, _has_own_validation(dataset))
+    dataset.origin = _origin(source, entry, request, dataset.options)
     return dataset
 
 
@@ -75,7 +82,22 @@ def load_again(about: Mapping[str, Any], fitted: Preprocessor, source: Source | 
     if source is None:
         is_built_in = any(origin["source"] == entry.name for entry in catalog())
         source = PREFIX * is_built_in + origin["source"]
-    return load(source, defaults=origin["options"], seed=origin["seed"], fitted=fitted)
+    options = dict(origin["options"])
+    if "warnings" not in about and not entry_for(source) and _had_no_split(source, options):
+        options["split"] = "random"
+    return load(source, defaults=options, seed=origin["seed"], fitted=fitted)
+
+
+def _had_no_split(source: Source, options: Mapping[str, Any]) -> bool:
+    """Whether a run of format 1, which knew fewer names for the parts, took these files as one."""
+    files = open_source(source, allow_paths=True)
+    if len(files) < 2 or any(map(is_array_file, files)):
+        return False
+    shared = len(posixpath.commonpath([file.name for file in files]))
+    tops = {PurePosixPath(file.name[shared:].strip("/").split("/")[0]).stem.lower() for file in files}
+    trains = any(re.search(r"(\b|_)train(ing)?$", top) for top in tops)
+    holds = any(_HELD_OUT_IN_FORMAT_1 & set(re.split(r"[\W_]+", top)) for top in tops)
+    return "val_file" in options or not (trains and holds)
 
 
 def inspect(source: Source, options: Options | None = None, **arguments: Any) -> dict[str, Any]:
@@ -90,11 +112,32 @@ def inspect(source: Source, options: Options | None = None, **arguments: Any) ->
         return error.report
 
 
-def _origin(source: Source, entry: Entry | None, request: Request) -> dict[str, Any]:
+def _own(source: Source, request: Request) -> Dataset:
+    if not any(source == entry.name for entry in catalog()):
+        return _from_files(source, request)
+    note = f"Read your own ./{source}. For the built-in set of that name, write {PREFIX}{source}."
+    try:
+        dataset = _from_files(source, request)
+    except Error as error:
+        error.add_note(note)
+        raise
+    dataset.warnings.insert(0, note)
+    return dataset
+
+
+def _described(dataset: Dataset) -> str:
+    if dataset.kind == "table" and "files" in dataset.details:
+        return "texts in a folder for each class"
+    kind = {"table": "a table", "series": "a series"}.get(dataset.kind, dataset.kind)
+    return f"{kind}, for the task {dataset.task}"
+
+
+def _origin(source: Source, entry: Entry | None, request: Request, usable: set[str]) -> dict[str, Any]:
     def absolute(path: Any) -> str:
         return os.path.abspath(os.path.expanduser(path))
 
-    options, on_disk = request.options.to_dict(), isinstance(source, str | os.PathLike)
+    options = {name: value for name, value in request.options.to_dict().items() if name in usable}
+    on_disk = isinstance(source, str | os.PathLike)
     if on_disk and "val_file" in options:
         options["val_file"] = absolute(options["val_file"])
     if request.allow_paths and options.get("tokenizer", "char") not in ("char", "bpe", "gpt2"):
@@ -104,15 +147,25 @@ def _origin(source: Source, entry: Entry | None, request: Request) -> dict[str, 
 
 
 def _built_in(entry: Entry, request: Request) -> Dataset:
+    usable = {"task", "val_share", *entry.options}
     if entry.kind == "points" or entry.task == "sequence":
-        if request.options.val_file:
-            raise ArgumentError(f"{entry.name} makes its own validation data; leave out the option val_file")
-        if entry.task == "sequence":
-            return sequence_dataset(request)
-        return points.drawn(request) if entry.name == "drawn" else points.generated(request)
-    dataset = _from_files(
-        _files_of(entry, request), request, CLOTHES if entry.name == "fashion-mnist" else None
-    )
+        usable -= {"features"} if request.options.task == "generation" else set()
+        request.refuse_unused(usable, f"the built-in set for {request.options.task or entry.task}")
+        make = points.drawn if entry.name == "drawn" else points.generated
+        dataset = sequence_dataset(request) if entry.task == "sequence" else make(request)
+        dataset.options = usable
+        return dataset
+    kinds = ("table", "series") if entry.kind in ("table", "series") else (entry.kind,)
+    usable |= {"val_file", "split"}.union(*(OF_KIND[kind] for kind in kinds)) - {"text"}
+    usable |= {"encoding", "separator", "header", "sheet"} if request.options.val_file else set()
+    request.refuse_unused(usable, f"the built-in set for {entry.task}")
+    if entry.kind == "text":
+        request.expect_task(entry.task)
+    generating = {"size", "noise"} & set(entry.options)
+    request = replace(request, given=tuple(name for name in request.given if name not in generating))
+    classes = CLOTHES if entry.name == "fashion-mnist" else None
+    dataset = _from_files(_files_of(entry, request), request, classes)
+    dataset.options = dataset.options & usable | generating
     dataset.details |= {"credit": entry.credit} if entry.credit else {}
     dataset.warnings = [each for each in dataset.warnings if not each.startswith("No target was given")]
     return dataset
@@ -134,48 +187,11 @@ def _files_of(entry: Entry, request: Request) -> list[Upload]:
 
 
 def _from_files(source: Source, request: Request, classes: tuple[str, ...] | None = None) -> Dataset:
-    kind, files, val_files, warnings = gather(source, request)
-    if kind == "arrays":
-        dataset = _from_array_files(request, files, val_files, classes)
-    else:
-        read = {"images": images.files_dataset, "table": _from_table, "text": text_dataset}[kind]
-        dataset = read(request, files, val_files)
-    dataset.warnings += warnings
+    dataset = dataset_of(gather(source, request), request, classes)
+    if _has_own_validation(dataset):
+        dataset.options -= {"val_share"}
     return dataset
 
 
-def _from_array_files(
-    request: Request, files: list[File], val_files: list[File], classes: tuple[str, ...] | None
-) -> Dataset:
-    pair, held = read_arrays(files)
-    held = newest(val_files) if val_files else held
-    if images.holds_images(pair.inputs):
-        return images.arrays_dataset(request, pair, held, hash_files(files + val_files), classes)
-    return array_dataset(request, pair, held, scale=True)
-
-
-def _from_table(request: Request, files: list[File], val_files: list[File]) -> Dataset:
-    if isinstance(request.fitted, Tokenizer) or (request.fitted and request.fitted.tokenizer):
-        return text_dataset(request, files, val_files)
-    table = read_table(files, request.options)
-    options, habits = request.options, Options()
-    if isinstance(fitted := request.fitted, TablePreprocessor | SeriesPreprocessor):
-        # The model's columns and task are settled, whatever this table would suggest.
-        types = {each["name"]: each["type"] for each in fitted.fields()}
-        table.require([*types, *fitted.targets.names])
-        task, time = (
-            ("forecast", fitted.time)
-            if isinstance(fitted, SeriesPreprocessor)
-            else (fitted.targets.task, None)
-        )
-        types = (options.types or {}) | types
-        options = options.replace(task=task, time=time, types=types, target=",".join(fitted.targets.names))
-        habits = fitted.habits
-    request, survey = replace(request, options=options), Survey(table, options, habits)
-    if not survey.target_names and any(column.type == "text" for column in survey.columns.values()):
-        return text_dataset(request, files, val_files)
-    try:
-        make = series_dataset if is_series(survey, options) else table_dataset
-        return make(request, survey, files, val_files)
-    except ArgumentError as error:
-        raise UntrainableTable(str(error), request.name, survey) from None
+def _has_own_validation(dataset: Dataset) -> bool:
+    return not re.search("at random|the last|in time order", dataset.details.get("split", "at random"))

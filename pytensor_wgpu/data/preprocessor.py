@@ -17,7 +17,7 @@ from ..errors import ArgumentError
 from .named_splits import TEST, VALIDATION, find_parts, taken_note
 from .options import Options, quoted
 from .scaling import Targets
-from .sources import File, Source, open_source
+from .sources import File, Source, name_of, open_source
 from .splits import Split
 from .tokenizers import Tokenizer
 
@@ -70,9 +70,12 @@ class Preprocessor(ABC):
 
     def read(self, source: Source, *, allow_paths: bool = True, **options: Any) -> Encoded:
         """The inputs in a new file, which needs no targets. Of a folder with a split, its test part."""
+        from . import new_files  # which knows every kind of preprocessor
+
         files, chosen = open_source(source, allow_paths), Options.from_dict(options)
+        new_files.check_options(self, files, name_of(source), chosen)
         part, files = self._held_out(files, chosen)[0]
-        encoded = self._read(files, chosen)
+        encoded = new_files.read(self, files, chosen)
         if part:
             encoded.warnings.insert(0, taken_note(part, (file.name for file in files)))
         return encoded
@@ -86,16 +89,19 @@ class Preprocessor(ABC):
         **options: Any,
     ) -> Split:
         """The inputs and targets in a new file, to score on. Of a folder with a split, its test part."""
-        files, chosen = open_source(source, allow_paths), Options.from_dict(options)
+        from . import new_files
+
+        files, chosen, name = open_source(source, allow_paths), Options.from_dict(options), name_of(source)
+        new_files.check_options(self, files, name, chosen)
         (part, files), *spare = self._held_out(files, chosen)
         warnings: list[str] = []
         try:
-            split = self._examples(files, chosen, warnings)
+            split = new_files.examples(self, files, name, chosen, warnings)
         except ArgumentError as error:
             if not spare:
                 raise
             (part, files), warnings = spare[0], [f"The test part cannot be scored: {error}"]
-            split = self._examples(files, chosen, warnings)
+            split = new_files.examples(self, files, name, chosen, warnings)
         if part:
             warnings.insert(0, taken_note(part, (file.name for file in files)))
         for warning in dict.fromkeys(warnings):

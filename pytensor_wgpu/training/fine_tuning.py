@@ -12,6 +12,7 @@ from .. import data as datasets
 from ..data import BPETokenizer, Dataset
 from ..data.sources import Source
 from ..data.text.preprocessing import TextPreprocessor
+from ..data.text.records import Layout
 from ..errors import ArgumentError, ShapeError
 from ..files import hub
 from ..files.atomic import StrPath
@@ -60,7 +61,7 @@ def pretrained_run(source: hub.Source) -> Run:
         },
         report={"steps": 0, "seconds": 0, "device": "cpu", "adapter": ""},
         validations=[],
-        preprocessor=TextPreprocessor(tokenizer, context),
+        preprocessor=TextPreprocessor(tokenizer, context, layout=Layout()),
         weights={f"gpt.{key}": array for key, array in weights.items()},
         state=None,
     )
@@ -90,8 +91,9 @@ def data_for(run: Run, source: Source, **options: Any) -> Dataset:
         raise ArgumentError(
             f"a model that is fine-tuned keeps its tokenizer; leave out the option {given[0]}"
         )
-    if run.model.get("pretrained") and isinstance(fitted, TextPreprocessor):
-        fitted = replace(fitted, context=min(fitted.context, _PRETRAINED_CONTEXT))
+    if isinstance(fitted, TextPreprocessor):
+        longest = _PRETRAINED_CONTEXT if run.model.get("pretrained") else fitted.context
+        fitted = replace(fitted, context=min(fitted.context, longest), layout=Layout())
     return datasets.load(source, fitted=fitted, **options)
 
 

@@ -19,12 +19,17 @@ _LABELS = {
     "vocab_size": "Vocabulary",
     "header": "Header line",
     "val_file": "Validation file",
+    "missing": "Marks for a gap",
+    "text": "Text column",
 }
 _TOKENIZERS = {"char": "characters", "bpe": "learnt BPE"} | (
     {} if IN_BROWSER else {"gpt2": "GPT-2's (download)"}
 )
 _TASKS = {
     "table": ("classification", "regression", "forecast"),
+    "images": ("classification", "regression"),
+    "arrays": ("classification", "regression"),
+    "text": ("language", "classification"),
     "points": ("classification", "regression", "generation"),
 }
 _SHARES = tuple(step / 20 for step in range(1, 19))
@@ -40,17 +45,19 @@ def option_control(work: Workspace, name: str, chosen: Mapping[str, Any], report
     """`report` says what the reader decided, which shows where nothing was chosen."""
     rules, value, decided = _FIELDS[name], chosen.get(name), report.get(name)
     label, help = _LABELS.get(name, name.replace("_", " ").capitalize()), rules["help"]
-    columns = [each["name"] for each in report.get("columns", [])]
+    columns = [each["name"] for each in report.get("columns", [])] or report.get("label_columns", [])
 
     async def change(given: Any) -> None:
-        others = {"vocab_size": None} if name == "tokenizer" else {"task": None} if name == "target" else {}
-        await work.change_data(**{name: given}, **others)
+        await work.change_data(**_with_others(name, given, chosen, report))
 
     choices = rules.get("choices")
-    if name in ("target", "time", "text") and columns:
-        choices, help = columns, help.replace(", or several with commas between", "")
+    if name in ("target", "time", "series", "text") and columns:
+        choices = list(dict.fromkeys([*columns, *filter(None, [value, decided])]))  # as with "year,month"
+        help = help.replace(", or several with commas between", "")
     elif name == "task":
         choices = _TASKS.get(report["kind"], _TASKS["table"])
+        if report["kind"] == "table" and has_text(report):
+            choices = ("classification", "language") if "files" in report else (*choices, "language")
     elif name == "tokenizer":
         choices, help = (
             _TOKENIZERS,
@@ -67,6 +74,26 @@ def option_control(work: Workspace, name: str, chosen: Mapping[str, Any], report
     return controls.number(label, value, change, help, placeholder=shown)
 
 
+def has_text(report: Mapping[str, Any]) -> bool:
+    return any(each["type"] == "text" for each in report.get("columns", []))
+
+
+def _with_others(
+    name: str, value: Any, chosen: Mapping[str, Any], report: Mapping[str, Any]
+) -> dict[str, Any]:
+    """A change, and those that it brings with it: earlier choices must not contradict it."""
+    changes = {name: value}
+    if name == "tokenizer":
+        changes["vocab_size"] = None
+    if name == "target":
+        changes["task"] = None
+    elif name == "task" and "language" in (value, report["task"]) and value != report["task"]:
+        changes |= dict.fromkeys(("target", "types", "text", "context", "tokenizer", "vocab_size"))
+    elif report["task"] == "language" and "target" in chosen:
+        changes.setdefault("task", "language")
+    return changes
+
+
 def report_of(work: Workspace) -> dict[str, Any]:
     assert work.data is not None
     sides = {"channels": work.data.input_shape[0], "image_size": work.data.input_shape[-1]}
@@ -74,6 +101,8 @@ def report_of(work: Workspace) -> dict[str, Any]:
 
 
 def held_out(work: Workspace) -> Child:
+    if work.data is not None and "val_share" not in work.data.options:
+        return None
     usual = 0.1 if work.data is not None and work.data.kind == "text" else 0.2
     return controls.slider(
         "Held out",
@@ -91,6 +120,10 @@ def everyday(work: Workspace, entry: Entry | None) -> Child:
         return None
     names = entry.options if entry and entry.task == "sequence" else _EVERYDAY.get(work.data.kind, ())
     report = report_of(work)
+    if work.data.kind == "table" and "files" in report:
+        names = ("task",)
+    elif work.data.kind == "images" and "target" in work.data.options:
+        names = ("target", "image_size")
     fields = [
         option_control(work, name, work.choice.options, report) for name in names if work.layout.shows(name)
     ]

@@ -15,6 +15,7 @@ from . import options, points
 from .previews import preview
 from .reading import ReadingDialog, baseline_text
 
+_NOTES_SHOWN = 2  # on the card; the dialog has them all
 _GROUPS = {"points": "Points", "table": "Tables", "images": "Images", "text": "Text", "series": "Series"}
 
 
@@ -119,7 +120,8 @@ class DataPanel(View):
             kind="quiet.small.warned",
         )
         rows = (h("div", h("dt", name), h("dd", value), help=help) for name, value, help in facts)
-        return h("dl.facts", rows), data.warnings and warnings
+        notes = h("ul.data-notes", (h("li", each) for each in data.warnings[:_NOTES_SHOWN]))
+        return h("dl.facts", rows), data.warnings and [notes, warnings]
 
     def _drop_zone(self) -> Child:
         choose = partial(controls.file_button, on_files=self.take_files, kind="small")
@@ -130,12 +132,12 @@ class DataPanel(View):
                 "div.row",
                 choose(
                     "Choose files",
-                    help="CSV, Excel, JSON lines, text, NumPy arrays, or a zip of images.",
+                    help="CSV, Excel, Parquet, JSON, text, PDF, Word, NumPy arrays, or a zip of images.",
                     icon="upload",
                 ),
                 choose(
                     "Folder",
-                    help="Images in a folder for each class, or a folder of text.",
+                    help="A folder for each class of images or texts, images with a table, or a corpus.",
                     folder=True,
                     icon="folder",
                 ),

@@ -15,7 +15,7 @@ _IMAGES, _ROWS, _COLUMNS, _STEPS, _SIDE = 10, 5, 12, 400, 64
 def preview(data: Dataset) -> Child:
     if isinstance(data.preprocessor, ImagePreprocessor):
         inputs, targets = data.train.take(np.linspace(0, len(data.train) - 1, _IMAGES).astype(int))
-        names = [data.classes[each] if data.classes else "" for each in targets]
+        names = _captions(data.preprocessor, targets)
         return h("div.thumbnails.five", map(thumbnail, data.preprocessor.pixels(inputs), names))
     if isinstance(data.train, Windows) and isinstance(data.validation, Windows):
         return _series(data.train, data.validation)
@@ -29,12 +29,20 @@ def preview(data: Dataset) -> Child:
     return None
 
 
+def _captions(fitted: ImagePreprocessor, targets: np.ndarray) -> list[str]:
+    if fitted.targets.scaling:
+        return [f"{amounts[0]:.4g}" for amounts in fitted.targets.scaling.undo(targets)]
+    return [fitted.classes[each] if fitted.classes and targets.ndim == 1 else "" for each in targets]
+
+
 def thumbnail(pixels: np.ndarray, *caption: Child) -> Child:
     stride = -(-max(pixels.shape[:2]) // _SIDE)
     return h("figure", pictures.image(pixels[::stride, ::stride], "an example"), h("figcaption", caption))
 
 
 def _series(train: Windows, held: Windows) -> Child:
+    if shared := [name for name in held.names if name in train.names][:1]:
+        train, held = train.part(shared[0]), held.part(shared[0])
     before = train.values[-_STEPS * 3 // 4 :, train.target_channels[0]]
     values = np.concatenate([before, held.values[held.window :][: _STEPS // 4, held.target_channels[0]]])
     heights = (255 * (values - values.min()) / max(np.ptp(values), 1e-9)).astype(np.uint8)

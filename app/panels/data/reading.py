@@ -6,23 +6,22 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from pytensor_wgpu.data import Dataset, catalog
+from pytensor_wgpu.data import Dataset
 from pytensor_wgpu.data.options import COLUMN_TYPES
 
 from ...state import DataChoice
 from ...ui import Child, View, controls, h, words
-from .options import option_control, report_of
+from .options import has_text, option_control, report_of
 
 _MOST_COLUMNS = 100
-_FORM = ("separator", "decimal", "date_order", "encoding", "header")
-_OPTIONS = {
-    "table": ("target", "task", "val_share", *_FORM),
-    "series": ("target", "task", "time", "window", "horizon", "val_share", *_FORM),
-    "images": ("image_size", "channels", "val_share"),
-    "text": ("tokenizer", "vocab_size", "context", "val_share", "encoding", "text"),
-    "points": ("task", "val_share"),
-    "arrays": ("task", "val_share"),
-}
+_FORM = ("separator", "decimal", "missing", "date_order", "encoding", "header", "sheet")
+_ORDER = (
+    *("target", "task", "time", "series", "window", "horizon", "size", "noise", "length"),
+    *("image_size", "channels", "tokenizer", "vocab_size", "context", "text"),
+    *("val_share", "split", "val_file", *_FORM),
+)
+_OF_UNUSABLE = {"target", "task", "val_share", *_FORM} - {"sheet"}
+_OF_SERIES = {"time", "series", "window", "horizon"}
 
 
 def baseline_text(data: Dataset) -> str:
@@ -50,7 +49,7 @@ class ReadingDialog(View):
             and controls.callout(
                 "error", words.sentence(problem), " Until this is mended, your earlier data stays."
             ),
-            [controls.callout("warning", each) for each in report["warnings"][: -1 if problem else None][:8]],
+            [controls.callout("warning", each) for each in report["warnings"][: -1 if problem else None]],
             h(
                 "div.fields",
                 [
@@ -58,18 +57,33 @@ class ReadingDialog(View):
                     for name in self._options(choice, report)
                 ],
             ),
-            "columns" in report and self._columns(choice, report),
+            "columns" in report and "files" not in report and self._columns(choice, report),
             _classes(report),
             "credit" in report and h("p.muted", f"Data: {report['credit']}"),
         )
 
     def _options(self, choice: DataChoice, report: Mapping[str, Any]) -> list[str]:
-        if choice.is_upload:
-            several = len(self.work.unusable.uploads if self.work.unusable else self.work.uploads) > 1
-            return [*_OPTIONS[report["kind"]], *["sheet"] * ("sheet" in report), *["val_file"] * several]
-        entry = next(each for each in catalog() if each.name == choice.name)
-        names = [*["task"] * (entry.kind == "points"), *entry.options, "val_share"]
-        return [name for name in dict.fromkeys(names) if name not in ("points", "features", "types")]
+        """Those that apply to the data as they are read."""
+        work = self.work
+        if work.unusable or work.data is None:
+            usable = _OF_UNUSABLE | _OF_SERIES | ({"sheet"} & report.keys()) | choice.options.keys()
+            usable |= {"val_file"}
+        else:
+            usable = set(work.data.options)
+            usable |= {"target"} if choice.is_upload and "text" in usable else set()
+        uploads = work.unusable.uploads if work.unusable else work.uploads
+        if not choice.is_upload:
+            usable -= set() if report["kind"] in ("points", "table") else {"task"}
+            usable -= {"split", "val_file", "text", *_FORM}
+        elif len(uploads) == 1:
+            usable -= {"val_file"} if uploads[0].name.lower().endswith(".zip") else {"val_file", "split"}
+        if report.get("tokenizer") == "char":
+            usable -= {"vocab_size"}
+        if report["kind"] == "table" and not has_text(report):
+            usable -= {"text"}
+        if "val_share" not in usable and choice.is_upload and "val_file" not in choice.options:
+            usable |= {"split"} & (work.data.options if work.data else set())
+        return [name for name in _ORDER if name in usable]
 
     def _columns(self, choice: DataChoice, report: Mapping[str, Any]) -> Child:
         types = choice.options.get("types", {})
@@ -108,7 +122,7 @@ class ReadingDialog(View):
 def _summary(report: Mapping[str, Any]) -> str:
     parts = [
         words.plural(report[name], name[:-1])
-        for name in ("rows", "images", "files")
+        for name in ("rows", "images", "files", "conversations")
         if isinstance(report.get(name), int)
     ]
     if report["task"]:

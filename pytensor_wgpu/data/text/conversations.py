@@ -1,35 +1,50 @@
-"""Conversations in JSON Lines, as examples whose loss counts the replies alone."""
+"""Conversations in records or tables, as examples whose loss counts the replies alone."""
 
 from __future__ import annotations
 
+import ast
+import json
 import unicodedata
 from collections.abc import Iterable
+from contextlib import suppress
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from ...errors import ArgumentError
 from .. import limits
-from ..decoding import Text
 from ..options import Options, listing, quoted
 from ..sources import JSON_SUFFIXES, File
 from ..splits import IGNORE, Examples
 from ..tokenizers import Tokenizer
 from .corpus import end_of_document
 from .documents import tidy
+from .records import Layout, folded, records_of
 
 Exchange = tuple[str, str]  # all that the model is given since its last reply, and its next one
 Conversation = list[Exchange]
 
 _LISTS = ("messages", "conversations", "conversation")
-_PAIRS = (
+_PAIRS = [
     ("prompt", "completion"),
     ("prompt", "response"),
     ("instruction", "output"),
     ("instruction", "response"),
     ("question", "answer"),
     ("input", "output"),
-)
+]
+_MORE_PAIRS = [
+    *product(
+        ("prompt", "instruction", "question", "query", "problem", "input"),
+        ("completion", "response", "reply", "answer", "output", "solution"),
+    ),
+    *[("prompts", "responses"), ("questions", "answers"), ("inputs", "outputs"), ("inputs", "targets")],
+    *[("input", "target"), ("user", "assistant"), ("human", "assistant")],
+]
+_EXTRAS = ("input", "context")  # they follow the prompt
+_SYSTEM = ("system", "system_prompt")
+_LONGEST_LITERAL = 2**20
 _SPEAKERS = (
     dict.fromkeys(("user", "human"), "User")
     | dict.fromkeys(("assistant", "gpt", "bot", "model"), "Assistant")
@@ -42,24 +57,25 @@ def as_prompt(question: str) -> str:
     return f"User: {question.strip()}\nAssistant:"
 
 
-def holds_conversations(files: list[File], options: Options) -> bool:
-    if options.text or files[0].suffix not in JSON_SUFFIXES:
+def holds_conversations(file: File, options: Options) -> bool:
+    """As a run of format 1 decides it."""
+    if options.text or file.suffix not in JSON_SUFFIXES:
         return False
-    _, first = next(Text(files[0], options.encoding).records(), (0, None))
-    return _messages(first) is not None
+    _, first = next(records_of(file, options, []), (0, None))
+    return messages_in(first, None) is not None
 
 
-def read_conversations(files: list[File], options: Options) -> tuple[list[Conversation], list[str]]:
-    conversations, warnings = [], []
+def read_conversations(
+    files: list[File], options: Options, layout: Layout | None
+) -> tuple[list[Conversation], list[str]]:
+    conversations, warnings = [], list[str]()
     for file in files:
-        limits.check(quoted(file.name), file.size, limits.TABLE_BYTES, "bytes")
-        text, silent = Text(file, options.encoding), []
-        for line, record in text.records():
-            if conversation := _exchanges(_messages(record), f"line {line} of {quoted(file.name)}"):
+        silent = []
+        for line, record in records_of(file.within(limits.TABLE_BYTES), options, warnings):
+            if conversation := _exchanges(messages_in(record, layout), f"line {line} of {quoted(file.name)}"):
                 conversations.append(conversation)
             else:
                 silent.append(line)
-        warnings += text.warnings
         if silent:
             warnings.append(f"Left out lines of {quoted(file.name)} that have no reply: {listing(silent)}.")
     if not conversations:
@@ -67,29 +83,55 @@ def read_conversations(files: list[File], options: Options) -> tuple[list[Conver
     return conversations, warnings
 
 
-def _folded(record: dict[str, Any]) -> dict[str, Any]:
-    return {name.strip().casefold(): value for name, value in record.items()}
+def pair_among(names: list[str]) -> tuple[str, str] | None:
+    """The columns of prompts and of replies, by their names."""
+    keys = folded({name: name for name in names})
+    pairs = _PAIRS + _MORE_PAIRS
+    return next(((keys[ask], keys[reply]) for ask, reply in pairs if ask in keys and reply in keys), None)
 
 
-def _messages(record: Any) -> list[Any] | None:
+def columns_in_use(names: list[str], layout: Layout) -> list[str]:
+    keys = folded({name: name for name in names})
+    pair = (layout.text, layout.reply) if layout.text and layout.reply else pair_among(names)
+    lists = [keys[name] for name in _LISTS if name in keys][:1] * (layout.reply is None)
+    main = lists or [*(pair or ()), *(keys[name] for name in _EXTRAS if name in keys)]
+    return list(dict.fromkeys([*(keys[name] for name in _SYSTEM if name in keys), *main]))
+
+
+def messages_in(record: Any, layout: Layout | None) -> list[Any] | None:
+    """With no layout, only the forms that a run of format 1 knew."""
     if isinstance(record, list) and record and isinstance(record[0], dict):
         return record
     if not isinstance(record, dict):
         return None
-    record = _folded(record)
-    for name in _LISTS:
-        if isinstance(record.get(name), list):
-            return record[name]
-    for ask, answer in _PAIRS:
-        if ask in record and answer in record:
-            extra = (record.get("input") or record.get("context")) if ask != "input" else None
-            question = f"{record[ask]}\n{extra}" if extra else record[ask]
-            system = [{"role": "system", "content": record["system"]}] if record.get("system") else []
-            return [
-                *system,
-                {"role": "user", "content": question},
-                {"role": "bot", "content": record[answer]},
-            ]
+    record = folded(record)
+    texts = (record.get(name) for name in (_SYSTEM if layout else _SYSTEM[:1]))
+    system = [{"role": "system", "content": text} for text in texts if text]
+    if layout and layout.text and layout.reply:
+        pairs = [(layout.text.strip().casefold(), layout.reply.strip().casefold())]
+    else:
+        pairs = _PAIRS + _MORE_PAIRS if layout else _PAIRS
+        for name in _LISTS:
+            if isinstance(messages := _parsed(record.get(name)) if layout else record.get(name), list):
+                return system + messages if layout else messages
+    for ask, reply in pairs:
+        if ask in record and reply in record:
+            extras = [record[name] for name in _EXTRAS if record.get(name) and name not in (ask, reply)]
+            parts = [record[ask], *(extras if layout else extras[: ask != "input"])]
+            question = "\n".join(str(part) for part in parts if part is not None)
+            return [*system, {"role": "user", "content": question}, {"role": "bot", "content": record[reply]}]
+    return None
+
+
+def _parsed(cell: Any) -> Any:
+    """A list in a table's cell is JSON, or is written as Python prints it."""
+    if not (isinstance(cell, str) and cell.startswith("[")):
+        return [] if cell == "" else cell
+    with suppress(ValueError, RecursionError):
+        return json.loads(cell)
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        # NumPy parts the items with a line end and no comma. literal_eval parses, and runs nothing.
+        return ast.literal_eval(cell.replace("}\n {", "}, {")) if len(cell) < _LONGEST_LITERAL else None
     return None
 
 
@@ -100,7 +142,7 @@ def _exchanges(messages: list[Any] | None, where: str) -> Conversation:
         )
     exchanges, given = [], ""
     for message in messages:
-        fields = _folded(message) if isinstance(message, dict) else {}
+        fields = folded(message) if isinstance(message, dict) else {}
         role = fields.get("role", fields.get("from"))
         speaker = _SPEAKERS.get(unicodedata.normalize("NFKC", str(role)).strip(" .").casefold())
         if speaker is None or not {"content", "value", "tool_calls"} & set(fields):

@@ -21,9 +21,10 @@ from ..sources import File, hash_files
 from ..tokenizers import CharTokenizer, Tokenizer
 from .documents import Documents
 from .fitting import fit_tokenizer
+from .records import Layout
 
 CACHED_FROM = 2**22  # bytes
-_VERSION = 1  # of the rules for reading and tokenising; a new one leaves old cache entries unused
+_VERSION = 2  # of the rules for reading and tokenising; a new one leaves old cache entries unused
 _READING_OPTIONS = ("text", "encoding", "separator", "header", "sheet")
 
 
@@ -37,8 +38,8 @@ def end_of_document(tokenizer: Tokenizer) -> np.ndarray:
 class Corpus:
     """After `tokens`, `facts` holds the counts of characters and documents, and the warnings."""
 
-    def __init__(self, files: list[File], request: Request) -> None:
-        self._documents, self._request = Documents(files, request.options), request
+    def __init__(self, files: list[File], request: Request, layout: Layout | None) -> None:
+        self._documents, self._request = Documents(files, request.options, layout), request
         self._size = sum(file.size for file in files)
         self.hash = hash_files(files)
         self.facts: dict[str, Any] = {}
@@ -113,7 +114,7 @@ class Corpus:
     def _entry(self, *settings: Any) -> Path:
         reading = [getattr(self._request.options, name) for name in _READING_OPTIONS]
         layout = [(file.suffix, file.size) for file in self._documents.files]
-        key = json.dumps([_VERSION, self.hash, layout, reading, settings])
+        key = json.dumps([_VERSION, self.hash, layout, reading, repr(self._documents.layout), settings])
         return cache_folder() / "tokens" / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
 
     def _recall(self, path: Path) -> dict[str, Any]:

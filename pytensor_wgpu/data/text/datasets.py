@@ -26,16 +26,22 @@ from .conversations import (
 from .corpus import Corpus
 from .fitting import fit_tokenizer, given_tokenizer
 from .preprocessing import TextPreprocessor, scored_stream
+from .records import Layout
 
 _VAL_SHARE = 0.1
 _PREVIEW = 300
 
 
-def text_dataset(request: Request, files: list[File], val_files: list[File]) -> Dataset:
+def text_dataset(
+    request: Request, files: list[File], val_files: list[File], layout: Layout | None
+) -> Dataset:
+    """With no layout, the files are read as a run of format 1 read them."""
     request.expect_task("language")
-    if holds_conversations(files, request.options):
-        return _conversations(request, files, val_files)
-    corpus, held = Corpus(files, request), Corpus(val_files, request) if val_files else None
+    if layout.chat if layout else holds_conversations(files[0], request.options):
+        return _conversations(request, files, val_files, layout)
+    column = layout.text if layout else None
+    corpus = Corpus(files, request, layout)
+    held = Corpus(val_files, request, layout) if val_files else None
     share = 1.0 if held else 1 - (request.options.val_share or _VAL_SHARE)
     tokenizer = given_tokenizer(request) or corpus.fit(share, held)
     tokens, context = corpus.tokens(tokenizer), _context(request, 64)
@@ -51,6 +57,7 @@ def text_dataset(request: Request, files: list[File], val_files: list[File]) -> 
     warnings = facts.pop("warnings") + (held.facts["warnings"] if held else [])
     details = {
         "files": len(files),
+        **({"text": column} if column else {}),
         **facts,
         **_describe(tokenizer, context),
         "train_tokens": cut,
@@ -58,7 +65,7 @@ def text_dataset(request: Request, files: list[File], val_files: list[File]) -> 
         "split": "a separate file" if held else f"the last {1 - share:.0%} is held out",
         "preview": tokenizer.decode(tokens[:_PREVIEW]),
     }
-    fitted, train = TextPreprocessor(tokenizer, context), TokenStream(tokens[:cut], context)
+    fitted, train = TextPreprocessor(tokenizer, context, "plain", layout), TokenStream(tokens[:cut], context)
     digest = hash_of(np.array([corpus.hash, held.hash], "S")) if held else corpus.hash
     return Dataset(request.name, "language", train, validation, fitted, digest, warnings, details)
 
@@ -81,9 +88,11 @@ def _encoded(parts: list[list[Conversation]], tokenizer: Tokenizer, context: int
     return equally_wide(*(encode_exchanges(part, tokenizer, context) for part in parts))
 
 
-def _conversations(request: Request, files: list[File], val_files: list[File]) -> Dataset:
-    conversations, warnings = read_conversations(files, request.options)
-    held, held_warnings = read_conversations(val_files, request.options) if val_files else ([], [])
+def _conversations(
+    request: Request, files: list[File], val_files: list[File], layout: Layout | None
+) -> Dataset:
+    conversations, warnings = read_conversations(files, request.options, layout)
+    held, held_warnings = read_conversations(val_files, request.options, layout) if val_files else ([], [])
     parts = [conversations, held] if held else _split(request, conversations)
 
     def pieces() -> Iterator[str | None]:
@@ -96,13 +105,14 @@ def _conversations(request: Request, files: list[File], val_files: list[File]) -
     train, validation = _encoded(parts, tokenizer, context)
     details = {
         "files": len(files),
+        **({"text": layout.text, "target": layout.reply} if layout and layout.reply else {}),
         "conversations": len(conversations),
         "replies": sum(map(len, conversations)),
         **_describe(tokenizer, context),
         "split": "a separate file" if held else "whole conversations, at random",
         "preview": "\n".join(given + reply for given, reply in conversations[0])[:_PREVIEW],
     }
-    fitted, digest = TextPreprocessor(tokenizer, context, "chat"), hash_files(files + val_files)
+    fitted, digest = TextPreprocessor(tokenizer, context, "chat", layout), hash_files(files + val_files)
     return Dataset(
         request.name, "language", train, validation, fitted, digest, warnings + held_warnings, details
     )

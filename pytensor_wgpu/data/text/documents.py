@@ -11,9 +11,12 @@ from ...errors import ArgumentError
 from ..decoding import Text
 from ..options import Options, listing, quoted
 from ..sources import JSON_SUFFIXES, TABLE_SUFFIXES, File
+from ..tables.grids import looks_like_table
+from ..tables.profiles import NEW
 from ..tables.reading import read_table
+from .records import Layout, folded, records_of
 
-_USUAL_FIELDS = ("text", "content", "body", "story", "document")
+USUAL_FIELDS = ("text", "content", "body", "story", "document")
 
 
 def tidy(text: str) -> str:
@@ -23,11 +26,19 @@ def tidy(text: str) -> str:
 
 @dataclass
 class Documents:
-    """Iterating gives pieces of text, with None between two documents."""
+    """Iterating gives pieces of text, with None between two documents.
+
+    The layout's column holds the text, in each file that has it, unless the options name one.
+    """
 
     files: list[File]
     options: Options
+    layout: Layout | None
     warnings: list[str] = field(default_factory=list)
+
+    @property
+    def column(self) -> str | None:
+        return self.layout.text if self.layout else None
 
     def __iter__(self) -> Iterator[str | None]:
         self.warnings, begun = [], False
@@ -40,33 +51,35 @@ class Documents:
                     yield piece
 
     def _documents(self, file: File) -> Iterator[Iterable[str]]:
-        if file.suffix in TABLE_SUFFIXES or (self.options.text and file.suffix not in JSON_SUFFIXES):
-            table = read_table([file], self.options)
-            wordiest = max(table.names, key=lambda name: table.cells[name].size)
-            cells = table.cells[table.find(self.options.text or wordiest, "the option text")]
-            yield from ([cell] for block in cells.blocks() for cell in block)
-            self.warnings += table.warnings
-            return
-        text = Text(file, self.options.encoding)
+        named = self.options.text
         if file.suffix in JSON_SUFFIXES:
-            yield from ([tidy(each)] for each in self._field_of(text))
+            yield from ([tidy(each)] for each in self._field_of(file))
+        elif file.suffix in TABLE_SUFFIXES or named or (self.column and self._has_columns(file)):
+            table = read_table([file], self.options, profile=NEW if self.layout else None)
+            wordiest = max(table.names, key=lambda name: table.cells[name].size)
+            name = table.find(named or table.match(self.column or wordiest) or wordiest, "the option text")
+            yield from ([cell] for block in table.cells[name].blocks() for cell in block)
+            self.warnings += table.warnings
         else:
+            text = Text(file, self.options.encoding)
             yield text.chunks()
-        self.warnings += text.warnings
+            self.warnings += text.warnings
 
-    def _field_of(self, text: Text) -> Iterator[str]:
+    def _has_columns(self, file: File) -> bool:
+        return bool(self.options.separator) or looks_like_table(file, self.options.encoding)
+
+    def _field_of(self, file: File) -> Iterator[str]:
         name, skipped, found = self.options.text, [], False
-        for line, record in text.records():
+        for line, record in records_of(file, self.options, self.warnings):
             if isinstance(record, dict):
-                name = name or _likeliest_field(record)
-                fields = {str(key).strip().casefold(): value for key, value in record.items()}
-                record = record.get(name, fields.get(str(name).casefold()))
+                name = name or (self.column if self.column in record else _likeliest_field(record))
+                record = record[name] if name in record else folded(record).get(str(name).casefold())
             if isinstance(record, str):
                 found = True
                 yield record
             else:
                 skipped.append(line)
-        where = f"{quoted(text.file.name)}" + (f" under {quoted(name)}" if name else "")
+        where = f"{quoted(file.name)}" + (f" under {quoted(name)}" if name else "")
         if skipped and not found:
             raise ArgumentError(
                 f"there is no text in {where}. Name its field with the option text, or give a target "
@@ -80,5 +93,5 @@ class Documents:
 
 def _likeliest_field(record: dict[str, Any]) -> str | None:
     texts = {name: value for name, value in record.items() if isinstance(value, str)}
-    usual = (name for name in record if name.strip().casefold() in _USUAL_FIELDS)
+    usual = (name for name in record if name.strip().casefold() in USUAL_FIELDS)
     return next(usual, None) or max(texts, key=lambda name: len(texts[name]), default=None)

@@ -19,17 +19,23 @@ from ..tokenizers import Tokenizer
 from .conversations import as_prompt, encode_exchanges, holds_conversations, read_conversations
 from .corpus import Corpus, end_of_document
 from .documents import tidy
+from .purpose import layout_of
+from .records import Layout
 
 
 @dataclass(frozen=True)
 class TextPreprocessor(Preprocessor):
-    """`form` is "plain", "chat" for conversations, or "task" for problems such as "31+45="."""
+    """`form` is "plain", "chat" for conversations, or "task" for problems such as "31+45=".
+
+    `layout` says which columns the text came from. A run of format 1 has none.
+    """
 
     kind = "text"
 
     vocabulary: Tokenizer
     context: int
     form: str = "plain"
+    layout: Layout | None = None
 
     @property
     def tokenizer(self) -> Tokenizer:
@@ -62,9 +68,15 @@ class TextPreprocessor(Preprocessor):
     def _examples(self, files: list[File], options: Options, warnings: list[str]) -> Split:
         if self.form == "task":
             return encode_exchanges(_solved(files, options), self.tokenizer, self.context)
-        if holds_conversations(files, options):
-            return encode_exchanges(read_conversations(files, options)[0], self.tokenizer, self.context)
-        tokens = Corpus(files, Request(files[0].name, options, allow_paths=False)).tokens(self.tokenizer)
+        layout = layout_of(files, options, self.layout, warnings)
+        if layout.chat if layout else holds_conversations(files[0], options):
+            conversations, notes = read_conversations(files, options, layout)
+            warnings += notes
+            return encode_exchanges(conversations, self.tokenizer, self.context)
+        request = Request(files[0].name, options, allow_paths=False)
+        corpus = Corpus(files, request, layout)
+        tokens = corpus.tokens(self.tokenizer)
+        warnings += corpus.facts["warnings"]
         return scored_stream(tokens, self.context, files[0].name)
 
 

@@ -1,0 +1,51 @@
+"""What `predict` and `evaluate` do with any model's new files: check the options, and read texts as rows."""
+
+from __future__ import annotations
+
+from ..errors import ArgumentError
+from .options import Options, listing, quoted
+from .preprocessor import Encoded, Preprocessor
+from .sources import JSON_SUFFIXES, TABLE_SUFFIXES, File
+from .splits import Split
+from .tables.preprocessing import TablePreprocessor
+from .text import folders
+from .usage import CELLS, file_options, refuse_changes, refuse_unused, settled_by
+
+
+def check_options(fitted: Preprocessor, files: list[File], name: str, options: Options) -> None:
+    if not (given := options.to_dict()):
+        return
+    settled, usable = settled_by(fitted), {"split"} if len(files) > 1 else set()
+    tables = [file for file in files if file.suffix in TABLE_SUFFIXES + JSON_SUFFIXES]
+    if fitted.tokenizer is not None:
+        settled |= {"task": "sequence" if vars(fitted)["form"] == "task" else "language"}
+        settled |= {"context": vars(fitted)["context"]}
+        has_columns = settled["task"] == "language" and bool(tables or options.text)
+        usable |= file_options(files, has_columns) | ({"text"} if has_columns else set())
+        usable |= {"target"} if has_columns and vars(fitted)["layout"] else set()
+    elif folders.are_texts(fitted, files, options):
+        usable |= file_options(files, as_tables=False)
+    elif fitted.fields():
+        usable |= CELLS | file_options(files, as_tables=True)
+    elif tables and fitted.kind == "images":
+        usable |= CELLS | file_options(tables, as_tables=True)
+    refuse_changes(given, settled)
+    if unused := [name for name, kind in (options.types or {}).items() if kind == "ignore"]:
+        raise ArgumentError(
+            f"the option types ignores {listing(unused)}, which the model does not read anyway"
+        )
+    refuse_unused(given, usable | set(settled), f"{quoted(name)} as new data for a trained model")
+
+
+def read(fitted: Preprocessor, files: list[File], options: Options) -> Encoded:
+    if isinstance(fitted, TablePreprocessor) and folders.are_texts(fitted, files, options):
+        return folders.read_texts(fitted, files, options)
+    return fitted._read(files, options)
+
+
+def examples(
+    fitted: Preprocessor, files: list[File], name: str, options: Options, warnings: list[str]
+) -> Split:
+    if isinstance(fitted, TablePreprocessor) and folders.are_texts(fitted, files, options):
+        return folders.text_examples(fitted, files, name, options, warnings)
+    return fitted._examples(files, options, warnings)
