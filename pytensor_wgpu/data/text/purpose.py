@@ -38,7 +38,12 @@ class Sample:
 
     def __init__(self, name: str, records: Records) -> None:
         self.name, self.all = name, records
-        self.records = [record for _, record in islice(records(), _SAMPLE)]
+        self.records: list[Any] = []
+        try:
+            self.records.extend(record for _, record in islice(records(), _SAMPLE))
+        except ArgumentError:  # the reader reports a bad record, once it has checked its limits
+            if not self.records:
+                raise
         self.columns: dict[str, list[str]] = {}
         for record in (each for each in self.records if isinstance(each, dict)):
             for column, value in record.items():
