@@ -173,30 +173,77 @@ def from_last_value(split: Windows, body: Layers) -> Layers:
 
     It sees each channel relative to its last value, so a level that drifts after training does no harm.
     """
-    channels, targets = split.values.shape[1], split.target_channels
-    layers: Layers = [
-        {"type": "Select", "name": "last"},
-        {"type": "Reshape", "name": "level", "shape": [1, channels]},
-        {"type": "Subtract", "name": "relative", "from": ["x", "level"]},
+    return [
+        *_relative(split),
         *body,
-        _linear("output", split.horizon * len(targets)),
-        {"type": "Reshape", "name": "change", "shape": [split.horizon, len(targets)]},
+        _linear("output", split.horizon * len(split.target_channels)),
+        {"type": "Reshape", "name": "change", "shape": [split.horizon, len(split.target_channels)]},
+        *_for_targets(split, "level", "Add", "change", "forecast"),
     ]
-    levels = ["level"]
-    if targets != tuple(range(channels)):
-        levels = [f"level{place + 1}" for place in range(len(targets))]
-        for name, channel in zip(levels, targets, strict=True):
-            layers.append({"type": "Select", "from": "level", "dim": 2, "index": channel})
-            layers.append({"type": "Reshape", "name": name, "shape": [1, 1]})
-    if len(levels) > 1:
-        layers.append({"type": "Concat", "name": "levels", "from": levels})
-        levels = ["levels"]
-    return [*layers, {"type": "Add", "name": "forecast", "from": ["change", *levels]}]
+
+
+def _relative(split: Windows) -> Layers:
+    return [
+        {"type": "Select", "name": "last"},
+        {"type": "Reshape", "name": "level", "shape": [1, split.values.shape[1]]},
+        {"type": "Subtract", "name": "relative", "from": ["x", "level"]},
+    ]
+
+
+def _targets_of(split: Windows, source: str, steps: int) -> tuple[Layers, str]:
+    """Layers that keep the targets' channels of `source` (N, steps, C), and the name of the result."""
+    if split.target_channels == tuple(range(split.values.shape[1])):
+        return [], source
+    layers: Layers = []
+    names = [f"{source}{place + 1}" for place in range(len(split.target_channels))]
+    for name, channel in zip(names, split.target_channels, strict=True):
+        layers.append({"type": "Select", "from": source, "dim": 2, "index": channel})
+        layers.append({"type": "Reshape", "name": name, "shape": [steps, 1]})
+    if len(names) == 1:
+        return layers, names[0]
+    return [*layers, {"type": "Concat", "name": f"{source}s", "from": names}], f"{source}s"
+
+
+def _for_targets(split: Windows, source: str, merge: str, other: str, name: str) -> Layers:
+    layers, kept = _targets_of(split, source, 1)
+    return [*layers, {"type": merge, "name": name, "from": [other, kept]}]
+
+
+def _scale_free(split: Windows, hidden: Layers, all_channels: bool) -> Layers:
+    """As `from_last_value`, in units of how far each window strays, so one model fits series of any size.
+
+    It starts as the last value.
+    """
+    channels, shape = split.values.shape[1], [split.horizon, len(split.target_channels)]
+    kept, seen = ([], "shape") if all_channels else _targets_of(split, "shape", split.window)
+    return [
+        *_relative(split),
+        "Transpose",
+        {"type": "RMSNorm", "eps": 1e-12, "elementwise_affine": False},
+        {"type": "Transpose", "name": "shape"},
+        {"type": "Multiply", "from": ["relative", "shape"]},  # its mean is the root mean square
+        "Mean",
+        {"type": "Reshape", "name": "spread", "shape": [1, channels]},
+        *kept,
+        {"type": "Flatten", "from": seen},
+        *hidden,
+        _linear("output", math.prod(shape)) | {"weight_init": "zeros"},
+        {"type": "Reshape", "name": "unscaled", "shape": shape},
+        *_for_targets(split, "spread", "Multiply", "unscaled", "change"),
+        *_for_targets(split, "level", "Add", "change", "forecast"),
+    ]
 
 
 def _forecaster(split: Windows) -> Preset:
-    layers = from_last_value(split, ["Flatten", _linear("hidden", 64), "GELU"])
+    hidden: Layers = [_linear("hidden", 64), "GELU"]
     settings = Settings(
         steps=1000, batch_size=64, lr=2e-3, weight_decay=3, schedule="cosine", final_lr_share=0.01
     )
+    is_short = len(split) < 1000
+    if split.window == 1 or not (is_short or split.lengths):
+        layers = from_last_value(split, ["Flatten", *hidden])
+    else:  # other channels help only where there are ten examples for each input
+        all_channels = len(split) >= 10 * split.window * split.values.shape[1]
+        layers = _scale_free(split, [] if is_short else hidden, all_channels)
+        settings = settings.replace(steps=500, lr=1e-2, weight_decay=1) if is_short else settings
     return Preset("forecaster", "Predicts the change from the last value.", layers, settings)
