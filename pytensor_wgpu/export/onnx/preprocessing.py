@@ -46,9 +46,12 @@ class Inputs:
                 values = self._numbers("series", fitted.channels, slot.shape[:-1], [fitted.scaling])
                 return self._scaled(self._filled(values, fitted.window), fitted.scaling)
             case ImagePreprocessor():
-                pixels = b.input("pixels", FLOAT, slot.shape, "Images, channels first, from 0 to 255.")
+                black, white = fitted.input_range
+                doc = f"Images, channels first, from {black:g} to {white:g}."
+                pixels, unit = b.input("pixels", FLOAT, slot.shape, doc), (white - black) / 255
                 scaling = fitted.scaling
                 mean, spread = (np.reshape(each, (-1, 1, 1)) for each in (scaling.mean, scaling.deviation))
+                mean, spread = black + mean * unit, spread * unit
                 return b("Div", b("Sub", pixels, b.constant(mean, FLOAT)), b.constant(spread, FLOAT))
             case ArraysPreprocessor(scaling=Scaling() as scaling):
                 values = b.input("input", _precision([scaling]), slot.shape)
