@@ -4,6 +4,7 @@ from .freezing import freeze
 from .gpt import GPT
 from .lora import add_lora, load_lora, merge_lora, save_lora
 from .overview import summary
+from .piecewise import PiecewiseLinear
 from .positions import PositionEmbedding
 from .pretrained import fetch_pretrained, load_pretrained
 from .sampler import Sampler
@@ -16,8 +17,8 @@ _builtin.register_all()
 
 # fmt: off
 __all__ = [
-    "GPT", "PositionEmbedding", "Sampler", "load_pretrained", "fetch_pretrained", "summary",
-    "freeze", "add_lora", "merge_lora", "save_lora", "load_lora",
+    "GPT", "PositionEmbedding", "PiecewiseLinear", "Sampler", "load_pretrained", "fetch_pretrained",
+    "summary", "freeze", "add_lora", "merge_lora", "save_lora", "load_lora",
     "Spec", "SpecError", "register_layer", "registered_layers",
 ]
 # fmt: on

@@ -13,6 +13,8 @@ from .settings import AUTO, Settings
 
 Layers = list[Any]
 
+_MOST_BINNED_INPUTS = 128  # wider tables are mostly categories and words, which bins only slow down
+
 
 @dataclass(frozen=True)
 class Preset:
@@ -89,9 +91,13 @@ def preset_named(name: str) -> Preset:
     return PRESETS[name]
 
 
-def default_preset(data: Dataset) -> Preset:
-    """The model and the settings that the data alone picks. Each is cheap enough for a software adapter."""
-    preset = _for_data(data)
+def default_preset(data: Dataset, for_own_model: bool = False) -> Preset:
+    """The model and the settings that the data alone picks. Each is cheap enough for a software adapter.
+
+    With `for_own_model`, the settings are plain ones that suit most models.
+    """
+    is_tuned = data.kind == "table" and data.task == "regression" and not for_own_model
+    preset = _table_regressor(data) if is_tuned else _for_data(data)
     return replace(preset, settings=preset.settings.replace(patience=AUTO))
 
 
@@ -139,6 +145,26 @@ def _mlp(data: Dataset) -> Preset:
     shape = data.input_shape
     flat: Layers = [] if len(shape) == 1 else [{"type": "Reshape", "shape": [math.prod(shape)]}]
     return Preset("mlp", "Two hidden layers.", [*flat, *hidden, *_head(data)], settings)
+
+
+def _table_regressor(data: Dataset) -> Preset:
+    """The L1 penalty drops columns that tell nothing, as trees do. It shrinks with the noise of a mean."""
+    examples, (inputs,) = len(data.train), data.input_shape
+    width = 128 if examples > 10_000 else 64
+    bins: Layers = [{"type": "PiecewiseLinear", "name": "bins"}] if inputs <= _MOST_BINNED_INPUTS else []
+    hidden = [_linear("hidden1", width), "SiLU", _linear("hidden2", width), "SiLU"]
+    settings = Settings(
+        steps=_steps_for(examples, 128, 40, 600, 5000),
+        batch_size=128,
+        lr=0.01,
+        beta2=0.99,
+        weight_decay=0.1,
+        l1=float(f"{0.03 / math.sqrt(examples):.2g}"),
+        schedule="cosine",
+        warmup=20,
+        final_lr_share=0.01,
+    )
+    return Preset("mlp", "Two hidden layers, kept sparse.", [*bins, *hidden, *_head(data)], settings)
 
 
 def _cnn(data: Dataset) -> Preset:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from itertools import compress
 
 import numpy as np
@@ -12,7 +13,6 @@ import numpy as np
 from .. import limits
 from ..options import listing, quoted
 from ..scaling import Scaling
-from .categories import recode
 from .columns import Column
 from .dates import DAY, format_date
 from .numbers import plain
@@ -30,6 +30,7 @@ class Field:
 
     A category is one-hot over `labels`, and text marks which of the words in `labels` it has.
     If `spare`, one more input marks a missing number or date, or a missing or rare category.
+    A date that keeps close to the date column `since` adds the time between them, scaled by `duration`.
     """
 
     name: str
@@ -39,9 +40,12 @@ class Field:
     scaling: Scaling | None = None
     labels: list[str] = field(default_factory=list)
     cycles: list[float] = field(default_factory=list)
+    since: str | None = None
+    duration: Scaling | None = None
 
     @classmethod
-    def fit(cls, column: Column, rows: np.ndarray) -> Field:
+    def fit(cls, column: Column, rows: np.ndarray, earlier: Sequence[Column] = ()) -> Field:
+        """`earlier` are the model's columns before this one."""
         values, gaps = column.values[rows], column.missing[rows]
         known, name, kind = values[~gaps], column.name, column.type
         if kind == "text":
@@ -58,14 +62,23 @@ class Field:
             cycle for cycle in _CYCLES if known.size and np.ptp(known) > cycle and np.ptp(known % cycle)
         )
         cycles = [float(cycle) for cycle in varied] if kind == "date" else []
-        return cls(name, kind, example, bool(gaps.any()), Scaling.fit(values[:, None]), cycles=cycles)
+        fitted = cls(name, kind, example, bool(gaps.any()), Scaling.fit(values[:, None]), cycles=cycles)
+        start = next((each for each in reversed(earlier) if each.type == kind == "date"), None)
+        if start is None:
+            return fitted
+        # Beside the spread of the dates themselves, a short duration is too small for a model to find.
+        between = values - start.values[rows]
+        durations = between[~np.isnan(between)]
+        if not (durations.size and 0 < durations.std() < known.std() / 2):
+            return fitted
+        return replace(fitted, since=start.name, duration=Scaling.fit(between[:, None]))
 
     @property
     def width(self) -> int:
-        return bool(self.scaling) + 2 * len(self.cycles) + len(self.labels) + self.spare
+        return bool(self.scaling) + 2 * len(self.cycles) + bool(self.since) + len(self.labels) + self.spare
 
-    def encode(self, column: Column, out: np.ndarray) -> list[str]:
-        """Fills `out`, zeros of shape (rows, width). Returns warnings."""
+    def encode(self, column: Column, out: np.ndarray, start: Column | None = None) -> list[str]:
+        """Fills `out`, zeros of shape (rows, width). `start` is the column `since`. Returns warnings."""
         if self.type == "text":
             places = {word: place for place, word in enumerate(self.labels)}
             for row, cell in enumerate(column.cells):
@@ -78,12 +91,15 @@ class Field:
         for place, cycle in enumerate(self.cycles):
             phase = 2 * np.pi * (column.values % cycle) / cycle
             out[:, 1 + 2 * place : 3 + 2 * place] = np.nan_to_num(np.stack([np.sin(phase), np.cos(phase)], 1))
+        if self.duration and start:
+            between = column.values - start.values
+            out[:, [1 + 2 * len(self.cycles)]] = self.duration.apply(between[:, None])
         if self.spare:
             out[:, -1] = column.missing
         return []
 
     def _one_hot(self, column: Column, out: np.ndarray) -> list[str]:
-        codes = recode(column.values, column.labels, self.labels)
+        codes = column.recoded(self.labels)
         rows = np.flatnonzero(codes >= 0)
         out[rows, codes[rows]] = 1
         if self.spare:

@@ -120,7 +120,8 @@ class Inputs:
             parts |= {x.name: self._one_hot(x, self._column(values, n)) for n, x in enumerate(categories)}
         if dates := by_type["date"]:
             values = self._input("dates", DOUBLE, names["date"], "Seconds since 1970, or NaN.")
-            parts |= {x.name: self._amount(x, self._column(values, n)) for n, x in enumerate(dates)}
+            times = {x.name: self._column(values, n) for n, x in enumerate(dates)}
+            parts |= {x.name: self._amount(x, times[x.name], x.since and times[x.since]) for x in dates}
         if words := [[each.name, word] for each in by_type["text"] for word in each.labels]:
             values = self._input("words", FLOAT, words, "1 where a text column has a word, and else 0.")
             for each in by_type["text"]:
@@ -128,7 +129,7 @@ class Inputs:
                 parts[each.name] = [b("Gather", values, b.constant(places), axis=1)]
         return b("Concat", *(part for each in fields if each.width for part in parts[each.name]), axis=1)
 
-    def _amount(self, field: Field, values: str) -> list[str]:
+    def _amount(self, field: Field, values: str, start: str | None = None) -> list[str]:
         b = self._b
         assert field.scaling is not None
         parts = [self._scaled(values, field.scaling)]
@@ -137,6 +138,8 @@ class Inputs:
             phase = b("Mul", b("Sub", turns, b("Floor", turns)), b.constant(2 * math.pi, DOUBLE))
             shifted = b("Add", phase, b.constant([0, math.pi / 2], DOUBLE))  # its sine, then its cosine
             parts.append(b.cast(self._known(b("Sin", shifted)), FLOAT))
+        if field.duration and start:
+            parts.append(self._scaled(b("Sub", values, start), field.duration))
         return parts + [b.cast(b("IsNaN", values), FLOAT)] * field.spare
 
     def _one_hot(self, field: Field, cells: str) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from ... import nn
 from ..gpt import GPT
+from ..piecewise import PiecewiseLinear
 from ..positions import PositionEmbedding
 from . import glue, pytorch_sources
 from .registry import Expression, Shapes, register_layer
@@ -41,6 +42,7 @@ def _value_width(shapes: Shapes) -> int | None:
 def register_all() -> None:
     _register("linear", nn.Linear, out_features=16)
     _register("linear", nn.Embedding, embedding_dim=32)
+    register_layer(PiecewiseLinear, "linear", pytorch_source=pytorch_sources.PIECEWISE_LINEAR)
     _register("activation", nn.ReLU, nn.Tanh, nn.Sigmoid, nn.GELU, nn.SiLU, nn.LeakyReLU, nn.ELU)
     _register("activation", nn.PReLU, nn.Softplus, nn.LogSigmoid, nn.Mish, nn.ReLU6, nn.Hardtanh, nn.GLU)
     _register("activation", nn.Softmax, nn.LogSoftmax, dim=-1)

@@ -10,6 +10,19 @@ class PositionEmbedding(nn.Module):
         return x + self.weight[: x.shape[1]]
 """
 
+PIECEWISE_LINEAR = """
+class PiecewiseLinear(nn.Module):
+    def __init__(self, bins=8, bound=2.0):
+        super().__init__()
+        self.bins, self.bound = bins, bound
+
+    def forward(self, x):
+        width = 2 * self.bound / self.bins
+        starts = torch.arange(self.bins, dtype=x.dtype, device=x.device) * width - self.bound
+        parts = (x.unsqueeze(-1) - starts).clamp(0, width) - (-starts).clamp(0, width)
+        return torch.cat([x, parts.flatten(-2)], -1)
+"""
+
 GPT = """
 class GPT(nn.Module):
     def __init__(
