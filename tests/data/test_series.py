@@ -271,5 +271,24 @@ def test_a_series_keeps_its_own_days_and_other_steps_are_named():
     rows = [(day(i), shop, x) for i, x in enumerate(noise(62)) for shop in "abc" if shop != "c" or i % 7 != 6]
     fitted = data.load(table("date,shop,sales", rows), horizon=1).preprocessor
     assert fitted.read(table("date,shop,sales", rows)).keys["date"] == ["2024-03-03"] * 2 + ["2024-03-04"]
-    weekly = fitted.read(table("date,sales", [(day(7 * i), i) for i in range(20)]))
+    weekly = fitted.read(table("date,sales", [(day(7 * i), i / 20) for i in range(20)]))
     assert weekly.keys["date"] == [str(day(140))] and "7 times as long" in weekly.warnings[0]
+
+
+def test_a_new_file_in_another_unit_is_converted():
+    def weights(factor, unit):
+        return table("date,mass", [(day(i), f"{(3000 + 10 * i) / factor} {unit}") for i in range(40)])
+
+    fitted = data.load(weights(1, "g")).preprocessor
+    grams, kilograms = fitted.read(weights(1, "g")), fitted.read(weights(1000, "kg"))
+    np.testing.assert_allclose(kilograms.inputs, grams.inputs, atol=1e-5)
+    assert (grams.warnings, fitted.targets.units) == ([], ["g"]) and "Converted" in kilograms.warnings[0]
+
+
+def test_sensors_that_report_at_their_own_seconds_are_several_series():
+    start, values = dt.datetime(2024, 1, 1), iter(noise(240))
+    rows = [
+        (start + dt.timedelta(seconds=60 * i + k), f"s{k}", next(values)) for i in range(60) for k in range(4)
+    ]
+    report = data.inspect(table("time,sensor,heat", rows))
+    assert (report["series"], report["step"]) == ("sensor", 60)

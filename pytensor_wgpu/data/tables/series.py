@@ -3,24 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
-from ...errors import ArgumentError, ShapeError
+from ...errors import ArgumentError
 from ..dataset import Dataset
 from ..options import Options, listing, quoted
-from ..preprocessor import Encoded, Supervised
 from ..request import Request
 from ..scaling import Scaling, Targets
 from ..sources import File, hash_files
 from ..splits import Windows
-from .calendars import Calendar
 from .cells import Table
-from .columns import Column, ColumnReader
-from .preprocessing import columns_of
-from .reading import read_table, typed_table
+from .profiles import NEW, Profile
+from .reading import read_table
 from .roles import task_for
 from .series_layout import (
     FEWEST_STEPS,
@@ -31,160 +26,26 @@ from .series_layout import (
     find_layout,
     holds_amounts,
     is_bare,
-    key_column,
-    named_columns,
     reader_of,
 )
+from .series_preprocessing import SeriesPreprocessor
 from .survey import Survey
-from .timelines import Reader, Timeline, TimePart
+
+__all__ = ["SeriesPreprocessor", "is_series", "series_dataset"]
 
 _WINDOW, _HORIZON = 96, 24
 _FEW_HELD_OUT = 10  # steps
 
 
-@dataclass(frozen=True)
-class SeriesPreprocessor(Supervised):
-    """`time` names the columns that order the rows, if any do; `step` is their usual increase.
-
-    `series` are the columns that tell several series apart. All share one `scaling`.
-    If `trims`, a series starts at its target's first value and ends at the last.
-    """
-
-    kind = "series"
-
-    habits: Options
-    channels: list[str]
-    scaling: Scaling
-    window: int
-    horizon: int
-    time: str | None
-    time_type: str
-    step: float
-    time_parts: list[TimePart] = field(default_factory=list)
-    series: list[str] = field(default_factory=list)
-    calendar: Calendar | None = None
-    trims: bool = False
-
-    def fields(self) -> list[dict[str, Any]]:
-        pairs = zip(self.channels, self.scaling.mean, strict=True)
-        return [{"name": name, "type": "number", "example": f"{mean:.6g}"} for name, mean in pairs]
-
-    def encode(self, value: Any) -> np.ndarray:
-        """From the latest steps: a list of rows, or an array (steps, channels) in the data's own units."""
-        if isinstance(value, np.ndarray):
-            if value.shape[1:] != (len(self.channels),):
-                raise ShapeError(
-                    f"encode: expected the shape (steps, {len(self.channels)}), got {value.shape}"
-                )
-            value = [dict(zip(self.channels, row, strict=True)) for row in value[-self.window :].tolist()]
-        layout, found = replace(self, trims=False).series_in(typed_table(value), Options())
-        return self._latest(_long_enough(layout.table, found, self.window))
-
-    def decode(self, outputs: np.ndarray) -> dict[str, list[Any]]:
-        """A row for each step ahead, one forecast after another."""
-        return self.targets.decode(np.reshape(outputs, (-1, len(self.targets.names))))
-
-    def windows(self, found: Sequence[Series]) -> Windows:
-        values = self.scaling.apply(np.concatenate([each.values for each in found]))
-        windows = Windows(
-            values, self.window, self.horizon, tuple(map(self.channels.index, self.targets.names))
-        )
-        if not found[0].key:
-            return windows
-        return replace(windows, lengths=tuple(map(len, found)), names=tuple(each.name for each in found))
-
-    def layout_of(self, table: Table, read: Reader, options: Options) -> Layout:
-        """A table that lacks the time is in order as it stands, and one that lacks the keys is one series."""
-        parts = self.time_parts or ([TimePart(self.time, self.time_type)] if self.time else [])
-        is_timed = any(table.match(part.name) for part in parts)
-        if is_timed:
-            table.require([part.name for part in parts])
-        keys = named_columns(table, "series", options.series) if options.series else self.series
-        if keys and not is_timed and not all(map(table.match, keys)) and table.lines.any():
-            table.require(keys)  # without times, nothing would show that several series are mixed
-        columns = [key_column(name, read) for name in keys if table.match(name)]
-        return Layout(table, Timeline(parts, read) if is_timed else None, columns)
-
-    def series_in(self, table: Table, options: Options) -> tuple[Layout, list[Series]]:
-        """Those of a new table."""
-        columns = columns_of(table, options, self.habits, dict.fromkeys(self.channels, "number"))
-        reader = ColumnReader(table, options, self.habits)
-        layout = self.layout_of(table, lambda name, kind: reader.read(table.find(name, ""), kind), options)
-        return layout, self.divide(layout, columns)
-
-    def divide(self, layout: Layout, channels: Sequence[Column]) -> list[Series]:
-        targets = [channels[self.channels.index(name)] for name in self.targets.names]
-        return [each.filled(channels) for each in layout.divide(targets if self.trims else [])]
-
-    def _latest(self, found: Sequence[Series]) -> np.ndarray:
-        return self.scaling.apply(np.stack([each.values[-self.window :] for each in found]))
-
-    def _read(self, files: list[File], options: Options) -> Encoded:
-        table = read_table(files, options, self.channels)
-        layout, found = self.series_in(table, options)
-        found = _long_enough(table, found, self.window)
-        keys: dict[str, list[Any]] = {
-            key.name: [each.key[place] for each in found for _ in range(self.horizon)]
-            for place, key in enumerate(layout.keys)
-        }
-        if layout.time:
-            times = layout.time.written(
-                self._ahead(layout.time, found, table), [each.rows[-1] for each in found]
-            )
-        else:
-            times = {}
-        steps = {"step" + "_" * ("step" in keys | times): list(range(1, self.horizon + 1)) * len(found)}
-        return Encoded(self._latest(found), keys | steps | times, table.warnings)
-
-    def _ahead(self, time: Timeline, found: Sequence[Series], table: Table) -> np.ndarray:
-        """(series, horizon). A series follows the calendar of training, unless it clearly has another."""
-        ahead: dict[bytes, np.ndarray] = {}
-        keys = [time.local[each.rows].tobytes() for each in found]  # most series share their times
-        for key in dict.fromkeys(keys):
-            times = np.unique(np.frombuffer(key))
-            steps = (times[:-1], times[1:]) if len(times) > 1 else (times - self.step, times)
-            calendar = self.calendar
-            if calendar is None or (misses := calendar.misses(*steps)) > 2:
-                own = Calendar.fit(*steps, time.is_dated)
-                calendar = own if calendar is None or own.misses(*steps) < misses - 2 else calendar
-            if not 2 / 3 < calendar.step / self.step < 3 / 2:
-                table.warnings.append(
-                    f"The steps of {quoted(time.name)} are {calendar.step / self.step:.3g} times as long as "
-                    "those that the model was trained on."
-                )
-            ahead[key] = calendar.later(times[-1:], np.arange(1, self.horizon + 1))
-        table.warnings[:] = dict.fromkeys(table.warnings)
-        return np.stack([ahead[key] for key in keys])
-
-    def _examples(self, files: list[File], options: Options, warnings: list[str]) -> Windows:
-        table = read_table(files, options, self.channels)
-        found = _long_enough(table, self.series_in(table, options)[1], self.window + self.horizon)
-        warnings += table.warnings
-        return self.windows(found)
-
-
-def _long_enough(table: Table, found: Sequence[Series], needed: int) -> list[Series]:
-    kept = [each for each in found if len(each) >= needed]
-    if not kept:
-        longest = (
-            "at most " * (len(found) > 1)
-            + f"{max(map(len, found)):,} steps"
-            + " in a series" * (len(found) > 1)
-        )
-        raise ArgumentError(f"{quoted(table.name)} has {longest}, and the model needs {needed:,}")
-    if short := [each.name for each in found if len(each) < needed]:
-        table.warnings.append(f"Left out the series {listing(short, 10)}: the model needs {needed:,} steps.")
-    return kept
-
-
 def is_series(survey: Survey, options: Options) -> bool:
     if options.task is not None or asks_for_series(options):
         return options.task in ("forecast", None)
-    if options.target and not all(holds_amounts(survey, target) for target in survey.targets):
+    is_named = bool(options.target or survey.to_predict)
+    if is_named and not all(holds_amounts(survey, target) for target in survey.targets):
         return False
     if (layout := find_layout(survey, options)) is None or layout.time is None:
         return False
-    if not options.target:
+    if not is_named:
         target = default_target_of(survey, layout)[0]
         if target is None or not holds_amounts(survey, target):
             return False
@@ -209,7 +70,10 @@ def _too_short(layout: Layout) -> str:
 def series_dataset(request: Request, survey: Survey, files: list[File], val_files: list[File]) -> Dataset:
     options, table, fitted = request.options, survey.table, request.reused(SeriesPreprocessor)
     share = 0.0 if val_files else options.val_share or 0.2
-    other = read_table(val_files, options.replace(sheet=None), survey.target_names) if val_files else None
+
+    def held_apart(profile: Profile | None) -> Table:
+        return read_table(val_files, options.replace(sheet=None), table.names, profile=profile)
+
     if fitted:
         layout = fitted.layout_of(table, reader_of(survey), options)
         found = layout.divide(survey.targets if fitted.trims else [])
@@ -218,11 +82,14 @@ def series_dataset(request: Request, survey: Survey, files: list[File], val_file
         layout = _settle_layout(survey, options)
         found = layout.divide(survey.targets)
         cuts = _cuts(layout, found, share)
-        fitted = _fit(survey, options, layout, found, cuts, len(other) // len(found) if other else 0)
+        fitted = _fit(
+            survey, options, layout, found, cuts, len(held_apart(NEW)) // len(found) if val_files else 0
+        )
     columns = [survey.columns[table.find(name, "the model")] for name in fitted.channels]
     found = [each.filled(columns) for each in found]
     train = [each[:cut] for each, cut in zip(found, cuts, strict=True)]
-    if other:
+    if val_files:
+        other = held_apart(fitted.profile)
         held = _continuing(fitted, train, fitted.series_in(other, options)[1])
         table.warnings += other.warnings
     else:  # a validation window may look back into the training steps; all that it forecasts lies after them
@@ -236,7 +103,7 @@ def series_dataset(request: Request, survey: Survey, files: list[File], val_file
         "window": fitted.window,
         "horizon": fitted.horizon,
         "channels": fitted.channels,
-        "split": "a separate file" if other else _split_in_words(layout, found, cuts, table.warnings),
+        "split": "a separate file" if val_files else _split_in_words(layout, found, cuts, table.warnings),
     }
     if layout.keys:
         details |= {"series": ",".join(key.name for key in layout.keys), "series_count": len(found)}
@@ -248,7 +115,14 @@ def _settle_layout(survey: Survey, options: Options) -> Layout:
     """Also settles the targets, which the time and the keys cannot be."""
     layout = find_layout(survey, options)
     assert layout is not None
-    if not options.target:
+    if survey.to_predict:  # the usual note, to give those files to predict, does not hold for a series
+        notes = survey.table.warnings
+        notes[:] = [note for note in notes if not note.startswith("Set aside")]
+        notes.append(
+            f"Set aside {listing(survey.to_predict)}, which has no values to forecast from. After training, "
+            f"give `predict` {quoted(survey.table.name)}; the option horizon sets how far it forecasts."
+        )
+    elif not options.target:
         target, survey.target_reason = default_target_of(survey, layout, asks_for_series(options))
         survey.target_names = [target.name] if target else []
     survey.announce_target(options)
@@ -344,8 +218,8 @@ def _fit(
     survey.unused |= dict.fromkeys(layout.column_names, "it tells the time or the series")
     for column in survey.inputs():
         if column.type != "number":
-            survey.unused[column.name] = "a series takes only numbers"
-        elif layout.keys and not layout.varies(column):
+            survey.leave_out(column.name, "a series takes only numbers")
+        elif layout.keys and column.name not in survey.types and not layout.varies(column):
             survey.unused[column.name] = "it never changes within a series"
     channels = [name for name in survey.columns if name not in survey.unused]
     scaling = Scaling.fit(np.stack([survey.columns[name].values[rows] for name in channels], 1))
@@ -357,7 +231,7 @@ def _fit(
         options, cuts, held, calendar.season if calendar and time and time.is_dated else 1
     )
     return SeriesPreprocessor(
-        Targets(survey.target_names, scaling=of_targets),
+        Targets(survey.target_names, scaling=of_targets, units=[target.unit for target in survey.targets]),
         survey.habits(),
         channels,
         scaling,
@@ -370,6 +244,7 @@ def _fit(
         [key.name for key in layout.keys],
         calendar,
         trims=True,
+        profile=survey.profile(channels, layout.rows),  # all rows, since a trend leaves the early range
     )
 
 

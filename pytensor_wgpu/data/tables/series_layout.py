@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import combinations
 
 import numpy as np
@@ -16,7 +16,7 @@ from .cells import Table
 from .columns import Column
 from .dates import DAY, words_of
 from .numbers import plain
-from .roles import default_target, is_named_as_id, task_for
+from .roles import default_target, is_named_as_classes, is_named_as_id, task_for
 from .survey import Survey
 from .timelines import Reader, Timeline, TimePart, named_time, possible_times, unit_of
 
@@ -27,7 +27,7 @@ _REPEATS = 0.02  # the share of times that may repeat in a series, as when clock
 _UNDATED = ("number", "clock", "month")  # without a year, these may as well be amounts or categories
 _MAX_KEYS, _MAX_KEY_CANDIDATES = 3, 12
 _LABEL_WORDS = {"label", "labels", "class", "target", "outcome"}
-_CLASS_WORDS = _LABEL_WORDS | {"category", "type", "kind", "code", "id", "status", "state", "group", "grade"}
+_CLASS_WORDS = _LABEL_WORDS | {"kind", "status", "state", "group", "grade", "stage"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -212,7 +212,7 @@ def asks_for_series(options: Options) -> bool:
 def find_layout(survey: Survey, options: Options) -> Layout | None:
     """The first time column, or set of columns, along which the table is regular series."""
     table, read = survey.table, reader_of(survey)
-    targets = survey.target_names if options.target else []
+    targets = survey.target_names if options.target or survey.to_predict else []
     columns = [column for name, column in survey.columns.items() if name not in targets]
     named = {
         option: named_columns(table, option, value)
@@ -237,11 +237,16 @@ def find_layout(survey: Survey, options: Options) -> Layout | None:
     candidates = [] if keys else [column for column in columns if column.name not in units]
     fallback = None
     for parts in times:
-        time = Timeline(parts, read)
-        for layout in _unrepeated(Layout(table, time, keys), candidates, read):
-            if _is_regular(layout, survey):
-                return layout
+        whole, best, least = Layout(table, Timeline(parts, read), keys), None, _REGULAR
+        others = [column for column in candidates if column.name not in whole.column_names]
+        for layout in _divisions(whole, others, read, is_bare(whole, survey)):
+            if (share := _regular_share(layout, survey)) >= least:
+                best, least = layout, share + 0.15  # more keys must do clearly better
+            if least > 1:
+                break
             fallback = fallback or (layout if "time" in named or parts[0].unit not in _UNDATED else None)
+        if best:
+            return best
     if not asks_for_series(options):
         return None
     dated = [parts for parts in times if "time" in named or parts[0].unit not in _UNDATED]
@@ -262,39 +267,55 @@ def _may_count_steps(column: Column, unit: str) -> bool:
     return column.type == "number" and unit in ("quarter", "week", "day", "day of year", "hour")
 
 
-def _unrepeated(whole: Layout, columns: list[Column], read: Reader) -> Iterator[Layout]:
+def _divisions(whole: Layout, columns: list[Column], read: Reader, any_gaps: bool) -> Iterator[Layout]:
     """The ways to divide the table into series in which no time repeats, those with the fewest keys first."""
     assert whole.time is not None
     values = whole.time.values
-    times, counts = np.unique(values[~np.isnan(values)], return_counts=True)
-    if len(times) < 3 or counts.sum() < 0.9 * len(values):
+    timed = np.flatnonzero(~np.isnan(values))
+    times = np.unique(values[timed])
+    if len(times) < 3 or len(timed) < 0.9 * len(values):
         return
     allowed = max(_REPEATS * len(values), len(values) >= 2 * FEWEST_STEPS)
-    if len(whole.repeats) <= allowed if whole.keys else counts.sum() - len(times) <= allowed:
-        yield whole
+    if whole.keys:
+        yield from [whole] * (len(whole.repeats) <= allowed)
         return
-    # Only a few times' rows are looked at, until a set of columns tells those apart.
-    sample = np.flatnonzero(np.isin(values, times[counts > 1][:: max(1, (counts > 1).sum() // 8)]))
-    most = len(values) / min(len(times) * 0.6, 4)  # series, so that they are not mostly single rows
-    used = {part.name for part in whole.time.parts}
-    keys = [
-        key_column(column.name, read)
-        for column in sorted(columns, key=lambda column: column.type == "number")
-        if column.name not in used and _may_be_key(column) and 1 < column.distinct <= most
-    ][:_MAX_KEY_CANDIDATES]
+    if len(timed) - len(times) <= allowed and (any_gaps or _is_rhythmic(times)):
+        yield whole
+    fewest = min(0.6 * len(times), 4)  # steps of a usual series
+    columns = [each for each in columns if _may_be_key(each) and 1 < each.distinct <= len(values) / fewest]
+    columns = sorted(columns, key=lambda column: column.type == "number")[:_MAX_KEY_CANDIDATES]
+    codes = [np.fromiter(map(hash, x.cells), np.int64) if x.type == "text" else x.values for x in columns]
+    probes = timed[(np.arange(1, 6) * 0.618 % 1 * len(timed)).astype(int)]
+
+    @cache
+    def series_of(row: int, keys: tuple[int, ...]) -> np.ndarray:
+        if len(keys) == 1:
+            return np.flatnonzero(codes[keys[0]] == codes[keys[0]][row])
+        rows = series_of(row, keys[:-1])
+        return rows[codes[keys[-1]][rows] == codes[keys[-1]][row]]
+
+    def looks_like_series(rows: np.ndarray) -> bool:
+        if len(rows) > 1.1 * len(times) + 1:
+            return False
+        own = np.unique(values[rows][~np.isnan(values[rows])])
+        return len(own) >= max(3, fewest, 0.8 * len(rows) - 1) and _is_rhythmic(own)
+
     for size in range(1, _MAX_KEYS + 1):
-        found = []
-        for some in combinations(keys, size):
-            if np.prod([float(key.distinct) for key in some]) < np.median(counts):
-                continue
-            codes = _numbered([values[sample], *(key.values[sample] for key in some)], len(sample))
-            if codes.max() + 1 >= 0.9 * len(sample) - 1:
-                layout = Layout(whole.table, whole.time, list(some))
-                if layout.series.max() < most and len(layout.repeats) <= allowed:
-                    found.append(layout)
-        yield from sorted(found, key=lambda layout: (len(layout.repeats), layout.series.max()))
-        if found:
+        # Sorting all rows is costly, so the series through a few rows are looked at first.
+        layouts = (
+            Layout(whole.table, whole.time, [key_column(columns[place].name, read) for place in keys])
+            for keys in combinations(range(len(columns)), size)
+            if sum(looks_like_series(series_of(row, keys)) for row in probes) > len(probes) / 2
+        )
+        if found := [layout for layout in layouts if len(layout.repeats) <= allowed]:
+            yield from sorted(found, key=lambda layout: (len(layout.repeats), layout.series.max()))
             return
+
+
+def _is_rhythmic(times: np.ndarray) -> bool:
+    """A quick, lenient test that events at random times fail."""
+    steps = np.diff(times)
+    return bool((abs(steps / np.quantile(steps, 0.5, method="lower") - 1) < 0.12).mean() > 0.3)
 
 
 def _may_be_key(column: Column) -> bool:
@@ -302,21 +323,21 @@ def _may_be_key(column: Column) -> bool:
     return not is_label and (column.type in ("category", "text") or column.is_whole)
 
 
-def _is_regular(layout: Layout, survey: Survey) -> bool:
+def _regular_share(layout: Layout, survey: Survey) -> float:
     assert layout.time is not None
     before, after = layout.steps()
     if len(before) < 2:
-        return False
+        return 0
     if layout.time.parts[0].unit in _UNDATED:
         if layout.usual_length < (_FEWEST_NUMBERED_STEPS if layout.keys else FEWEST_STEPS):
-            return False
+            return 0
     elif (
         is_bare(layout, survey)
         and not layout.keys
         and not (before % (DAY if layout.time.is_dated else 1)).any()
     ):
-        return True  # nothing but a value for each day or year: a series, however many gaps it has
-    return layout.calendar.regular_share(before, after) >= _REGULAR
+        return 1  # nothing but a value for each day or year: a series, however many gaps it has
+    return layout.calendar.regular_share(before, after)
 
 
 def is_bare(layout: Layout, survey: Survey) -> bool:
@@ -343,4 +364,5 @@ def holds_amounts(survey: Survey, target: Column) -> bool:
         return False
     if survey.types.get(target.name) == "number" or task_for([target]) == "regression":
         return True
-    return target.distinct > 2 and not _CLASS_WORDS & set(words_of(target.name))
+    is_named = is_named_as_classes(target.name) or _CLASS_WORDS & set(words_of(target.name)[-1:])
+    return target.distinct > 2 and not is_named
