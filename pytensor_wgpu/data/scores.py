@@ -10,11 +10,10 @@ from .options import listing
 from .scaling import Targets
 
 
-def class_scores(truth: np.ndarray, predicted: np.ndarray, classes: list[str]) -> dict[str, Any]:
-    """From class numbers. A precision or recall with nothing to count is None."""
-    counts, guesses, hits = (
-        np.bincount(each, minlength=len(classes)) for each in (truth, predicted, truth[truth == predicted])
-    )
+def class_scores(
+    classes: list[str], counts: np.ndarray, guesses: np.ndarray, hits: np.ndarray
+) -> dict[str, Any]:
+    """From how often each class occurs, is predicted, and both. A share of nothing is None."""
     by_class = [
         {
             "class": name,
@@ -35,7 +34,7 @@ def class_scores(truth: np.ndarray, predicted: np.ndarray, classes: list[str]) -
         which, whose = ("class", "its") if missed.size == 1 else ("classes", "their")
         scores["warnings"] = [
             f"The model never predicts the {which} {listing(names)}, so it misses all of {whose} examples: "
-            f"{counts[missed].sum():,} of the {len(truth):,} that were scored."
+            f"{counts[missed].sum():,} of the {counts.sum():,} that were scored."
         ]
     return scores
 
@@ -44,7 +43,7 @@ def error_scores(absolute: np.ndarray, squared: np.ndarray, targets: Targets) ->
     """From each target's mean absolute and squared error, as scaled. Several targets have no one mean."""
     assert targets.scaling is not None
     maes, rmses = (np.stack([absolute, np.sqrt(squared)]) * np.array(targets.scaling.deviation)).tolist()
-    units = getattr(targets, "units", None) or [""] * len(targets.names)
+    units = targets.units or [""] * len(targets.names)
     errors = [
         {"mae": mae, "rmse": rmse} | ({"unit": unit} if unit else {})
         for mae, rmse, unit in zip(maes, rmses, units, strict=True)

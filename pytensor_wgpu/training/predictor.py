@@ -226,6 +226,6 @@ def _beside(keys: dict[str, list[Any]], predictions: dict[str, list[Any]]) -> di
     for own, column in keys.items():
         name = own
         while name in predictions or name in columns or (name != own and name in keys):
-            name += " (given)"
+            name += "_in_file"
         columns[name] = column
     return columns | predictions

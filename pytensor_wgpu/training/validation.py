@@ -1,4 +1,4 @@
-"""Scores a model on a split. Sums and predictions stay on the device until the end."""
+"""Scores a model on a split. Sums stay on the device until the end."""
 
 from __future__ import annotations
 
@@ -14,10 +14,9 @@ from ..core.compile import compile
 from ..core.nested import map_leaves
 from ..core.ops.arithmetic import where
 from ..core.ops.creation import arange, tensor, zeros
-from ..core.ops.joining import stack
+from ..core.ops.joining import cat, stack
 from ..data import IGNORE, Examples, Preprocessor, Split, TokenStream
 from ..data.preprocessor import Supervised
-from ..data.scaling import Targets
 from ..data.scores import class_scores, error_scores
 from ..functional import cross_entropy
 from ..nn import Module
@@ -58,8 +57,10 @@ class Scorer:
         self.batch_size = batch_size if self.is_stateful else min(batch_size, len(split))
         is_long_text = isinstance(split, TokenStream) and len(split) > MOST_RESIDENT_TOKENS
         self.batches = Batches(split, may_stay=not is_long_text)
-        self.sums = zeros(3)  # of losses, of hits or squared errors, and of examples with no miss
-        tally = _Sums(model, self.batches, objective, self.sums, self.targets)
+        # Of losses, of hits or squared errors, and of examples with no miss. Then two rows: each class's
+        # predictions and hits, or each target's absolute and squared errors.
+        self.sums = zeros(3 + 2 * (len(self.targets.classes or self.targets.names) if self.targets else 0))
+        tally = _Sums(model, self.batches, objective, self.sums)
         self.add, self.add_outputs = compile(tally), tally.add
         rows = batch_size if self.is_stateful else min(batch_size, causality.ROWS)
         self.causality = causality.CausalityTest(split, objective, rows)
@@ -68,31 +69,25 @@ class Scorer:
 class _Sums:
     """Apart from the scorer, so that the compiled function makes no reference cycle."""
 
-    def __init__(
-        self, model: Module, batches: Batches, objective: Objective, sums: Tensor, targets: Targets | None
-    ) -> None:
+    def __init__(self, model: Module, batches: Batches, objective: Objective, sums: Tensor) -> None:
         self._model, self._batches, self._objective, self._sums = model, batches, objective, sums
-        self._width = len(targets.names) if targets else 0
+        self._width = (len(sums) - 3) // 2
 
-    def __call__(
-        self, arguments: Arguments, skipped: Tensor, unpadded: int | None
-    ) -> tuple[bool, Tensor | None]:
-        """Says whether there is more than a loss, and gives what `add` does."""
+    def __call__(self, arguments: Arguments, skipped: Tensor, unpadded: int | None) -> bool:
+        """Says whether there is more than a loss."""
         objective = self._objective
         inputs, targets = self._batches.batch(arguments)
         outputs = objective.outputs(self._model, inputs)
         is_scored = objective.custom is None or objective.fits(outputs)
-        return is_scored, self.add(outputs, targets, skipped, unpadded, is_scored)
+        self.add(outputs, targets, skipped, unpadded, is_scored)
+        return is_scored
 
     def add(
         self, outputs: Any, targets: Tensor, skipped: Tensor, unpadded: int | None, is_scored: bool = True
-    ) -> Tensor | None:
-        """Leaves out the first `skipped` targets of each example.
-
-        Gives the predicted classes (B, T), or each target's sums of absolute and squared errors (2, K).
-        """
+    ) -> None:
+        """Leaves out the first `skipped` targets of each example."""
         loss = hits = exact = targets.new_zeros(()).float()
-        details = None
+        details: list[Tensor] = []
         if is_scored:
             rows = targets.reshape(len(targets), -1)
             counts = arange(rows.shape[1]) >= skipped.unsqueeze(1)
@@ -101,7 +96,7 @@ class _Sums:
                 loss = hits = errors.square().sum()
                 if self._width:
                     errors = errors.reshape(-1, self._width)
-                    details = stack([errors.abs().sum(0), errors.square().sum(0)])
+                    details = [errors.abs().sum(0), errors.square().sum(0)]
             else:
                 labels = where(counts, rows, IGNORE)
                 logits = outputs.reshape(labels.numel(), -1)
@@ -110,12 +105,14 @@ class _Sums:
                 is_hit = predicted == labels
                 hits = is_hit.sum().float()
                 exact = ((is_hit | (labels == IGNORE)).all(1) & counts.any(1)).sum().float()
-                details = predicted if self._width else None
+                if self._width:
+                    is_guess = where(labels == IGNORE, -1, predicted).view(-1, 1) == arange(self._width)
+                    details = [each.float().sum(0) for each in (is_guess, is_guess & is_hit.view(-1, 1))]
         if unpadded is not None:  # a mean that cannot be masked, so the padding is cut off
             kept = map_leaves(lambda x: x[:unpadded] if _is_batch(x, len(targets)) else x, outputs)
             loss = self._objective.custom_loss(kept, targets[:unpadded]) * unpadded
-        self._sums += stack([loss, hits, exact])
-        return details
+        sums = cat([stack([loss, hits, exact]), *details])
+        self._sums[: len(sums)] += sums
 
 
 def _is_batch(thing: object, size: int) -> bool:
@@ -131,7 +128,6 @@ class Pass:
         self.left = len(self._indices)  # calls of the model
         self._done = 0  # batches
         self._carried: list[Tensor] = []
-        self._details: list[Tensor] = []
         self._is_scored = True
         self._places: list[np.ndarray] = []  # by generating: in each batch, those that are scored
         self._logits: list[Tensor] = []  # and what the model gave at those of this batch so far
@@ -151,8 +147,8 @@ class Pass:
             self._places.append(np.array([draws.choice(part) for part in parts]))
         self.left = sum(map(len, self._places))
 
-    def advance(self, turns: Iterator[object]) -> tuple[Tensor, list[Tensor]]:
-        """Calls the model for each of `turns`, while there are any. The last result is for `scores`."""
+    def advance(self, turns: Iterator[object]) -> Tensor:
+        """Calls the model for each of `turns`, while there are any. Gives the sums so far."""
         scorer, model = self._scorer, self._scorer.model
         with aside(model):
             if not self._done:
@@ -164,7 +160,7 @@ class Pass:
                 self.left -= 1
             if scorer.is_stateful:
                 self._carried = [buffer.clone() for buffer in model.buffers()]
-        return scorer.sums.clone(), [] if self.left else self._details
+        return scorer.sums.clone()
 
     def _call_model(self) -> None:
         scorer, indices, skipped = self._scorer, self._indices[self._done], self._skipped[self._done]
@@ -180,31 +176,28 @@ class Pass:
             scorer.add_outputs(outputs, tensor(targets), tensor(skipped), unpadded)
         else:
             arguments = scorer.batches.arguments(indices)
-            self._is_scored, details = scorer.add(arguments, tensor(skipped), unpadded)
-            self._details += [] if details is None else [details]
+            self._is_scored = scorer.add(arguments, tensor(skipped), unpadded)
         self._done += 1
 
-    def scores(self, result: tuple[np.ndarray, list[np.ndarray]]) -> dict[str, Any]:
-        """The loss is a mean over targets, in nats or in squared scaled units."""
-        scorer, (sums, details) = self._scorer, result
-        loss, hits, exact = sums.tolist()
-        is_custom, is_example = scorer.objective.custom is not None, self._skipped.ravel() != PADDING
-        examples, truth = int(is_example.sum()), self._truth()
-        is_counted = np.ones(truth.shape, bool) if truth.dtype.kind == "f" else truth != IGNORE
-        count, targets = max(int(is_counted.sum()), 1), scorer.targets
+    def scores(self, sums: np.ndarray) -> dict[str, Any]:
+        """From the last sums. The loss is a mean over targets, in nats or in squared scaled units."""
+        scorer, (loss, hits, exact) = self._scorer, sums[:3].tolist()
+        details, truth, targets = sums[3:].reshape(2, -1).astype(np.float64), self._truth(), scorer.targets
+        examples, count = int((self._skipped != PADDING).sum()), max(truth.size, 1)
+        is_custom = scorer.objective.custom is not None
         scores: dict[str, Any] = {"loss": loss / (examples if is_custom else count)}
         if self._is_scored and truth.dtype.kind == "f":
             scale = float(truth.var(0, dtype=np.float64).sum()) * examples
             scores["r2"] = 1 - hits / scale if scale else 0.0
-            if details and targets:
-                absolute, squared = np.sum(details, 0, np.float64) * len(targets.names) / count
+            if targets:
+                absolute, squared = details * len(targets.names) / count
                 scores |= error_scores(absolute, squared, targets)
         elif self._is_scored:
             scores["accuracy"] = hits / count
-            if details and targets and targets.classes:
-                predicted = np.concatenate(details)[is_example]
-                scores |= class_scores(truth[is_counted], predicted[is_counted], targets.classes)
-            size = int(scorer.tokenizer.byte_lengths[truth[is_counted]].sum()) if scorer.tokenizer else 0
+            if targets and targets.classes:
+                counts = np.bincount(truth, minlength=len(targets.classes))
+                scores |= class_scores(targets.classes, counts, *details)
+            size = int(scorer.tokenizer.byte_lengths[truth].sum()) if scorer.tokenizer else 0
             if size and not is_custom:
                 scores["bits_per_byte"] = loss / math.log(2) / size
             if scorer.has_answers:
@@ -217,15 +210,16 @@ class Pass:
         return scores
 
     def _truth(self) -> np.ndarray:
-        """A row of targets for each example, with IGNORE for a token that is not scored."""
+        """The targets that count: a row of amounts for each example, or all the classes or tokens in one."""
         parts = []
         for batch, (indices, skipped) in enumerate(zip(self._indices, self._skipped, strict=True)):
             rows = self._scorer.split.take(indices)[1].reshape(len(indices), -1)
-            if rows.dtype.kind != "f":
-                places = np.arange(rows.shape[1])
-                is_scored = np.isin(places, self._places[batch]) if self._places else True
-                rows = np.where(is_scored & (places >= skipped[:, None]), rows, IGNORE)
-            parts.append(rows[skipped != PADDING])
+            if rows.dtype.kind == "f":
+                parts.append(rows[skipped != PADDING])
+                continue
+            places = self._places[batch] if self._places else np.arange(rows.shape[1])
+            rows = rows[:, places]
+            parts.append(rows[(places >= skipped[:, None]) & (rows != IGNORE)])
         return np.concatenate(parts)
 
 

@@ -16,8 +16,8 @@ def scores(model, split, output_shape, batch_size, tokenizer=None, most=None):
     preprocessor = tokenizer and TextPreprocessor(tokenizer, output_shape[0])
     one_pass = Pass(Scorer(model, split, Objective(output_shape), batch_size, preprocessor), most)
     while one_pass.left:
-        sums, _ = one_pass.advance(iter(range(2)))
-    return one_pass.scores((sums.numpy(), []))
+        sums = one_pass.advance(iter(range(2)))
+    return one_pass.scores(sums.numpy())
 
 
 def test_a_long_text_is_not_uploaded_whole_to_score_a_little_of_it(monkeypatch):

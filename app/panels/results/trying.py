@@ -14,6 +14,7 @@ import numpy as np
 from pytensor_wgpu import Error
 from pytensor_wgpu.data import Dataset, Preprocessor
 from pytensor_wgpu.data.images.datasets import ImagePreprocessor
+from pytensor_wgpu.data.tables.preprocessing import Tabular
 
 from ...state import Workspace
 from ...ui import Child, controls, h, pictures, words
@@ -28,6 +29,7 @@ class _Trial(OfCheckpoint):
         super().__init__(work)
         self._edits = 0
         self.verdict: Child = None
+        self.notes: list[str] = []
 
     @property
     def preprocessor(self) -> Preprocessor:
@@ -47,12 +49,17 @@ class _Trial(OfCheckpoint):
         if not self.has_weights or (example := self.example()) is None:
             self.verdict = None
             return
+        notes: list[str] = []
         try:
-            inputs = preprocessor.encode(example)
+            if isinstance(preprocessor, Tabular):
+                inputs = preprocessor.encode(example, on_warning=notes.append)
+            else:
+                inputs = preprocessor.encode(example)
         except Error as error:
             self.verdict = controls.callout("error", words.sentence(error))
         else:
             self.verdict = _prediction(preprocessor.decode(await self.outputs(inputs)), preprocessor.classes)
+        self.notes = notes
 
 
 class Row(_Trial):
@@ -90,7 +97,8 @@ class Row(_Trial):
         if not self.has_weights:
             return fields, h("p.legend", "Train, and the prediction for this row appears here.")
         whole = predict_file_button(self.work, "Predict a file", "Predict every row of a table.")
-        return fields, h("div.row.ends", self.verdict, whole)
+        notes = self.notes and controls.callout("warning", " ".join(self.notes))
+        return fields, notes, h("div.row.ends", self.verdict, whole)
 
 
 class Pad(_Trial):
