@@ -23,7 +23,7 @@ from .terminal import aligned, for_shell, say, show, show_json
 
 # fmt: off
 SETTING_FLAGS = [
-    "steps", "minutes", "seed", "lr", "batch_size", "accumulate", "optimizer", "precision",
+    "steps", "patience", "minutes", "seed", "lr", "batch_size", "accumulate", "optimizer", "precision",
     "checkpoint_every", "freeze", "lora_rank",
 ]
 # fmt: on
@@ -112,6 +112,7 @@ def _introduce(trainer: Trainer, out: str) -> None:
     for warning in data.warnings:
         say(f"warning: {warning}")
     length = f"{settings.steps:,} steps" if settings.steps else "steps"
+    length = "at most " * bool(settings.steps and settings.patience) + length
     length += f" of {settings.batch_size * settings.accumulate} examples"
     length += f", for {settings.minutes:g} minutes at most" if settings.minutes else ""
     lines = [
