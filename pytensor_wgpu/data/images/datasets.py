@@ -90,7 +90,8 @@ def files_dataset(request: Request, files: list[File], val_files: list[File]) ->
         pair, shape = Labelled(pair.inputs[:, :1], pair.targets), [1, *shape[1:]]
     tables = dict.fromkeys(each.file for each in labels.tables + other.tables)
     # Format 1 hashed all that lay in the validation part, whatever it was.
-    digest = hash_files([*offered, *(held if deep else val_files or split_by_name(files, [])[1]), *tables])
+    hashed = held if deep or not held else val_files or split_by_name(files, [])[1]
+    digest = hash_files([*offered, *hashed, *tables])
     if labels.known.source == "table":
         details["label_table"] = [each.file.name for each in labels.tables]
         details["label_columns"] = labels.tables[0].others
