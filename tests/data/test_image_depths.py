@@ -3,12 +3,15 @@ import io
 import json
 
 import numpy as np
+import onnxruntime
 import pytest
 import tifffile
 from PIL import Image
 
 import pytensor_wgpu as pw
-from pytensor_wgpu import data
+from pytensor_wgpu import data, export
+from pytensor_wgpu.cli import main
+from pytensor_wgpu.training import Predictor
 
 SHADES = np.random.default_rng(0).integers(0, 256, (8, 6, 6))
 SHADES[0, 0, :2] = 0, 255
@@ -102,6 +105,18 @@ def test_format_1_keeps_the_high_byte():
     fields = data.load(files).preprocessor.to_json() | {"format": 1}
     del fields["levels"], fields["labels"]
     np.testing.assert_array_equal(seen(data.Preprocessor.from_json(fields), files[0]), SHADES[0] // 16)
+
+
+def test_onnx_takes_deep_pixels_as_the_files_hold_them(tmp_path):
+    images, (folder, run) = (SHADES * 8 - 1000).astype(np.int16), (tmp_path / "set", tmp_path / "run")
+    folder.mkdir()
+    for n, image in enumerate(images):
+        tifffile.imwrite(folder / f"{n}.tif", image)
+    (folder / "ages.csv").write_text("id,age\n" + "".join(f"{n},{n * 7.5}\n" for n in range(8)))
+    main(["train", "--data", str(folder), "--steps", "3", "--out", str(run), "--device", "cpu"])
+    session = onnxruntime.InferenceSession(export.export(run, "onnx").content)
+    (found,) = session.run(None, {"pixels": images[:, None].astype(np.float32)})
+    np.testing.assert_allclose(found[:, 0], Predictor(run, device="cpu").predict(folder)["age"], atol=1e-3)
 
 
 def test_avif_is_read():

@@ -75,8 +75,8 @@ def read_pixels(file: File, side: int, deep: bool = True) -> np.ndarray:
         return _with_pillow(file, side, deep)
     except Error:
         raise
-    except ImportError:
-        cause = "there is no Pillow, and no browser has decoded it. Save it as PNG or JPEG"
+    except ImportError:  # of Pillow, which only a browser lacks
+        cause = "this browser cannot read it. Save it as PNG or JPEG, or use the installed program"
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError):
         cause = _missing_decoder(file) or "it is damaged, or not an image"
     raise FileError(f"cannot decode {quoted(file.name)}: {cause}")
