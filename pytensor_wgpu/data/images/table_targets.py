@@ -12,7 +12,7 @@ from ..named_splits import TRAIN, words_of
 from ..options import Options, listing, quoted
 from ..sources import File
 from ..tables.cells import Cells, Table
-from ..tables.datasets import _settle_task
+from ..tables.datasets import settle_task
 from ..tables.survey import Survey
 from .label_tables import LabelTable
 
@@ -95,7 +95,7 @@ def labels_in(tables: list[LabelTable], options: Options, known: Known | None) -
     types = {main.table.find(name, "the option types"): kind for name, kind in (options.types or {}).items()}
     types = {name: kind for name, kind in types.items() if name in targets}
     survey = Survey(table, options.replace(target=",".join(targets), types=types, task=task), Options())
-    task = _settle_task(survey, task)
+    task = settle_task(survey, task)
     first = survey.targets[0]
     values = np.stack([column.values for column in survey.targets], 1).tolist()
     of: dict[File, Any] = {}

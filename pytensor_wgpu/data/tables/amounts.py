@@ -11,6 +11,13 @@ from .numbers import Number
 from .units import MULTIPLES, conversion, is_currency, is_known, split_money
 
 _MOST_CODES = 24  # whole numbers that may be the names of classes, as those of chromosomes are
+NOTES = {
+    "mark": "{cell} in {name} is taken for the mark of a gap.",
+    "zero": "{cell} in {name} is read as zero. If it marks a gap, name it in the option missing.",
+    "flag": "Numbers with a flag, such as {cell} in {name}, are read without it.",
+    "bound": "Bounds, such as {cell} in {name}, are read as the number that they name.",
+    "unit": "In {name}, the likes of {cell} are converted to {unit}.",
+}
 
 
 class MixedUnits(Exception):

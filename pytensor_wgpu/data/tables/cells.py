@@ -90,6 +90,7 @@ class Table:
         files: the name of each file that was joined into it, with its number of rows.
         legend: the marks that notes beside the table explain, each with "zero" or "gap".
         units: by column, from a row of units below the header.
+        labels: the columns that came from a file of labels, such as y_train.csv.
         aliases: for a column of the model, the one that holds the same in another unit.
     """
 
@@ -103,6 +104,7 @@ class Table:
     files: list[tuple[str, int]] = field(default_factory=list)
     legend: dict[str, str] = field(default_factory=dict)
     units: dict[str, str] = field(default_factory=dict)
+    labels: list[str] = field(default_factory=list)
     aliases: dict[str, str] = field(default_factory=dict)
 
     def __len__(self) -> int:

@@ -15,12 +15,12 @@ import numpy as np
 
 from ...errors import ArgumentError
 from ..options import Options, quoted
-from .amounts import MixedUnits, Style
+from .amounts import NOTES, MixedUnits, Style
 from .categories import has_codes, parse_categories, recode
 from .cells import MISSING, Cells, Table, is_missing, is_value
 from .dates import format_date, is_named_as_time, numbers_as_dates, parse_date
 from .marks import annotated_number, has_meaning, is_letter_mark, is_no_money, is_office_mark, usual_gaps
-from .numbers import LARGEST, Number, parse_number
+from .numbers import LARGEST, Number, parse_number, plain_floats
 from .profiles import ColumnProfile
 from .units import split_name
 
@@ -29,13 +29,6 @@ _MOSTLY = 0.8
 _ORDER_MATTERS = re.compile(r"\D*\d\d?\W+\d\d?\W+\d\d")
 _THREE_DECIMALS = re.compile(r"\.\d{3}(?!\d)")
 _MIGHT_BE_GROUPED = re.compile(r"(?:^|\0)[-+]?[1-9]\d{0,2}\.\d{3}(?:\0|$)")
-_NOTES = {
-    "mark": "{cell} in {name} is taken for the mark of a gap.",
-    "zero": "{cell} in {name} is read as zero. If it marks a gap, name it in the option missing.",
-    "flag": "Numbers with a flag, such as {cell} in {name}, are read without it.",
-    "bound": "Bounds, such as {cell} in {name}, are read as the number that they name.",
-    "unit": "In {name}, the likes of {cell} are converted to {unit}.",
-}
 
 
 @dataclass(eq=False)
@@ -259,7 +252,7 @@ class ColumnReader:
             ):  # once for a table, which may have many such columns
                 self._noted.add(kind)
                 words = {"cell": quoted(cell), "name": quoted(name), "unit": quoted(style.unit)}
-                self.table.warnings.append(_NOTES[kind].format(**words))
+                self.table.warnings.append(NOTES[kind].format(**words))
         facts = {"unit": style.written_unit} if style.written_unit else {}
         gaps = sorted(mark for mark, meaning in legend.items() if meaning == "gap")
         return Column(name, "number", values, cells, [], facts, style.unit, gaps, sorted(zeros))
@@ -290,7 +283,7 @@ class ColumnReader:
             if doubtful := is_suspect and _MIGHT_BE_GROUPED.search(joined):
                 point_is_safe = self._mark(name, doubtful[0].strip("\0")) == "."
             values = (
-                _plain_floats(block, gaps) if (point_is_safe or not doubtful) and "_" not in joined else None
+                plain_floats(block, gaps) if (point_is_safe or not doubtful) and "_" not in joined else None
             )
             blocks.append(np.fromiter(map(value_of, block), float) if values is None else values)
         values = np.concatenate(blocks)
@@ -391,13 +384,3 @@ class ColumnReader:
 def _measure(unit: str) -> str:
     """A unit that changes what a number means. A currency sign on just some cells does not."""
     return unit.casefold() if unit.strip("$€£¥₹₽₩₺₪") else ""
-
-
-def _plain_floats(block: list[str], gaps: Collection[str]) -> np.ndarray | None:
-    """The quick way, for a block that holds only gaps and numbers as Python writes them."""
-    for attempt in (block, ("nan" if len(cell) < 9 and cell.lower() in gaps else cell for cell in block)):
-        try:
-            return np.fromiter(map(float, attempt), float, len(block))
-        except ValueError:
-            continue
-    return None

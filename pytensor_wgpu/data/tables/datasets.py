@@ -8,6 +8,7 @@ from ...errors import ArgumentError
 from .. import limits
 from ..dataset import Dataset
 from ..draws import split_indices
+from ..named_splits import TEST, TRAIN, VALIDATION
 from ..options import listing, quoted
 from ..request import Request
 from ..scaling import Scaling, Targets
@@ -26,12 +27,10 @@ def table_dataset(request: Request, survey: Survey, files: list[File], val_files
     request.expect_task("classification", "regression")
     options, table, fitted = request.options, survey.table, request.reused(TablePreprocessor)
     survey.announce_target(options)
-    task = _settle_task(survey, options.task)
+    task = settle_task(survey, options.task)
     rows = labelled_rows(table, survey.targets)
     labels = survey.targets[0].values[rows] if task == "classification" else None
-    train, held = (rows[part] for part in split_indices(len(rows), options.val_share, request.seed, labels))
-    if val_files:
-        train = np.concatenate([train, held])
+    train, held, split = _split(request, survey, rows, task, bool(val_files))
 
     fitted = fitted or _fit(survey, train)
     columns = [survey.columns[table.find(each.name, "the model")] for each in fitted.inputs]
@@ -51,14 +50,39 @@ def table_dataset(request: Request, survey: Survey, files: list[File], val_files
         table.warnings.append(f"Only one row has the class {names}; check for a slip of the keyboard.")
 
     details = survey.report({column.name: "input" for column in columns})
-    details["split"] = (
-        "a separate file" if val_files else "at random" + ", class by class" * (labels is not None)
-    )
+    details["split"] = split
     examples, digest = Examples(inputs[train], targets[train]), hash_files(files + val_files)
     return Dataset(request.name, task, examples, validation, fitted, digest, survey.warnings(), details)
 
 
-def _settle_task(survey: Survey, task: str | None) -> str:
+def _split(
+    request: Request, survey: Survey, rows: np.ndarray, task: str, has_val_files: bool
+) -> tuple[np.ndarray, np.ndarray, str]:
+    """The rows to train on, those to validate on, and how they were chosen."""
+    if survey.parts:
+        name, parts = survey.parts[0], survey.parts[1][rows]
+        validation, test = rows[parts == VALIDATION], rows[parts == TEST]
+        held = validation if validation.size else test
+        held = held[:0] if has_val_files or request.options.val_share else held
+        others, rows = np.count_nonzero(parts != TRAIN) - len(held), rows[parts == TRAIN]
+        if not rows.size:
+            raise ArgumentError(f"no row that {quoted(name)} marks for training has a value for the target")
+        survey.table.warnings.append(
+            f"Going by {quoted(name)}, {len(rows):,} rows are for training and {len(held):,} for validation"
+            + f"; {others:,} are kept for `evaluate`" * bool(others)
+            + ". To use all rows alike, set the option split to random."
+        )
+        if held.size:
+            return rows, held, f"by the column {quoted(name)}"
+    labels = survey.targets[0].values[rows] if task == "classification" else None
+    share = request.options.val_share
+    train, held = (rows[part] for part in split_indices(len(rows), share, request.seed, labels))
+    if has_val_files:
+        return np.concatenate([train, held]), held[:0], "a separate file"
+    return train, held, "at random" + ", class by class" * (labels is not None)
+
+
+def settle_task(survey: Survey, task: str | None) -> str:
     """Also gives the targets the type that the task needs."""
     first = survey.targets[0]
     if task is None:

@@ -62,7 +62,7 @@ def notes_start(rows: list[Row], width: int) -> int:
 
 
 def _could_be_note(filled: list[str], length: int, width: int) -> bool:
-    if len(filled) <= 2 and width > 3:
+    if len(filled) <= 2 and (width > 3 or read_legend([filled])):
         return True
     is_data = (
         is_value(cell) or is_missing(cell) or is_office_mark(cell) or is_letter_mark(cell)

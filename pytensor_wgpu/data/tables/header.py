@@ -65,8 +65,10 @@ def without_marks(rows: list[Row]) -> list[Row]:
 def _recurs(grid: list[list[str]], valued: list[int]) -> bool:
     """Whether the first row is data: a label comes again in its column, and a name does not."""
     first, votes = grid[0], 0
+    others = [row for row in grid if row != first]  # files that were joined repeat their header
+    others = grid[1:] if len(others) < 0.8 * len(grid) - 1 else others
     for column, cell in enumerate(first[:_SAMPLED_COLUMNS]):
-        below = [row[column] for row in grid[1:] if column < len(row) and row != first]
+        below = [row[column] for row in others if column < len(row)]
         counts = Counter(filter(None, below))
         if is_missing(cell) or not counts:
             continue

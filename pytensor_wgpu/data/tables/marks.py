@@ -22,9 +22,10 @@ _NO_MONEY = re.compile(r"[$€£] *[-–]|[-–] *[$€£]")  # a spreadsheet's 
 
 _MARK = r"[-–—:….·/*†]{1,4}|\[\w{1,3}\]|\(\w{1,2}\)|[A-Za-z]{1,2}"
 _ENTRY = re.compile(
-    rf"(?:^|(?<=[\s,;(]))[\"'‘“(]?({_MARK})[\"'’”)]? ?(?:=|means|denotes|indicates|represents) ?([^,;=]+)"
-    rf"|^({_MARK}):?\s+([^\W\d].+)"
+    rf"(?:^|(?<=[\s,;(]))[\"'‘“(]?({_MARK})[\"'’”)]? ?(?:=|means|denotes|indicates|represents) ?"
+    r"((?:(?! and |\. )[^,;=])+)"
 )
+_BARE_ENTRY = re.compile(rf"^({_MARK}):?\s+([^\W\d].{{0,60}})")
 _MEANS_ZERO = re.compile(r"\b(?:zero|nil|nichts vorhanden|genau null|néant|cero)\b", re.IGNORECASE)
 _MEANS_GAP = re.compile(
     r"not (?:yet )?(?:availa|applica|publi|reported)|no data|unavailable|missing|unknown|confidential|"
@@ -61,8 +62,8 @@ def read_legend(notes: Iterable[list[str]]) -> dict[str, str]:
     """From the rows above and below a table: each mark that they explain, with "zero" or "gap"."""
     legend = {}
     for cells in notes:
-        for found in _ENTRY.finditer(" ".join(" ".join(cells).split())[:1000]):
-            mark, meaning = found[1] or found[3], (found[2] or found[4])[:60]
+        text = " ".join(" ".join(cells).split())[:1000]
+        for mark, meaning in _ENTRY.findall(text) or _BARE_ENTRY.findall(text):
             if _MEANS_GAP.search(meaning):
                 legend[mark] = "gap"
             elif _MEANS_ZERO.search(meaning) and not mark.isalpha():

@@ -5,7 +5,10 @@ from __future__ import annotations
 import math
 import re
 import unicodedata
+from collections.abc import Collection
 from typing import NamedTuple
+
+import numpy as np
 
 LARGEST = 1e30  # a larger one is a placeholder, and its square would not survive scaling
 _CURRENCY = r"(?:[A-Z]{0,2}[$€£¥₹₽₩₺₪]|CHF|USD|EUR|GBP)"
@@ -54,6 +57,16 @@ def _value(sign: str, digits: str, exponent: str, mark: str) -> float | None:
             return None
         whole = re.sub("[.,]", "", whole)
     return float(f"{sign}{whole}.{fraction}{exponent}") if (fraction or "0").isdecimal() else None
+
+
+def plain_floats(block: list[str], gaps: Collection[str]) -> np.ndarray | None:
+    """The quick way, for a block that holds only gaps and numbers as Python writes them."""
+    for attempt in (block, ("nan" if len(cell) < 9 and cell.lower() in gaps else cell for cell in block)):
+        try:
+            return np.fromiter(map(float, attempt), float, len(block))
+        except ValueError:
+            continue
+    return None
 
 
 def plain(value: float) -> str:

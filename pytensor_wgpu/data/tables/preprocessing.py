@@ -12,6 +12,7 @@ import numpy as np
 
 from ...errors import ArgumentError
 from .. import limits
+from ..named_splits import TEST, VALIDATION
 from ..options import Options, listing, quoted
 from ..preprocessor import Encoded, Supervised
 from ..scaling import Targets
@@ -23,6 +24,7 @@ from .columns import Column, ColumnReader
 from .fields import Field
 from .profiles import Profile
 from .reading import read_table, typed_table
+from .survey import parts_of
 
 
 def columns_of(
@@ -136,15 +138,27 @@ class Tabular(Supervised):
 
     def _examples(self, files: list[File], options: Options, warnings: list[str]) -> Examples:
         table = self._table(files, options)
-        examples = self.table_examples(table, options)
+        parts = parts_of(table, options, [*self.input_types(), *self.targets.names])
+        examples = self.table_examples(table, options, parts)
         warnings += table.warnings
         return examples
 
-    def table_examples(self, table: Table, options: Options) -> Examples:
+    def table_examples(
+        self, table: Table, options: Options, parts: tuple[str, np.ndarray] | None = None
+    ) -> Examples:
+        """If a column gives the `parts`, only the test rows count, or else the validation rows."""
         table.require([*self.input_types(), *self.targets.names])
         types = dict.fromkeys(self.targets.names, "number" if self.classes is None else "category")
         targets = columns_of(table, options, self.habits, types, are_targets=True)
         rows = labelled_rows(table, targets)
+        for part in (TEST, VALIDATION):
+            if parts and (some := rows[parts[1][rows] == part]).size:
+                rows = some
+                table.warnings.append(
+                    f"Took only the {part} rows, going by {quoted(parts[0])}. To take all, set the option "
+                    "split to random."
+                )
+                break
         return Examples(self._inputs(table, options)[rows], encode_targets(self.targets, targets)[rows])
 
 

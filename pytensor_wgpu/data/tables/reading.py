@@ -6,13 +6,18 @@ import re
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import chain, islice, repeat
+from operator import eq
+from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
 
 from ...errors import ArgumentError
 from .. import limits
+from ..named_splits import words_of
 from ..options import Options, listing, quoted
 from ..sources import File
 from .cells import Cells, Table, clean, is_missing, is_value, name_key
@@ -27,6 +32,7 @@ from .units import is_known, split_name
 _BLOCK_CELLS = 2**14
 _FIRST_ROWS = 100
 _LAST_ROWS = 200
+_LABEL_WORDS = {"y", "label", "labels", "target", "targets"}  # in the name of a file
 _RULE = re.compile(r"```\w*|[-:]{6,}")  # a code fence, or the line under a Markdown table's header
 
 
@@ -48,7 +54,18 @@ def read_table(
         most_rows: to read of each file.
     """
     expected = expected or [each.name for each in (profile or NEW).columns]
-    table, *others = (_read_one(file, options, expected, profile, every_row, most_rows) for file in files)
+    read = partial(_read_one, expected=expected, every_row=every_row, most_rows=most_rows)
+    labelling = [file for file in files if _LABEL_WORDS & set(words_of(PurePosixPath(file.name).stem))]
+    if profile and len(files) == 2 and len(labelling) == 1:
+        labels = read(labelling[0], options, replace(profile, numbered=[]))
+        table, *others = (labels if file in labelling else read(file, options, profile) for file in files)
+        inputs = others[0] if table is labels else table
+        if len(labels.cells) != len(inputs.cells) or not all(map(labels.match, inputs.cells)):
+            if inputs.has_header and not labels.has_header and len(labels) == len(inputs) + 1:
+                labels = read(labelling[0], options.replace(header=1), NEW)  # pandas names a column 0
+            return _with_aliases(_with_labels(inputs, labels))
+    else:
+        table, *others = (read(file, options, profile) for file in files)
     for other in others:
         if len(other.cells) != len(table.cells) or not all(map(other.match, table.cells)):
             raise ArgumentError(
@@ -75,6 +92,25 @@ def typed_table(rows: Any, profile: Profile | None = NEW) -> Table:
     return _with_aliases(Table("the typed row", cells, np.zeros(len(rows), np.int64), profile=profile))
 
 
+def _with_labels(table: Table, labels: Table) -> Table:
+    """Joins the likes of X_train.csv and y_train.csv, row by row."""
+    both = f"{quoted(table.name)} and {quoted(labels.name)}"
+    if len(table) != len(labels):
+        raise ArgumentError(
+            f"{both} have different columns, and {len(table):,} and {len(labels):,} rows; give just one"
+        )
+    for name, cells in labels.cells.items():
+        name = name if labels.has_header else name.replace("column 1", "y").replace("column", "y")
+        if name not in table.cells or not table.cells[name].size:
+            table.cells[name] = cells
+            table.labels.append(name)
+        elif not all(map(eq, cells, table.cells[name])):
+            raise ArgumentError(f"{both} differ in {quoted(name)}, so their rows cannot be paired")
+    table.files = [(table.name, len(table))]
+    table.warnings += [*labels.warnings, f"Joined {both}, row by row."]
+    return table
+
+
 def _with_aliases(table: Table) -> Table:
     """Lets "mass (kg)" stand in for the model's "mass (g)"."""
     wanted = [each.name for each in (table.profile or NEW).columns]
@@ -99,8 +135,8 @@ def _has_unit(table: Table, name: str) -> bool:
 def _read_one(
     file: File,
     options: Options,
-    expected: Sequence[str],
     profile: Profile | None,
+    expected: Sequence[str],
     every_row: bool,
     most_rows: int | None,
 ) -> Table:

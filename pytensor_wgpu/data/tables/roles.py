@@ -12,7 +12,7 @@ from .. import limits
 from ..options import quoted
 from .cells import name_key
 from .columns import Column
-from .units import conversion
+from .units import conversion, is_usual_factor
 
 _TARGET_NAMES = ("target", "label", "labels", "outcome")
 # These name inputs as often as targets, so they count only at either end of a table.
@@ -113,26 +113,29 @@ def is_copy(column: Column, target: Column, rows: np.ndarray) -> bool:
     if column.type != "number" or not (np.ptp(given) and np.ptp(truth)):
         return False
     rounding, own_rounding = _rounding(given), _rounding(truth)
-    if given.min() > 0:  # as miles per gallon and litres per 100 km are
-        factor = np.median(truth * given)
-        if _agree(truth, factor / given, own_rounding + abs(factor) * rounding / given**2):
+
+    def agrees(copy: np.ndarray, slope: float | np.ndarray, spread: float) -> bool:
+        errors, allowed = truth - copy, 0.6 * (own_rounding + abs(slope) * rounding) + 1e-5 * abs(truth)
+        return bool((abs(errors) <= allowed).all() and errors.std() < spread * truth.std())
+
+    for pair in permutations(("°C", "°F", "K"), 2):
+        if (rule := conversion(*pair)) and agrees(given * rule[0] + rule[1], rule[0], 0.1):
             return True
-    factor = given @ truth / (given @ given)
-    rules = [(factor, 0.0), *filter(None, (conversion(*pair) for pair in permutations(("°C", "°F", "K"), 2)))]
-    return any(_agree(truth, given * a + b, own_rounding + abs(a) * rounding) for a, b in rules)
+    if given.min() > 0:  # as miles per gallon and litres per 100 km are
+        product = float(np.median(truth * given))
+        if 234 < product < 283 and agrees(product / given, product / given**2, 0.1):
+            return True
+    factor = float(given @ truth / (given @ given))
+    if factor <= 0 or any(abs(max(factor, 1 / factor) - whole) < 0.01 for whole in range(2, 10)):
+        return False  # y = 2x is a rule to learn, not a unit
+    # Rounding can hide an honest error, so any other factor, such as a rate of exchange, must fit closely.
+    return agrees(given * factor, factor, 0.1 if is_usual_factor(factor) else 0.002)
 
 
 def _rounding(values: np.ndarray) -> float:
     """The step that they were rounded to."""
     steps = (10.0**-digits for digits in range(7))
     return next((step for step in steps if np.abs(values / step - np.round(values / step)).max() < 1e-4), 0.0)
-
-
-def _agree(truth: np.ndarray, copy: np.ndarray, rounding: float | np.ndarray) -> bool:
-    errors = np.abs(truth - copy)
-    return bool(
-        (errors <= 0.75 * rounding + 1e-5 * np.abs(truth)).all() and errors.std() < 0.05 * truth.std()
-    )
 
 
 def gives_away(column: Column, target: Column, rows: np.ndarray) -> bool:

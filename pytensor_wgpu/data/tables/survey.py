@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import ArgumentError
+from ..named_splits import TRAIN, split_column
 from ..options import Options, quoted
 from .cells import Table
 from .checks import convert, profile_of
@@ -41,12 +42,18 @@ class Survey:
         self._numbered_classes: dict[str, Column] = {}  # reported as the numbers that the file has
         self.to_predict: list[str] = []
         self.target_reason = "named in the options"
+        self.parts = parts_of(table, options, [*self.target_names, *self.types])
+        if self.parts:
+            self.unused[self.parts[0]] = "it says which rows are for training"
         if not self.target_names:
-            self.choose_target()
+            self.choose_target(table.labels or None, "it comes from the file of labels" * bool(table.labels))
 
     def choose_target(self, among: Collection[str] | None = None, reason: str = "") -> None:
         """Picks the default target, if one of the columns can be it."""
-        columns = [column for name, column in self.columns.items() if among is None or name in among]
+        names = [
+            name for name in self.columns if name not in self.unused and (among is None or name in among)
+        ]
+        columns = [self.columns[name] for name in names]
         target, why = default_target(columns)
         if among is not None and len(columns) == 1:
             target = columns[0]
@@ -84,7 +91,8 @@ class Survey:
 
     def inputs(self) -> list[Column]:
         """The columns besides the targets that can tell a model something."""
-        others = [column for name, column in self.columns.items() if name not in self.target_names]
+        skipped = {*self.target_names, *self.unused}
+        others = [column for name, column in self.columns.items() if name not in skipped]
         for column in others:
             if column.missing.all():
                 self.leave_out(column.name, "it is empty")
@@ -134,6 +142,18 @@ class Survey:
             **({"to_predict": self.to_predict} if self.to_predict else {}),
             "preview": self.table.preview(),
         }
+
+
+def parts_of(table: Table, options: Options, used: Collection[str]) -> tuple[str, np.ndarray] | None:
+    """The name of a column that puts each row in a part, such as "train" or "test", and those parts."""
+    if table.profile is None or options.split == "random":
+        return None
+    taken = set(map(table.match, used))
+    found = split_column({name: cells for name, cells in table.cells.items() if name not in taken})
+    # Where most rows would be held out, the likes of "is_valid" mean something else.
+    if not found or (found[0].lower().startswith("is") and 2 * found[1].count(TRAIN) < len(table)):
+        return None
+    return found[0], np.array(found[1], object)
 
 
 def _target_names(table: Table, target: str | None) -> list[str]:

@@ -80,6 +80,12 @@ def conversion(unit: str, wanted: str) -> tuple[float, float] | None:
     return (1, 0) if unit.casefold() == wanted.casefold() else None
 
 
+def is_usual_factor(factor: float) -> bool:
+    """Whether it is about that between two units."""
+    ratios = (one / other for sizes in _SIZES for one in sizes.values() for other in sizes.values())
+    return any(abs(factor / ratio - 1) < 0.002 for ratio in ratios)
+
+
 def split_money(unit: str) -> tuple[str, float]:
     """The unit of €1.5M is 1e6 times €."""
     found = _CURRENCY.match(unit)
