@@ -48,7 +48,9 @@ class Style:
         # 950 beside 1.2K and 3M; but 300 K alone is a temperature.
         sizes = set(units) & {"", *MULTIPLES}
         self._multiples = sizes - {""} if len(sizes) > 1 and sizes != {"", "B"} else set()
-        self._flags = {unit for unit in units if _is_flag(unit, units)}
+        # Beside 16a or 101st, the letters of 16b and 103rd are no flags.
+        self._has_flags = all(not unit or is_known(unit) or LETTER_FLAG.fullmatch(unit) for unit in units)
+        self._flags = {unit for unit in units if self._has_flags and _is_flag(unit, units)}
         kept: Counter[str] = Counter()
         for unit, count in sorted(units.items()):
             kept["" if unit in self._flags | self._multiples else unit] += count
@@ -98,7 +100,7 @@ class Style:
         if found := conversion(unit, self.unit):
             return factor * found[0], found[1], "unit" * (found != (1, 0))
         is_flag = unit in self._flags or (LETTER_FLAG.fullmatch(unit) and not is_known(unit))
-        return (1, 0, "flag") if is_flag and not is_currency(self.unit) else None
+        return (1, 0, "flag") if is_flag and self._has_flags and not is_currency(self.unit) else None
 
 
 def _is_flag(unit: str, units: Counter[str]) -> bool:

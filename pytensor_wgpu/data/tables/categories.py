@@ -51,12 +51,12 @@ def parse_categories(
     groups = list(spellings.values())
     if sum(len(group) > 1 and len(group[0]) == 1 for group in groups) >= 5:  # an alphabet: "a" is not "A"
         groups = [[cell] for group in groups for cell in group]
+    groups.sort(key=lambda group: natural_order(group[0]))
     alike = [
         (cell, group[0]) for group in groups for cell in group if _canonical(cell) != _canonical(group[0])
     ]
     if exact:
-        groups = [[cell] for group in groups for cell in group]
-    groups.sort(key=lambda group: natural_order(group[0]))
+        groups = [[cell] for group in groups for cell in sorted(group)]
     numbers = dict.fromkeys(counts, -1) | {cell: code for code, group in enumerate(groups) for cell in group}
     codes = np.fromiter(map(numbers.__getitem__, cells), np.int32)
     return codes, [group[0] if exact else _canonical(group[0]) for group in groups], alike

@@ -26,8 +26,11 @@ def _is_far(values: np.ndarray, bounds: list[float]) -> np.ndarray:
     if not bounds:
         return np.zeros(len(values), bool)
     low, high = bounds
-    least = max(2 * low - high, low * low / high) if low > high / 20 > 0 else 2 * low - high
-    return (values < least) | (values > 2 * high - low)
+    width = high - low or max(1, abs(low))
+    is_far = (values < low - width) | (values > high + width)
+    if low > high / 50 > 0:
+        is_far |= (values < low * min(0.2, low / high)) & ((values != 0) | (low > max(1, high / 4)))
+    return is_far
 
 
 def convert(table: Table, column: Column, trained: ColumnProfile) -> None:

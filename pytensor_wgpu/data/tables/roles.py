@@ -53,8 +53,10 @@ def default_target(columns: list[Column]) -> tuple[Column | None, str]:
     named += [each for each in (usable[-1], usable[0]) if name_key(each.name) in _LIKELY_NAMES]
     if named:
         return named[0], "its name suggests so"
-    if usable[-1].missing.any() and usable[0].type == "category" and not usable[0].missing.any():
-        return usable[0], "it is the first column, and the last has gaps"
+    first = usable[0]
+    are_classes = first.type == "category" and first.distinct <= min(30, len(first.values) / 2)
+    if usable[-1].missing.any() and are_classes and not first.missing.any():
+        return first, "it is the first column, and the last has gaps"
     return usable[-1], "it is the last column that can be one"
 
 
