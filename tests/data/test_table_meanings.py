@@ -66,6 +66,7 @@ def test_a_name_that_is_also_a_label_is_still_a_header():
     notes = [f"this is note {n} of a great many" for n in range(120)]
     assert data.load(table(text=notes, spam=cycled(["spam", "ham"]))).report()["rows"] == 120
     assert data.load(upload(zip(cycled(["spam", "ham"]), notes, strict=True))).report()["rows"] == 120
+    assert data.load(table(x=NOISE, kind=cycled(["x", "o"]))).report()["header"] == 1
     ticks = table(milk=cycled(["milk", ""]), eggs=cycled(["eggs", "", ""]), back=cycled(list("yyynn")))
     assert data.load(ticks).report()["header"] == 1
 
@@ -155,6 +156,7 @@ def test_a_dash_is_zero_where_a_legend_says_so(above, below, zeros):
         ["Na", "K", "Ca"],
         ["-", "+", "++"],
         ["?", "!", ","],
+        ["-", "A", "B", "C+"],
         ["nil", "mild", "severe"],
         ["missing", "found", "dead"],
     ],
@@ -174,6 +176,13 @@ def test_a_cell_with_a_meaning_is_a_label(labels):
 def test_the_mark_of_gaps_among_numbers_is_one_among_labels_too(mark):
     people = data.load(table(state=cycled([mark, "CA", "NY"]), x=[*NOISE[1:], mark], y=OTHER))
     assert column(people, "state")["missing"] == 40
+
+
+def test_flags_may_be_grades_or_have_a_column_of_their_own():
+    graded = [f"{rate}{flag}" for rate, flag in zip(RATES, cycled(["A", "B", "C", "E"]), strict=True)]
+    rates = data.load(table(men=graded, women=OTHER, **{"": cycled(["", "b", "p"])}))
+    assert (rates.report()["target"], rates.input_shape) == ("women", (1,))
+    assert column(rates, "men")["mean"] == pytest.approx(RATES.mean())
 
 
 def test_the_option_missing_settles_what_is_a_gap():

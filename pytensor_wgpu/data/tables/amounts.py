@@ -107,4 +107,6 @@ def _is_flag(unit: str, units: Counter[str]) -> bool:
     """Whether letters after a number are a flag, as in "7.1 p", and not a unit, as in "7.1 s"."""
     if not LETTER_FLAG.fullmatch(unit):
         return False
+    if unit.isupper() and set(units) & set("ADE"):  # grades of quality, not degrees
+        return True
     return units[unit] <= units[""] if is_known(unit) else bool(units[""]) or len(unit) == 1

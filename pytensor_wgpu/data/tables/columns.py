@@ -135,7 +135,13 @@ class ColumnReader:
             declared = (self._options.types or {}).items()
             exact = any(kind == "category" and self.table.match(each) == name for each, kind in declared)
             exact = exact or has_codes(counts)
-            gaps = self._gaps_among_labels(name, counts, gaps)
+            gaps = self._gaps_among_labels(name, counts, gaps, exact)
+            kept = sorted(cell for cell in counts if cell.lower() in usual and cell not in gaps)
+            if is_target and kept and self._named_gaps is None:
+                self.table.warnings.append(
+                    f"{quoted(kept[0])} in {quoted(name)} is taken for a class. If it marks a gap, name it "
+                    "in the option missing."
+                )
         gaps = gaps if self._named_gaps is None else self._named_gaps
         codes, labels, alike = parse_categories(cells, counts, gaps, exact)
         if alike and not (exact and trained):
@@ -151,10 +157,12 @@ class ColumnReader:
         found = sorted(gaps & counts.keys())
         return Column(name, "category", codes, cells, labels, gaps=found, meant=meant_here, exact=exact)
 
-    def _gaps_among_labels(self, name: str, counts: Counter[str], usual: set[str]) -> set[str]:
+    def _gaps_among_labels(self, name: str, counts: Counter[str], usual: set[str], exact: bool) -> set[str]:
         labels = [cell for cell in counts if not is_missing(cell)]
         gaps = {
-            cell for cell in usual if not cell or not has_meaning(cell, name, labels, self._marks_gaps(cell))
+            cell
+            for cell in usual
+            if not cell or not has_meaning(cell, name, labels, self._marks_gaps(cell), exact)
         }
         offices = (cell for cell in labels if is_office_mark(cell) and not cell[0].isalpha())
         return gaps | {cell for cell in offices if cell in self.table.legend or self._marks_gaps(cell)}

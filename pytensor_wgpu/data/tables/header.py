@@ -51,15 +51,22 @@ def find_heading(rows: list[Row], line: int | None, expected: Sequence[str], by_
 
 def without_marks(rows: list[Row]) -> list[Row]:
     """For `find_heading`, which would take the likes of ":" and "<5" for names or units."""
-    counts = Counter(cell for _, cells in rows for cell in cells[:_SAMPLED_COLUMNS])
-    plain = {}
-    for cell, count in counts.items():  # one "x" or "65+" may well be a name
+    counts = Counter(pair for _, cells in rows for pair in enumerate(cells[:_SAMPLED_COLUMNS]))
+
+    def plain(column: int, cell: str, row: list[str]) -> str:
+        # One "x" or "65+" may well be a name.
+        is_repeated = counts[column, cell] > 1 or row[:_SAMPLED_COLUMNS].count(cell) > 1
+        if is_office_mark(cell) or (is_letter_mark(cell) and is_repeated):
+            return "?"
         kind = annotated_number(cell)[1]
-        if is_office_mark(cell) or (is_letter_mark(cell) and count > 2):
-            plain[cell] = "?"
-        elif kind == "flag" or (kind == "bound" and count > 1):
-            plain[cell] = re.sub(r"[^\d.]", "", cell.partition("[")[0])
-    return [(line, [plain.get(cell, cell) for cell in cells]) for line, cells in rows]
+        if kind == "flag" or (kind == "bound" and is_repeated):
+            return re.sub(r"[^\d.]", "", cell.partition("[")[0])
+        return cell
+
+    return [
+        (line, [plain(at, cell, cells) if at < _SAMPLED_COLUMNS else cell for at, cell in enumerate(cells)])
+        for line, cells in rows
+    ]
 
 
 def _recurs(grid: list[list[str]], valued: list[int]) -> bool:

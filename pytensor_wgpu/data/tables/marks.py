@@ -73,10 +73,11 @@ def read_legend(notes: Iterable[list[str]]) -> dict[str, str]:
     return legend
 
 
-def has_meaning(cell: str, name: str, labels: Collection[str], among_numbers: bool) -> bool:
+def has_meaning(cell: str, name: str, labels: Collection[str], among_numbers: bool, exact: bool) -> bool:
     """Whether a usual mark for a gap is a label in the column `name`, beside the other `labels`.
 
     `among_numbers` says that the table's columns of numbers have this mark, where it must be a gap.
+    `exact` says that labels count as they are written.
     """
 
     def mostly(pattern: str) -> bool:
@@ -91,8 +92,10 @@ def has_meaning(cell: str, name: str, labels: Collection[str], among_numbers: bo
         return not among_numbers and mostly(r"[A-Z][a-z]?\d?[+-]?")
     if cell in ("-", "--", "---", "–") and any(set(each) == {"+"} for each in labels):
         return True
-    if cell in ("?", ".", "..", "-", "--", "–", "—"):  # one symbol among others
-        return not among_numbers and any(not any(map(str.isalnum, each)) for each in labels)
+    if cell in ("?", ".", "..", "-", "--", "–", "—"):
+        is_grade = cell == "-" and len(labels) > 2 and mostly("[A-F][+-]?")
+        among_symbols = any(not any(map(str.isalnum, each)) for each in labels)
+        return not among_numbers and (exact or is_grade or among_symbols)
     return not among_numbers and (cell == "Nat" or cell.lower() in SOMETIMES_MISSING)
 
 

@@ -12,6 +12,7 @@ from .. import limits
 from ..options import quoted
 from .cells import name_key
 from .columns import Column
+from .marks import LETTER_FLAG
 from .units import conversion, is_usual_factor
 
 _TARGET_NAMES = ("target", "label", "labels", "outcome")
@@ -41,6 +42,12 @@ def is_id(column: Column) -> bool:
         return counts_rows or (is_named_as_id(column.name) and column.distinct > 0.95 * count)
     wordy = column.type == "text" and sum(" " in cell for cell in next(column.cells.blocks())[:20]) > 2
     return not wordy and column.distinct > 0.95 * count and (count > 20 or is_named_as_id(column.name))
+
+
+def holds_flags(column: Column) -> bool:
+    """Eurostat's workbooks put a number's flag, such as p for provisional, in a nameless column beside it."""
+    is_nameless = bool(re.fullmatch(r"column \d+", column.name)) and column.type == "category"
+    return is_nameless and bool(column.missing.any()) and all(map(LETTER_FLAG.fullmatch, column.labels))
 
 
 def default_target(columns: list[Column]) -> tuple[Column | None, str]:

@@ -14,7 +14,7 @@ from .cells import Table
 from .checks import convert, profile_of
 from .columns import Column, ColumnReader
 from .profiles import Profile
-from .roles import default_target, is_id
+from .roles import default_target, holds_flags, is_id
 
 
 class Survey:
@@ -42,6 +42,10 @@ class Survey:
         self._numbered_classes: dict[str, Column] = {}  # reported as the numbers that the file has
         self.to_predict: list[str] = []
         self.target_reason = "named in the options"
+        for name, column in self.columns.items():
+            is_named = name in self.types or name in self.target_names
+            if table.has_header and not is_named and holds_flags(column):
+                self.unused[name] = "it holds the flags of the numbers beside it"
         self.parts = parts_of(table, options, [*self.target_names, *self.types])
         if self.parts:
             self.unused[self.parts[0]] = "it says which rows are for training"
