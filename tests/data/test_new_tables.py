@@ -154,14 +154,6 @@ def test_several_files_are_numbered_each_by_itself(trees):
     }
 
 
-@pytest.mark.parametrize(
-    ("options", "cause"), [({"target": "a"}, "not the target 'a'"), ({"types": "b:ignore"}, "'b'")]
-)
-def test_options_cannot_change_a_model_s_columns(trees, options, cause):
-    with pytest.raises(pw.Error, match=cause):
-        trees.read(table(a=NOISE, b=OTHER), **options)
-
-
 TRAIN = table("train.csv", id=range(60), kind=KIND, a=NOISE, b=OTHER)
 
 

@@ -109,7 +109,6 @@ class Tabular(Supervised):
         )
 
     def _table(self, files: list[File], options: Options, every_row: bool = False) -> Table:
-        check_names(options, self.input_types(), self.targets)
         return read_table(files, options, list(self.input_types()), profile=self.profile, every_row=every_row)
 
     def _read(self, files: list[File], options: Options) -> Encoded:
