@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from typing import Any
 
 from pytensor_wgpu.inspection import Inspector
 from pytensor_wgpu.training import Trainer
@@ -12,10 +13,14 @@ from .goals import MEASURES
 PROBED = {"dead_share", "sample_fit"}
 
 
+def of_last_weights(report: dict[str, Any]) -> dict[str, Any]:
+    """A report whose `val_...` are the latest: lessons are about the model that the page shows."""
+    return report | {name.removeprefix("last_"): x for name, x in report.items() if name.startswith("last_")}
+
+
 def reported(trainer: Trainer) -> dict[str, float | None]:
     """The measures that cost nothing: those in the trainer's report."""
-    report = trainer.report()
-    report |= {name.removeprefix("last_"): x for name, x in report.items()}  # goals are about what is shown
+    report = of_last_weights(trainer.report())
     found = {name: report[name] for name in MEASURES if name in report}
     if report["val_loss"] is not None and report["baseline"].get("loss"):
         found["loss_share"] = report["val_loss"] / report["baseline"]["loss"]

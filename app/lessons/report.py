@@ -18,6 +18,7 @@ from ..ui import Child, Element, controls, h, palette, words
 from ..views import plots
 from . import library
 from .goals import MEASURES
+from .measuring import of_last_weights
 from .prose import marked
 
 if TYPE_CHECKING:
@@ -116,6 +117,11 @@ def _lesson(course: Course) -> Child:
 
 
 def _scores(report: dict[str, Any]) -> Child:
+    best = ""
+    if report.get("best_step", 0) < report.get("last_val_step", 0):
+        loss = MEASURES["val_loss"].shown(report["val_loss"])
+        best = f"The validation loss was lowest at step {report['best_step']:,}: {loss}."
+    report = of_last_weights(report)
     known = [name for name in _SCORES if report.get(name) is not None]
     cards = (
         h("div", h("span.aside", MEASURES[name].label), h("strong", MEASURES[name].shown(report[name])))
@@ -131,6 +137,7 @@ def _scores(report: dict[str, Any]) -> Child:
     return [
         h("h2", "Scores"),
         h("div.scores", cards),
+        best and h("p.aside", best),
         name and h("p.aside", f"The baseline ({name}) scores: {scores}."),
     ]
 

@@ -181,7 +181,8 @@ def setup_of(work: Workspace) -> Setup:
     if work.start is not None:
         raise LessonError("a lesson cannot hold pretrained weights; choose a model that starts untrained")
     usual, choice = Settings().to_dict(), work.choice
-    settings = {name: value for name, value in work.settings.to_dict().items() if value != usual[name]}
+    named = work.settings.replace(steps=work.settings.steps)  # a lesson runs as long as its teacher says
+    settings = {name: value for name, value in named.to_dict().items() if value != usual[name]}
     source = tuple(work.uploads) if choice.is_upload else choice.name
     return Setup(source, dict(choice.options), work.design.to_dict(), settings, choice.seed)
 

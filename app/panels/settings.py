@@ -20,6 +20,8 @@ _LABELS = {
     "final_lr_share": "Final share", "val_batches": "Validation batches", "lora_rank": "LoRA rank",
     "lora_alpha": "LoRA alpha", "lora_targets": "LoRA targets", "order": "Batch order",
 }  # fmt: skip
+_UNSET = dict.fromkeys(["steps", "minutes"], "never")
+_UNSET |= dict.fromkeys(["lora_rank", "patience", "divergence_factor"], "off")
 _NAMES = {"adamw": "AdamW", "adam": "Adam", "sgd": "SGD", "adam-mini": "Adam-mini"}
 _GROUPS = {
     "Learning": (
@@ -32,10 +34,11 @@ _GROUPS = {
         "beta2",
         "clip",
         "precision",
+        "divergence_factor",
     ),
     "Penalties": ("weight_decay", "l1", "label_smoothing"),
     "Batches": ("seed", "batch_size", "accumulate", "order"),
-    "Length": ("steps", "minutes", "validate_every", "val_batches", "checkpoint_every"),
+    "Length": ("steps", "minutes", "patience", "validate_every", "val_batches", "checkpoint_every"),
     "Fine-tuning": FINE_TUNING,
 }
 
@@ -59,7 +62,7 @@ def setting_control(work: Workspace, name: str) -> Child:
         return controls.toggle(label, value, change, help)
     if rules["kind"] is str:
         return controls.text(label, value, lambda text: change(text.strip() or None), help)
-    unset = "never" if name in ("steps", "minutes") else "off" if name == "lora_rank" else "automatic"
+    unset = _UNSET.get(name, "automatic")
     return controls.number(label, value, change, help, placeholder=unset if rules["optional"] else None)
 
 

@@ -81,7 +81,7 @@ class SaveDialog(View):
         note = controls.callout("info", "There are no trained weights yet. Train first.")
         return h(
             "div.narrow",
-            h("p", f"With the weights of step {run.step:,}.") if run else note,
+            h("p", f"With {run.weights_in_words()}.") if run else note,
             h("ul.offers", rows),
         )
 

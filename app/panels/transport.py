@@ -49,11 +49,11 @@ class Transport(View):
             )
         else:
             is_done = planned is not None and training.step >= planned
-            help = (
-                f"This run has ended. Go on for {planned:,} more steps."
-                if is_done
-                else "Start learning, or go on."
-            )
+            help = "Start learning, or go on."
+            if is_done:
+                help = f"This run has ended. Go on for {planned:,} more steps."
+            elif training.has_stopped_early:
+                help = "This run stopped because it no longer improved. Go on all the same."
             main = controls.button("Train", training.train, help, icon="play", kind="primary")
         step = controls.button(
             "One step",
@@ -95,7 +95,7 @@ class Status(View):
         line = (
             f"step {training.step} · loss {shown} · {f'WebGPU ({adapter})' if device == 'webgpu' else 'CPU'}"
         )
-        done = min(training.step / planned, 1) if planned else 0
+        done = 1 if report.get("stopped_early") else min(training.step / planned, 1) if planned else 0
         return h(
             "div.status",
             h(
@@ -122,6 +122,8 @@ class Status(View):
                 return "Pausing"
             if work.is_saving:
                 return "Saving"
+            if training.has_stopped_early and training.run:
+                return f"Finished early · the best was step {training.run.best_step:,}"
             state = (
                 "Ready"
                 if not training.step

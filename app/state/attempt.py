@@ -20,8 +20,10 @@ Curve = tuple[np.ndarray, np.ndarray]  # steps and values
 
 
 def weight_bytes(run: Run) -> int:
-    """A tied weight counts once."""
-    return sum({id(each): each.nbytes for each in run.weights.values()}.values())
+    """Of the last and the best weights. A tied weight counts once."""
+    return sum(
+        {id(each): each.nbytes for each in (*run.weights.values(), *run.best_changes.values())}.values()
+    )
 
 
 @dataclass(eq=False)

@@ -65,6 +65,10 @@ class Training:
         return not self.is_running and not self._fitting.locked()
 
     @property
+    def has_stopped_early(self) -> bool:
+        return bool(self.attempt.report.get("stopped_early"))
+
+    @property
     def has_lost_device(self) -> bool:
         return self.attempt.trainer is not None and self.attempt.trainer.device._backend.is_lost
 
@@ -106,8 +110,12 @@ class Training:
         )
 
     def adjust(self) -> None:
-        if trainer := self.attempt.trainer:
-            trainer.adjust(**{name: getattr(self._work.settings, name) for name in ADJUSTABLE})
+        trainer, wanted = (
+            self.attempt.trainer,
+            {name: getattr(self._work.settings, name) for name in ADJUSTABLE},
+        )
+        if trainer and trainer.settings != trainer.settings.replace(**wanted):  # or an early stop is undone
+            trainer.adjust(**wanted)
 
     async def train(self, steps: int | None = None) -> None:
         """Returns at the planned end, after `steps` more, or on a pause. A finished run is made longer."""
@@ -140,6 +148,9 @@ class Training:
             self._is_waiting = False
             if (planned := work.settings.steps) and trainer.step >= planned:
                 work.change_settings(steps=min(trainer.step + (steps or planned), MOST_STEPS))
+            elif self.has_stopped_early and not steps:  # the click asks for the planned length
+                work.change_settings(steps=planned)
+                trainer.adjust(steps=planned)
             attempt, first, self._news = self.attempt, trainer.step, [(perf_counter(), trainer.step)]
             self._size_bursts(trainer)
             try:
@@ -242,24 +253,24 @@ class Training:
         self.set_aside()
         self.attempt.inherited = inherited
         if trained:
-            self._work.notify(
-                f"The new run starts from the weights of step {trained.step:,}. Reset drops them."
-            )
+            self._work.notify(f"The new run starts from {trained.weights_in_words()}. Reset drops them.")
 
     def rehouse(self) -> None:
         """Lets go of the device. The run goes on from its last checkpoint, on whichever comes next."""
         self.attempt = Attempt(self.run, inherited=self.attempt.inherited)
 
-    async def predictor(self) -> Predictor:
-        """With the weights of the last checkpoint, apart from those in training."""
+    async def predictor(self, weights: str = "last") -> Predictor:
+        """With the "last" or the "best" weights of the last checkpoint, apart from those in training."""
         attempt, work = self.attempt, self._work
         if (run := attempt.run or work.start) is None:
             raise ArgumentError("there are no trained weights yet; train first")
         await work.open_device()
-        predictor = attempt.predictor
+        predictor, weights = attempt.predictor, "best" if run is work.start else weights
         if predictor is None or next(iter(predictor.model.parameters())).device._backend.is_lost:
-            predictor = attempt.predictor = await off_loop(lambda: Predictor(run, device=work.device))
-        elif predictor.run is not run:
-            await off_loop(lambda: predictor.model.load_state_dict(run.merged_weights()))
-            predictor.run = run
+            predictor = attempt.predictor = await off_loop(
+                lambda: Predictor(run, device=work.device, weights=weights)
+            )
+        elif predictor.run is not run or predictor.weights != weights:
+            await off_loop(lambda: predictor.model.load_state_dict(run.merged_weights(weights)))
+            predictor.run, predictor.weights = run, weights
         return predictor

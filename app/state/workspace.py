@@ -17,7 +17,7 @@ from pytensor_wgpu.data.tables.survey import UntrainableTable
 from pytensor_wgpu.errors import ArgumentError
 from pytensor_wgpu.models import Spec
 from pytensor_wgpu.training import Run, Settings, Trainer
-from pytensor_wgpu.training.settings import ADJUSTABLE
+from pytensor_wgpu.training.settings import ADJUSTABLE, AUTO
 from pytensor_wgpu.training.waiting import off_loop
 
 from .attempt import Attempt
@@ -128,7 +128,7 @@ class Workspace(Tab):
                 choice = choice.with_options(context=min(run.data["input_shape"][0], TUNING_CONTEXT))
             data = await self._load(choice, self.uploads, run.preprocessor)
             self.training.set_aside()
-            self.start, self.settings = run, run.settings
+            self.start, self.settings = run, run.settings.replace(patience=run.settings.patience or AUTO)
             self._replace_design(Recipe.of(run).design)
             self._replace_data(choice, data, self.uploads)
 

@@ -12,7 +12,8 @@ from ..data import Dataset
 from ..errors import ArgumentError, DivergenceError, LimitError, OutOfMemoryError
 from ..models import Spec, SpecError
 from ..training import Trainer
-from ..training.assembly import bound_spec
+from ..training.assembly import bound_spec, show_notes
+from ..training.progress_bar import examples_in_words
 from ..training.waiting import blocking, off_loop
 from .baselines import baselines
 from .contenders import Contender, contender_named
@@ -60,6 +61,8 @@ class Arena:
         if not named:
             raise ArgumentError("the arena needs at least one layer")
         self.data: Dataset = load_task(task, self.plan.seed, **(options or {}))
+        if self.data is not task:
+            show_notes(self.data)
         self.specs = {name: self._spec_for(each) for name, each in named.items()}
         self.results = [*map(Result, named), *baselines(self.data)]
         self.running: Result | None = None
@@ -138,7 +141,7 @@ class Arena:
         result.parameters, self._ran_on = report["parameters"], {key: report[key] for key in self._ran_on}
         report = await trainer.fit_async(on_update=update)
         if report.get("last_val_step") == self.plan.steps:
-            result.scores.append(report[f"val_{score}"])
+            result.scores.append(report[f"last_val_{score}"])
             self._times[result.name].append(report["ms_per_step"])
             result.ms_per_step = statistics.median(self._times[result.name])
             result.peak_bytes = max(result.peak_bytes or 0, report["peak_bytes"])
@@ -166,6 +169,7 @@ class Arena:
         plan, (device, adapter) = self.plan, self._ran_on.values()
         parts = [self.data.name, f"{plan.steps:,} steps of {plan.batch_size}"]
         parts += [f"width {plan.width}, depth {plan.depth}", f"{plan.repeats} seed{'s' * (plan.repeats > 1)}"]
+        parts += [f"scored on {examples_in_words({'examples': len(self.data.validation)})}"]
         parts += [f"WebGPU ({adapter})" if device == "webgpu" else "CPU"] * bool(device)
         return Scoreboard(" · ".join(parts), self._is_series, self.results)
 
@@ -179,5 +183,10 @@ class Arena:
         results = [
             {"quality": x.quality, "spread": x.spread, **dataclasses.asdict(x)} for x in board.ranking()
         ]
-        about = {"data": self.data.name, "measure": board.measures[0].label, "plan": self.plan.to_dict()}
+        about: dict[str, Any] = {
+            "data": self.data.name,
+            "measure": board.measures[0].label,
+            "plan": self.plan.to_dict(),
+        }
+        about["examples"] = len(self.data.validation)
         return about | self._ran_on | {"results": results, "warnings": self.data.warnings}

@@ -43,8 +43,6 @@ def run(args: argparse.Namespace) -> None:
     arguments.use_device(args.device, args.adapter)
     task = args.task or "reverse" if args.data is None else args.data
     arena = Arena(args.layers or USUAL_LAYERS, task, options=options, **plan)
-    for warning in arena.data.warnings:
-        say(f"warning: {warning}")
     try:
         arena.run(_Progress())
     finally:  # what was finished before an interrupt is worth having

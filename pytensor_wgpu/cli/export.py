@@ -28,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no-preprocessing", action="store_true", help="ONNX of the bare network, from encoded inputs"
     )
+    arguments.add_weights(parser)
     parser.epilog = "formats:\n" + aligned(FORMATS.items(), "  ")
 
 
@@ -38,8 +39,12 @@ def run(args: argparse.Namespace) -> None:
     trained = run_or_pretrained(args.run)
     with inside(new_scope("cpu")):
         model = model_of(trained, args.model) if args.to == "onnx" else None
-    exported = export(trained, args.to, model=model, preprocessing=not args.no_preprocessing)
+    exported = export(
+        trained, args.to, model=model, preprocessing=not args.no_preprocessing, weights=args.weights
+    )
     for path in exported.save(args.out, overwrite=args.overwrite):
         say(f"Wrote {path} ({format_bytes(path.stat().st_size)}).")
+    if trained.step and (args.weights == "last" or trained.best_step == trained.step):
+        say(f"These are the weights of step {trained.step:,}.")  # of an earlier step, the notes tell
     for note in exported.notes:
         say(note)

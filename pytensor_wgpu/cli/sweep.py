@@ -20,6 +20,7 @@ from ..sweeps.running import run_trials
 from ..sweeps.trials import FINISHED, LOST, Outcome, Trial, fingerprint, trials_of
 from ..training.destination import locked
 from ..training.presets import preset_named
+from ..training.progress_bar import examples_in_words
 from ..training.run_files import make_folder
 from . import arguments, python_models
 from .choices import Choices
@@ -59,12 +60,13 @@ def run(args: argparse.Namespace) -> None:
         _list(trials, args.json)
         return
     folder = Folder(arguments.path(args.out) if args.out else Path("runs", f"{plan.path.stem}-sweep"))
+    warnings: list[str] = []
     with closing(_pool(plan, args)) as pool:
         make_folder(folder.path)
         with locked(folder.path, f"the sweep in {folder.path} is running already"):
             shared = {key: x for key, x in plan.base.items() if key not in trials[0].point}
             folder.claim(fingerprint(shared, trials[0].inputs), args.overwrite)
-            outcomes = _outcomes(plan, trials, pool, folder, args.retry)
+            outcomes = _outcomes(plan, trials, pool, folder, args.retry, warnings)
             standings = ranked(outcomes, plan.metric)
             best = write_results(plan, folder, outcomes, standings)
     if best is None:
@@ -72,11 +74,21 @@ def run(args: argparse.Namespace) -> None:
             f"no trial finished. The first ended so: {outcomes[trials[0]].error}\n"
             "Failed trials run again with --retry."
         )
+    report = outcomes[best].report
+    best_step = report.get("best_step", report["steps"])
+    _warn(report.get("warnings", []), warnings)
+    if examples := examples_in_words(report, "val_"):
+        say(f"The scores are of each trial's best weights, on {examples}.")
+    say(f"The best run's weights are those of step {best_step:,}.")
     say(f"The ranking is in {folder.path / RANKING}, and its plot in {folder.path / PLOT}.")
-    use = "generate {} --prompt TEXT" if "val_bits_per_byte" in outcomes[best].report else "predict {} PATH"
+    use = "generate {} --prompt TEXT" if "val_bits_per_byte" in report else "predict {} PATH"
     say(f"To use the best run: pytensor-wgpu {use.format(for_shell(str(folder.path / BEST)))}")
     if args.json:
-        rows = {"ranking": ranking_rows(standings, plan.metric), "trials": trial_rows(outcomes)}
+        rows: dict[str, Any] = {
+            "ranking": ranking_rows(standings, plan.metric),
+            "trials": trial_rows(outcomes),
+        }
+        rows |= {"best_step": best_step, "warnings": warnings}
         show_json({"metric": plan.metric, "best": str(folder.path / BEST), "best_trial": best.id, **rows})
     else:
         show(_table(standings, plan.metric))
@@ -116,8 +128,15 @@ def _pool(plan: Plan, args: argparse.Namespace) -> Pool:
     )
 
 
+def _warn(notes: list[str], said: list[str]) -> None:
+    for note in notes:
+        if note not in said:
+            said.append(note)
+            say(f"warning: {note}")
+
+
 def _outcomes(
-    plan: Plan, trials: list[Trial], pool: Pool, folder: Folder, retry: bool
+    plan: Plan, trials: list[Trial], pool: Pool, folder: Folder, retry: bool, warnings: list[str]
 ) -> dict[Trial, Outcome]:
     ended: dict[Trial, Outcome] = {}
     for trial in trials:
@@ -125,6 +144,8 @@ def _outcomes(
             folder.forget(trial)
         elif outcome:
             ended[trial] = outcome
+            if outcome.status == FINISHED:
+                _warn(folder.notes_of(trial, outcome), warnings)
 
     def hear(trial: Trial, outcome: Outcome) -> None:
         name = f"{label_of(trial.point)} seed={trial.seed}"
@@ -132,6 +153,8 @@ def _outcomes(
             say(f"{name} will run again: {outcome.error}")
             return
         ended[trial], is_finished = outcome, outcome.status == FINISHED
+        if is_finished:
+            _warn(folder.notes_of(trial, outcome), warnings)
         result = f"{plan.metric} {score_of(outcome, plan.metric):.4g}" if is_finished else outcome.error
         say(f"trial {len(ended)}/{len(trials)} · {name} · {'failed: ' * (not is_finished)}{result}")
 

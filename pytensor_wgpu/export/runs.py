@@ -7,8 +7,9 @@ import json
 import os
 import re
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from ..core.devices import inside, new_scope
 from ..core.ops.checks import expect_choice
@@ -31,7 +32,7 @@ FORMATS = {
     "pytorch": "The same script for PyTorch.",
 }
 SCRIPTS = ("python", "pytorch")
-SPEC = "pytensor-wgpu.spec"
+SPEC, STEP = "pytensor-wgpu.spec", "pytensor-wgpu.step"
 
 Source = Run | StrPath | bytes
 
@@ -90,7 +91,13 @@ class Export:
 
 
 def export(
-    run: Source, to: str, *, model: Module | None = None, name: str = "model", preprocessing: bool = True
+    run: Source,
+    to: str,
+    *,
+    model: Module | None = None,
+    name: str = "model",
+    preprocessing: bool = True,
+    weights: str = "best",
 ) -> Export:
     """Makes the export in memory.
 
@@ -100,9 +107,19 @@ def export(
         model: for ONNX from a run of a Python class, an instance, which gets the run's weights.
         name: of the files, without a suffix.
         preprocessing: without it, an ONNX file is the bare network, from encoded inputs to raw outputs.
+        weights: the run's "best", or its "last".
     """
     expect_choice("export", "the format", to, tuple(FORMATS))
     run, stem = _opened(run), re.sub(r"[^\w-]+", "_", name).strip("_")[:100] or "model"
+    expect_choice("export", "weights", weights, ("best", "last"))
+    if weights == "last":
+        run = replace(run, report=run.report | {"best_step": run.step}, best_changes={})
+    exported = _export(run, to, model, stem, preprocessing)
+    which = [f"These are {run.weights_in_words()}."] if run.best_step != run.step else []
+    return replace(exported, notes=which + exported.notes)
+
+
+def _export(run: Run, to: str, model: Module | None, stem: str, preprocessing: bool) -> Export:
     if to == "safetensors":
         return Export(stem, {".safetensors": _weights(run)}, [])
     if to in SCRIPTS:
@@ -119,11 +136,9 @@ def export(
     return Export(stem, {".onnx": content}, notes)
 
 
-async def export_async(
-    run: Source, to: str, *, model: Module | None = None, name: str = "model", preprocessing: bool = True
-) -> Export:
+async def export_async(run: Source, to: str, **options: Any) -> Export:
     """`export`, kept off the event loop."""
-    return await off_loop(lambda: export(run, to, model=model, name=name, preprocessing=preprocessing))
+    return await off_loop(lambda: export(run, to, **options))
 
 
 def script(run: Source, to: str = "python") -> str:
@@ -143,7 +158,11 @@ def _script(run: Run, to: str) -> tuple[str, list[str]]:
 
 
 def _weights(run: Run) -> bytes:
-    metadata = {"format": "pt", PREPROCESSING: json.dumps(run.preprocessor.to_json())}
+    metadata = {
+        "format": "pt",
+        STEP: str(run.best_step),
+        PREPROCESSING: json.dumps(run.preprocessor.to_json()),
+    }
     if run.model["spec"] is not None:
         metadata[SPEC] = json.dumps(run.model["spec"])
     return b"".join(safetensors.encode(run.merged_weights(), metadata))

@@ -24,7 +24,7 @@ _ALWAYS_SHOWN = (  # the trainer would otherwise take them from the data's defau
     "schedule", "warmup", "final_lr_share",
 )
 # fmt: on
-_OF_ONE_SITTING = ("steps", "minutes", "checkpoint_every")
+_OF_ONE_SITTING = ("steps", "minutes", "patience", "checkpoint_every")
 _OF_LORA = ("lora_rank", "lora_alpha", "lora_targets")
 _OF_THE_OPTIMIZER = ("optimizer", "lr", "momentum", "beta2", "weight_decay", "l1")
 _OPTIMIZERS = {"adamw": "AdamW", "adam": "Adam", "sgd": "SGD", "adam-mini": "AdamMini"}
@@ -123,6 +123,7 @@ def _differences(run: Run, to: str) -> list[str]:
         notes.append("What LoRA learned is merged into the weights, and this trains all of them.")
     if to == "pytorch":
         notes += ["PyTorch has no Adam-mini, so this uses AdamW."] * (settings.optimizer == "adam-mini")
+        notes += ["The run kept its best weights, and this ends with its last."] * (run.best_step != run.step)
         notes += ["The run froze some weights, and this trains them too."] * bool(settings.freeze)
         notes += ["The run took its batches in order, and this draws them."] * (
             settings.order == "sequential"

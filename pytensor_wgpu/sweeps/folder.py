@@ -11,6 +11,7 @@ from typing import Any
 
 from ..errors import ArgumentError
 from ..files.atomic import read_bytes, write_atomically
+from ..training import run_files
 from ..training.run_files import holds_run, make_folder
 from .trials import DIVERGED, FAILED, FINISHED, Outcome, Trial
 
@@ -69,6 +70,11 @@ class Folder:
                 if status in (DIVERGED, FAILED) or (status == FINISHED and holds_run(self.run_of(trial))):
                     return Outcome(status, report, error)
         return None
+
+    def notes_of(self, trial: Trial, outcome: Outcome) -> list[str]:
+        """What the reader said of a finished trial's data. A run of format 1 left that to the report."""
+        record = run_files.read(self.run_of(trial), trial.id, [])[0]
+        return record["data"].get("warnings", outcome.report.get("warnings", []))
 
     def record(self, trial: Trial, outcome: Outcome) -> None:
         record = {"point": trial.point, "seed": trial.seed, **dataclasses.asdict(outcome)}

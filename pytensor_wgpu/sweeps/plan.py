@@ -25,6 +25,7 @@ MOST_TRIALS = 10_000
 METRICS = {
     "val_loss": False, "val_accuracy": True, "val_r2": True, "val_exact_match": True,
     "val_bits_per_byte": False, "train_loss": False, "ms_per_step": False,
+    "val_balanced_accuracy": True, "val_mae": False, "val_rmse": False,
 }
 # fmt: on
 _KEYS = ("base", "grid", "random", "samples", "search_seed", "seeds", "metric")

@@ -77,7 +77,8 @@ def ranking_rows(standings: Sequence[Standing], metric: str) -> list[dict[str, A
 
 
 def trial_rows(outcomes: Mapping[Trial, Outcome]) -> list[dict[str, Any]]:
-    names = [*METRICS, "parameters", "seconds", "adapter", "worker"]
+    names = [*METRICS, "val_examples", "val_total_examples", "best_step", "steps"]
+    names += ["parameters", "seconds", "adapter", "worker"]
     names = [name for name in names if any(name in outcome.report for outcome in outcomes.values())]
     return [
         {"trial": trial.id, **trial.point, "seed": trial.seed, "status": outcome.status}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import sys
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import replace
@@ -48,6 +49,12 @@ def as_dataset(
     if init is not None:
         return fine_tuning.data_for(init, data, seed=seed)
     return datasets.load(data, seed=seed, defaults=preset_named(model).data if isinstance(model, str) else {})
+
+
+def show_notes(data: Dataset) -> None:
+    """For data that was loaded on the user's behalf. Whoever loads a data set has its notes at hand."""
+    for note in data.warnings:
+        print(f"warning: {note}", file=sys.stderr)
 
 
 def data_of(run: Run, data: Any, validation: Any) -> Dataset:

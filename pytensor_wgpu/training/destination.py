@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import errno
 import os
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ..errors import ArgumentError, FileError
 from ..files.atomic import StrPath
 from . import run_files
 from .run import Run
+from .waiting import IN_BROWSER
 
 
 class Destination:
@@ -34,36 +35,41 @@ class Destination:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """Makes the folder and locks it. One that stays empty is removed again."""
+        """Makes the folder and locks the run. A folder that stays empty is removed again."""
         is_zip = run_files.is_zip(self.path)
         folder = self.path.parent if is_zip else self.path
         run_files.make_folder(folder)
         if not os.access(folder, os.W_OK):
             raise FileError(f"cannot save the run in {folder}: permission denied")
-        with nullcontext() if is_zip else locked(folder, f"the run {folder} is being trained already"):
-            try:
+        try:
+            with locked(self.path, f"the run {self.path} is being trained already"):
                 yield
-            finally:
-                if self.step is None and not is_zip:
-                    with suppress(OSError):
-                        folder.rmdir()
+        finally:
+            if self.step is None:
+                with suppress(OSError):
+                    self.path.rmdir()
 
 
 @contextmanager
-def locked(folder: Path, refusal: str) -> Iterator[None]:
-    """The system drops this lock when its process dies. Where there is no such lock, there is none."""
-    if sys.platform == "win32" or sys.platform == "emscripten":
+def locked(path: Path, refusal: str) -> Iterator[None]:
+    """Locks a folder or a file, through a hidden file. The system drops the lock when its process dies."""
+    if IN_BROWSER:  # whose files belong to one tab
         yield
         return
-    import fcntl
+    import filelock
 
-    descriptor = os.open(folder, os.O_RDONLY)
+    file = path / ".lock" if path.is_dir() else path.with_name(f".{path.name}.lock")
+    lock = filelock.FileLock(file, timeout=0)
     try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:
-            if isinstance(error, BlockingIOError):
-                raise ArgumentError(f"{refusal}; stop that first") from None
+        lock.acquire()
+    except filelock.Timeout:
+        raise ArgumentError(f"{refusal}; stop that first") from None
+    except OSError as error:
+        if error.errno not in (errno.ENOLCK, errno.ENOTSUP):  # some network drives have no locks
+            raise FileError(f"cannot lock {path}: {error.strerror or error}") from None
+    try:
         yield
     finally:
-        os.close(descriptor)
+        with suppress(OSError):  # while it is still ours. Windows refuses, and there `release` removes it
+            file.unlink()
+        lock.release()

@@ -57,6 +57,8 @@ class Loop:
         self.session, self.destination = session, destination
         self.history, self.speed = History(), Speed()
         self.checkpoint: Run | None = None
+        # To go back to, if the latest was not validated: a step's loss is that of the weights before it.
+        self.earlier_checkpoint: Run | None = None
         self.activity = "paused"  # or "training", "validating"
         self.pause_wanted = False
         self.longest_burst = LONGEST_BURST  # steps between two pieces of news
@@ -76,11 +78,12 @@ class Loop:
 
     @property
     def judge(self) -> Judge:
-        return Judge(self.history, self.session.settings, self._baseline)
+        return Judge(self.history, self.session.settings, self._baseline, self._is_text)
 
     def adopt(self, run: Run) -> None:
         """Follows a `restore` of the session."""
         self.history, self.checkpoint = History.of(run), run
+        self.earlier_checkpoint = None
         self._earlier_seconds = max(self._earlier_seconds, run.report["seconds"])
 
     async def run(self, until: int | None, make_run: MakeRun, on_update: Callable[[], Any]) -> None:
@@ -299,6 +302,7 @@ class _Leg:
             if validation:
                 self._record(validation, weights)
             if await self._is_good(is_last):
+                loop.earlier_checkpoint = None if validation or is_last else loop.checkpoint
                 loop.checkpoint = self._make_run(weights, state)
             if write and loop.checkpoint is not self._written and (run := loop.checkpoint):
                 if loop.destination:
@@ -345,7 +349,8 @@ class _Leg:
         return is_finished or not judge.is_failing(good)
 
     async def _go_back(self, diverged: _Diverged) -> DivergenceError:
-        loop, session, good, step = self._loop, self._session, self._loop.checkpoint, diverged.step
+        loop, session, step = self._loop, self._session, diverged.step
+        good = loop.earlier_checkpoint or loop.checkpoint
         assert good is not None
         try:
             seen = await session.read(await session.do(session.diagnose, step))

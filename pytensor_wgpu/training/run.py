@@ -87,6 +87,10 @@ class Run:
     def spec(self) -> Spec | None:
         return None if self.model["spec"] is None else Spec(self.model["spec"])
 
+    def weights_in_words(self) -> str:
+        among = f", the best of {self.step:,} steps" if self.best_step != self.step else ""
+        return f"the weights of step {self.best_step:,}{among}"
+
     def _chosen(self, weights: str) -> dict[str, np.ndarray]:
         expect_choice("Run", "weights", weights, ("best", "last"))
         return self.best_weights if weights == "best" else self.weights

@@ -31,6 +31,7 @@ class Judge:
     history: History
     settings: Settings
     baseline: float | None
+    is_text: bool = False
 
     @property
     def untrained(self) -> float:
@@ -59,7 +60,9 @@ class Judge:
 
     def _chance(self, best: float) -> float | None:
         """The loss of knowing nothing, if `best` is clearly below it."""
-        return next((each for each in (self._guessing, self.untrained) if _is_well_below(best, each)), None)
+        # Text's baseline counts pairs of tokens. Knowing only how common each token is costs a fifth more.
+        levels = [self._guessing, *[1.2 * self._guessing] * self.is_text, self.untrained]
+        return next((each for each in levels if _is_well_below(best, each)), None)
 
     def _around(self, step: int) -> np.ndarray:
         """The training losses that led to that step, without the first ones, which are all higher."""

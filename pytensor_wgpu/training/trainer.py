@@ -18,7 +18,7 @@ from ..files.atomic import StrPath
 from ..nn import Module
 from ..optim import Optimizer
 from ..profiler import Profile
-from .assembly import as_dataset, assemble, data_of
+from .assembly import as_dataset, assemble, data_of, show_notes
 from .destination import Destination
 from .fine_tuning import run_or_pretrained
 from .loop import Loop
@@ -64,9 +64,10 @@ class Trainer:
         init = None if init is None else run_or_pretrained(init)
         self.data: Dataset = as_dataset(data, model, validation, settings, init)
         self._session, self.about_model = assemble(model, self.data, loss, optimizer, device, settings, init)
-        if self.data is not data:  # whoever loaded a data set has its notes at hand
-            for note in self.data.warnings:
-                print(f"warning: {note}", file=sys.stderr)
+        if self.data is not data:
+            show_notes(self.data)
+        if init is not None and init.step:
+            print(f"Starting from {init.weights_in_words()}.", file=sys.stderr)
         baseline = self.data.baseline
         self._baseline = {"name": baseline.name, **baseline.scores}
         if loss is not None:

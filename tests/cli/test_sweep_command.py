@@ -217,8 +217,7 @@ class Alive:
 def test_a_killed_sweep_takes_its_trial_along_and_goes_on_without_repeating(cli, spawn, wait_for, gated):
     sweep = spawn("pytensor_wgpu sweep search.toml --out out")
     ((_, trial),) = wait_for(gated, sweep)
-    if os.name == "posix":
-        assert "running already" in cli("sweep search.toml --out out").err
+    assert "running already" in cli("sweep search.toml --out out").err
     sweep.kill()
     wait_for(lambda: has_ended(trial), Alive)
     finished = records()

@@ -157,7 +157,6 @@ def test_only_a_run_is_replaced_and_only_when_asked(saved, tmp_path):
         pw.Trainer(None, "xor", out=tmp_path, overwrite=True)
 
 
-@pytest.mark.skipif(os.name != "posix", reason="the lock is flock")
 def test_a_run_has_one_writer_at_a_time(saved):
     with pytest.raises(pw.Error, match="being trained already"):
         pw.Trainer.resume(saved).fit(on_update=lambda trainer: pw.Trainer.resume(saved).fit())

@@ -73,11 +73,13 @@ def predict_file_button(work: Workspace, label: str, help: str) -> Child:
         with work.doing("Predicting"):
             uploads = await decoded(await work.browser.receive(files))
             async with work.training.predicting:
-                predictor = await work.training.predictor()
+                predictor = await work.training.predictor("best")
                 columns = await predictor.predict_async(
                     uploads, on_warning=lambda text: work.notify(text, "warning")
                 )
             await work.browser.download(f"{file_stem(work)}-predictions.csv", as_csv(columns))
+        if predictor.step != predictor.run.step:
+            work.notify(f"These predictions are from {predictor.run.weights_in_words()}.")
 
     return controls.file_button(
         label, predict, f"{help} The predictions download as CSV.", icon="upload", kind="small"
