@@ -80,6 +80,7 @@ class Course:
         uploads = None if isinstance(setup.source, str) else list(setup.source)
         choice = DataChoice(str(setup.source), {}, setup.data_seed).with_options(**setup.options)
         choice = choice if uploads is None else replace(choice, name=name_of(uploads), hash="")
+        choice = choice.for_design(Design(setup.model))
         await work.apply(Recipe(choice, Design(setup.model), Settings().replace(**setup.settings)), uploads)
         if self.lesson is not None:  # another lesson's curves would only confuse; a visitor's own runs stay
             work.training.earlier, work.training.number = [], 1

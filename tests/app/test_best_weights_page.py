@@ -17,7 +17,8 @@ def test_an_overfitting_table_stops_early_and_train_goes_on(tab):
     assert tab.text("pace") == f"Finished early · the best was step {run.best_step}"
     assert f"{run.report['last_val_loss']:.3f}" in tab.text("scores")
     for name, weights in [("best", run.best_weights), ("last", run.weights)]:
-        model = tab.run(training.predictor(name)).model
+        tab.run(training.predictor(name))
+        model = training.attempt.predictor.model
         np.testing.assert_equal({key: x.numpy() for key, x in model.state_dict().items()}, weights)
 
     training.rehouse()  # as after a reload
