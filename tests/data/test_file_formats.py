@@ -17,6 +17,7 @@ import pytensor_wgpu as pw
 from pytensor_wgpu import data
 from pytensor_wgpu.data import Options, limits
 from pytensor_wgpu.data.decoding import Text
+from pytensor_wgpu.data.formats import parquet as parquet_reader
 from pytensor_wgpu.data.sources import in_memory, open_source
 from pytensor_wgpu.data.tables.grids import file_rows, looks_like_table
 
@@ -130,7 +131,9 @@ def test_a_table_means_what_its_csv_means(name):
     assert (found.classes, found.warnings) == (["melón", "plum"], expected.warnings)
 
 
-def test_parquet_types_have_one_reading():
+@pytest.mark.parametrize("reader", ["_open", "_open_in_browser"])
+def test_parquet_types_have_one_reading(reader, monkeypatch):
+    monkeypatch.setattr(parquet_reader, "_open", getattr(parquet_reader, reader))
     noon, notes = datetime(2024, 7, 1, 12, tzinfo=UTC), []
     columns = {
         "at": pa.array([noon, None], pa.timestamp("ns", "Europe/Berlin")),
@@ -300,6 +303,7 @@ PACKED = {
     "a.zip": lambda: zipped("a.csv", BAD_START + b"1,2\n" * 50_000),
     "a.xlsx": lambda: zipped("xl/workbook.xml", "<" * 200_000),
     "a.parquet": lambda: parquet({"a": pa.array(["long " * 100] * 1000).dictionary_encode()}),
+    "plain.parquet": lambda: parquet({"a": ["long " * 100] * 1000}, use_dictionary=False, compression="zstd"),
     "talk.jsonl.gz": lambda: gzip.compress(b'{"prompt": "a", "completion": "b"}\n' * 9 + b"{\n" * 100_000),
     "a.docx": lambda: docx("<" * 200_000),
     "a.pdf": lambda: pdf("a" * 60_000, "b" * 60_000),

@@ -1,10 +1,11 @@
-"""The rows of a Parquet file, through arro3: the Arrow library that also runs in a browser."""
+"""The rows of a Parquet file, through pyarrow, or in a browser through arro3."""
 
 from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import PurePosixPath
 from typing import Any
@@ -15,6 +16,8 @@ from .. import limits
 from ..options import listing, quoted
 from ..sources import File, unreadable
 
+Opened = tuple[dict[bytes, bytes], Callable[[], Iterable[Any]]]  # the metadata, and a pass over the batches
+
 _BATCH_CELLS = 2**15
 _PICTURE = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8|II\*\0|MM\0\*|RIFF....WEBP", re.DOTALL)
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
@@ -22,19 +25,16 @@ _UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
 
 def parquet_rows(file: File, notes: list[str]) -> Iterator[Sequence[Any]]:
     """The columns' names, and then each row's values."""
-    from arro3.io import read_parquet
-
     content = file.read(limits.TABLE_BYTES)
     with _reading(file):
-        schema = read_parquet(content).schema
-        size = min(max(_BATCH_CELLS // max(len(schema), 1), 16), 1024)
-        binary = _survey(file, read_parquet(content, batch_size=size))
+        metadata, batches = (_open_in_browser if sys.platform == "emscripten" else _open)(file, content)
+        binary = _survey(file, batches())
         if binary:
             notes.append(f"Left out columns of {quoted(file.name)} that hold raw bytes: {listing(binary)}.")
-        index = json.loads(schema.metadata.get(b"pandas", b"{}")).get("index_columns", [])
+        index = json.loads(metadata.get(b"pandas", b"{}")).get("index_columns", [])
         ranges = [each for each in index if isinstance(each, dict) and each["name"] is not None]
         partitions, done = _partitions(file), 0
-        for batch in read_parquet(content, batch_size=size):
+        for batch in batches():
             rows = range(done, done + batch.num_rows)
             stored = {name: _values(array) for name, array in _columns(batch) if name not in binary}
             # pandas stores its index last, or as a range; its CSV has it first.
@@ -47,18 +47,53 @@ def parquet_rows(file: File, notes: list[str]) -> Iterator[Sequence[Any]]:
             done += len(rows)
 
 
+def _open(file: File, content: bytes) -> Opened:
+    """arro3 has no access to the stated sizes, and some damage makes it abort, which would end a server."""
+    import pyarrow
+    from arro3.core import RecordBatch
+    from pyarrow.parquet import ParquetFile
+
+    opened = ParquetFile(pyarrow.BufferReader(content))
+    stated, name = opened.metadata, quoted(file.name)
+    limits.check(name, stated.num_columns, limits.COLUMNS, "columns")
+    limits.check(name, stated.num_rows * stated.num_columns, limits.VALUES, "cells")
+    unpacked = sum(stated.row_group(group).total_byte_size for group in range(stated.num_row_groups))
+    limits.check(name, unpacked, limits.TABLE_BYTES, "bytes when unpacked")
+
+    def batches() -> Iterator[Any]:
+        for batch in opened.iter_batches(_batch_rows(stated.num_columns), use_threads=False):
+            batch.validate(full=True)
+            yield RecordBatch.from_arrow(batch)  # so that values are spelt exactly as in a browser
+
+    return opened.schema_arrow.metadata or {}, batches
+
+
+def _open_in_browser(file: File, content: bytes) -> Opened:
+    from arro3.io import read_parquet
+
+    schema = read_parquet(content).schema
+    return schema.metadata, lambda: read_parquet(content, batch_size=_batch_rows(len(schema)))
+
+
+def _batch_rows(columns: int) -> int:
+    return min(max(_BATCH_CELLS // max(columns, 1), 16), 1024)
+
+
 @contextmanager
 def _reading(file: File) -> Iterator[None]:
     try:
         yield
-    except (Error, MemoryError, KeyboardInterrupt, GeneratorExit):
+    except (Error, ImportError, KeyboardInterrupt, GeneratorExit):
         raise
     except BaseException as error:  # a panic in Rust is no Exception
         raise unreadable(file.name, error) from None
 
 
 def _survey(file: File, batches: Any) -> list[str]:
-    """Holds the unpacked table to the limits, which is quick. Gives the columns whose bytes are not text."""
+    """Holds the table to the limits, since a value that is stored once may fill many cells. That is quick.
+
+    Gives the columns whose bytes are not text.
+    """
 
     name, cells, unpacked, binary = quoted(file.name), 0, 0, []
     for batch in batches:
