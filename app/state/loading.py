@@ -55,9 +55,10 @@ async def decoded(uploads: list[Upload]) -> list[Upload]:
     if not IN_BROWSER:
         return uploads
     await hosted.install("readers")
-    if any(file.head(4) == b"PAR1" for file in open_source(uploads, allow_paths=False)):
+    files = open_source(uploads, allow_paths=False)
+    if any(file.head(4) == b"PAR1" for file in files):
         await hosted.install("parquet")
-    if any(each.name.lower().endswith((".zip", *IMAGE_SUFFIXES)) for each in uploads):
+    if any(file.suffix in IMAGE_SUFFIXES for file in files):
         return await datasets.decode_images(uploads, _decode_in_browser)
     return uploads
 

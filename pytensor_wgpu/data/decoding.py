@@ -85,7 +85,9 @@ class Text:
                 continue
             block += next(blocks, b"")  # so that there is more to judge by than a block's last byte
             self._encoding = self._encoding or self._detected(block)
-            decoder = codecs.getincrementaldecoder(self._encoding)()
+            # Windows reads every byte, where Python's codec leaves five undefined.
+            errors = "replace" if codecs.lookup(self._encoding).name == "cp1252" else "strict"
+            decoder = codecs.getincrementaldecoder(self._encoding)(errors)
             try:
                 yield from map(decoder.decode, chain([block], blocks))
             except UnicodeError as error:

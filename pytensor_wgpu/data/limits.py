@@ -6,7 +6,7 @@ GIB = 2**30
 
 TABLE_BYTES = 1 * GIB
 TEXT_BYTES = 64 * GIB
-UNPACKED_BYTES = 4 * GIB  # of a zip, gz or npz file
+UNPACKED_BYTES = 4 * GIB  # of a zip, tar, gz or npz file
 DOCUMENT_BYTES = GIB // 8  # of a PDF or Word document, unpacked and without its pictures
 FILES = 1_000_000
 COLUMNS = 20_000

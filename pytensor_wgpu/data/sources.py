@@ -6,6 +6,8 @@ import gzip
 import hashlib
 import io
 import os
+import re
+import tarfile
 import zipfile
 import zlib
 from collections import Counter
@@ -27,6 +29,7 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".psv", ".data", ".xlsx", ".xlsm", ".x
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 TEXT_SUFFIXES = (".txt", ".md", ".markdown", ".text", ".rst")
 DOCUMENT_SUFFIXES = (".pdf", ".docx")  # `decoding.Text` gives their text
+_ARCHIVE = re.compile(r"(.+)\.(zip|tgz|tar|tar\.(gz|bz2|xz))", re.IGNORECASE | re.DOTALL)
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "icon\r"}
 _LITTER |= {"lost+found", "system volume information", "$recycle.bin"}  # at the top of a disk
 # zipfile raises RuntimeError for an unknown packing, and ValueError for a damaged name or offset.
@@ -189,36 +192,72 @@ def _is_litter(name: str) -> bool:
     return any(part.startswith((".", "~$")) or part.lower() in _LITTER for part in parts)
 
 
+def _archive_stem(file: File) -> str | None:
+    """The name without its ending, if this is a zip or tar file."""
+    found = _ARCHIVE.fullmatch(file.name)
+    return found[1] if found else None
+
+
 def _unpacked(file: File) -> list[File]:
-    if file.suffix == ".gz":
-        opener = partial(_Gunzipped, file)
-        return [File(file.name[:-3], file.size, opener, limit=limits.UNPACKED_BYTES, is_gzipped=True)]
-    if file.suffix != ".zip":
-        return [file]
-    archive, folder = open_zip(file), PurePosixPath(file.name).parent
-    members = [
-        File(str(folder / _member_name(info)), info.file_size, partial(archive.open, info))
-        for info in archive.infolist()
-        if not info.filename.endswith(("/", "\\"))
-    ]
-    members = [member for member in members if not _is_litter(member.name)]
-    return [
-        each for member in members for each in (_unpacked(member) if member.suffix == ".gz" else [member])
-    ]
+    if _archive_stem(file) is None:
+        return [_gunzipped(file)]
+    folder = PurePosixPath(file.name).parent
+    members = _zip_members(file) if file.suffix == ".zip" else _tar_members(file)
+    members = (replace(member, name=str(folder / member.name)) for member in members)
+    return [_gunzipped(member) for member in members if not _is_litter(member.name)]
+
+
+def _zip_members(file: File) -> Iterator[File]:
+    archive = open_zip(file)
+    for info in archive.infolist():
+        if not info.filename.endswith(("/", "\\")):
+            yield File(_member_name(info), info.file_size, partial(archive.open, info))
+
+
+def _tar_members(file: File) -> Iterator[File]:
+    """Held in memory, since a packed tar can only be read from its start."""
+    contents: dict[str, bytes] = {}
+    total = 0
+    try:
+        with file.opener() as stream, tarfile.open(fileobj=stream) as archive:
+            for count, info in enumerate(archive, 1):
+                total += info.size
+                limits.check(quoted(file.name), total, limits.UNPACKED_BYTES, "bytes or more when unpacked")
+                limits.check(quoted(file.name), count, limits.FILES, "files or more")
+                if info.isfile() and (member := archive.extractfile(info)):
+                    contents[info.name] = member.read()
+                elif info.islnk() and info.linkname in contents:
+                    contents[info.name] = contents[info.linkname]
+            # tarfile takes a header that is cut short for the archive's end, which is a block of zeros.
+            if archive.fileobj.tell() % tarfile.BLOCKSIZE or not archive.fileobj.read(1):
+                raise EOFError("the archive has no end")
+    except Error:
+        raise
+    except Exception as error:  # each packing has errors of its own
+        raise unreadable(file.name, error) from None
+    for name, content in contents.items():
+        yield in_memory(name.encode(errors="replace").decode().lstrip("/"), content)
+
+
+def _gunzipped(file: File) -> File:
+    if file.suffix != ".gz":
+        return file
+    opener = partial(_Gunzipped, file)
+    return File(file.name[:-3], file.size, opener, limit=limits.UNPACKED_BYTES, is_gzipped=True)
 
 
 def _kept_apart(contents: dict[File, list[File]]) -> list[File]:
-    """Of several zips, such as train.zip and test.zip, each is a folder, unless it holds one of its own."""
-    zips = {file: members for file, members in contents.items() if file.suffix == ".zip"}
+    """Of several archives, such as train.zip and test.zip, each is a folder, unless it holds its own."""
+    stems = {file: stem for file in contents if (stem := _archive_stem(file))}
     tops = {
-        file: {PurePosixPath(each.name).parts[: len(PurePosixPath(file.name).parts)] for each in members}
-        for file, members in zips.items()
+        file: {tuple(each.name.split("/")[: stem.count("/") + 1]) for each in contents[file]}
+        for file, stem in stems.items()
     }
     users = Counter(top for each in tops.values() for top in each)
-    for file, members in zips.items():
-        if len(zips) > 1 and (len(tops[file]) > 1 or any(users[top] > 1 for top in tops[file])):
-            folder, start = file.name[: -len(".zip")], file.name.rfind("/") + 1
-            contents[file] = [replace(each, name=f"{folder}/{each.name[start:]}") for each in members]
+    for file, stem in stems.items():
+        if len(stems) > 1 and (len(tops[file]) > 1 or any(users[top] > 1 for top in tops[file])):
+            start = stem.rfind("/") + 1
+            contents[file] = [replace(each, name=f"{stem}/{each.name[start:]}") for each in contents[file]]
     return [each for members in contents.values() for each in members]
 
 

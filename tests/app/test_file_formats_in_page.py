@@ -55,6 +55,7 @@ def test_each_format_is_read(playground):
     )
     playground.expect_data("fruit.parquet")
     playground.train(40)
+    playground.click("Try a row")
     predicted = playground.download(lambda: playground.upload("new.parquet", content, "Predict a file"))
     assert "1970-01-01T09:00:00+09:00" in predicted.decode() and "melón" in predicted.decode()
 

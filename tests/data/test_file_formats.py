@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import random
+import tarfile
 import zipfile
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -83,6 +84,10 @@ def test_the_only_accent_may_come_late(encoding, before):
     whole = ("12,5\n" * before)[:before] + "é la fin\n"
     text, warnings = text_of(whole.encode(encoding))
     assert text == whole and len(warnings) == (encoding == "cp1252")
+
+
+def test_a_byte_that_windows_1252_lacks_does_not_stop_it():
+    assert text_of(b"Espa\xf1a \x9d ni\xf1o\n")[0] == "España \ufffd niño\n"
 
 
 def test_a_corpus_may_be_cut_within_a_character():
@@ -328,6 +333,22 @@ def test_several_zips_keep_their_names():
     assert names(train="cats/1.png", test="cats/2.png") == ["test/cats/2.png", "train/cats/1.png"]
     assert names(a="cats/1.png", b="dogs/1.png") == ["cats/1.png", "dogs/1.png"]
     assert names(train="cats/1.png") == ["cats/1.png"]
+
+
+@pytest.mark.parametrize("packing", ["", "gz", "bz2", "xz"])
+def test_a_tar_is_read_like_a_zip(packing, monkeypatch):
+    with tarfile.open(fileobj=(out := io.BytesIO()), mode=f"w:{packing}") as archive:
+        for name in ("./set/no/1.txt", "./set/._1.txt", "./set/yes/2.txt"):
+            (info := tarfile.TarInfo(name)).size = len(name)
+            archive.addfile(info, io.BytesIO(name.encode()))
+    upload = data.Upload(f"set.tar.{packing}".rstrip("."), out.getvalue())
+    found = {file.name: file.read() for file in open_source(upload, False)}
+    assert found == {"set/no/1.txt": b"./set/no/1.txt", "set/yes/2.txt": b"./set/yes/2.txt"}
+    with pytest.raises(pw.Error, match="cut short"):
+        open_source(data.Upload(upload.name, upload.content[: 100 if packing else 1024]), False)
+    monkeypatch.setattr(limits, "UNPACKED_BYTES", 20)
+    with pytest.raises(pw.Error, match="the limit is 20"):
+        open_source(upload, False)
 
 
 def test_columns_of_words_are_a_table_but_verse_is_not():
