@@ -24,7 +24,7 @@ def test_a_table(tab):
     tab.fill("length", "long")
     assert "'long'" in tab.text("outcome")
     tab.upload({"new.csv": b"length,colour\n29,green\n6,green\n"}, "Predict a file")
-    assert re.findall(rb"\n\d,(\w+)", tab.downloads["fruit-predictions.csv"]) == [b"melon", b"plum"]
+    assert re.findall(rb"\n\d,\d+,green,(\w+)", tab.downloads["fruit-predictions.csv"]) == [b"melon", b"plum"]
 
 
 def test_train_clicked_during_an_upload_trains_on_that_upload(tab):

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
-from itertools import filterfalse, islice
+from itertools import compress, filterfalse, islice
 from typing import Any
 
 import numpy as np
@@ -376,12 +376,12 @@ class ColumnReader:
         """Says so if a cell that was not empty could not be read; refuses a column with nothing else."""
         if not column.missing.any():
             return
-        gaps = zip(column.missing.tolist(), column.cells, strict=True)
-        odd = [(row, cell) for row, (gap, cell) in enumerate(gaps) if gap and not self._is_gap(cell)]
-        are_marks = column.type == "number" and not self._is_format_1 and not column.missing.all()
-        if unread := [
-            row for row, cell in odd if not (cell in column.gaps or (are_marks and is_letter_mark(cell)))
-        ]:
+        odd = set(filterfalse(self._is_gap, set(compress(column.cells, column.missing.tolist()))))
+        odd -= set(column.gaps)
+        if column.type == "number" and not self._is_format_1 and not column.missing.all():
+            odd = set(filterfalse(is_letter_mark, odd))
+        if odd:
+            unread = [row for row, cell in enumerate(column.cells) if cell in odd]
             first = f"{self.table.where(column.name, unread[0])} in the column {quoted(column.name)}"
             if column.missing.all():
                 raise ArgumentError(f"{first} is not a {column.type}")

@@ -117,7 +117,9 @@ def _fit(survey: Survey, train: np.ndarray) -> TablePreprocessor:
         )
     fields = []
     for column in _without_copies(survey, survey.inputs(), train):
-        field = Field.fit(column, train)
+        field = Field.fit(
+            column, train, [survey.columns[each.name] for each in fields if each.type == "date"]
+        )
         if not field.width:
             survey.leave_out(column.name, "no word in it comes up three times")
             continue

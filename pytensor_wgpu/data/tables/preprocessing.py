@@ -179,7 +179,9 @@ class TablePreprocessor(Tabular):
         advice = "Use fewer rows, or set some columns to 'ignore' in the option types."
         limits.check("the encoded table", rows * width, limits.VALUES, "values", advice)
         out = np.zeros((rows, width), np.float32)
-        for each, column in zip(self.inputs, columns, strict=True):
-            warnings += each.encode(column, out[:, start : start + each.width])
+        named = {each.name: column for each, column in zip(self.inputs, columns, strict=True)}
+        for each in self.inputs:
+            since = None if each.since is None else named.get(each.since)
+            warnings += each.encode(named[each.name], out[:, start : start + each.width], since)
             start += each.width
         return out

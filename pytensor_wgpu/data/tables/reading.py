@@ -145,7 +145,8 @@ def _read_one(
     rows = (
         row
         for row in rows
-        if (not _is_rule(joined, row[1]) if (joined := "".join(row[1]).strip()) else every_row)
+        if (row[1] and row[1][0][:1].isalnum())  # most rows, and quick to tell
+        or (not _is_rule(joined, row[1]) if (joined := "".join(row[1]).strip()) else every_row)
     )
     first = [
         (line, list(map(clean, cells))) for line, cells in _within_limit(file, islice(rows, _FIRST_ROWS))
@@ -241,7 +242,7 @@ def _has_row_names(header: list[str], rows: list[list[str]]) -> bool:
 
 def _without_blank_lines(table: Table, width: int, rows: Iterator[Row]) -> Iterator[Row]:
     """A row of empty cells is a row. A blank line is one only within a sheet, or a table of one column."""
-    is_sheet, empty = "sheet" in table.layout, []
+    is_sheet, empty = "sheet" in table.layout, list[Row]()
     for row in rows:
         if "".join(row[1]).strip():
             yield from empty
@@ -254,7 +255,7 @@ def _without_blank_lines(table: Table, width: int, rows: Iterator[Row]) -> Itera
 
 def _without_footer(table: Table, width: int, rows: Iterator[Row], every_row: bool) -> Iterator[Row]:
     held: list[Row] = []
-    while more := list(islice(rows, 1024)):
+    while more := list(islice(rows, 256)):
         held += more
         yield from held[:-_LAST_ROWS]
         held = held[-_LAST_ROWS:]
@@ -280,17 +281,20 @@ def _fill(table: Table, header: list[str], rows: Iterator[Row]) -> list[Cells]:
     width, lines, short = len(header), array("q"), []
     columns = [Cells() for _ in header]
     while block := list(islice(rows, max(64, _BLOCK_CELLS // width))):
-        if any(header):
-            block = [row for row in block if row[1] != header]  # as where files were joined end to end
-        for line, cells in block:
-            if len(cells) < width:
-                short += [line] * ("separator" in table.layout and any(cells))
-                cells += [""] * (width - len(cells))
-            elif len(cells) > width:
-                _drop_empty_excess(table, line, cells, width)
-        lines.extend(line for line, _ in block)
+        grid = [cells for _, cells in block]
+        if any(header) and header in grid:  # as where files were joined end to end
+            block = [row for row in block if row[1] != header]
+            grid = [cells for _, cells in block]
+        if set(map(len, grid)) != {width}:
+            for line, cells in block:
+                if len(cells) < width:
+                    short += [line] * ("separator" in table.layout and any(cells))
+                    cells += [""] * (width - len(cells))
+                elif len(cells) > width:
+                    _drop_empty_excess(table, line, cells, width)
+        lines.extend([line for line, _ in block])
         limits.check(quoted(table.name), len(lines) * width, limits.VALUES, "cells or more")
-        for column, cells_ in zip(columns, zip(*(cells for _, cells in block), strict=True), strict=False):
+        for column, cells_ in zip(columns, zip(*grid, strict=True), strict=False):
             column.extend(cells_)
     if not lines:
         raise ArgumentError(f"{quoted(table.name)} has a header but no rows of data")

@@ -124,7 +124,7 @@ def is_copy(column: Column, target: Column, rows: np.ndarray) -> bool:
     rounding, own_rounding = _rounding(given), _rounding(truth)
 
     def agrees(copy: np.ndarray, slope: float | np.ndarray, spread: float) -> bool:
-        errors, allowed = truth - copy, 0.6 * (own_rounding + abs(slope) * rounding) + 1e-5 * abs(truth)
+        errors, allowed = truth - copy, 0.6 * (own_rounding + np.abs(slope) * rounding) + 1e-5 * abs(truth)
         return bool((abs(errors) <= allowed).all() and errors.std() < spread * truth.std())
 
     for pair in permutations(("°C", "°F", "K"), 2):
