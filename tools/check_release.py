@@ -1,4 +1,4 @@
-"""Installs the project as a user would, outside the checkout, and tries `train`, `serve` and `site` there.
+"""Installs the project as a user would, outside the checkout, and tries its main commands there.
 
 Usage: check_release.py [--python PROGRAM] [wheel] [sdist] [git]
 """
@@ -63,6 +63,18 @@ def check_train(command: Path, folder: Path) -> None:
         expect(report["val_accuracy"] > 0.9, f"train learnt nothing on WebGPU: {report}")
 
 
+def check_readers(command: Path, folder: Path) -> None:
+    """Their libraries are imported only when a file needs them, so nothing else would miss one."""
+    program = (
+        "import arro3.core, chardet, cryptography, mammoth, openpyxl, pypdf, tifffile, xlrd\n"
+        "import pyarrow, pyarrow.parquet\n"
+        "pyarrow.parquet.write_table(pyarrow.table({'x': [1.5, 4, 2] * 9, 'y': ['a', 'b', 'c'] * 9}), 'a.pq')"
+    )
+    output_of(command.with_name("python"), "-c", program, cwd=folder)
+    report = json.loads(output_of(command, "inspect", "a.pq", "--json", cwd=folder))
+    expect(report["classes"] == ["a", "b", "c"], f"a Parquet file was misread: {report}")
+
+
 def check_serve(command: Path, folder: Path) -> None:
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -98,6 +110,6 @@ if __name__ == "__main__":
     for form in options.forms:
         with tempfile.TemporaryDirectory() as place:
             command = installed(form, options.python, Path(place))
-            for check in (check_train, check_serve, check_site):
+            for check in (check_train, check_readers, check_serve, check_site):
                 check(command, Path(place))
         print(f"check_release: the {form} works")

@@ -10,7 +10,7 @@ import numpy as np
 from pytensor_wgpu import data as datasets
 from pytensor_wgpu.data import Dataset, Preprocessor, Upload
 from pytensor_wgpu.data.images.pixels import IMAGE_SUFFIXES
-from pytensor_wgpu.data.sources import open_source
+from pytensor_wgpu.data.sources import list_source, open_source
 from pytensor_wgpu.site import hosted
 from pytensor_wgpu.training.waiting import IN_BROWSER, off_loop
 
@@ -55,9 +55,10 @@ async def decoded(uploads: list[Upload]) -> list[Upload]:
     if not IN_BROWSER:
         return uploads
     await hosted.install("readers")
-    files = open_source(uploads, allow_paths=False)
+    files = list_source(uploads, allow_paths=False)
     if any(file.head(4) == b"PAR1" for file in files):
         await hosted.install("parquet")
+        files = open_source(uploads, allow_paths=False)  # with the pictures in it
     if any(file.suffix in IMAGE_SUFFIXES for file in files):
         return await datasets.decode_images(uploads, _decode_in_browser)
     return uploads

@@ -25,7 +25,8 @@ from .options import quoted
 
 CHUNK = 2**22
 _BEST_PACKING = 1032  # the most bytes that deflate packs into one
-TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".psv", ".data", ".xlsx", ".xlsm", ".xls", ".parquet", ".pq")
+PARQUET_SUFFIXES = (".parquet", ".pq")
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".psv", ".data", ".xlsx", ".xlsm", ".xls", *PARQUET_SUFFIXES)
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 TEXT_SUFFIXES = (".txt", ".md", ".markdown", ".text", ".rst")
 DOCUMENT_SUFFIXES = (".pdf", ".docx")  # `decoding.Text` gives their text
@@ -106,6 +107,20 @@ def in_memory(name: str, content: bytes, pixels: np.ndarray | None = None) -> Fi
 
 def open_source(source: Source, allow_paths: bool) -> list[File]:
     """The files of a source in the order of their names, unpacked and without litter."""
+    from .formats.parquet_images import unpack_pictures  # which itself builds on this module
+
+    files, held = [], 0
+    for file in list_source(source, allow_paths):
+        parts = unpack_pictures(file) if file.name.lower().endswith(PARQUET_SUFFIXES) else [file]
+        files += parts
+        if parts != [file]:
+            held += sum(part.size for part in parts)
+            limits.check(quoted(name_of(source)), held, limits.UNPACKED_BYTES, "bytes or more of pictures")
+    return sorted(files, key=lambda file: file.name)
+
+
+def list_source(source: Source, allow_paths: bool) -> list[File]:
+    """With archives unpacked, which needs no library."""
     if isinstance(source, str | os.PathLike):
         if not allow_paths:
             raise ArgumentError(f"{quoted(source)} is a path, and only uploaded files can be read here")
@@ -118,7 +133,7 @@ def open_source(source: Source, allow_paths: bool) -> list[File]:
     if not files:
         raise ArgumentError(f"{quoted(name_of(source))} holds no files")
     limits.check(quoted(name_of(source)), len(files), limits.FILES, "files")
-    return sorted(files, key=lambda file: file.name)
+    return files
 
 
 def name_of(source: Source) -> str:

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from ..browser.driving import Site, open_page, watched_page
-from ..data.documents import docx, paragraph, parquet, pdf, saved, xls
+from ..data.documents import docx, paragraph, parquet, pdf, pictures, saved, xls
 from .journey import Playground
 
 pytestmark = pytest.mark.long
@@ -44,6 +44,8 @@ def test_each_format_is_read(playground):
         playground.upload(name, content)
         playground.expect_data(name)
         expect(facts).to_contain_text("bigram" if "book" in name else "50%, majority class")
+    playground.upload("shades.parquet", pictures(20))
+    playground.expect_data("shades.parquet")
     playground.upload("scan.pdf", pdf(""))
     playground.expect_notice("OCR")
     playground.upload("cut.parquet", parquet(FRUIT)[:-30])

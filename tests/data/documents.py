@@ -1,12 +1,14 @@
 """Small files in formats that are not text, written without the libraries that read them where possible."""
 
 import io
+import json
 import zipfile
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pypdf
 import xlwt
+from PIL import Image
 from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 
 WORD = 'xmlns:w="http://schemas.openxmlformats.org/wordprocessingml/2006/main"'
@@ -19,6 +21,15 @@ def saved(write):
 
 def parquet(table, **options):
     return saved(lambda out: pq.write_table(pa.table(table), out, **options))
+
+
+def pictures(count):
+    """A Parquet file of images and their classes, as Hugging Face keeps them."""
+    images = [Image.new("L", (8, 8), i % 2 * 200 + i) for i in range(count)]
+    cells = [{"bytes": saved(lambda out, x=x: x.save(out, "PNG")), "path": None} for x in images]
+    features = {"info": {"features": {"label": {"names": ["dark", "light"], "_type": "ClassLabel"}}}}
+    columns = {"image": cells, "label": [i % 2 for i in range(count)]}
+    return parquet(pa.table(columns, metadata={"huggingface": json.dumps(features)}))
 
 
 def xls(rows, merged=()):

@@ -9,6 +9,7 @@ import zipfile
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
+import numpy as np
 import openpyxl
 import pandas as pd
 import pyarrow as pa
@@ -22,7 +23,7 @@ from pytensor_wgpu.data.formats import parquet as parquet_reader
 from pytensor_wgpu.data.sources import in_memory, open_source
 from pytensor_wgpu.data.tables.grids import file_rows, looks_like_table
 
-from .documents import docx, paragraph, parquet, pdf, saved, xls
+from .documents import docx, paragraph, parquet, pdf, pictures, saved, xls
 
 FRAME = pd.DataFrame(
     {
@@ -282,9 +283,15 @@ def test_what_cannot_be_read_is_named_with_the_cure(name, content, cure):
         data.load(data.Upload(name, content))
 
 
-def test_pictures_in_parquet_are_no_table():
-    with pytest.raises(pw.Error, match="holds pictures"):
-        rows_of("a.parquet", parquet({"image": [{"bytes": b"\x89PNG\r\n", "path": "1.png"}], "label": [1]}))
+def test_pictures_in_parquet_are_an_image_set():
+    names = ("train-00000-of-00002", "train-00001-of-00002", "test-00000-of-00001")
+    uploads = [data.Upload(f"data/{name}.parquet", pictures(12)) for name in names]
+    found = data.load(uploads)
+    assert (found.classes, len(found.train), len(found.validation)) == (["dark", "light"], 24, 12)
+    inputs, targets = found.train.take(np.arange(24))
+    assert ((inputs.reshape(24, -1).mean(1) > inputs.mean()) == targets).all()
+    with pytest.raises(pw.Error, match="one such column"):
+        data.load(data.Upload("a.parquet", parquet({"photo": [b"\x89PNG"], "mask": [b"\x89PNG"]})))
 
 
 def test_a_damaged_file_is_read_or_refused():

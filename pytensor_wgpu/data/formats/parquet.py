@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import unquote
@@ -19,32 +20,67 @@ from ..sources import File, unreadable
 Opened = tuple[dict[bytes, bytes], Callable[[], Iterable[Any]]]  # the metadata, and a pass over the batches
 
 _BATCH_CELLS = 2**15
-_PICTURE = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8|II\*\0|MM\0\*|RIFF....WEBP", re.DOTALL)
+_PICTURES = {
+    ".png": rb"\x89PNG",
+    ".jpg": rb"\xff\xd8\xff",
+    ".gif": rb"GIF8[79]a",
+    ".tif": rb"II\*\x00|MM\x00\*",
+    ".webp": rb"(?s)RIFF....WEBP",
+    ".bmp": rb"(?s)BM....\x00{4}",
+}
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
 
 
-def parquet_rows(file: File, notes: list[str]) -> Iterator[Sequence[Any]]:
-    """The columns' names, and then each row's values."""
-    content = file.read(limits.TABLE_BYTES)
-    with _reading(file):
-        metadata, batches = (_open_in_browser if sys.platform == "emscripten" else _open)(file, content)
-        binary = _survey(file, batches())
-        if binary:
-            notes.append(f"Left out columns of {quoted(file.name)} that hold raw bytes: {listing(binary)}.")
-        index = json.loads(metadata.get(b"pandas", b"{}")).get("index_columns", [])
-        ranges = [each for each in index if isinstance(each, dict) and each["name"] is not None]
-        partitions, done = _partitions(file), 0
-        for batch in batches():
-            rows = range(done, done + batch.num_rows)
-            stored = {name: _values(array) for name, array in _columns(batch) if name not in binary}
+class Parquet:
+    def __init__(self, file: File) -> None:
+        self._file, content = file, file.read(limits.TABLE_BYTES)
+        with _reading(file):
+            opener = _open_in_browser if sys.platform == "emscripten" else _open
+            self._metadata, self._batches = opener(file, content)
+
+    def described(self, program: bytes) -> dict[str, Any]:
+        """What the program that wrote the file says of it."""
+        with _reading(self._file):
+            return json.loads(self._metadata.get(program, b"{}"))
+
+    def picture_columns(self) -> list[str]:
+        with _reading(self._file):
+            first = [each for batch in islice(self._batches(), 1) for each in _columns(batch)]
+            return [name for name, array in first if any(map(picture_suffix, _bytes_in(array)))]
+
+    def rows(self, notes: list[str], keep: str | None = None) -> Iterator[Sequence[Any]]:
+        """The columns' names, and then each row's values. Raw bytes are left out, except in `keep`."""
+        file = self._file
+        if keep is None and (pictures := self.picture_columns()):
+            raise ArgumentError(
+                f"{quoted(file.name)} holds pictures, in {listing(pictures)}. They are read from a file "
+                "that is named .parquet and has one such column."
+            )
+        with _reading(file):
+            if binary := [name for name in _survey(file, self._batches()) if name != keep]:
+                notes.append(f"Left out columns of {quoted(file.name)} with raw bytes: {listing(binary)}.")
             # pandas stores its index last, or as a range; its CSV has it first.
-            columns = {str(each["name"]): [each["start"] + each["step"] * i for i in rows] for each in ranges}
-            columns |= {name: stored[name] for name in index if isinstance(name, str) and name in stored}
-            columns |= {name: [value] * len(rows) for name, value in partitions.items()} | stored
-            if not done:
-                yield ["" if _UNNAMED_INDEX.fullmatch(name) else name for name in columns]
-            yield from zip(*columns.values(), strict=True)
-            done += len(rows)
+            index = self.described(b"pandas").get("index_columns", [])
+            ranges = [each for each in index if isinstance(each, dict) and each["name"] is not None]
+            partitions, done = _partitions(file), 0
+            for batch in self._batches():
+                rows = range(done, done + batch.num_rows)
+                stored = {
+                    name: array.to_pylist() if name == keep else _values(array)
+                    for name, array in _columns(batch)
+                    if name not in binary
+                }
+                columns = {str(r["name"]): [r["start"] + r["step"] * i for i in rows] for r in ranges}
+                columns |= {name: stored[name] for name in index if isinstance(name, str) and name in stored}
+                columns |= {name: [value] * len(rows) for name, value in partitions.items()} | stored
+                if not done:
+                    yield ["" if _UNNAMED_INDEX.fullmatch(name) else name for name in columns]
+                yield from zip(*columns.values(), strict=True)
+                done += len(rows)
+
+
+def picture_suffix(content: bytes) -> str | None:
+    return next((suffix for suffix, start in _PICTURES.items() if re.match(start, content)), None)
 
 
 def _open(file: File, content: bytes) -> Opened:
@@ -102,15 +138,8 @@ def _survey(file: File, batches: Any) -> list[str]:
         for column, array in columns:
             cells, unpacked = cells + len(array), unpacked + array.nbytes
             limits.check(name, unpacked, limits.TABLE_BYTES, "bytes or more when unpacked")
-            if _is_binary(array.type) and column not in binary:
-                values = [value for value in array.to_pylist() if value]
-                if any(map(_PICTURE.match, values)):
-                    raise ArgumentError(
-                        f"the column {quoted(column)} of {name} holds pictures, which are not read from "
-                        "Parquet. Save them as image files, in a folder for each class."
-                    )
-                if any(b"\0" in value or "\ufffd" in value.decode(errors="replace") for value in values):
-                    binary.append(column)
+            if column not in binary and not all(map(_is_text, _bytes_in(array))):
+                binary.append(column)
         limits.check(name, cells, limits.VALUES, "cells or more")
     return binary
 
@@ -140,6 +169,14 @@ def _is_binary(kind: Any) -> bool:
     from arro3.core import DataType
 
     return DataType.is_binary(kind) or DataType.is_large_binary(kind) or DataType.is_fixed_size_binary(kind)
+
+
+def _bytes_in(array: Any) -> Iterable[bytes]:
+    return filter(None, array.to_pylist()) if _is_binary(array.type) else ()
+
+
+def _is_text(content: bytes) -> bool:
+    return b"\0" not in content and "\ufffd" not in content.decode(errors="replace")
 
 
 def _values(array: Any) -> list[Any]:

@@ -15,7 +15,7 @@ from typing import Any
 from ...errors import ArgumentError
 from .. import limits
 from ..decoding import Text
-from ..formats.parquet import parquet_rows
+from ..formats.parquet import Parquet
 from ..formats.signatures import file_format
 from ..formats.workbooks import workbook_rows
 from ..options import Options, quoted
@@ -41,7 +41,7 @@ def file_rows(
     file = file.within(limits.TABLE_BYTES)
     kind = file_format(file)
     if kind == "parquet":
-        return _spelled(parquet_rows(file, notes), 0)
+        return _spelled(Parquet(file).rows(notes), 0)
     if kind in ("xlsx", "xls", "html"):
         return _spelled(workbook_rows(file, kind, options, layout, notes), 1)
     if kind != "text":
