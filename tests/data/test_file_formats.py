@@ -178,6 +178,18 @@ def test_an_index_of_pandas_comes_first():
         assert rows_of("a.parquet", parquet(frame.set_axis(index))) == expected
 
 
+def test_shuffled_row_numbers_are_no_input_and_times_make_a_series():
+    shuffled = AS_TEXT.sample(frac=1, random_state=0)
+    for name, content in {"a.parquet": parquet(shuffled), "a.json": shuffled.to_json().encode()}.items():
+        first = data.load(data.Upload(name, content), target="fruit").report()["columns"][0]
+        assert first["name"] == "index" and first["role"] != "input"
+    days = {str((1_700_000_000 + 86_400 * i) * 1000): i * 7 % 11 + 0.5 for i in range(300)}
+    assert (
+        data.load(data.Upload("a.json", json.dumps({"level": days}).encode()), target="level").task
+        == "forecast"
+    )
+
+
 def test_a_cell_merged_down_holds_for_each_row():
     rows = [["Sales", None], ["shop", "sold"], ["north", 1], [None, 2], ["south", 3], [None, 4]]
     book = openpyxl.Workbook()

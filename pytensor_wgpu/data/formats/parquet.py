@@ -63,7 +63,7 @@ class Parquet:
             index = self.described(b"pandas").get("index_columns", [])
             ranges = [each for each in index if isinstance(each, dict) and each["name"] is not None]
             partitions, done = _partitions(file), 0
-            for batch in self._batches():
+            for batch in (each for each in self._batches() if each.num_rows):
                 rows = range(done, done + batch.num_rows)
                 stored = {
                     name: array.to_pylist() if name == keep else _values(array)
@@ -74,9 +74,16 @@ class Parquet:
                 columns |= {name: stored[name] for name in index if isinstance(name, str) and name in stored}
                 columns |= {name: [value] * len(rows) for name, value in partitions.items()} | stored
                 if not done:
-                    yield ["" if _UNNAMED_INDEX.fullmatch(name) else name for name in columns]
+                    yield [_shown_name(name, values[0]) for name, values in columns.items()]
                 yield from zip(*columns.values(), strict=True)
                 done += len(rows)
+
+
+def _shown_name(name: str, first: Any) -> str:
+    """An unnamed index of row numbers is called "index", which marks it as an id and no input."""
+    if not _UNNAMED_INDEX.fullmatch(name):
+        return name
+    return "index" if isinstance(first, int) else ""
 
 
 def picture_suffix(content: bytes) -> str | None:

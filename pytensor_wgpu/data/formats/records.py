@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -10,6 +11,8 @@ from ...errors import ArgumentError
 from ..options import listing, quoted
 
 _DEEPEST_WRAPPER = 3
+# Names by which pandas' row numbers, and its times in milliseconds, are then read as what they are.
+_LABELS = {"index": re.compile(r"\d{1,9}"), "time": re.compile(r"\d{9,10}000")}
 
 
 def json_records(lines: Iterable[str], name: str, notes: list[str]) -> Iterator[tuple[int, Any]]:
@@ -151,7 +154,9 @@ def _by_label(document: dict[str, Any]) -> list[Any] | None:
 
 
 def _labelled(labels: list[Any], records: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Labels become a first column with no name, as in pandas' CSV, unless they only count the rows."""
-    if all(str(label) == str(place) for place, label in enumerate(labels)):
+    """Labels become a first column, as in pandas' CSV, unless they only count the rows."""
+    texts = list(map(str, labels))
+    if all(text == str(place) for place, text in enumerate(texts)):
         return records
-    return [{"": label, **record} for label, record in zip(labels, records, strict=True)]
+    name = next((name for name, form in _LABELS.items() if all(map(form.fullmatch, texts))), "")
+    return [{name: label, **record} for label, record in zip(labels, records, strict=True)]

@@ -189,7 +189,9 @@ def _flattened(record: dict[str, Any], whole: Collection[str], depth: int = 8) -
 
 def as_cell(value: Any) -> str:
     """A typed value, spelled so that it has one reading."""
-    if isinstance(value, float | Decimal):
+    if isinstance(value, str) and value.isascii():
+        return value
+    if isinstance(value, (float, Decimal)):
         text = repr(float(value)) if isinstance(value, float) else f"{value:f}"
         if text == "nan":
             return ""
