@@ -30,8 +30,6 @@ def load_task(task: Any, seed: int, **options: Any) -> Dataset:
         options = options if entry_for(source) else {"task": "forecast", **options}
         data = datasets.load(source, seed=seed, **options)
     if data.task == "sequence":
-        if options.get("target"):
-            raise ArgumentError(f"{quoted(data.name)} has no columns; a target goes with a series")
         return dataclasses.replace(
             data, train=_blanked(data, data.train), validation=_blanked(data, data.validation)
         )

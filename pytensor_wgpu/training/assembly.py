@@ -178,7 +178,7 @@ def _preset_for(model: Any, data: Dataset) -> Preset:
     if not isinstance(model, Preset | str):
         if model is None and data.tokenizer is None and data.train.take(np.arange(1))[0].dtype.kind != "f":
             raise ArgumentError("there is no default model for integer inputs; pass one with an Embedding")
-        return default_preset(data)
+        return default_preset(data, for_own_model=model is not None)
     preset = preset_named(model) if isinstance(model, str) else model
     if preset.name in PRESETS and data.tokenizer is None:
         raise ArgumentError(f"the preset {preset.name} is for text, and {data.name!r} is read as {data.kind}")
@@ -188,7 +188,7 @@ def _preset_for(model: Any, data: Dataset) -> Preset:
 def _settings(usual: Settings, optimizer: str | Optimizer | None, changes: Mapping[str, Any]) -> Settings:
     if isinstance(optimizer, Optimizer):
         lr = optimizer.param_groups[0].get("lr", 0)
-        usual = usual.replace(lr=lr, weight_decay=0, clip=0, schedule="constant", warmup=0)
+        usual = usual.replace(lr=lr, weight_decay=0, l1=0, clip=0, schedule="constant", warmup=0)
     elif optimizer is not None:
         usual = usual.replace(optimizer=optimizer.lower() if isinstance(optimizer, str) else optimizer)
         if usual.optimizer not in ("adamw", "adam-mini"):  # AdamW's decay would be a crushing L2 penalty

@@ -153,10 +153,10 @@ def test_the_command_prints_a_table_and_draws_a_plot(tmp_path, capsys):
         (["GRU(repeat=2)"], "no argument 'repeat'"),
         (["TransformerEncoder(heads=0)"], "heads must be"),
         (["LearnedQueryPooling"], "LearnedQueryPooling cannot enter"),
-        (["--data", "wine"], "is for classification"),
+        (["--data", "moons"], "is for classification"),
         (["--steps", "0"], "steps must be from 1"),
         (["--plot", "nowhere/arena.svg"], "--plot takes"),
-        (["--target", "x"], "has no columns"),
+        (["--target", "x"], "target does not apply"),
     ],
 )
 def test_mistakes_are_named_before_any_training(arguments, words, capsys):

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ import pytensor_wgpu as pw
 from pytensor_wgpu import export, nn
 from pytensor_wgpu.training import Run, Settings
 
+FIXTURES = Path(__file__).parent / "fixtures"
 LAYERS = [{"type": "Linear", "out_features": 32}, "ReLU", {"type": "Linear", "out_features": 2}]
 
 
@@ -142,3 +144,22 @@ def test_a_zip_is_locked_until_its_writer_dies(tmp_path):
     subprocess.run([sys.executable, "-c", dying, tmp_path / ".run.zip.lock"], check=True)
     assert pw.Trainer.resume(place).fit()["steps"] == 4
     assert os.listdir(tmp_path) == ["run.zip"]
+
+
+@pytest.mark.parametrize("name", ["overfit", "paused"])
+def test_a_run_of_format_2_opens_with_its_best_weights_and_goes_on(name):
+    """These fixtures are never made again either. In the paused one, the last is best only for now."""
+    expected = json.loads((FIXTURES / "format-2" / "expected.json").read_text())[name]
+    run = Run.open(FIXTURES / "format-2" / f"{name}.zip")
+    trainer = pw.Trainer.resume(run)
+    assert (run.step, run.best_step) == (expected["step"], expected["best_step"])
+    outputs = run.build()(pw.tensor(trainer.data.validation.inputs[:1]))
+    assert outputs[0].tolist() == pytest.approx(expected["outputs"], abs=1e-4)
+    report = trainer.fit()
+    assert {key: report[key] for key in expected["end"]} == pytest.approx(expected["end"], rel=1e-3)
+
+
+def test_a_run_of_format_1_has_its_last_weights_as_its_best():
+    run = Run.open(FIXTURES / "format-1" / "xor.zip")
+    assert (run.best_step, run.report["last_val_loss"]) == (run.step, run.report["val_loss"])
+    assert bits(run.best_weights) == bits(run.weights) and run.settings.patience is None
