@@ -34,7 +34,7 @@ def table_dataset(request: Request, survey: Survey, files: list[File], val_files
 
     fitted = fitted or _fit(survey, train)
     columns = [survey.columns[table.find(each.name, "the model")] for each in fitted.inputs]
-    inputs = fitted.encode_columns(columns, table.warnings)
+    inputs = _gathered(fitted.encode_columns(columns, table.warnings), np.concatenate([train, held]))
     targets = encode_targets(fitted.targets, survey.targets)
     if val_files:
         other = read_table(
@@ -43,7 +43,7 @@ def table_dataset(request: Request, survey: Survey, files: list[File], val_files
         validation = fitted.table_examples(other, options)
         table.warnings += other.warnings
     else:
-        validation = Examples(inputs[held], targets[held])
+        validation = Examples(inputs[len(train) :], targets[held])
     _warn_of_leaks(survey, columns, train)
     if labels is not None and (lone := np.flatnonzero(np.bincount(labels) == 1)).size:
         names = listing(survey.targets[0].labels[code] for code in lone)
@@ -51,8 +51,16 @@ def table_dataset(request: Request, survey: Survey, files: list[File], val_files
 
     details = survey.report({column.name: "input" for column in columns})
     details["split"] = split
-    examples, digest = Examples(inputs[train], targets[train]), hash_files(files + val_files)
+    examples, digest = Examples(inputs[: len(train)], targets[train]), hash_files(files + val_files)
     return Dataset(request.name, task, examples, validation, fitted, digest, survey.warnings(), details)
+
+
+def _gathered(inputs: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`inputs[rows]`, in place and some columns at a time, since a whole copy would double the memory."""
+    step = max(4, inputs.shape[1] // 4)
+    for start in range(0, inputs.shape[1], step):
+        inputs[: len(rows), start : start + step] = inputs[rows, start : start + step]
+    return inputs[: len(rows)]
 
 
 def _split(
