@@ -32,12 +32,23 @@ WARNING = (
 class CausalityTest:
     """Changes the tokens after a cut, and sees whether the scored outputs up to the cut move."""
 
-    def __init__(self, split: Split, objective: Objective, batch_size: int) -> None:
-        self._objective, self._batches = objective, []
-        count = max(batch_size, 2)
-        inputs, targets = split.take(np.arange(count) * len(split) // count)
+    def __init__(self, split: Split, objective: Objective, batch_size: int, is_stateful: bool) -> None:
+        self._split, self._objective, self._batch_size = split, objective, batch_size
+        self._rows = batch_size if is_stateful else min(batch_size, ROWS)
+
+    async def fails(self, look: Look) -> bool:
+        if self._rows < self._batch_size:
+            with suppress(Exception):  # a model may be made for one batch size
+                return await self._sees_ahead(look)
+            self._rows = self._batch_size
+        return await self._sees_ahead(look)
+
+    def _batches(self) -> list[tuple[np.ndarray, ...]]:
+        """Inputs, targets, other tokens for the inputs, and each row's cut. The same each time."""
+        count = max(self._rows, 2)
+        inputs, targets = self._split.take(np.arange(count) * len(self._split) // count)
         if not _holds_answers(inputs, targets):
-            return
+            return []
         draws, tokens = np.random.default_rng(0), np.unique(inputs)
         shifts = draws.integers(1, max(len(tokens), 2), inputs.shape)
         others = tokens[(np.searchsorted(tokens, inputs) + shifts) % len(tokens)]
@@ -45,11 +56,11 @@ class CausalityTest:
         # Odd and even places in turn, since one that reads tokens in groups is causal at a group's end.
         preference = 1 + np.indices(targets.shape).sum(0) % 2 + draws.random(targets.shape)
         cuts = ((targets != IGNORE) * preference)[:, :-1].argmax(1)
-        parts = (np.split(each, count // batch_size) for each in (inputs, targets, others, cuts))
-        self._batches = list(zip(*parts, strict=True))
+        parts = (np.split(each, count // self._rows) for each in (inputs, targets, others, cuts))
+        return list(zip(*parts, strict=True))
 
-    async def fails(self, look: Look) -> bool:
-        for inputs, targets, others, cuts in self._batches:
+    async def _sees_ahead(self, look: Look) -> bool:
+        for inputs, targets, others, cuts in self._batches():
             measure = partial(self._movement, look, inputs, targets, others)
             if not (moved := await measure(cuts)).any():
                 continue

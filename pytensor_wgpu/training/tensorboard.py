@@ -36,7 +36,7 @@ class TensorBoard:
         self._folder = Path(os.path.abspath(os.path.expanduser(folder)))  # never taken for an address
         self._writer: Any = None
         self._step: int | None = None  # the last that is logged
-        self._validated = 0
+        self._validated, self._examples = 0, math.inf
 
     def __enter__(self) -> Self:
         make_folder(self._folder)
@@ -60,8 +60,9 @@ class TensorBoard:
             self._log(step, {"train/loss": loss, "train/lr": trainer.settings.lr_at(step - 1)})
         self._step = trainer.step
         for scores in trainer.validations:
-            if scores["step"] > self._validated:
-                self._validated = scores["step"]
+            is_repeated = scores["step"] == self._validated and scores["examples"] > self._examples
+            if scores["step"] > self._validated or is_repeated:  # a run's last may be done again, on more
+                self._validated, self._examples = scores["step"], scores["examples"]
                 names = {name for name, x in scores.items() if isinstance(x, float)} - {"train_loss"}
                 self._log(scores["step"], {f"val/{name}": scores[name] for name in sorted(names)})
 

@@ -62,8 +62,7 @@ class Scorer:
         self.sums = zeros(3 + 2 * (len(self.targets.classes or self.targets.names) if self.targets else 0))
         tally = _Sums(model, self.batches, objective, self.sums)
         self.add, self.add_outputs = compile(tally), tally.add
-        rows = batch_size if self.is_stateful else min(batch_size, causality.ROWS)
-        self.causality = causality.CausalityTest(split, objective, rows)
+        self.causality = causality.CausalityTest(split, objective, self.batch_size, self.is_stateful)
 
 
 class _Sums:

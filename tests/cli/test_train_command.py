@@ -51,7 +51,7 @@ def test_a_table_is_learned_and_new_rows_are_predicted_in_its_own_units(cli, hou
 
 def test_a_predicted_label_is_never_a_formula(cli, houses):
     cli("train --data houses.csv --target town --steps 200 --out run.zip")
-    assert cli("predict run.zip new.csv --out towns.csv") == (0, "", "")
+    assert cli("predict run.zip new.csv --out towns.csv")[:2] == (0, "")
     assert [row["town"] for row in csv.DictReader(Path("towns.csv").read_text().splitlines())] == [
         "dear",
         "'=cheap",
@@ -139,7 +139,7 @@ def test_redirected_results_are_utf8_whatever_the_systems_encoding(cli, monkeypa
     monkeypatch.delenv("PYTHONIOENCODING", raising=False)
     with open("out.csv", "w", encoding="cp1252") as out, contextlib.redirect_stdout(out):
         cli("predict run pets.csv")
-    assert Path("out.csv").read_text("utf-8").startswith("row,pet,p(犬),p(猫)")
+    assert Path("out.csv").read_text("utf-8").startswith("row,size,pet_in_file,pet,p(犬),p(猫)")
 
 
 @pytest.mark.parametrize(

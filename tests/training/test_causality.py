@@ -107,10 +107,10 @@ def test_a_long_window_costs_few_calls():
     assert report["val_by_generating"] and len(calls) < 32
 
 
-def test_a_model_of_one_length_gets_blanks_for_the_later_tokens(digits):
+def test_a_model_of_one_shape_gets_blanks_for_the_later_tokens(digits):
     class Fixed(Shifted):
         def forward(self, ids):
-            assert ids.shape[1] == digits.input_shape[0]
+            assert ids.shape == (8, *digits.input_shape)
             return super().forward(ids)
 
     report = report_of(Fixed(digits.tokenizer.vocab_size), digits)
