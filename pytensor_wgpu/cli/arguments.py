@@ -12,7 +12,7 @@ from ..backends.select import DEVICE_NAMES
 from ..core.devices import set_device
 from ..data import Options
 from ..errors import ArgumentError
-from ..training import Predictor, Run
+from ..training import Predictor
 from ..training.fine_tuning import run_or_pretrained
 from ..training.run_files import is_part_of_run
 from .python_models import model_of
@@ -87,12 +87,8 @@ def open_predictor(args: argparse.Namespace) -> Predictor:
     run = run_or_pretrained(args.run)
     use_device(args.device, args.adapter)
     predictor = Predictor(run, model=model_of(run, args.model), weights=args.weights)
-    if run.validations:  # a pretrained model has no steps to tell of
-        say(f"Using the weights of {_which_step(predictor.step, run)}.")
+    if predictor.step != run.best_step:
+        say(f"Using the weights of step {run.step:,}, the last; the best are of step {run.best_step:,}.")
+    elif run.step:  # a pretrained model has no steps to tell of
+        say(f"Using {run.weights_in_words()}.")
     return predictor
-
-
-def _which_step(step: int, run: Run) -> str:
-    if step < run.step:
-        return f"step {step:,}, the best of {run.step:,}"
-    return f"step {step:,}, the last" + (f"; the best are of step {run.best_step:,}" * (run.best_step < step))
