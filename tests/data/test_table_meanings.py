@@ -290,3 +290,9 @@ def test_a_run_of_format_1_reads_as_it_did():
     first, second = data.Preprocessor.from_json(older).read(new).inputs
     assert first.tolist() == second.tolist()
     assert first[-1] == data.Preprocessor.from_json(older).encode({"garage": "one", "mass": 5})[0, -1]
+
+
+def test_a_nameless_column_of_shuffled_row_numbers_is_an_id():
+    numbers = np.random.default_rng(1).permutation(200)[:120]
+    assert data.load(table(**{"": numbers}, x=NOISE, y=OTHER)).input_shape == (1,)
+    assert data.load(upload(zip(numbers, NOISE, OTHER, strict=True))).input_shape == (2,)

@@ -123,7 +123,7 @@ def _fit(survey: Survey, train: np.ndarray) -> TablePreprocessor:
         targets = Targets(
             survey.target_names, scaling=Scaling.fit(values), units=[each.unit for each in survey.targets]
         )
-    fields = []
+    fields: list[Field] = []
     for column in _without_copies(survey, survey.inputs(), train):
         field = Field.fit(
             column, train, [survey.columns[each.name] for each in fields if each.type == "date"]

@@ -32,14 +32,17 @@ def is_named_as_id(name: str) -> bool:
     return bool(_ID_NAME.search(name))
 
 
-def is_id(column: Column) -> bool:
+def is_id(column: Column, is_nameless: bool = False) -> bool:
+    """`is_nameless` is for a first column with an empty header, where pandas and R write a row's number."""
     count = int((~column.missing).sum())
     if count < 5 or column.type == "date" or (column.type == "number" and not column.is_whole):
         return False
     if column.type == "number":
         known = column.values[~column.missing]
         counts_rows = count >= 20 and known[0] in (0, 1) and bool((np.diff(known) == 1).all())
-        return counts_rows or (is_named_as_id(column.name) and column.distinct > 0.95 * count)
+        are_years = 1000 < known.min() <= known.max() < 2500
+        is_named = is_named_as_id(column.name) or (is_nameless and not are_years)
+        return counts_rows or (is_named and column.distinct > 0.95 * count)
     wordy = column.type == "text" and sum(" " in cell for cell in next(column.cells.blocks())[:20]) > 2
     return not wordy and column.distinct > 0.95 * count and (count > 20 or is_named_as_id(column.name))
 

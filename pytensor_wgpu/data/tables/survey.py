@@ -104,7 +104,8 @@ class Survey:
                 self.unused[column.name] = "it never changes"
         others = [column for column in others if column.name not in self.unused]
         for column in others:
-            if len(others) > 1 and column.name not in self.types and is_id(column):
+            is_nameless = self.table.has_header and column.name == "column 1"
+            if len(others) > 1 and column.name not in self.types and is_id(column, is_nameless):
                 self.unused[column.name] = "it looks like an id"
                 self.table.warnings.append(
                     f"{quoted(column.name)} looks like an id, so it is left out. To keep it, give it a type "
