@@ -178,7 +178,7 @@ def _record_rows(text: Text, expected: Collection[str]) -> Iterator[Row]:
 def _flattened(record: dict[str, Any], whole: Collection[str], depth: int = 8) -> dict[str, Any]:
     if not depth or dict not in map(type, record.values()):
         return record
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in record.items():
         if isinstance(value, dict) and name not in whole:
             flat |= {f"{name}.{key}": each for key, each in _flattened(value, (), depth - 1).items()}
