@@ -2,7 +2,7 @@
 
 from .examples import EXAMPLES
 from .fine_tuning import data_for, pretrained_run
-from .predictor import Predictor
+from .predictor import Predictor, beside
 from .presets import PRESETS, Preset, default_preset
 from .run import Run
 from .settings import Settings
@@ -14,6 +14,7 @@ __all__ = [
     "Settings",
     "Run",
     "Predictor",
+    "beside",
     "PRESETS",
     "EXAMPLES",
     "Preset",

@@ -14,6 +14,7 @@ from ..core.compile import compile
 from ..core.devices import inside, new_scope
 from ..core.ops.creation import tensor
 from ..data import Tokenizer
+from ..data.preprocessor import Encoded
 from ..data.sources import Source
 from ..data.tokenizers.streaming import Stop
 from ..errors import ArgumentError
@@ -85,11 +86,7 @@ class Predictor:
         encoded = await off_loop(lambda: preprocessor.read(source, **options))
         for warning in encoded.warnings:
             on_warning(warning)
-        predictions = preprocessor.decode(await self.outputs_async(encoded.inputs))
-        for column in predictions.values():
-            for place in encoded.unread:
-                column[place] = None
-        return _beside(encoded.keys, predictions)
+        return beside(encoded, preprocessor.decode(await self.outputs_async(encoded.inputs)))
 
     async def outputs_async(self, inputs: np.ndarray) -> np.ndarray:
         """The model's raw outputs for inputs that are encoded already."""
@@ -220,12 +217,15 @@ class Predictor:
         return self._sampler, preprocessor.tokenizer, preprocessor.encode(prompt)[0]
 
 
-def _beside(keys: dict[str, list[Any]], predictions: dict[str, list[Any]]) -> dict[str, list[Any]]:
-    """The predictions keep their names. A column of the file with one of those names gets another."""
+def beside(encoded: Encoded, predictions: dict[str, list[Any]]) -> dict[str, list[Any]]:
+    """A file's own columns, renamed where they clash, then the predictions; none for an unread row."""
+    for column in predictions.values():
+        for place in encoded.unread:
+            column[place] = None
     columns: dict[str, list[Any]] = {}
-    for own, column in keys.items():
+    for own, column in encoded.keys.items():
         name = own
-        while name in predictions or name in columns or (name != own and name in keys):
+        while name in predictions or name in columns or (name != own and name in encoded.keys):
             name += "_in_file"
         columns[name] = column
     return columns | predictions
