@@ -38,6 +38,7 @@ _WEAK = {"dev", "devel", "development", "eval", "evaluation", "tests", "tes", "p
 _FILLERS = _folded(
     "sets? datas?(?:ets?)? images? imgs? pics? pictures? photos? files? split part dir folder labels? "
     "targets? inputs? features? samples? batch x y s of de d idx ubyte public private final daten satz "
+    "my new external independent unseen hidden official full clean cleaned with without no "
     "bilder datos dados conjunto données dati выборка 集 数据集? データ 用 데이터"
 ).replace(" ", "|")
 _FILLER = re.compile(rf"\d+|{_FILLERS}")
@@ -132,7 +133,7 @@ def _steps(path: str) -> list[str]:
 def find_parts(files: Sequence[File]) -> Parts:
     """Goes down the paths level by level, since a split may lie above the classes or below them."""
     paths = {file.name: _steps(file.name) for file in files}
-    part_of, dropped, parts = dict.fromkeys(paths, TRAIN), defaultdict(set), Parts()
+    part_of, dropped, parts = dict.fromkeys(paths, TRAIN), defaultdict[str, set[int]](set), Parts()
     is_top = True
     for depth in range(max(map(len, paths.values()), default=0)):
         here = {name: path for name, path in paths.items() if part_of[name] == TRAIN and len(path) > depth}
@@ -195,6 +196,8 @@ def _split_at(paths: Collection[list[str]], depth: int, is_top: bool, is_first: 
             counts = is_first and any(len(path) == depth + 1 for path in paths) and _is_repeated(step, paths)
         if counts:
             held[step] = str(name.part)
+    if len(held) == len(steps):  # with no other data, it is the validation part that can be learnt from
+        held = {step: part for step, part in held.items() if part != VALIDATION}
     return held if len(held) < len(steps) else {}
 
 
@@ -259,6 +262,9 @@ def split_by_name(
     held = (parts.validation or parts.test) if validates else []
     if held and not parts.names_training:
         warnings.append(held_by_name_note(file.name for file in held))
+    doubtful = [file.name for file in parts.train[: _FEW + 1] if part_hinted(file.name) == TEST]
+    if len(doubtful) < len(parts.train) <= _FEW and doubtful:
+        warnings.append(f"{listing(doubtful)} is trained on. If it is a test part, name it just 'test'.")
     if parts.test and held is not parts.test:
         warnings.append(kept_out_note(file.name for file in parts.test))
     if others := parts.others + parts.unlabelled + ([] if validates else parts.validation):

@@ -47,6 +47,8 @@ def files_of(names):
         "optdigits.tra | | optdigits.tes",
         "mnist_train.csv | | mnist_test.csv",
         "mnist.csv | | mnist_test.csv",
+        "sales.csv | | my_test_set.csv",
+        "val.csv | | test.csv",
         "2023.csv 2024.csv | | holdout.csv",
         "train_u6lujuX.csv | | test_Y3wMUE5.csv",
         "blood_test_train.csv | | blood_test_test.csv",
@@ -103,6 +105,11 @@ def test_of_three_tables_the_test_part_is_kept_for_evaluate_and_predict():
     files[2] = table("test.csv", 6, labelled=False)
     assert len(rows.preprocessor.read(files).inputs) == 6
     assert len(rows.preprocessor.examples(files, on_warning=notes.append)) == 10
+
+
+def test_a_table_that_may_be_a_test_part_is_named():
+    rows = data.load([table("urine.csv", 40), table("blood_test.csv", 10)])
+    assert any(note.startswith("'blood_test.csv' is trained on") for note in rows.warnings)
 
 
 def npz(**lengths):

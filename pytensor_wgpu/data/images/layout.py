@@ -126,6 +126,8 @@ class Layout:
             raise ArgumentError(
                 f"{f'the target {quoted(wanted)}' if wanted else 'regression'} needs a table beside the "
                 f"images, with a column of their names, such as {quoted(self.pictures[0].name)}; but {why}"
+                + ". To learn from a table alone, give its own path."
+                * bool(self._reasons)
             )
         if folders and not known:
             self._check_inner_folders(folders)

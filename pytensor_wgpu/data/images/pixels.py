@@ -69,8 +69,8 @@ def read_pixels(file: File, side: int, deep: bool = True) -> np.ndarray:
     if file.suffix == ".npy":
         array = parse_array(file)
         return np.moveaxis(array, 0, -1) if array.ndim == 3 and array.shape[2] > 4 else array
-    if deep and file.suffix in (".tif", ".tiff") and (pixels := _with_tifffile(file)) is not None:
-        return pixels
+    if deep and file.suffix in (".tif", ".tiff") and (page := _with_tifffile(file)) is not None:
+        return page
     try:
         return _with_pillow(file, side, deep)
     except Error:
