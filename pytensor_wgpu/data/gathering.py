@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
-from ..errors import ArgumentError
+from ..errors import ArgumentError, Error
 from .array_files import is_array_file
 from .images.layout import is_picture_set
 from .images.pixels import is_image_file
 from .named_splits import find_parts, split_by_name
-from .options import listing, quoted
+from .options import Options, listing, quoted
 from .request import Request
 from .sources import (
     DOCUMENT_SUFFIXES,
@@ -29,6 +30,7 @@ from .text.purpose import layout_for, sample_of
 
 _PAPERWORK = re.compile(r"(readme|licen[cs]e|copying|credits|citation)\b", re.IGNORECASE)
 _DESCRIPTIONS = re.compile(r"(dataset[-_](infos?|dict|metadata)|datapackage)\.json")
+_FEW = 10
 _TABLE_OPTIONS = ("target", "types", "text", "separator", "header", "time", "series", "window", "horizon")
 
 
@@ -49,7 +51,7 @@ class Gathered:
 def gather(source: Source, request: Request) -> Gathered:
     files, val_files = _opened(source, request)
     data = [file for file in files if not _is_paperwork(file, request)] or files
-    if not request.writes_text and is_picture_set(data, request.options):
+    if is_picture_set(data, Options(task="language") if request.writes_text else request.options):
         return Gathered("images", data, val_files)  # their reader finds the parts and the labels
     found = Gathered(*_choose(files, request))
     if others := sorted({file.name for file in files} - {file.name for file in found.files}):
@@ -102,22 +104,48 @@ def _is_paperwork(file: File, request: Request) -> bool:
 
 def _choose(files: list[File], request: Request) -> tuple[str, list[File]]:
     files = [file for file in files if not _is_paperwork(file, request)] or files
-    texts = TEXT_SUFFIXES + JSON_SUFFIXES + DOCUMENT_SUFFIXES * (not request.reads_as_format_1)
+    documents = [file for file in files if file.suffix in DOCUMENT_SUFFIXES]
+    if documents and len(documents) < len(files) and _are_not_data(documents, files, request):
+        files = [file for file in files if file.suffix not in DOCUMENT_SUFFIXES]
     groups = {
         "arrays": list(filter(is_array_file, files)),
         "records": [file for file in files if file.suffix in TABLE_SUFFIXES],
-        "text": [file for file in files if file.suffix in texts],
+        "text": [file for file in files if file.suffix in TEXT_SUFFIXES + JSON_SUFFIXES + DOCUMENT_SUFFIXES],
     }
     kind = max(groups, key=lambda kind: len(groups[kind]) * (1 if kind == "text" else 1.5))
     chosen = groups[kind]
-    known = {file.name for group in groups.values() for file in group}
-    unknown = [file for file in files if file.name not in known and not is_image_file(file)]
-    if not chosen or (len(unknown) > 20 * len(chosen) and not request.reads_as_format_1):
-        return "text", unknown or files  # mails and posts often have no suffix
+    if not chosen:
+        kind, chosen = "text", [file for file in files if not is_image_file(file)] or files
+    if kind == "text" and not request.reads_as_format_1:
+        posts = [file for file in files if not file.suffix]  # mails and posts often have none
+        chosen = posts if len(posts) > 20 * len(chosen) else chosen
+        if 1 < len(chosen) <= _FEW and not request.wants_language and _mostly_tables(chosen, request):
+            return "records", [
+                file for file in chosen if _is_table(file, request)
+            ]  # as iris.data, not .names
     records = [file for file in chosen if file.suffix in JSON_SUFFIXES]
     if kind == "text" and records and (len(records) == len(chosen) or _stand_alone(records, chosen, request)):
         return "records", records
     return kind, chosen
+
+
+def _are_not_data(documents: list[File], files: list[File], request: Request) -> bool:
+    """A few PDF or Word files beside tables or arrays describe them."""
+    if request.reads_as_format_1 or (request.fitted and not (request.writes_text or _reads_texts(request))):
+        return True
+    others = [file for file in files if file.suffix not in DOCUMENT_SUFFIXES]
+    if len(documents) > _FEW * len(others):
+        return False
+    is_data = any(file.suffix in TABLE_SUFFIXES + JSON_SUFFIXES or is_array_file(file) for file in others)
+    return is_data or _mostly_tables(others, request)
+
+
+def _reads_texts(request: Request) -> bool:
+    return folders.text_column(request.fitted) is not None
+
+
+def _mostly_tables(files: list[File], request: Request) -> bool:
+    return _is_table(max(files, key=lambda file: file.size), request)
 
 
 def _stand_alone(records: list[File], files: list[File], request: Request) -> bool:
@@ -139,7 +167,7 @@ def _use_of_texts(files: list[File], request: Request, warnings: list[str]) -> s
     classes = {} if writes or not any("/" in file.name for file in files) else folders.classes_of(files)
     names = sorted(set(classes.values()))
     asked = [name for name in _TABLE_OPTIONS if getattr(options, name) is not None]
-    has_classes = len(names) > 1 and set(asked) <= {"target"} and (not fitted or folders.text_column(fitted))
+    has_classes = len(names) > 1 and set(asked) <= {"target"} and (not fitted or _reads_texts(request))
     if has_classes and not _is_table(next(file for file in files if file.name in classes), request):
         if predicts or options.target:
             return "texts"
@@ -165,4 +193,8 @@ def _use_of_texts(files: list[File], request: Request, warnings: list[str]) -> s
 
 
 def _is_table(file: File, request: Request) -> bool:
-    return file.suffix not in DOCUMENT_SUFFIXES and looks_like_table(file, request.options.encoding)
+    """For a file whose name does not say so."""
+    with suppress(Error):  # its reader will say what is wrong
+        is_plain = file.suffix not in DOCUMENT_SUFFIXES + JSON_SUFFIXES
+        return is_plain and looks_like_table(file, request.options.encoding)
+    return False

@@ -66,7 +66,7 @@ def load(
     options, entry = Options.from_dict({**(defaults or {}), **given}), entry_for(source, allow_paths)
     name = entry.name if entry else name_of(source)
     request = Request(name, options, seed, fitted, allow_paths, allow_downloads, progress, tuple(given))
-    if isinstance(fitted, Preprocessor):
+    if fitted is not None:
         refuse_changes(given, settled_by(fitted))
     dataset = _built_in(entry, request) if entry else _own(source, request)
     request.refuse_unused(dataset.options, _described(dataset))

@@ -82,11 +82,11 @@ def _repeated_examples(train: Examples, held: Examples, is_separate: bool, is_te
     if is_separate and count > expected + 4 * (expected * (1 - usual)) ** 0.5 + 3 * (usual > 0):
         return count
     share = count / len(held)
-    if not (count >= 100 or (count >= 3 and share >= 0.02) or (count == 2 and share >= 0.1)):
+    if not (count >= 100 or (count >= 3 and share >= 0.03) or (count == 2 and share >= 0.1)):
         return 0
     if is_text:
         return count if len(seen) - follows.sum() > len(seen) / 10 else 0
-    return 0 if _repeats_by_chance(train, count / len(held)) else count
+    return 0 if _repeats_by_chance(train, share) else count
 
 
 def _repeats_by_chance(train: Examples, share: float) -> bool:

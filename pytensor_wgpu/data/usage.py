@@ -10,6 +10,7 @@ from .options import quoted
 from .preprocessor import Preprocessor, Supervised
 from .sources import DOCUMENT_SUFFIXES, JSON_SUFFIXES, File
 from .tables.cells import name_key
+from .tokenizers import Tokenizer
 
 CELLS = {"decimal", "date_order", "missing"}
 OF_KIND = {
@@ -22,7 +23,8 @@ _WORKBOOKS, _COLUMNAR = (".xlsx", ".xlsm", ".xls"), (".parquet", ".pq")
 
 # The end of "It is for ...", by the names of the options.
 _PURPOSES = {
-    "task val_file": "training, on data that are read from files",
+    "task": "training",
+    "val_file": "training on data from files",
     "target": "tables, series, pictures with a table beside them, and texts in a folder for each class",
     "val_share": "training on data that bring no validation part; val_file or names such as test/ bring one, "
     "and the option split=random ignores the names",
@@ -66,12 +68,12 @@ def refuse_unused(given: Collection[str], usable: Collection[str], what: str) ->
             )
 
 
-def settled_by(fitted: Preprocessor) -> dict[str, Any]:
+def settled_by(fitted: Preprocessor | Tokenizer) -> dict[str, Any]:
     """The options that a trained model has settled, with their values."""
-    settled: dict[str, Any] = {}
-    if fitted.tokenizer is not None:
-        settled = {"tokenizer": fitted.tokenizer.kind, "vocab_size": fitted.tokenizer.vocab_size}
-    elif isinstance(fitted, Supervised) and fitted.kind != "points":
+    if isinstance(fitted, Tokenizer):
+        return {"tokenizer": fitted.kind, "vocab_size": fitted.vocab_size}
+    settled = {} if fitted.tokenizer is None else settled_by(fitted.tokenizer)
+    if isinstance(fitted, Supervised) and fitted.kind != "points":
         task = "forecast" if fitted.kind == "series" else fitted.targets.task
         settled = {"task": task, "target": fitted.targets.names}
         if fields := fitted.fields():

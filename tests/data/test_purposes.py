@@ -202,3 +202,14 @@ def test_own_data_go_before_a_built_in_set_but_runs_do_not(tmp_path, monkeypatch
         pw.Trainer.resume(run).data,
     ):
         assert built_in.hash == trainer.data.hash
+
+
+def test_papers_and_descriptions_beside_a_table_are_left_out():
+    table = file("iris.data", [{"a": n % 7 + 0.5, "b": n % 5, "label": n % 2} for n in range(60)])
+    papers = [Upload(name, b"%PDF-1.4") for name in ("codebook.pdf", "paper.pdf")]
+    for files in (
+        [file("a.csv", LABELLED), *papers],
+        [table, Upload("iris.names", b"Three columns."), *papers],
+    ):
+        dataset = data.load(files)
+        assert dataset.task == "classification" and "'codebook.pdf'" in dataset.warnings[-1]

@@ -77,7 +77,7 @@ def as_table(
         raise next(iter(failures.values()))
     if failures:
         cause = next(iter(failures.values()))
-        warnings.append(f"Left out files that cannot be read, {listing(failures, 3)}: {cause}")
+        warnings.append(f"Left out files that cannot be read: {listing(failures, 3)}. For one, {cause}")
     if notes:
         warnings.append(notes[0] + f" There are {len(notes) - 1:,} more such notes." * (len(notes) > 1))
     return in_memory("texts.jsonl", b"\n".join(lines)), names
