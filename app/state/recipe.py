@@ -128,7 +128,7 @@ def suggested(data: Dataset) -> tuple[Design, Settings]:
             "Tanh",
         ]
         return Design([*hidden, OUTPUT]), preset.settings.replace(
-            lr=0.03, validate_every=20, checkpoint_every=100
+            lr=0.03, validate_every=20, patience=None
         )
     design = Design(preset.layers)
     if design.layers[-1]["name"] == OUTPUT["name"]:
@@ -176,4 +176,7 @@ def _of_designs(one: Design, other: Design) -> list[str]:
 
 
 def _of_settings(one: Recipe, other: Recipe) -> Iterator[str]:
-    return _changed(one.settings.to_dict(), other.settings.to_dict())
+    mine, theirs = one.settings.to_dict(), other.settings.to_dict()
+    if "auto" in (mine["patience"], theirs["patience"]):  # naming a length turns it off
+        mine["patience"] = theirs["patience"]
+    return _changed(mine, theirs)

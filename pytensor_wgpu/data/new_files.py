@@ -15,7 +15,7 @@ from .usage import CELLS, file_options, refuse_changes, refuse_unused, settled_b
 def check_options(fitted: Preprocessor, files: list[File], name: str, options: Options) -> None:
     if not (given := options.to_dict()):
         return
-    settled, usable = settled_by(fitted), {"split"} if len(files) > 1 else set()
+    settled, usable = settled_by(fitted), {"split"} if len(files) > 1 or fitted.kind != "text" else set()
     tables = [file for file in files if file.suffix in TABLE_SUFFIXES + JSON_SUFFIXES]
     if fitted.tokenizer is not None:
         settled |= {"task": "sequence" if vars(fitted)["form"] == "task" else "language"}

@@ -203,7 +203,7 @@ def _from_class_folders(request: Request, found: Gathered) -> Dataset:
             parts += files
     task = fitted.targets.task if fitted else options.task or "classification"
     types = {columns[0]: "text", label: "category" if task == "classification" else "number"}
-    as_table = Options(task=task, target=label, types=types, val_share=options.val_share)
+    as_table = Options(task=task, target=label, types=types, missing="", val_share=options.val_share)
     inner = replace(request, options=as_table)
     survey = Survey(_table(inner, tables[:1]), as_table, Options())
     dataset = table_dataset(inner, survey, tables[:1], tables[1:])

@@ -148,6 +148,9 @@ def test_folders_of_texts_are_classes_or_a_corpus_and_say_which():
     assert data.load(texts(40), task="language").warnings == []
     few = data.load(texts(12))
     assert few.task == "language" and "task to classification" in few.warnings[0]
+    regions = [Upload(each.name.replace("no/", "NA/"), each.content) for each in texts(40)]
+    assert data.load(regions).details["class_counts"] == {"NA": 20, "yes": 20}
+    assert data.load(regions).classes == ["NA", "yes"]
     assert data.load(texts(12), target="mood").preprocessor.targets.names == ["mood"]
     with pytest.raises(pw.Error, match="a folder for each class"):
         data.load(texts(40)[::2], task="classification")

@@ -76,13 +76,13 @@ class ReadingDialog(View):
             usable -= set() if report["kind"] in ("points", "table") else {"task"}
             usable -= {"split", "val_file", "text", *_FORM}
         elif len(uploads) == 1:
-            usable -= {"val_file"} if uploads[0].name.lower().endswith(".zip") else {"val_file", "split"}
+            usable -= {"val_file"}
+        if "val_share" in usable and "split" not in choice.options:
+            usable -= {"split"}  # no names make one
         if report.get("tokenizer") == "char":
             usable -= {"vocab_size"}
         if report["kind"] == "table" and not has_text(report):
             usable -= {"text"}
-        if "val_share" not in usable and choice.is_upload and "val_file" not in choice.options:
-            usable |= {"split"} & (work.data.options if work.data else set())
         return [name for name in _ORDER if name in usable]
 
     def _columns(self, choice: DataChoice, report: Mapping[str, Any]) -> Child:
