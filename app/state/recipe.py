@@ -127,9 +127,7 @@ def suggested(data: Dataset) -> tuple[Design, Settings]:
             {"type": "Linear", "out_features": 8},
             "Tanh",
         ]
-        return Design([*hidden, OUTPUT]), preset.settings.replace(
-            lr=0.03, validate_every=20, patience=None
-        )
+        return Design([*hidden, OUTPUT]), preset.settings.replace(lr=0.03, validate_every=20, patience=None)
     design = Design(preset.layers)
     if design.layers[-1]["name"] == OUTPUT["name"]:
         design = design.updated(OUTPUT["name"], OUTPUT)

@@ -31,7 +31,7 @@ from .sources import Source, Upload, name_of, open_source
 from .tables.survey import UntrainableTable
 from .text.datasets import sequence_dataset
 from .tokenizers import Tokenizer
-from .usage import OF_KIND, refuse_changes, settled_by
+from .usage import OF_KIND, refuse_changes, refuse_unused, settled_by
 
 _HELD_OUT_IN_FORMAT_1 = {"val", "valid", "validation", "dev", "test", "testing", "t10k"}
 _SHIPPED = {"wine": "wine.csv", "digits": "digits.npz"}
@@ -148,9 +148,10 @@ def _origin(source: Source, entry: Entry | None, request: Request, usable: set[s
 
 def _built_in(entry: Entry, request: Request) -> Dataset:
     usable = {"task", "val_share", *entry.options}
+    what = f"the built-in set {entry.name}, which is for {request.options.task or entry.task}"
     if entry.kind == "points" or entry.task == "sequence":
         usable -= {"features"} if request.options.task == "generation" else set()
-        request.refuse_unused(usable, f"the built-in set for {request.options.task or entry.task}")
+        refuse_unused(request.given, usable, what)
         make = points.drawn if entry.name == "drawn" else points.generated
         dataset = sequence_dataset(request) if entry.task == "sequence" else make(request)
         dataset.options = usable
@@ -158,7 +159,7 @@ def _built_in(entry: Entry, request: Request) -> Dataset:
     kinds = ("table", "series") if entry.kind in ("table", "series") else (entry.kind,)
     usable |= {"val_file", "split"}.union(*(OF_KIND[kind] for kind in kinds)) - {"text"}
     usable |= {"encoding", "separator", "header", "sheet"} if request.options.val_file else set()
-    request.refuse_unused(usable, f"the built-in set for {entry.task}")
+    refuse_unused(request.given, usable, what)
     if entry.kind == "text":
         request.expect_task(entry.task)
     generating = {"size", "noise"} & set(entry.options)
