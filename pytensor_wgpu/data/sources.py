@@ -264,6 +264,10 @@ def _gunzipped(file: File) -> File:
 def _kept_apart(contents: dict[File, list[File]]) -> list[File]:
     """Of several archives, such as train.zip and test.zip, each is a folder, unless it holds its own."""
     stems = {file: stem for file in contents if (stem := _archive_stem(file))}
+    names = {file.name for file in contents} if stems else set()
+    for file in [each for each in stems if each.suffix != ".zip"]:
+        if all(member.name in names for member in contents[file]):  # a tar that lies beside what it held
+            del contents[file], stems[file]
     tops = {
         file: {tuple(each.name.split("/")[: stem.count("/") + 1]) for each in contents[file]}
         for file, stem in stems.items()

@@ -39,9 +39,9 @@ RECORDS = json.loads(AS_TEXT.to_json(orient="records"))
 CELLS = [list(FRAME), *([None if pd.isna(each) else each for each in row] for row in FRAME.to_numpy())]
 
 
-def rows_of(name, content, notes=None, expected=()):
+def rows_of(name, content, notes=None, as_format_1=False):
     (file,) = open_source(data.Upload(name, content), False)
-    return [cells for _, cells in file_rows(file, Options(), {}, [] if notes is None else notes, expected)]
+    return [cells for _, cells in file_rows(file, Options(), {}, [] if notes is None else notes, as_format_1)]
 
 
 def text_of(content, name="a.txt"):
@@ -213,12 +213,13 @@ def test_a_cell_merged_down_holds_for_each_row():
         found = [[cell.strip() for cell in row] for row in rows_of("a.xls", content)]
         assert found[0][0] == "Sales" and not any(found[0][1:])
         assert found[2:] == [["north", "1"], ["north", "2"], ["south", "3"], ["", "4"]]
+    assert rows_of("a.xlsx", saved(book.save), as_format_1=True)[3] == ["", "2"]
 
 
 def test_nested_objects_are_columns():
     lines = b'{"id": 1, "home": null}\n{"id": 2, "home": {"town": "Bonn", "at": {"x": 3}}}'
     assert rows_of("a.jsonl", lines) == [["id", "home.town", "home.at.x"], ["1", "", ""], ["2", "Bonn", "3"]]
-    assert rows_of("a.jsonl", lines, expected=["home"])[0] == ["id", "home"]
+    assert rows_of("a.jsonl", lines, as_format_1=True)[0] == ["id", "home"]
 
 
 def test_of_several_lists_the_longest_is_read_and_the_others_named():
@@ -363,6 +364,7 @@ def test_a_tar_is_read_like_a_zip(packing, monkeypatch):
     upload = data.Upload(f"set.tar.{packing}".rstrip("."), out.getvalue())
     found = {file.name: file.read() for file in open_source(upload, False)}
     assert found == {"set/no/1.txt": b"./set/no/1.txt", "set/yes/2.txt": b"./set/yes/2.txt"}
+    assert len(open_source([upload, *(data.Upload(*each) for each in found.items())], False)) == 2
     with pytest.raises(pw.Error, match="cut short"):
         open_source(data.Upload(upload.name, upload.content[: 100 if packing else 1024]), False)
     monkeypatch.setattr(limits, "UNPACKED_BYTES", 20)

@@ -32,7 +32,7 @@ class _Sheet(NamedTuple):
 
 
 def workbook_rows(
-    file: File, kind: str, options: Options, layout: dict[str, Any], notes: list[str]
+    file: File, kind: str, options: Options, layout: dict[str, Any], notes: list[str], unmerge: bool
 ) -> Iterator[Sequence[Any]]:
     try:
         if kind == "html":
@@ -42,7 +42,7 @@ def workbook_rows(
             sheets = _xlsx_sheets(file) if kind == "xlsx" else _xls_sheets(file, options.encoding)
         sheet = _choose_sheet(sheets, options.sheet, notes)
         layout["sheet"] = sheet.title
-        for number, row in enumerate(_unmerged(sheet), 1):
+        for number, row in enumerate(_unmerged(sheet) if unmerge else sheet.rows(), 1):
             limits.check(f"the sheet {quoted(sheet.title)}", number, limits.SHEET_ROWS, "rows or more")
             yield row
     except (Error, ImportError, MemoryError):

@@ -6,7 +6,7 @@ import csv
 import json
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, time
 from decimal import Decimal
 from itertools import chain, islice
@@ -27,23 +27,24 @@ Row = tuple[int, list[str]]  # a line number, and cells
 _SEPARATORS = "\t;|,"  # of equally good ones the first wins, since commas also occur within numbers
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 _SAMPLE_LINES = 300
+_DEEPEST_FIELD = 8  # of nested objects, whose fields become columns
 _END = "\x03\x04\x03"  # read after the last line: an open quote would swallow it
 
 
 def file_rows(
-    file: File, options: Options, layout: dict[str, Any], notes: list[str], expected: Collection[str] = ()
+    file: File, options: Options, layout: dict[str, Any], notes: list[str], as_format_1: bool = False
 ) -> Iterator[Row]:
     """`layout` and `notes` are complete once all rows have been read.
 
     Where the format itself names the columns, as JSON and Parquet do, the names come first, as line 0.
-    A nested object becomes a column for each of its fields, unless its own name is `expected`.
+    Runs of format 1 took a nested object for one cell, and a merged cell for that of its first row.
     """
     file = file.within(limits.TABLE_BYTES)
     kind = file_format(file)
     if kind == "parquet":
         return _spelled(Parquet(file).rows(notes), 0)
     if kind in ("xlsx", "xls", "html"):
-        return _spelled(workbook_rows(file, kind, options, layout, notes), 1)
+        return _spelled(workbook_rows(file, kind, options, layout, notes, unmerge=not as_format_1), 1)
     if kind != "text":
         raise ArgumentError(
             f"{quoted(file.name)} is a {'PDF' if kind == 'pdf' else 'Word document'}, which is read as text. "
@@ -51,7 +52,11 @@ def file_rows(
         )
     text = Text(file, options.encoding)
     is_json = file.suffix in JSON_SUFFIXES
-    rows = _record_rows(text, expected) if is_json else delimited_rows(text, options, layout)
+    rows = (
+        _record_rows(text, 0 if as_format_1 else _DEEPEST_FIELD)
+        if is_json
+        else delimited_rows(text, options, layout)
+    )
     return chain(rows, _note_encoding(text, layout, notes))
 
 
@@ -149,7 +154,7 @@ def _holds_classes(cells: Sequence[str]) -> bool:
     return 1 < len(distinct) <= len(cells) / 3 and all(len(cell.split()) == 1 for cell in distinct)
 
 
-def _record_rows(text: Text, expected: Collection[str]) -> Iterator[Row]:
+def _record_rows(text: Text, depth: int) -> Iterator[Row]:
     names: dict[str, None] = {}
     filled: set[str] = set()
     for line, record in text.records():
@@ -161,7 +166,7 @@ def _record_rows(text: Text, expected: Collection[str]) -> Iterator[Row]:
             raise ArgumentError(
                 f"record {line} of {quoted(text.file.name)} is not an object with named fields"
             )
-        flat = _flattened(record, expected)
+        flat = _flattened(record, depth)
         names |= dict.fromkeys(flat)
         filled.update(name for name in flat.keys() - filled if flat[name] is not None)
         limits.check(quoted(text.file.name), len(names), limits.COLUMNS, "fields or more")
@@ -172,16 +177,16 @@ def _record_rows(text: Text, expected: Collection[str]) -> Iterator[Row]:
         return
     yield 0, list(names)
     for line, record in text.records():
-        yield line, list(map(as_cell, map(_flattened(record, expected).get, names)))
+        yield line, list(map(as_cell, map(_flattened(record, depth).get, names)))
 
 
-def _flattened(record: dict[str, Any], whole: Collection[str], depth: int = 8) -> dict[str, Any]:
+def _flattened(record: dict[str, Any], depth: int) -> dict[str, Any]:
     if not depth or dict not in map(type, record.values()):
         return record
     flat: dict[str, Any] = {}
     for name, value in record.items():
-        if isinstance(value, dict) and name not in whole:
-            flat |= {f"{name}.{key}": each for key, each in _flattened(value, (), depth - 1).items()}
+        if isinstance(value, dict):
+            flat |= {f"{name}.{key}": each for key, each in _flattened(value, depth - 1).items()}
         else:
             flat[name] = value
     return flat

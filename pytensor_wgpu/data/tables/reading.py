@@ -141,7 +141,7 @@ def _read_one(
     most_rows: int | None,
 ) -> Table:
     table = Table(file.name, {}, np.zeros(0, np.int64), profile=profile)
-    rows = file_rows(file, options, table.layout, table.warnings, expected)
+    rows = file_rows(file, options, table.layout, table.warnings, as_format_1=profile is None)
     rows = (
         row
         for row in rows
