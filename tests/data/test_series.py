@@ -4,11 +4,12 @@ import datetime as dt
 import json
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
 
 import pytensor_wgpu as pw
-from pytensor_wgpu import data
+from pytensor_wgpu import data, export
 from pytensor_wgpu.training import Predictor, Run
 from pytensor_wgpu.training.batches import Batches
 
@@ -292,3 +293,38 @@ def test_sensors_that_report_at_their_own_seconds_are_several_series():
     ]
     report = data.inspect(table("time,sensor,heat", rows))
     assert (report["series"], report["step"]) == ("sensor", 60)
+
+
+def test_a_small_series_beside_a_large_one_is_forecast_as_well_and_onnx_agrees(tmp_path):
+    week = np.array([4, 5, 5, 6, 8, 9, 2])
+    sizes = {"kiosk": 1, "market": 1000}
+    upload = table(
+        "date,shop,sales",
+        [
+            (day(i), *each)
+            for i in range(70)
+            for each in zip(sizes, week[i % 7] * np.array([1, 1000]), strict=True)
+        ],
+    )
+    pw.Trainer(None, data.load(upload, horizon=3), out=tmp_path / "run").fit()
+    forecast = Predictor(tmp_path / "run").predict(upload)["sales"]
+    assert forecast == pytest.approx([4, 5, 5, 4000, 5000, 5000], rel=0.1)
+    session = onnxruntime.InferenceSession(export.export(tmp_path / "run", "onnx").content)
+    window = session.get_inputs()[0].shape[1]
+    latest = np.outer(list(sizes.values()), np.tile(week, 10)[-window:])[..., None].astype(np.float32)
+    assert session.run(None, {"series": latest})[0].ravel() == pytest.approx(forecast, rel=1e-3)
+
+
+def test_unknown_names_of_months_are_not_taken_for_series_in_silence():
+    rows = [
+        (
+            2000 + i // 12,
+            ["sty", "lut", "mar", "kwi", "maj", "cze", "lip", "sie", "wrz", "paź", "lis", "gru"][i % 12],
+            x,
+        )
+        for i, x in enumerate(noise(96))
+    ]
+    assert (
+        "write the months as numbers"
+        in data.load(table("year,month,level", rows), target="level").warnings[0]
+    )

@@ -95,7 +95,7 @@ class Forecast(OfHeldOut):
             _PLACES,
             "{:.0%}".format,
         )
-        chooser = (split := self._held_out) and controls.select(
+        chooser = (split := self._held_out) and controls.bare_select(
             "Series shown",
             self._chosen(split),
             partial(self.set, "series"),
@@ -103,11 +103,11 @@ class Forecast(OfHeldOut):
             split.names[:_MAX_LISTED],
         )
         return (
+            chooser,
             h("div.chart", embed(self._figure), role="img", aria_label="Forecast against truth"),
             h("p.legend", keys),
             h(
                 "div.row.ends",
-                chooser,
                 moment,
                 predict_file_button(
                     self.work, "Forecast a file", "Forecast what follows a table's last row."

@@ -30,6 +30,7 @@ from .series_layout import (
 )
 from .series_preprocessing import SeriesPreprocessor
 from .survey import Survey
+from .timelines import named_unit
 
 __all__ = ["SeriesPreprocessor", "is_series", "series_dataset"]
 
@@ -119,13 +120,19 @@ def _settle_layout(survey: Survey, options: Options) -> Layout:
         notes = survey.table.warnings
         notes[:] = [note for note in notes if not note.startswith("Set aside")]
         notes.append(
-            f"Set aside {listing(survey.to_predict)}, which has no values to forecast from. After training, "
-            f"give `predict` {quoted(survey.table.name)}; the option horizon sets how far it forecasts."
+            f"Set aside {listing(survey.to_predict)}, which has no values to forecast from. Train with the "
+            f"horizon that you need, and then give `predict` {quoted(survey.table.name)}."
         )
     elif not options.target:
         target, survey.target_reason = default_target_of(survey, layout, asks_for_series(options))
         survey.target_names = [target.name] if target else []
     survey.announce_target(options)
+    for key in layout.keys:
+        if named_unit(key.name) == "month" and not options.series:
+            survey.table.warnings.append(
+                f"Not all of {quoted(key.name)} are known as months, so each is taken for a series of its own. "
+                "For one series, write the months as numbers."
+            )
     is_guess = not (asks_for_series(options) or is_bare(layout, survey))
     for target in survey.targets:
         if target.type != "number":

@@ -111,6 +111,11 @@ class SeriesPreprocessor(Supervised):
 
     def _read(self, files: list[File], options: Options) -> Encoded:
         table = self._table(files, options)
+        if not any(map(table.match, self.targets.names)):
+            raise ArgumentError(
+                f"{quoted(table.name)} lacks the column {listing(self.targets.names)}. A forecast goes on from "
+                "past values, so give the table that has them, such as the one that was trained on."
+            )
         layout, found = self.series_in(table, options)
         found = _long_enough(table, found, self.window)
         keys: dict[str, list[Any]] = {

@@ -74,6 +74,16 @@ class TimePart:
     unit: str
 
 
+def named_unit(name: str) -> str | None:
+    """The part of a date that a column's name speaks of."""
+    words = words_of(name)
+    if "dayofmonth" in (phrase := "".join(words)):
+        return "day"
+    return next(
+        (_UNITS[each] for each in [phrase, *words[::-1]] if each in _UNITS and "per" not in words), None
+    )
+
+
 def unit_of(column: Column) -> str | None:
     """What part of a time the column holds, going by its name and its values."""
     if column.missing.all():
@@ -87,10 +97,7 @@ def unit_of(column: Column) -> str | None:
         return "two years"
     if column.type == "date":
         return "date"
-    words = words_of(column.name)
-    phrase = "".join(words)
-    named = next((_UNITS[each] for each in [phrase, *words[::-1]] if each in _UNITS), None)
-    named = "day" if "dayofmonth" in phrase else None if "per" in words else named
+    words, named = words_of(column.name), named_unit(column.name)
     if column.type != "number":
         cells = column.labels or cells
         spelled = filter(all_are, ("clock", "month", "quarter", *["week"] * (named == "week")))
