@@ -328,3 +328,10 @@ def test_unknown_names_of_months_are_not_taken_for_series_in_silence():
         "write the months as numbers"
         in data.load(table("year,month,level", rows), target="level").warnings[0]
     )
+
+
+def test_a_forecast_follows_the_last_row_with_any_value():
+    rows = [(day(i), x, x if i < 38 else "") for i, x in enumerate(noise(40))] + [(day(40), "", "")]
+    upload = table("date,wind,load", rows)
+    encoded = data.load(upload, target="load").preprocessor.read(upload)
+    assert encoded.keys["date"][0] == str(day(40)) and "The last row has no 'load'" in encoded.warnings[-1]

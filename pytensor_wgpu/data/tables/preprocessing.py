@@ -18,7 +18,7 @@ from ..preprocessor import Encoded, Supervised
 from ..scaling import Targets
 from ..sources import File
 from ..splits import Examples
-from .cells import Table, name_key
+from .cells import Table
 from .checks import convert, refuse_shares, warn_of_empty, warn_of_far_values
 from .columns import Column, ColumnReader
 from .fields import Field
@@ -44,20 +44,6 @@ def columns_of(
     if not are_targets:
         warn_of_empty(table, columns)
     return columns
-
-
-def check_names(options: Options, types: dict[str, str], targets: Targets) -> None:
-    """The options for a new file cannot change which columns a model has, or their types."""
-    known = {name_key(name): kind for name, kind in types.items()}
-    known |= dict.fromkeys(map(name_key, targets.names), "number" if targets.scaling else "category")
-    for name, kind in (options.types or {}).items():
-        if kind != known.get(name_key(name), "ignore"):
-            was = f"as a {known[name_key(name)]}" if name_key(name) in known else "not at all"
-            raise ArgumentError(f"the option types cannot change how the model reads {quoted(name)}: {was}")
-    if options.target and name_key(options.target) != name_key(",".join(targets.names)):
-        raise ArgumentError(
-            f"the model predicts {listing(targets.names)}, not the target {quoted(options.target)}"
-        )
 
 
 def encode_targets(targets: Targets, columns: Sequence[Column]) -> np.ndarray:

@@ -130,8 +130,8 @@ def _settle_layout(survey: Survey, options: Options) -> Layout:
     for key in layout.keys:
         if named_unit(key.name) == "month" and not options.series:
             survey.table.warnings.append(
-                f"Not all of {quoted(key.name)} are known as months, so each is taken for a series of its own. "
-                "For one series, write the months as numbers."
+                f"Not all of {quoted(key.name)} are known as months, so each is taken for a series of "
+                "its own. For one series, write the months as numbers."
             )
     is_guess = not (asks_for_series(options) or is_bare(layout, survey))
     for target in survey.targets:

@@ -117,7 +117,9 @@ class Layout:
 
     @property
     def column_names(self) -> list[str]:
-        return [each.name for each in (*self.keys, *(self.time.parts if self.time else []))]
+        return [key.name for key in self.keys] + [
+            part.name for part in (self.time.parts if self.time else [])
+        ]
 
     def varies(self, column: Column) -> bool:
         """Within any series."""
@@ -238,8 +240,8 @@ def find_layout(survey: Survey, options: Options) -> Layout | None:
     fallback = None
     for parts in times:
         whole, best, least = Layout(table, Timeline(parts, read), keys), None, _REGULAR
-        others = [column for column in candidates if column.name not in whole.column_names]
-        for layout in _divisions(whole, others, read, is_bare(whole, survey)):
+        free = [column for column in candidates if column.name not in whole.column_names]
+        for layout in _divisions(whole, free, read, is_bare(whole, survey)):
             if (share := _regular_share(layout, survey)) >= least:
                 best, least = layout, share + 0.15  # more keys must do clearly better
             if least > 1:

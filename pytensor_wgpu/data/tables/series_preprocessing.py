@@ -17,7 +17,7 @@ from ..splits import Windows
 from .calendars import Calendar
 from .cells import Table
 from .columns import ColumnReader
-from .preprocessing import check_names, columns_of
+from .preprocessing import columns_of
 from .profiles import Profile
 from .reading import read_table, typed_table
 from .series_layout import (
@@ -34,7 +34,7 @@ class SeriesPreprocessor(Supervised):
     """`time` names the columns that order the rows, if any do; `step` is their usual increase.
 
     `series` are the columns that tell several series apart. All share one `scaling`.
-    If `trims`, a series starts at its target's first value and ends at the last.
+    If `trims`, the empty rows at either end of a series are left out.
     """
 
     kind = "series"
@@ -94,16 +94,24 @@ class SeriesPreprocessor(Supervised):
         columns = [key_column(name, read) for name in keys if table.match(name)]
         return Layout(table, Timeline(parts, read) if is_timed else None, columns)
 
-    def series_in(self, table: Table, options: Options) -> tuple[Layout, list[Series]]:
-        """Those of a new table."""
+    def series_in(
+        self, table: Table, options: Options, is_scored: bool = True
+    ) -> tuple[Layout, list[Series]]:
+        """Those of a new table. A forecast goes on from the last row with any value."""
         columns = columns_of(table, options, self.habits, dict.fromkeys(self.channels, "number"))
         reader = ColumnReader(table, options, self.habits)
         layout = self.layout_of(table, lambda name, kind: reader.read(table.find(name, ""), kind), options)
         targets = [columns[self.channels.index(name)] for name in self.targets.names]
-        return layout, [each.filled(columns) for each in layout.divide(targets if self.trims else [])]
+        found = layout.divide((targets if is_scored else columns) if self.trims else [])
+        lasts = [each.rows[-1] for each in found if len(each)]
+        if not is_scored and (stale := [each.name for each in targets if each.missing[lasts].any()]):
+            table.warnings.append(
+                f"The last row has no {listing(stale)}, so an earlier value stands in for it. To forecast "
+                "such rows, remove them from the file."
+            )
+        return layout, [each.filled(columns) for each in found]
 
     def _table(self, files: list[File], options: Options) -> Table:
-        check_names(options, dict.fromkeys(self.channels, "number"), self.targets)
         return read_table(files, options, self.channels, profile=self.profile)
 
     def _latest(self, found: Sequence[Series]) -> np.ndarray:
@@ -113,10 +121,10 @@ class SeriesPreprocessor(Supervised):
         table = self._table(files, options)
         if not any(map(table.match, self.targets.names)):
             raise ArgumentError(
-                f"{quoted(table.name)} lacks the column {listing(self.targets.names)}. A forecast goes on from "
-                "past values, so give the table that has them, such as the one that was trained on."
+                f"{quoted(table.name)} lacks the column {listing(self.targets.names)}. A forecast goes on "
+                "from past values, so give the table that has them, such as the one that was trained on."
             )
-        layout, found = self.series_in(table, options)
+        layout, found = self.series_in(table, options, is_scored=False)
         found = _long_enough(table, found, self.window)
         keys: dict[str, list[Any]] = {
             key.name: [each.key[place] for each in found for _ in range(self.horizon)]

@@ -134,7 +134,7 @@ def _number_in(cell: str, unit: str) -> float | None:
 
 def possible_times(units: Mapping[str, str]) -> Iterator[list[TimePart]]:
     """The ways to make a time from columns with these units, the likeliest first."""
-    firsts = {unit: name for name, unit in reversed(units.items())}
+    firsts = {unit: name for name, unit in list(units.items())[::-1]}
     for first, *others in _COMBINATIONS:
         if all(unit in firsts for unit in others):
             for name in (name for name, unit in units.items() if unit == first):
