@@ -26,6 +26,7 @@ from .series_layout import (
     find_layout,
     holds_amounts,
     is_bare,
+    is_label,
     reader_of,
 )
 from .series_preprocessing import SeriesPreprocessor
@@ -41,7 +42,7 @@ _FEW_HELD_OUT = 10  # steps
 def is_series(survey: Survey, options: Options) -> bool:
     if options.task is not None or asks_for_series(options):
         return options.task in ("forecast", None)
-    is_named = bool(options.target or survey.to_predict)
+    is_named = bool(options.target or survey.to_predict) or any(map(is_label, survey.target_names))
     if is_named and not all(holds_amounts(survey, target) for target in survey.targets):
         return False
     if (layout := find_layout(survey, options)) is None or layout.time is None:

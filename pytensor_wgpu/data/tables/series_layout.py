@@ -173,10 +173,10 @@ class Layout:
 
 def _numbered(keys: Sequence[np.ndarray], count: int) -> np.ndarray:
     """Numbers the combinations of some columns' values."""
-    numbers = np.zeros(count, np.int64)
+    numbers = np.zeros(count, np.intp)  # in a browser, bincount takes no int64
     for key in keys:
         distinct, codes = np.unique(key, return_inverse=True)
-        numbers = np.unique(numbers * len(distinct) + codes, return_inverse=True)[1]
+        numbers = np.unique(numbers.astype(np.int64) * len(distinct) + codes, return_inverse=True)[1]
     return numbers
 
 
@@ -320,9 +320,12 @@ def _is_rhythmic(times: np.ndarray) -> bool:
     return bool((abs(steps / np.quantile(steps, 0.5, method="lower") - 1) < 0.12).mean() > 0.3)
 
 
+def is_label(name: str) -> bool:
+    return " ".join(words_of(name)) in _LABEL_WORDS
+
+
 def _may_be_key(column: Column) -> bool:
-    is_label = " ".join(words_of(column.name)) in _LABEL_WORDS
-    return not is_label and (column.type in ("category", "text") or column.is_whole)
+    return not is_label(column.name) and (column.type in ("category", "text") or column.is_whole)
 
 
 def _regular_share(layout: Layout, survey: Survey) -> float:
