@@ -12,12 +12,13 @@ from ..errors import ArgumentError, Error
 from .array_files import is_array_file
 from .images.layout import is_picture_set
 from .images.pixels import is_image_file
-from .named_splits import find_parts, split_by_name
+from .named_splits import find_parts, part_named, split_by_name
 from .options import Options, listing, quoted
 from .request import Request
 from .sources import (
     DOCUMENT_SUFFIXES,
     JSON_SUFFIXES,
+    PARQUET_SUFFIXES,
     TABLE_SUFFIXES,
     TEXT_SUFFIXES,
     File,
@@ -50,7 +51,7 @@ class Gathered:
 
 def gather(source: Source, request: Request) -> Gathered:
     files, val_files = _opened(source, request)
-    data = [file for file in files if not _is_paperwork(file, request)] or files
+    data = _without_paperwork(files, request)
     if is_picture_set(data, Options(task="language") if request.writes_text else request.options):
         return Gathered("images", data, val_files)  # their reader finds the parts and the labels
     found = Gathered(*_choose(files, request))
@@ -95,21 +96,26 @@ def _real(path: str | os.PathLike[str]) -> str:
     return os.path.realpath(os.path.expanduser(path)).replace(os.sep, "/")
 
 
-def _is_paperwork(file: File, request: Request) -> bool:
+def is_paperwork(file: File) -> bool:
     """README.md is, and license-plate-1.png is not."""
-    name = file.name.rpartition("/")[2]
-    is_description = bool(_DESCRIPTIONS.fullmatch(name)) and not request.reads_as_format_1
-    return is_description or (bool(_PAPERWORK.match(name)) and not is_image_file(file))
+    return bool(_PAPERWORK.match(file.name.rpartition("/")[2])) and not is_image_file(file)
+
+
+def _without_paperwork(files: list[File], request: Request) -> list[File]:
+    files = [file for file in files if not is_paperwork(file)] or files
+    if request.reads_as_format_1:
+        return files
+    return [file for file in files if not _DESCRIPTIONS.fullmatch(file.name.rpartition("/")[2])] or files
 
 
 def _choose(files: list[File], request: Request) -> tuple[str, list[File]]:
-    files = [file for file in files if not _is_paperwork(file, request)] or files
+    files = _without_paperwork(files, request)
     documents = [file for file in files if file.suffix in DOCUMENT_SUFFIXES]
     if documents and len(documents) < len(files) and _are_not_data(documents, files, request):
         files = [file for file in files if file.suffix not in DOCUMENT_SUFFIXES]
     groups = {
         "arrays": list(filter(is_array_file, files)),
-        "records": [file for file in files if file.suffix in TABLE_SUFFIXES],
+        "records": _tables_among(files),
         "text": [file for file in files if file.suffix in TEXT_SUFFIXES + JSON_SUFFIXES + DOCUMENT_SUFFIXES],
     }
     kind = max(groups, key=lambda kind: len(groups[kind]) * (1 if kind == "text" else 1.5))
@@ -127,6 +133,22 @@ def _choose(files: list[File], request: Request) -> tuple[str, list[File]]:
     if kind == "text" and records and (len(records) == len(chosen) or _stand_alone(records, chosen, request)):
         return "records", records
     return kind, chosen
+
+
+def _tables_among(files: list[File]) -> list[File]:
+    """With adult.test beside adult.data, and without a.parquet beside a.csv, which is the same table."""
+    tables = [file for file in files if file.suffix in TABLE_SUFFIXES]
+    stems = {_stem(file) for file in tables if file.suffix not in PARQUET_SUFFIXES}
+    return [
+        file
+        for file in files
+        if (file.suffix in TABLE_SUFFIXES and not (file.suffix in PARQUET_SUFFIXES and _stem(file) in stems))
+        or (_stem(file) in stems and part_named(file.suffix[1:]))
+    ]
+
+
+def _stem(file: File) -> str:
+    return file.name.rpartition(".")[0]
 
 
 def _are_not_data(documents: list[File], files: list[File], request: Request) -> bool:

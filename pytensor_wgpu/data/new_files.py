@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from ..errors import ArgumentError
+from .gathering import is_paperwork
+from .images.pixels import is_image_file
 from .options import Options, listing, quoted
 from .preprocessor import Encoded, Preprocessor
-from .sources import JSON_SUFFIXES, TABLE_SUFFIXES, File
+from .sources import DOCUMENT_SUFFIXES, JSON_SUFFIXES, TABLE_SUFFIXES, File
 from .splits import Split
 from .tables.preprocessing import TablePreprocessor
 from .text import folders
@@ -40,7 +42,10 @@ def check_options(fitted: Preprocessor, files: list[File], name: str, options: O
 def read(fitted: Preprocessor, files: list[File], options: Options) -> Encoded:
     if isinstance(fitted, TablePreprocessor) and folders.are_texts(fitted, files, options):
         return folders.read_texts(fitted, files, options)
-    return fitted._read(files, options)
+    warnings: list[str] = []
+    encoded = fitted._read(_without_strays(fitted, files, warnings), options)
+    encoded.warnings.extend(warnings)
+    return encoded
 
 
 def examples(
@@ -48,4 +53,21 @@ def examples(
 ) -> Split:
     if isinstance(fitted, TablePreprocessor) and folders.are_texts(fitted, files, options):
         return folders.text_examples(fitted, files, name, options, warnings)
-    return fitted._examples(files, options, warnings)
+    return fitted._examples(_without_strays(fitted, files, warnings), options, warnings)
+
+
+def _without_strays(fitted: Preprocessor, files: list[File], warnings: list[str]) -> list[File]:
+    """Pictures and papers beside a table, and pictures beside texts, are left out as in training."""
+    if not fitted.fields():
+        return files
+    papers = DOCUMENT_SUFFIXES if fitted.tokenizer is None else ()
+    is_read = fitted.tokenizer is None and any(file.suffix in TABLE_SUFFIXES for file in files)
+    strays = {
+        file.name
+        for file in files
+        if is_image_file(file) or file.suffix in papers or (is_read and is_paperwork(file))
+    }
+    if not 0 < len(strays) < len(files):
+        return files
+    warnings.append(f"Left out files that are not part of the data: {listing(sorted(strays))}.")
+    return [file for file in files if file.name not in strays]

@@ -8,7 +8,7 @@ from typing import Any
 from ..errors import ArgumentError
 from .options import quoted
 from .preprocessor import Preprocessor, Supervised
-from .sources import DOCUMENT_SUFFIXES, JSON_SUFFIXES, File
+from .sources import DOCUMENT_SUFFIXES, JSON_SUFFIXES, PARQUET_SUFFIXES, File
 from .tables.cells import name_key
 from .tokenizers import Tokenizer
 
@@ -19,7 +19,7 @@ OF_KIND = {
     "images": {"image_size", "channels"},
     "text": {"context", "tokenizer", "vocab_size"},
 }
-_WORKBOOKS, _COLUMNAR = (".xlsx", ".xlsm", ".xls"), (".parquet", ".pq")
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls")
 
 # The end of "It is for ...", by the names of the options.
 _PURPOSES = {
@@ -54,7 +54,7 @@ def file_options(files: Collection[File], as_tables: bool) -> set[str]:
     for suffix in {file.suffix for file in files}:
         if suffix in _WORKBOOKS:
             options |= {"sheet", "header"}
-        elif suffix not in _COLUMNAR + DOCUMENT_SUFFIXES:
+        elif suffix not in PARQUET_SUFFIXES + DOCUMENT_SUFFIXES:
             options |= {"encoding", *["separator", "header"] * (as_tables and suffix not in JSON_SUFFIXES)}
     return options
 

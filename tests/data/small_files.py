@@ -25,6 +25,12 @@ def file(name, rows):
         return Upload(name, "\n".join(map(json.dumps, rows)).encode())
     if name.endswith(".json"):
         return Upload(name, json.dumps(rows, indent=1).encode())
+    if name.endswith(".parquet"):
+        import pyarrow
+        from pyarrow import parquet
+
+        parquet.write_table(pyarrow.Table.from_pylist(rows), buffer := io.BytesIO())
+        return Upload(name, buffer.getvalue())
     if name.endswith(".xlsx"):
         import openpyxl
 

@@ -14,7 +14,7 @@ from pytensor_wgpu.training import Predictor, data_for
 
 from .small_files import file, sentences, texts, written
 
-FORMATS = pytest.mark.parametrize("suffix", ["csv", "jsonl", "json", "xlsx"])
+FORMATS = pytest.mark.parametrize("suffix", ["csv", "jsonl", "json", "xlsx", "parquet"])
 LABELLED = [{"text": text, "label": label} for text, label in sentences(60)]
 ASKED = [(f"Which shelf holds crate {n}?", f"Zone {n + 1}.") for n in range(30)]
 
@@ -216,3 +216,14 @@ def test_papers_and_descriptions_beside_a_table_are_left_out():
     ):
         dataset = data.load(files)
         assert dataset.task == "classification" and "'codebook.pdf'" in dataset.warnings[-1]
+
+
+def test_strays_and_twins_beside_the_data():
+    rows = [{"a": n % 7 + 0.5, "b": n % 5, "label": n % 2} for n in range(46)]
+    adult = data.load([file("adult.data", rows[:40]), file("adult.test", rows[40:])])
+    assert (len(adult.train), len(adult.validation)) == (40, 6)
+    assert data.inspect([file("a.csv", rows), file("a.parquet", rows)])["rows"] == 46
+    encoded = adult.preprocessor.read([file("a.csv", rows), Upload("a.png", b""), Upload("README.md", b"Hi")])
+    assert len(encoded.inputs) == 46 and "'README.md', 'a.png'" in encoded.warnings[-1]
+    corpus = data.load([Upload("a.txt", b"the tea was warm. " * 9), Upload("b.pdf", b"%PDF-1.4")], context=4)
+    assert corpus.details["documents"] == 1 and "'b.pdf'" in corpus.warnings[0]

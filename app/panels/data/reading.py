@@ -81,6 +81,8 @@ class ReadingDialog(View):
             usable -= {"split"}  # no names make one
         if report.get("tokenizer") == "char":
             usable -= {"vocab_size"}
+        if report["kind"] == "table" and "files" in report:  # texts in folders have no columns to pick
+            usable -= {"target"}
         if report["kind"] == "table" and not has_text(report):
             usable -= {"text"}
         return [name for name in _ORDER if name in usable]

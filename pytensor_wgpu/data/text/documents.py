@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...errors import ArgumentError
+from ...errors import ArgumentError, Error
 from ..decoding import Text
 from ..options import Options, listing, quoted
-from ..sources import JSON_SUFFIXES, TABLE_SUFFIXES, File
+from ..sources import DOCUMENT_SUFFIXES, JSON_SUFFIXES, TABLE_SUFFIXES, File
 from ..tables.grids import looks_like_table
 from ..tables.profiles import NEW
 from ..tables.reading import read_table
@@ -41,14 +41,22 @@ class Documents:
         return self.layout.text if self.layout else None
 
     def __iter__(self) -> Iterator[str | None]:
-        self.warnings, begun = [], False
+        self.warnings, begun, failures = [], False, []
         for file in self.files:
-            for document in self._documents(file):
-                for place, piece in enumerate(filter(None, document)):
-                    if begun and not place:
-                        yield None
-                    begun = True
-                    yield piece
+            try:
+                for document in self._documents(file):
+                    for place, piece in enumerate(filter(None, document)):
+                        if begun and not place:
+                            yield None
+                        begun = True
+                        yield piece
+            except Error as error:
+                if file.suffix not in DOCUMENT_SUFFIXES:
+                    raise
+                failures.append(error)  # one scanned or locked paper does not spoil a corpus
+        if failures and not begun:
+            raise failures[0]
+        self.warnings[:0] = [f"Left out what cannot be read: {error}" for error in failures]
 
     def _documents(self, file: File) -> Iterator[Iterable[str]]:
         named = self.options.text
