@@ -146,7 +146,9 @@ def test_each_gpu_takes_one_trial_however_many_apis_reach_it(monkeypatch):
 def test_a_sweep_goes_on_past_failures_and_leaves_its_best_run_ready(cli, table):
     base = '[base]\ndata = "trees.csv"\nsteps = 30\noptimizer = "sgd"\n'
     write(f"{base}[grid]\nlr = [1e20, 0.03]\nmodel.hidden1.out_features = [0, 4]")
-    result = cli("sweep search.toml --out out --json").json
+    ended = cli("sweep search.toml --out out --json")
+    result = ended.json
+    assert "No target was given" in result["warnings"][0] and ended.err.count("No target was given") == 1
     assert [each["status"] for each in result["trials"]] == ["failed", "diverged", "failed", "finished"]
     assert "layer 'hidden1'" in result["trials"][0]["error"]
     best = Run.open("out/best")

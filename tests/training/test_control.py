@@ -80,7 +80,7 @@ def test_fit_blocks_inside_a_running_loop_as_in_a_notebook(rows):
 def test_minutes_end_a_run_with_no_last_step(rows):
     report = pw.Trainer(nn.Linear(3, 2), rows, minutes=0.001).fit()
     assert report["planned_steps"] is None
-    assert report["val_step"] == report["steps"] > 0
+    assert report["last_val_step"] == report["steps"] > 0
 
 
 def test_an_error_in_a_callback_loses_no_step(rows, make_model):
