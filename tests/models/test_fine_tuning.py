@@ -38,7 +38,8 @@ def changed(run, base):
 
 def test_starts_from_the_runs_weights_tokenizer_and_settings(base):
     trainer = pw.Trainer(None, NEW, init=base)
-    assert trainer.data.tokenizer == base.preprocessor.tokenizer and trainer.settings == base.settings
+    assert trainer.data.tokenizer == base.preprocessor.tokenizer
+    assert trainer.settings == base.settings.replace(patience="auto")  # nobody named this run's length
     for name, weight in trainer.model.state_dict().items():
         assert np.array_equal(weight.numpy(), base.weights[name])
     trainer.fit(progress=False)
