@@ -76,7 +76,7 @@ def _edited_preset(preset: Preset, changes: dict[str, Any]) -> Preset:
 def _model_of_run(init: Run, source: str | None, changes: dict[str, Any]) -> Described:
     if init.spec is not None:
         return _edited_spec(init.model["spec"], changes), {}
-    about = {key: init.model[key] for key in ("source", "checksum") if key in init.model}
+    about: dict[str, Any] = {key: init.model[key] for key in ("source", "checksum") if key in init.model}
     about["arguments"] = init.model["arguments"] | changes
     model = python_models.model_of(dataclasses.replace(init, model=init.model | about), source)
     return model, about | (python_models.named(source) if source else {})

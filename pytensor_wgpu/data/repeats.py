@@ -116,14 +116,12 @@ def _repeated_share(train: np.ndarray, held: np.ndarray, length: int) -> float:
     places = (starts[:, None] + np.arange(length)).reshape(-1, 1) + np.arange(length)
     probes = np.asarray(held[places])
     hashes = _hashes(probes)
-    ordered, counts = np.unique(hashes), 0
-    for block in _stretches(train, length):
-        found = _hashes(block)
-        counts = counts + np.bincount(
-            np.searchsorted(ordered, found[_among(found, ordered)]), None, len(ordered)
-        )
+    ordered = np.unique(hashes)
+    counts = np.zeros(len(ordered), np.int64)
+    for found in map(_hashes, _stretches(train, length)):
+        np.add.at(counts, np.searchsorted(ordered, found[_among(found, ordered)]), 1)
     # What training itself repeats many times is a pattern: a rule of dashes, or a sensor at rest.
-    times = np.asarray(counts)[np.searchsorted(ordered, hashes)].reshape(len(starts), length).sum(1)
+    times = counts[np.searchsorted(ordered, hashes)].reshape(len(starts), length).sum(1)
     changes = (
         (probes[:, 1:] != probes[:, :-1]).reshape(len(starts), length, length - 1, -1).any(-1).mean((1, 2))
     )

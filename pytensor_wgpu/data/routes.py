@@ -20,6 +20,7 @@ from .sources import JSON_SUFFIXES, TABLE_SUFFIXES, File, hash_files
 from .tables import unlabelled
 from .tables.cells import Table
 from .tables.datasets import table_dataset
+from .tables.grids import looks_like_table
 from .tables.preprocessing import TablePreprocessor
 from .tables.profiles import NEW
 from .tables.reading import read_table
@@ -108,9 +109,13 @@ def _from_records(request: Request, found: Gathered) -> Dataset:
         return _from_table(request, found, table, None if request.fitted else sample)
     except ArgumentError as error:
         asked = [name for name in request.given if name in {"task", *OF_KIND["table"], *OF_KIND["series"]}]
-        if asked and first.suffix not in TABLE_SUFFIXES + JSON_SUFFIXES:
-            error.add_note(f"With the option {asked[0]}, {quoted(first.name)} is read as a table.")
-        raise
+        is_table = first.suffix in TABLE_SUFFIXES + JSON_SUFFIXES or isinstance(error, UntrainableTable)
+        if is_table or not asked or options.separator or looks_like_table(first, options.encoding):
+            raise
+        raise ArgumentError(
+            f"the option {asked[-1]} needs a table, and {quoted(first.name)} looks like plain text. To learn "
+            f"to write such text, leave the option out. Read as a table, {error}"
+        ) from None
 
 
 def _table(request: Request, files: list[File]) -> Table:

@@ -121,7 +121,7 @@ class DataPanel(View):
         )
         rows = (h("div", h("dt", name), h("dd", value), help=help) for name, value, help in facts)
         notes = h("ul.data-notes", (h("li", each) for each in data.warnings[:_NOTES_SHOWN]))
-        return h("dl.facts", rows), data.warnings and [notes, warnings]
+        return h("dl.facts", rows), bool(data.warnings) and [notes, warnings]
 
     def _drop_zone(self) -> Child:
         choose = partial(controls.file_button, on_files=self.take_files, kind="small")

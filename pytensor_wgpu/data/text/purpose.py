@@ -7,10 +7,12 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
+import numpy as np
+
 from ...errors import ArgumentError
-from ..options import Options, listing, quoted, suggestion
+from ..options import Options, listing, quoted
 from ..sources import JSON_SUFFIXES, TABLE_SUFFIXES, File
-from ..tables.cells import is_value, name_key
+from ..tables.cells import Cells, Table, is_value, name_key
 from ..tables.roles import is_named_as_id
 from .conversations import columns_in_use, messages_in, pair_among
 from .documents import USUAL_FIELDS
@@ -50,19 +52,8 @@ class Sample:
                 cells = self.columns.setdefault(column, [])
                 if value not in (None, "") and not isinstance(value, list | dict):
                     cells.append(str(value))
-
-    def match(self, name: str | None) -> str | None:
-        if name is None or name in self.columns:
-            return name
-        return next((each for each in self.columns if name_key(each) == name_key(name)), None)
-
-    def find(self, name: str, asked_by: str) -> str:
-        if (found := self.match(name)) is None:
-            raise ArgumentError(
-                f"{asked_by} names the column {quoted(name)}, which {quoted(self.name)} does not have. "
-                + suggestion(name, self.columns)
-            )
-        return found
+        header = Table(name, dict.fromkeys(self.columns, Cells()), np.zeros(0, np.int64))
+        self.match, self.find = header.match, header.find
 
     def has_words(self, name: str) -> bool:
         cells = self.columns[name][:20]
