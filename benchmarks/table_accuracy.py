@@ -55,7 +55,7 @@ def ours(known: pd.DataFrame, unseen: pd.DataFrame, target: str) -> np.ndarray:
 
 
 def peers(table: pd.DataFrame, known: pd.Index, unseen: pd.Index, target: str) -> Iterator[np.ndarray]:
-    """Boosting with its own categories, boosting with one-hot columns, and ridge. A date is a time and an hour."""
+    """Boosting on categories and on one-hot columns, and ridge. A date gives a time and an hour."""
     inputs = table.drop(columns=target)
     for name in inputs.select_dtypes("datetime"):
         inputs[f"{name} hour"] = inputs[name].dt.hour

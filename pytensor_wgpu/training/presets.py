@@ -154,7 +154,7 @@ def _table_regressor(data: Dataset) -> Preset:
     bins: Layers = [{"type": "PiecewiseLinear", "name": "bins"}] if inputs <= _MOST_BINNED_INPUTS else []
     hidden = [_linear("hidden1", width), "SiLU", _linear("hidden2", width), "SiLU"]
     settings = Settings(
-        steps=_steps_for(examples, 128, 40, 600, 5000),
+        steps=_steps_for(examples, 128, 60, 600, 5000),
         batch_size=128,
         lr=0.01,
         beta2=0.99,

@@ -12,15 +12,16 @@ class PositionEmbedding(nn.Module):
 
 PIECEWISE_LINEAR = """
 class PiecewiseLinear(nn.Module):
-    def __init__(self, bins=8, bound=2.0):
+    def __init__(self, in_features, bins=8, bound=2.0):
         super().__init__()
         self.bins, self.bound = bins, bound
+        self.weight = nn.Parameter(torch.ones(in_features))
 
     def forward(self, x):
         width = 2 * self.bound / self.bins
         starts = torch.arange(self.bins, dtype=x.dtype, device=x.device) * width - self.bound
         parts = (x.unsqueeze(-1) - starts).clamp(0, width) - (-starts).clamp(0, width)
-        return torch.cat([x, parts.flatten(-2)], -1)
+        return torch.cat([x, (parts * self.weight.unsqueeze(-1)).flatten(-2)], -1)
 """
 
 GPT = """
