@@ -148,23 +148,30 @@ def _mlp(data: Dataset) -> Preset:
 
 
 def _table_regressor(data: Dataset) -> Preset:
-    """The L1 penalty drops columns that tell nothing, as trees do. It shrinks with the noise of a mean."""
-    examples, (inputs,) = len(data.train), data.input_shape
+    """A linear map, plus a network for what that misses. The L1 penalty drops columns that tell nothing."""
+    examples, (inputs,), (outputs,) = len(data.train), data.input_shape, data.output_shape
     width = 128 if examples > 10_000 else 64
-    bins: Layers = [{"type": "PiecewiseLinear", "name": "bins"}] if inputs <= _MOST_BINNED_INPUTS else []
-    hidden = [_linear("hidden1", width), "SiLU", _linear("hidden2", width), "SiLU"]
+    bins = {"type": "PiecewiseLinear", "name": "bins", "lr_factor": 0.5}
+    layers: Layers = [
+        *[bins] * (inputs <= _MOST_BINNED_INPUTS),
+        *[_linear("hidden1", width), "SiLU", _linear("hidden2", width), "SiLU", _linear("output", outputs)],
+        _linear("linear", outputs) | {"from": "x", "weight_init": "zeros"},
+        {"type": "Add", "name": "prediction", "from": ["output", "linear"]},
+    ]
     settings = Settings(
-        steps=_steps_for(examples, 128, 60, 600, 5000),
+        steps=600 if examples < 1000 else _steps_for(examples, 128, 30, 1200, 5000),
         batch_size=128,
         lr=0.01,
         beta2=0.99,
         weight_decay=0.1,
-        l1=float(f"{0.03 / math.sqrt(examples):.2g}"),
+        l1=float(f"{min(max(1.1 / examples, 0.025 / math.sqrt(examples)), 0.01):.2g}"),
         schedule="cosine",
-        warmup=20,
+        warmup=50,
         final_lr_share=0.01,
     )
-    return Preset("mlp", "Two hidden layers, kept sparse.", [*bins, *hidden, *_head(data)], settings)
+    if examples < 5000:  # a few validation rows would pick the early, noisy weights by luck
+        settings = settings.replace(validate_every=100)
+    return Preset("mlp", "A linear map, plus two hidden layers.", layers, settings)
 
 
 def _cnn(data: Dataset) -> Preset:

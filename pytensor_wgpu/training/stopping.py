@@ -172,7 +172,8 @@ class Judge:
             return True
         then, now = self._around(best.step), self._recent(50)
         has_fallen = then.size and now.size and _is_well_below(now.mean(), then.mean())
-        if has_fallen and _is_above(then, now, 3):
+        has_risen = _is_well_below(best.loss, self.history.validations[-1]["loss"])
+        if has_fallen and has_risen and _is_above(then, now, 3):
             return True  # it overfits
         # Flat curves may be a plateau, or wait for the rate to fall. At chance there is nothing to keep yet.
         return step - best.since >= 2.5 * self._wait and _is_well_below(best.loss, self._guessing)
