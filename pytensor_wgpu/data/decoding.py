@@ -17,9 +17,12 @@ from .formats.signatures import file_format
 from .options import quoted
 from .sources import File
 
-_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
-_LEGACY = ("cp1252", "cp1251", "cp932", "gb18030", "cp949")
-_LEAST_CONFIDENCE = 0.06  # below it, chardet takes a few Spanish or French words for Russian or Japanese
+# With more candidates, chardet takes a table with a few Spanish or French words for Russian or Japanese.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_OTHER_ENCODINGS = (
+    "cp1250 for Central Europe, cp1251 for Cyrillic, gb18030 for Chinese, cp932 for Japanese, "
+    "cp949 for Korean, or mac-roman"
+)
 _BLOCK = 2**20
 _LONGEST_CARRY = 2**20
 
@@ -98,27 +101,22 @@ class Text:
     def _detected(self, block: bytes) -> str:
         import chardet
 
-        # Only words that are not ASCII, or a table's numbers would drown them. UTF-16, which has zero bytes,
-        # cannot be split so. The last word may be cut short, which chardet allows only at the very end.
-        *words, last = re.split(rb'[\s,;"]+', block)
-        words = [word for word in dict.fromkeys(words) if not word.isascii()] + [last]
-        sample = block if 0 in block else b"/".join(words)
-        found = chardet.detect(sample, include_encodings=_UNICODE + _LEGACY)
-        if found["encoding"] is None:
+        encoding = chardet.detect(block, max_bytes=len(block), include_encodings=_ENCODINGS)["encoding"]
+        if encoding is None:
             raise ArgumentError(
                 f"{quoted(self.file.name)} is not text, nor a kind of data that can be read. Those are: "
                 "tables (csv, tsv, xlsx, xls, parquet, json), text (txt, md, jsonl, pdf, docx) and images "
-                "(png, jpg, IDX, npz), or a folder or zip of them."
+                "(png, jpg, IDX, npz), or a folder or zip of them. If it is text, set the option encoding: "
+                f"{_OTHER_ENCODINGS}."
             )
-        encoding = found["encoding"].lower()
-        if not encoding.startswith("utf"):
-            encoding = encoding if found["confidence"] >= _LEAST_CONFIDENCE else "windows-1252"
-            example = quoted(words[0].decode(encoding, "replace"))
+        if encoding == "Windows-1252":
+            words = re.split(rb'[\s,;"]+', block)
+            example = next((word for word in words if not word.isascii()), b"").decode(encoding, "replace")
             self.warnings.append(
-                f"{quoted(self.file.name)} is not UTF-8, and was read as {encoding.title()}. If {example} "
-                "looks wrong, set the option encoding."
+                f"{quoted(self.file.name)} is not UTF-8, and was read as Windows-1252. If {quoted(example)} "
+                f"looks wrong, set the option encoding: {_OTHER_ENCODINGS}."
             )
-        return encoding
+        return encoding.lower()
 
     def _undecodable(self, error: UnicodeError) -> str:
         place = ""
@@ -127,7 +125,7 @@ class Text:
             place = f" at {quoted(near.decode(self.encoding_used, 'replace'))}"
         return (
             f"{quoted(self.file.name)} is not {self.encoding_used}{place}. Save it as UTF-8, or set the "
-            "option encoding, such as cp1252 for Western Europe, cp1250 for Central Europe or mac-roman."
+            f"option encoding: cp1252 for Western Europe, {_OTHER_ENCODINGS}."
         )
 
 

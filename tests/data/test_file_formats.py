@@ -74,9 +74,14 @@ def test_a_tiny_western_table_is_read_and_its_encoding_named(word):
         ("cp949", "도시,가격\n서울,1\n부산,2\n한국 이름,3\n"),
     ],
 )
-def test_other_scripts_are_recognised(encoding, words):
-    text, (warning,) = text_of(words.encode(encoding))
-    assert text == words and "option encoding" in warning
+def test_another_script_is_read_with_the_encoding_that_the_message_names(encoding, words):
+    try:
+        _, (message,) = text_of(words.encode(encoding))
+    except pw.Error as error:
+        message = str(error)
+    assert "option encoding" in message and encoding in message
+    named = Text(in_memory("a.txt", words.encode(encoding)), encoding)
+    assert "".join(named.chunks()) == words and not named.warnings
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252"])

@@ -183,12 +183,12 @@ def test_what_is_ambiguous_is_not_guessed(cells, cause, option, first):
     assert load(text, **option).report()["columns"][0]["min"] == first
 
 
-def test_another_script_is_recognised_or_named():
+def test_another_script_needs_its_encoding():
     text = saved().replace("Köln", "Москва").replace("São Paulo", "Казань").encode("cp1251")
-    for options in ({}, {"encoding": "cp1251"}):
-        table = load(text, **options)
-        assert "Москва" in table.report()["columns"][0]["categories"]
-        assert any("Windows-1251" in note for note in table.warnings) == (not options)
+    assert any("cp1251 for Cyrillic" in note for note in load(text).warnings)
+    table = load(text, encoding="cp1251")
+    assert "Москва" in table.report()["columns"][0]["categories"]
+    assert not any("encoding" in note for note in table.warnings)
 
 
 @pytest.mark.parametrize(
