@@ -29,6 +29,7 @@ _FORMULAS = {
     "Identity": "y = x",
     "Upsample": "y[i] = x[i / scale_factor]",
     "ZeroPad": "y = [0 … 0, x, 0 … 0]",
+    "PiecewiseLinear": "y = [x, weight * (clamp(x, a, b) - clamp(0, a, b)) for each bin from a to b]",
     "Select": "y = x[:, index]",
     "Mean": "y = Σ x / n, along dim",
     "CosineSimilarity": "y = a · b / (|a| * |b|)",

@@ -96,12 +96,11 @@ def default_preset(data: Dataset, for_own_model: bool = False) -> Preset:
 
     With `for_own_model`, the settings are plain ones that suit most models.
     """
-    is_tuned = data.kind == "table" and data.task == "regression" and not for_own_model
-    preset = _table_regressor(data) if is_tuned else _for_data(data)
+    preset = _for_data(data, for_own_model)
     return replace(preset, settings=preset.settings.replace(patience=AUTO))
 
 
-def _for_data(data: Dataset) -> Preset:
+def _for_data(data: Dataset, for_own_model: bool) -> Preset:
     if data.task == "language":
         return PRESETS["gpt-tiny"]
     if data.task == "sequence":
@@ -111,7 +110,9 @@ def _for_data(data: Dataset) -> Preset:
         return DIFFUSION
     if isinstance(data.train, Windows):
         return _forecaster(data.train)
-    return _cnn(data) if len(data.input_shape) == 3 else _mlp(data)
+    if data.kind == "table" and data.task == "regression" and not for_own_model:
+        return _table_regressor(data)
+    return _cnn(data) if len(data.input_shape) == 3 else _mlp(data, for_own_model)
 
 
 def _steps_for(examples: int, batch_size: int, epochs: int, fewest: int, most: int) -> int:
@@ -131,7 +132,7 @@ def _head(data: Dataset) -> Layers:
     )
 
 
-def _mlp(data: Dataset) -> Preset:
+def _mlp(data: Dataset, for_own_model: bool) -> Preset:
     examples = len(data.train)
     settings = Settings(schedule="cosine", final_lr_share=0.01)
     if data.kind == "points":
@@ -142,6 +143,9 @@ def _mlp(data: Dataset) -> Preset:
         hidden = [_linear("hidden1", width), "ReLU", _linear("hidden2", width), "ReLU"]
         steps = _steps_for(examples, batch_size, 20, 400, 5000)
         settings = settings.replace(steps=steps, batch_size=batch_size, lr=3e-3, weight_decay=0.1)
+    if not for_own_model and any(each["type"] == "text" for each in data.preprocessor.fields()):
+        # Rare words soon make a model too sure of itself, and its loss rises before its accuracy has peaked.
+        settings = settings.replace(batch_size=128, label_smoothing=0.2)
     shape = data.input_shape
     flat: Layers = [] if len(shape) == 1 else [{"type": "Reshape", "shape": [math.prod(shape)]}]
     return Preset("mlp", "Two hidden layers.", [*flat, *hidden, *_head(data)], settings)
