@@ -24,6 +24,7 @@ ROWS, SEQUENCE, IMAGE, TOKENS = floats(3, 4), floats(3, 6, 4), floats(3, 2, 6, 6
 ATTEND = layer("MultiheadAttention", num_heads=2, is_causal=True)
 EXAMPLES = {
     "mlp": ([linear(5, repeat=3), "Tanh", linear("$outputs", bias=False)], ROWS),
+    "bins": ([linear(3), layer("PiecewiseLinear", bins=3, bound=0.7), linear(2)], SEQUENCE),
     "cnn": (
         [
             layer("Conv2d", out_channels=4, kernel_size=[3, 1], padding="same", frozen=True),
