@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 from importlib.resources import files as package_files
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from ..errors import Error
@@ -27,13 +27,14 @@ from .progress import Progress
 from .repeats import note_repeats
 from .request import Request
 from .routes import dataset_of
-from .sources import Source, Upload, name_of, open_source
+from .sources import PARQUET_SUFFIXES, Source, Upload, name_of, on_disk, open_source
 from .tables.survey import UntrainableTable
 from .text.datasets import sequence_dataset
 from .tokenizers import Tokenizer
 from .usage import OF_KIND, refuse_changes, refuse_unused, settled_by
 
 _HELD_OUT_IN_FORMAT_1 = {"val", "valid", "validation", "dev", "test", "testing", "t10k"}
+_READ_SINCE_FORMAT_2 = (*PARQUET_SUFFIXES, ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 _SHIPPED = {"wine": "wine.csv", "digits": "digits.npz"}
 
 
@@ -82,10 +83,23 @@ def load_again(about: Mapping[str, Any], fitted: Preprocessor, source: Source | 
     if source is None:
         is_built_in = any(origin["source"] == entry.name for entry in catalog())
         source = PREFIX * is_built_in + origin["source"]
-    options = dict(origin["options"])
-    if "warnings" not in about and not entry_for(source) and _had_no_split(source, options):
-        options["split"] = "random"
-    return load(source, defaults=options, seed=origin["seed"], fitted=fitted)
+    options, files = dict(origin["options"]), source
+    if "warnings" not in about and not entry_for(source):
+        files = _read_by_format_1(source)
+        options |= {"split": "random"} if _had_no_split(files, options) else {}
+    dataset = load(files, defaults=options, seed=origin["seed"], fitted=fitted)
+    if files is not source:
+        dataset.name, dataset.origin = name_of(source), dataset.origin | {"source": _absolute(source)}
+    return dataset
+
+
+def _read_by_format_1(source: Source) -> Source:
+    """A folder without the files that a run of format 1 passed over, since it could not read them."""
+    if not isinstance(source, str | os.PathLike):
+        return source
+    files = on_disk(Path(_absolute(source)), str(source))
+    known = [file for file in files if not file.name.lower().endswith(_READ_SINCE_FORMAT_2)]
+    return [Upload(file.name, file.read()) for file in known] if 0 < len(known) < len(files) else source
 
 
 def _had_no_split(source: Source, options: Mapping[str, Any]) -> bool:
@@ -132,17 +146,18 @@ def _described(dataset: Dataset) -> str:
     return f"{kind}, for the task {dataset.task}"
 
 
-def _origin(source: Source, entry: Entry | None, request: Request, usable: set[str]) -> dict[str, Any]:
-    def absolute(path: Any) -> str:
-        return os.path.abspath(os.path.expanduser(path))
+def _absolute(path: Any) -> str:
+    return os.path.abspath(os.path.expanduser(path))
 
+
+def _origin(source: Source, entry: Entry | None, request: Request, usable: set[str]) -> dict[str, Any]:
     options = {name: value for name, value in request.options.to_dict().items() if name in usable}
-    on_disk = isinstance(source, str | os.PathLike)
-    if on_disk and "val_file" in options:
-        options["val_file"] = absolute(options["val_file"])
+    is_path = isinstance(source, str | os.PathLike)
+    if is_path and "val_file" in options:
+        options["val_file"] = _absolute(options["val_file"])
     if request.allow_paths and options.get("tokenizer", "char") not in ("char", "bpe", "gpt2"):
-        options["tokenizer"] = absolute(options["tokenizer"])
-    where = entry.name if entry else absolute(source) if on_disk else None
+        options["tokenizer"] = _absolute(options["tokenizer"])
+    where = entry.name if entry else _absolute(source) if is_path else None
     return {"source": where, "options": options, "seed": request.seed}
 
 

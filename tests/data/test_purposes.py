@@ -142,6 +142,15 @@ def test_a_run_of_format_1_keeps_a_split_that_it_made_at_random(tmp_path):
     assert len(load_again({"origin": origin, "warnings": []}, whole.preprocessor).train) == 40
 
 
+def test_a_run_of_format_1_passes_over_the_files_that_it_could_not_read(tmp_path):
+    written(tmp_path, [file("a.csv", LABELLED[:40])])
+    alone = data.load(tmp_path)
+    written(tmp_path, [file("b.parquet", LABELLED[40:])])
+    again = load_again({"origin": alone.origin}, alone.preprocessor)
+    assert (again.hash, again.name, again.origin["source"]) == (alone.hash, alone.name, str(tmp_path))
+    assert load_again({"origin": alone.origin, "warnings": []}, alone.preprocessor).hash != alone.hash
+
+
 def test_folders_of_texts_are_classes_or_a_corpus_and_say_which():
     notes = data.load(texts(40))
     assert notes.classes == ["no", "yes"] and "task to language" in notes.warnings[0]
