@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from pytensor_wgpu import data as datasets
-from pytensor_wgpu.data import Dataset, Preprocessor, Upload
+from pytensor_wgpu.data import Dataset, Preprocessor, Upload, format_1
 from pytensor_wgpu.data.images.pixels import IMAGE_SUFFIXES
 from pytensor_wgpu.data.sources import list_source, open_source
+from pytensor_wgpu.errors import Error
 from pytensor_wgpu.site import hosted
+from pytensor_wgpu.training import Run
 from pytensor_wgpu.training.waiting import IN_BROWSER, off_loop
 
+from .design import Design
 from .recipe import DataChoice
+from .review import review
 
 LARGEST_SIDE = 256  # of an image as a browser decodes it
 
@@ -45,6 +50,27 @@ async def load(choice: DataChoice, uploads: list[Upload], fitted: Preprocessor |
         return data
 
     return await off_loop(read)
+
+
+async def load_saved(
+    choice: DataChoice, uploads: list[Upload], design: Design, run: Run | None
+) -> tuple[DataChoice, Dataset]:
+    """Reads data as their saved design or run needs them, and gives the choice with the options for that."""
+    if run and choice.is_upload and format_1.wrote(run.data):
+        choice = choice.with_options(**await off_loop(format_1.options_for, uploads, choice.options))
+    data = await load(choice, uploads, run.preprocessor if run else None)
+    if run or data.kind != "series" or "task" in choice.options or await _fits(design, data):
+        return choice, data
+    # Format 1 took a yearly, short or long table for plain rows, and did not save that choice.
+    with suppress(Error):
+        as_rows = choice.with_options(task="regression")
+        if await _fits(design, rows := await load(as_rows, uploads)):
+            return as_rows, rows
+    return choice, data
+
+
+async def _fits(design: Design, data: Dataset) -> bool:
+    return (await off_loop(review, design, data, 2)).spec is not None
 
 
 async def decoded(uploads: list[Upload]) -> list[Upload]:

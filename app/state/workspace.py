@@ -23,7 +23,7 @@ from pytensor_wgpu.training.waiting import off_loop
 from .attempt import Attempt
 from .design import Design
 from .layout import Layout
-from .loading import Unusable, load
+from .loading import Unusable, load, load_saved
 from .recipe import DataChoice, Recipe, suggested
 from .review import Review, review
 from .tab import Tab
@@ -112,7 +112,8 @@ class Workspace(Tab):
             if uploads is None and self.upload_choice and self.upload_choice.hash == choice.hash:
                 uploads = self.uploads
             if uploads or not (choice.is_upload or _lacks_points(choice)):
-                data = await self._load(choice, uploads or [], run.preprocessor if run else None)
+                with self.doing(f"Reading {choice.name}"):
+                    choice, data = await load_saved(choice, uploads or [], recipe.design, run)
             self.training.set_aside(run)
             self.start, self.settings = None, recipe.settings
             self._replace_design(recipe.design)
@@ -157,10 +158,10 @@ class Workspace(Tab):
         async with self.lock:
             wanted, run = self.choice, self.training.run
             if self.data is None and wanted.is_upload:
-                with suppress(pw.Error):
-                    data = await self._load(wanted, uploads, run.preprocessor if run else None)
+                with suppress(pw.Error), self.doing(f"Reading {wanted.name}"):
+                    choice, data = await load_saved(wanted, uploads, self.design, run)
                     if data.hash == wanted.hash:
-                        return self._replace_data(wanted, data, uploads)
+                        return self._replace_data(choice, data, uploads)
                 if name_of(uploads) == wanted.name:
                     await self._choose(wanted, uploads, keeps_model=True)
                     self.notify(

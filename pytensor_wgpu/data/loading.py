@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import os
-import posixpath
 import re
 from collections.abc import Mapping
 from dataclasses import replace
 from importlib.resources import files as package_files
-from pathlib import Path, PurePosixPath
 from typing import Any
 
 from ..errors import Error
-from . import points
-from .array_files import is_array_file
+from . import format_1, points
 from .builtin.catalog import CLOTHES, PREFIX, Entry, catalog, entry_for
 from .builtin.stories import stories
 from .builtin.waves import waves_csv
@@ -27,14 +24,12 @@ from .progress import Progress
 from .repeats import note_repeats
 from .request import Request
 from .routes import dataset_of
-from .sources import PARQUET_SUFFIXES, Source, Upload, name_of, on_disk, open_source
+from .sources import Source, Upload, name_of
 from .tables.survey import UntrainableTable
 from .text.datasets import sequence_dataset
 from .tokenizers import Tokenizer
 from .usage import OF_KIND, refuse_changes, refuse_unused, settled_by
 
-_HELD_OUT_IN_FORMAT_1 = {"val", "valid", "validation", "dev", "test", "testing", "t10k"}
-_READ_SINCE_FORMAT_2 = (*PARQUET_SUFFIXES, ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 _SHIPPED = {"wine": "wine.csv", "digits": "digits.npz"}
 
 
@@ -83,35 +78,14 @@ def load_again(about: Mapping[str, Any], fitted: Preprocessor, source: Source | 
     if source is None:
         is_built_in = any(origin["source"] == entry.name for entry in catalog())
         source = PREFIX * is_built_in + origin["source"]
-    options, files = dict(origin["options"]), source
-    if "warnings" not in about and not entry_for(source):
-        files = _read_by_format_1(source)
-        options |= {"split": "random"} if _had_no_split(files, options) else {}
+    options, files = origin["options"], source
+    if format_1.wrote(about) and not entry_for(source):
+        files = format_1.files_read(source)
+        options = format_1.options_for(files, options)
     dataset = load(files, defaults=options, seed=origin["seed"], fitted=fitted)
     if files is not source:
         dataset.name, dataset.origin = name_of(source), dataset.origin | {"source": _absolute(source)}
     return dataset
-
-
-def _read_by_format_1(source: Source) -> Source:
-    """A folder without the files that a run of format 1 passed over, since it could not read them."""
-    if not isinstance(source, str | os.PathLike):
-        return source
-    files = on_disk(Path(_absolute(source)), str(source))
-    known = [file for file in files if not file.name.lower().endswith(_READ_SINCE_FORMAT_2)]
-    return [Upload(file.name, file.read()) for file in known] if 0 < len(known) < len(files) else source
-
-
-def _had_no_split(source: Source, options: Mapping[str, Any]) -> bool:
-    """Whether a run of format 1, which knew fewer names for the parts, took these files as one."""
-    files = open_source(source, allow_paths=True)
-    if len(files) < 2 or any(map(is_array_file, files)):
-        return False
-    shared = len(posixpath.commonpath([file.name for file in files]))
-    tops = {PurePosixPath(file.name[shared:].strip("/").split("/")[0]).stem.lower() for file in files}
-    trains = any(re.search(r"(\b|_)train(ing)?$", top) for top in tops)
-    holds = any(_HELD_OUT_IN_FORMAT_1 & set(re.split(r"[\W_]+", top)) for top in tops)
-    return "val_file" in options or not (trains and holds)
 
 
 def inspect(source: Source, options: Options | None = None, **arguments: Any) -> dict[str, Any]:

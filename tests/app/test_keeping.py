@@ -149,6 +149,35 @@ def test_format_1_of_links_and_storage_still_opens(open_tab):
     assert kept.work.training.earlier[0].step == 3
 
 
+@pytest.mark.parametrize("task", ["regression", "forecast"])
+def test_a_yearly_table_is_read_as_its_saved_model_needs_it(tab, open_tab, task):
+    files = {
+        "years.csv": "\n".join(["year,rate", *(f"{1980 + n},{n * 7 % 11}.5" for n in range(40))]).encode()
+    }
+    tab.upload(files)
+    tab.click("How it was read")
+    tab.choose("Task", task)
+    saved = tab.work.recipe.to_json()
+    saved["data"]["options"].pop("task", None)  # as in format 1, where regression was the default
+    linked = open_tab(link=packed(saved))
+    linked.upload(files)
+    assert (linked.work.data.task, linked.work.design) == (task, tab.work.design)
+    linked.train(2)
+
+
+def test_a_run_of_format_1_goes_on_with_the_split_that_it_had(tab):
+    files = {"set/a_train.csv": samples.table(), "set/holdout.csv": samples.table() + b"\n"}
+    data = pw.data.load([pw.data.Upload(*each) for each in files.items()], split="random")
+    trainer = pw.Trainer(None, data, steps=6)
+    trainer.fit(3, progress=False)
+    about = trainer.checkpoint.data
+    del about["warnings"], about["origin"]["options"]["split"]
+    tab.upload({"old.zip": trainer.checkpoint.to_zip()})
+    tab.upload(files)
+    assert (tab.step, tab.work.data.hash) == (3, data.hash)
+    assert np.array_equal(tab.work.data.train.inputs, data.train.inputs)
+
+
 def test_a_run_and_every_export_download_and_the_run_opens_without_its_data(tab, open_tab):
     tab.upload({"fruit.csv": samples.table()})
     tab.train(40)
