@@ -18,7 +18,7 @@ from ..options import Options, quoted
 from .amounts import NOTES, MixedUnits, Style
 from .categories import has_codes, parse_categories, recode
 from .cells import MISSING, Cells, Table, is_missing, is_value
-from .dates import format_date, is_named_as_time, numbers_as_dates, parse_date
+from .dates import CENTURY, a_century_late, format_date, is_named_as_time, numbers_as_dates, parse_date
 from .marks import annotated_number, has_meaning, is_letter_mark, is_no_money, is_office_mark, usual_gaps
 from .numbers import LARGEST, Number, parse_number, plain_floats
 from .profiles import ColumnProfile
@@ -27,6 +27,7 @@ from .units import split_name
 _SAMPLE = 300  # cells, spread over the column, that decide its type
 _MOSTLY = 0.8
 _ORDER_MATTERS = re.compile(r"\D*\d\d?\W+\d\d?\W+\d\d")
+_FULL_YEAR = re.compile(r"[^:]*\d{4}")  # before the time of day, whose zone may have four digits
 _THREE_DECIMALS = re.compile(r"\.\d{3}(?!\d)")
 _MIGHT_BE_GROUPED = re.compile(r"(?:^|\0)[-+]?[1-9]\d{0,2}\.\d{3}(?:\0|$)")
 
@@ -365,7 +366,20 @@ class ColumnReader:
             raise ArgumentError(
                 f"in {quoted(name)}, {self._where(name, wrong)} is not a date in {order} order"
             )
+        if not self._is_format_1:
+            self._settle_century(name, values)
         return Column(name, "date", values, cells)
+
+    def _settle_century(self, name: str, values: np.ndarray) -> None:
+        trained, cells = self.trained.get(name), self.table.cells[name]
+        late = a_century_late(values, trained.bounds if trained else [])
+        if late.any() and not any(map(_FULL_YEAR.match, cells)):
+            values[late] -= CENTURY
+            row = int(late.argmax())
+            self.table.warnings.append(
+                f"The years in {quoted(name)} have two digits; {self.table.where(name, row)} is read as "
+                f"{format_date(values[row])}."
+            )
 
     def _where(self, name: str, cell: str) -> str:
         return self.table.where(

@@ -12,6 +12,7 @@ import numpy as np
 
 ORDERS = ("ymd", "dmy", "mdy")
 DAY = 86_400
+CENTURY = 36_525 * DAY  # from any day of 1901 to 2099
 _EPOCH = datetime(1970, 1, 1)
 _SPREADSHEET_EPOCH = 25_569  # the serial number of 1970-01-01
 _MONTH_NAMES = (  # in English, French, German and Spanish
@@ -109,6 +110,21 @@ def _day(year: str, month: str, day: str) -> float | None:
         return float((date(full_year, int(month), int(day)) - _EPOCH.date()).days * DAY)
     except ValueError:
         return None
+
+
+def a_century_late(times: np.ndarray, bounds: list[float]) -> np.ndarray:
+    """Which of some times with two-digit years, read as 1969 to 2068, belong a century earlier.
+
+    New times keep close to the `bounds` of training. Without those, 68 is 1968 if the times run on into 69.
+    """
+    if bounds:
+        return times - CENTURY / 2 > sum(bounds) / 2
+    known = np.unique(times[~np.isnan(times)])
+    if len(known) < 3:
+        return np.zeros(len(times), bool)
+    gaps, across = np.diff(known), known[0] + CENTURY - known[-1]
+    runs_on = across < CENTURY / 9 and gaps.max() > 2 * across
+    return (times > known[gaps.argmax()]) & runs_on
 
 
 def week_start(new_year: Any, week: Any) -> Any:

@@ -1,0 +1,31 @@
+"""Habits of tables as statistics offices and contests publish them."""
+
+import numpy as np
+import pytest
+from small_files import file
+
+from pytensor_wgpu import data
+
+NOISE = np.random.default_rng(0).normal(size=(120, 9)).round(2)
+
+
+def column(dataset, name):
+    return next(each for each in dataset.report()["columns"] if each["name"] == name)
+
+
+def dated(dates):
+    return file("a.csv", [{"date": each, "rate": x} for each, x in zip(dates, NOISE[:, 0], strict=False)])
+
+
+@pytest.mark.parametrize(("first", "last"), [(1948, 2020), (1960, 1990), (1975, 2040), (2020, 2060)])
+def test_two_digit_years_keep_their_order(first, last):
+    dates = dated(f"1/15/{year % 100:02}" for year in range(first, last + 1))
+    found = column(data.load(dates), "date")
+    assert (found["min"], found["max"]) == (f"{first}-01-15", f"{last}-01-15")
+
+
+def test_a_new_two_digit_year_takes_the_century_of_training():
+    fitted = data.load(dated(f"1/15/{year}" for year in range(40, 99)), task="regression").preprocessor
+    short, full, late = (fitted.read(dated([f"1/15/{year}"])).inputs for year in (55, 1955, 2055))
+    assert np.array_equal(short, full)
+    assert not np.array_equal(short, late)
