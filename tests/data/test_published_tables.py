@@ -29,3 +29,13 @@ def test_a_new_two_digit_year_takes_the_century_of_training():
     short, full, late = (fitted.read(dated([f"1/15/{year}"])).inputs for year in (55, 1955, 2055))
     assert np.array_equal(short, full)
     assert not np.array_equal(short, late)
+
+
+@pytest.mark.parametrize("pattern", ["{month}/1/{year}", "01/{month:02}/{year}"])
+@pytest.mark.parametrize("step", [1, 3])
+def test_first_days_of_months_settle_the_order(pattern, step):
+    dates = [pattern.format(month=m, year=y) for y in range(1990, 1999) for m in range(1, 13, step)]
+    dataset = data.load(dated(dates))
+    assert (dataset.task, column(dataset, "date")["max"]) == ("forecast", f"1998-{13 - step}-01")
+    with pytest.raises(ValueError, match="option date_order"):  # one year may as well be days of January
+        data.load(dated(dates[: 12 // step]))

@@ -346,7 +346,7 @@ class ColumnReader:
             proven = {found[0] for each in self.table.cells if len(found := self._own_orders(each)) == 1}
             dotted = "dmy" if "." in self._sample(name)[0][:3] else None  # nobody writes the month first so
             order = proven.pop() if len(proven) == 1 else self._habits.date_order or dotted
-            cells = self.table.cells[name]
+            cells, order = self.table.cells[name], order or self._order_of_months(name, orders)
             doubtful = next((c for c in cells if len({parse_date(c).get(each) for each in orders}) > 1), None)
             if order not in orders and doubtful:
                 raise ArgumentError(
@@ -356,6 +356,24 @@ class ColumnReader:
             orders = [order] if order in orders else orders
         self.settled.setdefault("date_order", orders[0])
         return orders[0]
+
+    def _order_of_months(self, name: str, orders: list[str]) -> str | None:
+        """1/1/1960, 2/1/1960 and so on, year after year, are months and not the first days of January."""
+        if self._is_format_1:
+            return None
+        dates, fitting = list(map(parse_date, set(self.table.cells[name]))), []
+        for order in orders:
+            days = [format_date(each[order]) for each in dates if order in each]
+            years = {day[:4] for day in days}
+            if 1 < len(years) <= len(days) / 2 and all(day[8:10] == "01" for day in days):
+                fitting.append(order)
+        if len(fitting) != 1:
+            return None
+        self.table.warnings.append(
+            f"The dates in {quoted(name)} are taken for the first days of months, in {fitting[0]} order. If "
+            "they are not, set the option date_order."
+        )
+        return fitting[0]
 
     def _dates(self, name: str) -> Column:
         cells, order = self.table.cells[name], self._order(name)
