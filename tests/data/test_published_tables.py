@@ -39,3 +39,19 @@ def test_first_days_of_months_settle_the_order(pattern, step):
     assert (dataset.task, column(dataset, "date")["max"]) == ("forecast", f"1998-{13 - step}-01")
     with pytest.raises(ValueError, match="option date_order"):  # one year may as well be days of January
         data.load(dated(dates[: 12 // step]))
+
+
+@pytest.mark.parametrize("names", [range(2018, 2009, -1), [1960, 1970, 1990, 1995], range(1, 10)])
+def test_a_header_of_years_or_counts_is_no_row(names):
+    rows = [{"geo": f"G{n % 7}", **dict(zip(names, row, strict=False))} for n, row in enumerate(NOISE)]
+    report = data.load(file("a.csv", rows)).report()
+    assert (report["header"], report["rows"], report["target"]) == (1, 120, str(names[-1]))
+
+
+def test_rows_of_years_or_ranks_are_no_header():
+    rng = np.random.default_rng(0)
+    lives = np.sort(rng.integers(1900, 2000, (60, 3)))
+    ranks = [range(1, 10), *(rng.permutation(9) + 1 for _ in range(59))]
+    for rows in (lives, ranks):
+        text = "\n".join(",".join(map(str, row)) for row in rows)
+        assert data.load(data.Upload("a.csv", text.encode())).report()["rows"] == 60

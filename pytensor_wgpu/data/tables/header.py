@@ -14,6 +14,7 @@ from .marks import annotated_number, is_letter_mark, is_office_mark
 
 _SEARCHED = 40  # rows
 _SAMPLED_COLUMNS = 200
+_YEAR = re.compile(r"(?:1[89]|20)\d\d|2100")
 _NAME = re.compile(r"(?i:.*(?:name|text|word|title|id))")
 
 
@@ -40,7 +41,7 @@ def find_heading(rows: list[Row], line: int | None, expected: Sequence[str], by_
             raise ArgumentError(f"the option header names line {line}, which is empty or past the end")
     elif (header := _row_naming(grid, expected)) is None:
         full = _full_rows(grid)
-        header = _guess(rows, full, valued)
+        header = full[0] if by_words and _are_numbered(grid, full[0], valued) else _guess(rows, full, valued)
         if header is None or (by_words and header == full[0] and _recurs(grid[header:], valued)):
             return Heading(None, full[0])
     data = header + 1
@@ -172,3 +173,19 @@ def _counts_up(grid: list[list[str]], place: int, valued: list[int]) -> bool:
     in_order = [int(cell) for cell in cells] == list(range(first, first + len(cells)))
     unlike_data = any(not cell.isdigit() for row in grid[place + 1 :][:5] for cell in _cells(row, valued))
     return in_order and (first > 1000 or (first == 0 and (len(cells) > 3 or unlike_data)))
+
+
+def _are_numbered(grid: list[list[str]], place: int, valued: list[int]) -> bool:
+    """A header of years in either order and at any steps, or of 1, 2, 3 and so on, unlike the rows below."""
+    cells = [cell for cell in _cells(grid[place], valued) if cell]
+    below = [_cells(row, valued) for row in grid[place + 1 :][:20]]
+    if len(cells) > 7 and cells == [str(count) for count in range(1, len(cells) + 1)]:
+        return not any(set(row) == set(cells) for row in below)  # as rankings are
+    are_years = [bool(_YEAR.fullmatch(cell)) for row in below for cell in row if not is_missing(cell)]
+    in_order = sorted(set(cells)) in (cells, cells[::-1])
+    return (
+        len(cells) > 2
+        and in_order
+        and all(map(_YEAR.fullmatch, cells))
+        and 2 * sum(are_years) < len(are_years)
+    )
