@@ -55,3 +55,12 @@ def test_rows_of_years_or_ranks_are_no_header():
     for rows in (lives, ranks):
         text = "\n".join(",".join(map(str, row)) for row in rows)
         assert data.load(data.Upload("a.csv", text.encode())).report()["rows"] == 60
+
+
+@pytest.mark.parametrize(
+    "labels", [["1Fam"] * 18 + ["2fmCon", "Duplex"], ["1Story", "2Story"] * 9 + ["1.5Fin", "SLvl"]]
+)
+def test_labels_that_start_with_a_digit_are_no_amounts(labels):
+    rows = [{"kind": labels[n % 20], "price": x} for n, x in enumerate(NOISE[:, 0])]
+    found = column(data.load(file("a.csv", rows)), "kind")
+    assert (found["type"], found["missing"], set(found["categories"])) == ("category", 0, set(labels))

@@ -78,7 +78,14 @@ class Style:
         """As in 0, 1, 2 and 3+, or 1 to 22 and X: a few whole numbers, and a class that is no number."""
         others = [cell for cell in self._counts if is_letter_mark(cell) and cell not in self._legend]
         others += [cell for cell, (_, kind) in self._read.items() if kind == "bound"]
-        return bool(others) and not self.are_amounts
+        return (bool(others) and not self.are_amounts) or self._are_names()
+
+    def _are_names(self) -> bool:
+        """As in 1Story, 2Story, 1.5Fin and Split: the word is no known unit, and as many labels lack it."""
+        if not self.written_unit or is_known(self.written_unit):
+            return False
+        fitting = sum(self._rule(number) is not None for number in self._numbers.values())
+        return 2 * fitting <= len(self._counts)
 
     def value(self, cell: str, number: Number, value: float, kind: str) -> float:
         """In the column's unit, or NaN. `number` and `kind` are what `annotated_number` says of the cell."""
