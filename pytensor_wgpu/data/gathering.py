@@ -31,6 +31,7 @@ from .text.purpose import layout_for, sample_of
 
 _PAPERWORK = re.compile(r"(readme|licen[cs]e|copying|credits|citation)\b", re.IGNORECASE)
 _DESCRIPTIONS = re.compile(r"(dataset[-_](infos?|dict|metadata)|datapackage)\.json")
+_CODEBOOK = re.compile(r"meta[-_ ]?data|code[-_ ]?book|data[-_ ]?dictionary", re.IGNORECASE)
 _FEW = 10
 _TABLE_OPTIONS = ("target", "types", "text", "separator", "header", "time", "series", "window", "horizon")
 
@@ -108,6 +109,16 @@ def _without_paperwork(files: list[File], request: Request) -> list[File]:
     return [file for file in files if not _DESCRIPTIONS.fullmatch(file.name.rpartition("/")[2])] or files
 
 
+def codebooks(files: list[File]) -> list[File]:
+    """Tables that are named as describing a larger one, as Metadata_Country_gdp.csv does gdp.csv."""
+    tables = [file for file in files if file.suffix in TABLE_SUFFIXES]
+    if len(tables) > _FEW:
+        return []
+    named = [file for file in tables if _CODEBOOK.search(file.name.rpartition("/")[2])]
+    largest = max((file.size for file in tables if file not in named), default=0)
+    return [file for file in named if file.size < largest]
+
+
 def _choose(files: list[File], request: Request) -> tuple[str, list[File]]:
     files = _without_paperwork(files, request)
     documents = [file for file in files if file.suffix in DOCUMENT_SUFFIXES]
@@ -119,7 +130,8 @@ def _choose(files: list[File], request: Request) -> tuple[str, list[File]]:
         "text": [file for file in files if file.suffix in TEXT_SUFFIXES + JSON_SUFFIXES + DOCUMENT_SUFFIXES],
     }
     kind = max(groups, key=lambda kind: len(groups[kind]) * (1 if kind == "text" else 1.5))
-    chosen = groups[kind]
+    described = [] if request.reads_as_format_1 else codebooks(groups[kind])
+    chosen = [file for file in groups[kind] if file not in described]
     if not chosen:
         kind, chosen = "text", [file for file in files if not is_image_file(file)] or files
     if kind == "text" and not request.reads_as_format_1:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..errors import ArgumentError
-from .gathering import is_paperwork
+from .gathering import codebooks, is_paperwork
 from .images.pixels import is_image_file
 from .options import Options, listing, quoted
 from .preprocessor import Encoded, Preprocessor
@@ -67,6 +67,8 @@ def _without_strays(fitted: Preprocessor, files: list[File], warnings: list[str]
         for file in files
         if is_image_file(file) or file.suffix in papers or (is_read and is_paperwork(file))
     }
+    if is_read and getattr(fitted, "profile", None):
+        strays |= {file.name for file in codebooks(files)}
     if not 0 < len(strays) < len(files):
         return files
     warnings.append(f"Left out files that are not part of the data: {listing(sorted(strays))}.")

@@ -64,3 +64,12 @@ def test_labels_that_start_with_a_digit_are_no_amounts(labels):
     rows = [{"kind": labels[n % 20], "price": x} for n, x in enumerate(NOISE[:, 0])]
     found = column(data.load(file("a.csv", rows)), "kind")
     assert (found["type"], found["missing"], set(found["categories"])) == ("category", 0, set(labels))
+
+
+@pytest.mark.parametrize("name", ["Metadata_Country_gdp.csv", "gdp_MetaData.csv", "Data Dictionary.xlsx"])
+def test_a_table_that_describes_the_data_is_left_out(name):
+    rows = [{"x": x, "y": y} for x, y in NOISE.reshape(-1, 2)] * 3
+    files = [file("gdp.csv", rows), file(name, [{"name": "x", "meaning": "an input"}])]
+    dataset = data.load(files)
+    assert dataset.report()["rows"] == len(dataset.preprocessor.read(files).inputs) == len(rows)
+    assert any(name in each for each in dataset.warnings)
