@@ -73,3 +73,9 @@ def test_a_table_that_describes_the_data_is_left_out(name):
     dataset = data.load(files)
     assert dataset.report()["rows"] == len(dataset.preprocessor.read(files).inputs) == len(rows)
     assert any(name in each for each in dataset.warnings)
+
+
+def test_an_image_that_git_has_not_fetched_is_named_with_the_cure():
+    pointer = b"version https://git-lfs.github.com/spec/v1\n"
+    with pytest.raises(OSError, match="git lfs pull"):
+        data.load([data.Upload(f"{'ab'[n % 2]}/{n}.tif", pointer) for n in range(12)])

@@ -156,6 +156,8 @@ def _formats() -> tuple[str, ...]:
 def _missing_decoder(file: File) -> str | None:
     from PIL import features
 
+    if file.head(32).startswith(b"version https://git-lfs"):
+        return "it is only a pointer to the image; fetch the file itself with `git lfs pull`"
     brand = file.head(12)[4:]  # a phone may name its HEIC photos .jpg
     if (file.suffix in HEIC_SUFFIXES or brand.startswith(b"ftyphei")) and "HEIF" not in _formats():
         return "HEIC needs a library. Run `pip install pillow-heif`, or save the photos as JPEG"
