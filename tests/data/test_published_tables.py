@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from small_files import file
 
 from pytensor_wgpu import data
+
+from .small_files import file
 
 NOISE = np.random.default_rng(0).normal(size=(120, 9)).round(2)
 
@@ -79,3 +80,9 @@ def test_an_image_that_git_has_not_fetched_is_named_with_the_cure():
     pointer = b"version https://git-lfs.github.com/spec/v1\n"
     with pytest.raises(OSError, match="git lfs pull"):
         data.load([data.Upload(f"{'ab'[n % 2]}/{n}.tif", pointer) for n in range(12)])
+
+
+def test_a_header_of_counts_above_such_counts():
+    rows = np.random.default_rng(0).integers(0, 10, (120, 9))
+    named = [{"letter": "AB"[n % 2], **dict(enumerate(row, 1))} for n, row in enumerate(rows)]
+    assert data.load(file("a.csv", named), target="letter").classes == ["A", "B"]

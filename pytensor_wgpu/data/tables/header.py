@@ -41,8 +41,11 @@ def find_heading(rows: list[Row], line: int | None, expected: Sequence[str], by_
             raise ArgumentError(f"the option header names line {line}, which is empty or past the end")
     elif (header := _row_naming(grid, expected)) is None:
         full = _full_rows(grid)
-        header = full[0] if by_words and _are_numbered(grid, full[0], valued) else _guess(rows, full, valued)
-        if header is None or (by_words and header == full[0] and _recurs(grid[header:], valued)):
+        if by_words and _are_numbered(grid, full[0], valued):
+            header = full[0]
+        elif (header := _guess(rows, full, valued)) is None or (
+            by_words and header == full[0] and _recurs(grid[header:], valued)
+        ):
             return Heading(None, full[0])
     data = header + 1
     while data < len(grid) - 1 and data <= header + 2 and _holds_units(grid[data], valued):
