@@ -12,7 +12,7 @@ from ..errors import ArgumentError, Error
 from .array_files import is_array_file
 from .images.layout import is_picture_set
 from .images.pixels import is_image_file
-from .named_splits import find_parts, part_named, split_by_name
+from .named_splits import find_parts, part_hinted, part_named, split_by_name
 from .options import Options, listing, quoted
 from .request import Request
 from .sources import (
@@ -114,7 +114,8 @@ def codebooks(files: list[File]) -> list[File]:
     tables = [file for file in files if file.suffix in TABLE_SUFFIXES]
     if len(tables) > _FEW:
         return []
-    named = [file for file in tables if _CODEBOOK.search(file.name.rpartition("/")[2])]
+    names = {file: file.name.rpartition("/")[2] for file in tables}
+    named = [file for file, name in names.items() if _CODEBOOK.search(name) and not part_hinted(name)]
     largest = max((file.size for file in tables if file not in named), default=0)
     return [file for file in named if file.size < largest]
 

@@ -86,3 +86,9 @@ def test_a_header_of_counts_above_such_counts():
     rows = np.random.default_rng(0).integers(0, 10, (120, 9))
     named = [{"letter": "AB"[n % 2], **dict(enumerate(row, 1))} for n, row in enumerate(rows)]
     assert data.load(file("a.csv", named), target="letter").classes == ["A", "B"]
+
+
+def test_a_part_that_is_named_as_metadata_is_data():
+    rows = [{"x": x, "y": y} for x, y in NOISE.reshape(-1, 2)]
+    dataset = data.load([file("train.csv", rows[:500]), file("test_metadata.csv", rows[500:])])
+    assert len(dataset.validation.inputs) == 40
