@@ -32,7 +32,7 @@ def noise(own_folder):
 
 
 def test_the_best_weights_are_used_and_named(cli, noise):
-    trained = cli("train --data noise.csv --target y --steps 200 --lr 0.02 --out run")
+    trained = cli("train --data noise.csv --target y --steps 200 --lr 0.02 --set l1=0 --out run")
     best = Run.open("run").best_step
     assert best < 200 and f"on 12 examples, at step {best} (the best" in trained.out and "MAE" in trained.out
     usual, last = cli("evaluate run noise.csv --json"), cli("evaluate run noise.csv --json --weights last")
