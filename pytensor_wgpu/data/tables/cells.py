@@ -140,6 +140,9 @@ class Table:
         line = f" on line {self.lines[row]}" if self.lines[row] else ""
         return f"{quoted(self.cells[name][row])}{line}"
 
+    def where_first(self, name: str, cell: str) -> str:
+        return self.where(name, next(row for row, each in enumerate(self.cells[name]) if each == cell))
+
     def preview(self, rows: int = 8) -> list[list[str]]:
         firsts = [next(cells.blocks())[:rows] for cells in self.cells.values()]
         return [[cell[:80] for cell in row] for row in zip(*firsts, strict=True)]

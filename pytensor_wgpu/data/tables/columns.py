@@ -1,4 +1,4 @@
-"""Typed columns: infers what each holds, and settles the decimal mark and the order of dates."""
+"""Typed columns: infers what each holds, and settles the decimal mark."""
 
 from __future__ import annotations
 
@@ -18,7 +18,8 @@ from ..options import Options, quoted
 from .amounts import NOTES, MixedUnits, Style
 from .categories import has_codes, parse_categories, recode
 from .cells import MISSING, Cells, Table, is_missing, is_value
-from .dates import CENTURY, a_century_late, format_date, is_named_as_time, numbers_as_dates, parse_date
+from .date_columns import DateReader
+from .dates import format_date, is_named_as_time, numbers_as_dates, parse_date
 from .marks import annotated_number, has_meaning, is_letter_mark, is_no_money, is_office_mark, usual_gaps
 from .numbers import LARGEST, Number, parse_number, plain_floats
 from .profiles import ColumnProfile
@@ -26,8 +27,6 @@ from .units import split_name
 
 _SAMPLE = 300  # cells, spread over the column, that decide its type
 _MOSTLY = 0.8
-_ORDER_MATTERS = re.compile(r"\D*\d\d?\W+\d\d?\W+\d\d")
-_FULL_YEAR = re.compile(r"[^:]*\d{4}")  # before the time of day, whose zone may have four digits
 _THREE_DECIMALS = re.compile(r"\.\d{3}(?!\d)")
 _MIGHT_BE_GROUPED = re.compile(r"(?:^|\0)[-+]?[1-9]\d{0,2}\.\d{3}(?:\0|$)")
 
@@ -89,7 +88,7 @@ class ColumnReader:
         self.settled: dict[str, str] = {}
         self._sample = cache(self._take_sample)
         self._own_mark = cache(self._find_mark)
-        self._own_orders = cache(self._find_orders)
+        self._dates = DateReader(table, options, self._habits, self._sample, self.settled)
         self._is_format_1 = table.profile is None  # such a run's tables are read as they were when it began
         self.trained: dict[str | None, ColumnProfile] = {
             table.match(each.name): each for each in (table.profile.columns if table.profile else [])
@@ -107,7 +106,10 @@ class ColumnReader:
         if kind == "category":
             return self._categories(name, is_target)
         spelled = kind == "date" and not any(parse_number(cell) for cell in self._sample(name)[:1])
-        column = self._dates(name) if spelled else self._numbers(name)
+        if spelled:
+            column = Column(name, kind, self._dates.read(name, self.trained.get(name)), cells)
+        else:
+            column = self._numbers(name)
         if not spelled and (kind == "date" or (inferred and not is_target and is_named_as_time(name))):
             if found := numbers_as_dates(column.values, certain=kind == "date"):
                 column = Column(name, "date", found[0], cells, facts={"read_as": found[1]})
@@ -249,7 +251,7 @@ class ColumnReader:
             values = self._values(name, value_of, MISSING - zeros)
         except MixedUnits as error:
             raise ArgumentError(
-                f"in the column {quoted(name)}, {self._where(name, str(error))} cannot be converted to "
+                f"in the column {quoted(name)}, {self.table.where_first(name, str(error))} cannot be converted to "
                 f"{quoted(style.unit)}. Convert such cells, or give the column another type in the "
                 "option types."
             ) from None
@@ -317,7 +319,7 @@ class ColumnReader:
             number = annotated_number(cell)[0]
             assert number is not None
             raise ArgumentError(
-                f"in the column {quoted(name)}, {self._where(name, cell)} could be {number.with_point:g} or "
+                f"in the column {quoted(name)}, {self.table.where_first(name, cell)} could be {number.with_point:g} or "
                 f"{number.with_comma:g}. Set the option decimal to '.' for the first, or ',' for the other."
             )
         self.settled.setdefault("decimal", mark)
@@ -328,81 +330,6 @@ class ColumnReader:
         marks = set(map(self._own_mark, self.table.cells)) - {""}
         same_dialect = self.table.layout.get("separator") in (None, self._habits.separator)
         return marks.pop() if len(marks) == 1 else self._habits.decimal if same_dialect else None
-
-    def _find_orders(self, name: str) -> list[str]:
-        """The orders that read the most of a column's dates, or none if the order makes no difference."""
-        if not any(parse_date(cell) and _ORDER_MATTERS.match(cell) for cell in self._sample(name)):
-            return []
-        counts = Counter(order for cell in self.table.cells[name] for order in parse_date(cell))
-        best = [order for order in counts if counts[order] == max(counts.values())]
-        return [order for order in best if order != "ymd"] or best  # a year seldom leads with two digits
-
-    def _order(self, name: str) -> str:
-        if not (orders := self._own_orders(name)):
-            return self._options.date_order or self._habits.date_order or "dmy"
-        if self._options.date_order:
-            orders = [self._options.date_order]
-        if len(orders) > 1:
-            proven = {found[0] for each in self.table.cells if len(found := self._own_orders(each)) == 1}
-            dotted = "dmy" if "." in self._sample(name)[0][:3] else None  # nobody writes the month first so
-            order = proven.pop() if len(proven) == 1 else self._habits.date_order or dotted
-            cells, order = self.table.cells[name], order or self._order_of_months(name, orders)
-            doubtful = next((c for c in cells if len({parse_date(c).get(each) for each in orders}) > 1), None)
-            if order not in orders and doubtful:
-                raise ArgumentError(
-                    f"in the column {quoted(name)}, {self._where(name, doubtful)} could have the day or the "
-                    "month first. Set the option date_order to dmy or mdy."
-                )
-            orders = [order] if order in orders else orders
-        self.settled.setdefault("date_order", orders[0])
-        return orders[0]
-
-    def _order_of_months(self, name: str, orders: list[str]) -> str | None:
-        """1/1/1960, 2/1/1960 and so on, year after year, are months and not the first days of January."""
-        if self._is_format_1:
-            return None
-        dates, fitting = list(map(parse_date, set(self.table.cells[name]))), []
-        for order in orders:
-            days = [format_date(each[order]) for each in dates if order in each]
-            years = {day[:4] for day in days}
-            if 1 < len(years) <= len(days) / 2 and all(day[8:10] == "01" for day in days):
-                fitting.append(order)
-        if len(fitting) != 1:
-            return None
-        self.table.warnings.append(
-            f"The dates in {quoted(name)} are taken for the first days of months, in {fitting[0]} order. If "
-            "they are not, set the option date_order."
-        )
-        return fitting[0]
-
-    def _dates(self, name: str) -> Column:
-        cells, order = self.table.cells[name], self._order(name)
-        time_of = lru_cache(maxsize=2**16)(lambda cell: parse_date(cell).get(order, math.nan))
-        values = np.fromiter(map(time_of, cells), float)
-        in_another = (cell for cell in cells if (found := parse_date(cell)) and order not in found)
-        if np.isnan(values).any() and (wrong := next(in_another, None)) and self._options.date_order:
-            raise ArgumentError(
-                f"in {quoted(name)}, {self._where(name, wrong)} is not a date in {order} order"
-            )
-        if not self._is_format_1:
-            self._settle_century(name, values)
-        return Column(name, "date", values, cells)
-
-    def _settle_century(self, name: str, values: np.ndarray) -> None:
-        trained, cells = self.trained.get(name), self.table.cells[name]
-        late = a_century_late(values, trained.bounds if trained else [])
-        if late.any() and not any(map(_FULL_YEAR.match, cells)):
-            values[late] -= CENTURY
-            row = int(late.argmax())
-            self.table.warnings.append(
-                f"The years in {quoted(name)} have two digits; {self.table.where(name, row)} is read as "
-                f"{format_date(values[row])}."
-            )
-
-    def _where(self, name: str, cell: str) -> str:
-        return self.table.where(
-            name, next(row for row, each in enumerate(self.table.cells[name]) if each == cell)
-        )
 
     def _account_for_gaps(self, column: Column) -> None:
         """Says so if a cell that was not empty could not be read; refuses a column with nothing else."""
