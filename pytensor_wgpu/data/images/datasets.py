@@ -31,6 +31,7 @@ from ..sources import File, hash_files
 from .depth import BYTES, Levels, fit_levels
 from .formats import SINCE_FORMAT_2
 from .layout import Known, Labels, Layout, pictures_among
+from .pairs import refuse_pairs
 from .pixels import conform, read_pixels, read_stack
 from .preprocessing import ImagePreprocessor as ImagePreprocessor
 from .preprocessing import as_stack, to_255
@@ -68,6 +69,8 @@ def files_dataset(request: Request, files: list[File], val_files: list[File]) ->
         files = [each for each in files if each.suffix not in SINCE_FORMAT_2]
     layout = Layout(files, options, fitted.known if fitted else None)
     labels = layout.labels()
+    if labels.known.source == "folders" and not fitted and "task" not in request.given:
+        refuse_pairs(layout.pictures)
     request = replace(request, options=options.replace(task=labels.task))
     held, other = _given_validation(layout, labels, val_files, warnings) if val_files else ([], labels)
     held, details = _held_out(layout, labels, held, warnings)

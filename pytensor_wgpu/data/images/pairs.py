@@ -1,0 +1,60 @@
+"""Knows a set whose pictures come in pairs, such as photos and their masks. Its folders are no classes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+
+from ...errors import ArgumentError
+from ..named_splits import part_named, words_of
+from ..options import quoted
+from ..sources import File
+
+_INPUT = re.compile(r"(jpeg|rgb|input)?(images?|imgs?)|inputs?|rgb")
+_ANSWER = re.compile(r"labels?|annotations?|gts?|groundtruths?|segmentations?(class|object)?|trimaps?")
+# These name classes too, as in mask/ and face/, so they count only beside a folder such as images/.
+_MAYBE_ANSWER = re.compile(r"masks?|segs?|targets?|outputs?|depths?")
+
+
+def refuse_pairs(pictures: Sequence[File]) -> None:
+    """Classes often reuse names such as 1.png, so a folder's name must also say that it holds answers."""
+    folders: dict[str, list[File]] = {}
+    for file in pictures:
+        folders.setdefault(file.name.rpartition("/")[0], []).append(file)
+    topics = {folder: list(map(_topic, folder.split("/"))) for folder in folders}
+    for folder, answers in folders.items():
+        if not (said := next(filter(_names_answers, topics[folder][::-1]), None)):
+            continue
+        is_sure = _ANSWER.fullmatch(said)
+        for other, inputs in folders.items():
+            if any(said in each for each in topics[other]):  # itself, or the likes of no_label/
+                continue
+            if is_sure or any(map(_INPUT.fullmatch, topics[other])):
+                _refuse_same_names(inputs, answers)
+
+
+def _topic(folder: str) -> str:
+    return "".join(word for word in words_of(folder) if not part_named(word))
+
+
+def _names_answers(word: str) -> bool:
+    return bool(_ANSWER.fullmatch(word) or _MAYBE_ANSWER.fullmatch(word))
+
+
+def _key(file: File) -> tuple[str, ...]:
+    """The same for 1.jpg and 1_mask.png."""
+    words = words_of(PurePosixPath(file.name).stem)
+    return tuple(word for word in words if not (_names_answers(word) or _INPUT.fullmatch(word)))
+
+
+def _refuse_same_names(inputs: list[File], answers: list[File]) -> None:
+    named = {_key(file): file for file in inputs}
+    pairs = [(named[key], file) for file in answers if (key := _key(file)) in named]
+    if len(pairs) >= max(2, 0.8 * len(answers)):
+        first, second = (quoted(file.name) for file in pairs[0])
+        raise ArgumentError(
+            f"the images come in pairs, such as {first} and {second}, as for segmentation. A model here "
+            "predicts a class or numbers from an image, and not another image. If these folders are classes "
+            "after all, set the option task to classification."
+        )

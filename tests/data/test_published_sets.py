@@ -1,0 +1,48 @@
+"""Layouts of public data sets that are easy to take for something else."""
+
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from pytensor_wgpu import data
+
+from .small_files import file
+
+NOISE = np.random.default_rng(0).normal(size=(120, 4)).round(2)
+DAYS = np.datetime64("2020-01-01") + np.arange(120)
+
+
+def picture(name, shade, kind="PNG"):
+    Image.new("L", (8, 8), shade).save(buffer := io.BytesIO(), kind)
+    return data.Upload(name, buffer.getvalue())
+
+
+def pictures(*patterns):
+    return [picture(each.format(n), 9 * n + at) for at, each in enumerate(patterns) for n in range(10)]
+
+
+def notes(dataset, words):
+    return [note for note in dataset.warnings if words in note]
+
+
+@pytest.mark.parametrize(
+    "patterns",
+    [
+        ("image/{}.png", "label/{}.png"),
+        ("images/a{}.png", "masks/a{}_mask.png"),
+        ("scans/{}.png", "GT/{}.png"),
+    ],
+)
+def test_pairs_of_images_are_no_classes(patterns):
+    with pytest.raises(ValueError, match=r"come in pairs.*task to classification"):
+        data.load(pictures(*patterns))
+    assert len(data.load(pictures(*patterns), task="classification").classes) == 2
+
+
+@pytest.mark.parametrize(
+    "names", [("cat", "dog"), ("face", "mask"), ("label", "no_label"), ("image", "text")]
+)
+def test_classes_may_reuse_names(names):
+    assert data.load(pictures(*(name + "/{}.png" for name in names))).classes == list(names)
