@@ -46,3 +46,11 @@ def test_pairs_of_images_are_no_classes(patterns):
 )
 def test_classes_may_reuse_names(names):
     assert data.load(pictures(*(name + "/{}.png" for name in names))).classes == list(names)
+
+
+@pytest.mark.parametrize(
+    ("kind", "suffix"), [("GIF", "gif"), ("PNG", "png"), ("JPEG", "jpg"), ("BMP", "bmp")]
+)
+def test_an_image_without_its_suffix_is_named_as_one(kind, suffix):
+    with pytest.raises(ValueError, match=rf"image, not text.*add \.{suffix} to"):
+        data.load([picture(f"subject{n}.happy", n, kind) for n in range(12)])

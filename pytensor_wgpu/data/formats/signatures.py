@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from ...errors import ArgumentError
+from ..images.formats import IMAGE_SUFFIXES
 from ..options import quoted
 from ..sources import File, open_zip, unreadable
 
@@ -16,6 +17,16 @@ _UNREADABLE = {
     b"PARE\x15": "an encrypted Parquet file; save it without encryption",
     b"version https://git-lfs": "only a pointer to the data; fetch the file itself with `git lfs pull`",
 }
+_PICTURES = {
+    "gif": rb"GIF8[79]a",
+    "png": rb"\x89PNG\r\n",
+    "jpg": rb"\xff\xd8\xff",
+    "tif": rb"II\*\0|MM\0\*",
+    "webp": rb"(?s)RIFF.{4}WEBP",
+    "bmp": rb"(?s)BM.{4}\0{4}",
+    "pgm": rb"P5\r?\n(#.*\n)*\d+\s+\d+\s+\d+\s",
+    "ppm": rb"P6\r?\n(#.*\n)*\d+\s+\d+\s+\d+\s",
+}
 _WEB_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype html|html|head|meta|style|div|table|\?xml)\b", re.I)
 
 
@@ -25,6 +36,8 @@ def file_format(file: File) -> str:
     for signature, what in _UNREADABLE.items():
         if head.startswith(signature):
             raise ArgumentError(f"{quoted(file.name)} is {what}")
+    if not head.isascii() or 0 in head:  # a text may begin with the word GIF89a
+        _refuse_picture(file, head)
     found = next((name for signature, name in _SIGNATURES.items() if head.startswith(signature)), None)
     if found:
         return _zipped_format(file) if found == "zip" else _ole_format(file) if found == "ole" else found
@@ -39,6 +52,16 @@ def file_format(file: File) -> str:
     if head and file.suffix in (".pdf", ".docx", ".xlsx", ".xlsm", ".parquet", ".pq") and b"<html" in head:
         raise unreadable(file.name, OSError(0, "it is a web page, as a failed download leaves; get it again"))
     return "text"
+
+
+def _refuse_picture(file: File, head: bytes) -> None:
+    for suffix, signature in _PICTURES.items():
+        if re.match(signature, head):
+            cure = f". Images are known by their names, so add .{suffix} to the name of each such file"
+            raise ArgumentError(
+                f"{quoted(file.name)} is a {suffix.upper()} image, not text or a table"
+                + cure * (file.suffix not in IMAGE_SUFFIXES)
+            )
 
 
 def _zipped_format(file: File) -> str:
