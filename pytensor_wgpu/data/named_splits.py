@@ -9,11 +9,16 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
+from ..errors import ArgumentError
 from .images.formats import IMAGE_SUFFIXES
 from .options import listing
 from .sources import File
 
 TRAIN, VALIDATION, TEST, UNLABELLED = "train", "validation", "test", "unlabelled"
+
+
+class NoLabels(ArgumentError):
+    """The data can be predicted, but not scored."""
 
 
 def _folded(text: str) -> str:

@@ -14,7 +14,7 @@ from warnings import warn
 import numpy as np
 
 from ..errors import ArgumentError
-from .named_splits import TEST, VALIDATION, find_parts, taken_note
+from .named_splits import TEST, VALIDATION, NoLabels, described, find_parts, taken_note
 from .options import Options, quoted
 from .scaling import Targets
 from .sources import File, Source, name_of, open_source
@@ -98,6 +98,11 @@ class Preprocessor(ABC):
         try:
             split = new_files.examples(self, files, name, chosen, warnings)
         except ArgumentError as error:
+            if not spare and part and isinstance(error, NoLabels):
+                raise ArgumentError(
+                    f"the {part} part, {described(file.name for file in files)}, has no labels, so it cannot "
+                    "be scored. `predict RUN FOLDER` predicts it."
+                ) from None
             if not spare:
                 raise
             (part, files), warnings = spare[0], [f"The test part cannot be scored: {error}"]

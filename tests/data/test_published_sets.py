@@ -54,3 +54,11 @@ def test_classes_may_reuse_names(names):
 def test_an_image_without_its_suffix_is_named_as_one(kind, suffix):
     with pytest.raises(ValueError, match=rf"image, not text.*add \.{suffix} to"):
         data.load([picture(f"subject{n}.happy", n, kind) for n in range(12)])
+
+
+@pytest.mark.parametrize("blank", [{}, {"price": ""}])
+def test_a_test_table_without_labels_points_to_predict(blank):
+    train = file("train.csv", [{"a": a, "b": b, "price": c} for a, b, c, _ in NOISE])
+    both = [train, file("test.csv", [{"a": a, "b": b} | blank for a, b, _, _ in NOISE])]
+    with pytest.raises(ValueError, match=r"the test part, 'test.csv', has no labels.*`predict RUN FOLDER`"):
+        data.load(both).preprocessor.examples(both)

@@ -12,7 +12,7 @@ import numpy as np
 
 from ...errors import ArgumentError
 from .. import limits
-from ..named_splits import TEST, VALIDATION
+from ..named_splits import TEST, VALIDATION, NoLabels
 from ..options import Options, listing, quoted
 from ..preprocessor import Encoded, Supervised
 from ..scaling import Targets
@@ -63,7 +63,7 @@ def labelled_rows(table: Table, targets: Sequence[Column]) -> np.ndarray:
     rows = np.flatnonzero(~np.any([column.missing for column in targets], axis=0))
     names = listing(column.name for column in targets)
     if not rows.size:
-        raise ArgumentError(f"no row of {quoted(table.name)} has a value for the target {names}")
+        raise NoLabels(f"no row of {quoted(table.name)} has a value for the target {names}")
     if lacking := len(table) - len(rows):
         table.warnings.append(f"Left out {lacking:,} row{'s' * (lacking > 1)} with no value for {names}.")
     return rows
@@ -132,6 +132,11 @@ class Tabular(Supervised):
         self, table: Table, options: Options, parts: tuple[str, np.ndarray] | None = None
     ) -> Examples:
         """If a column gives the `parts`, only the test rows count, or else the validation rows."""
+        if all(map(table.match, self.input_types())) and not any(map(table.match, self.targets.names)):
+            raise NoLabels(
+                f"{quoted(table.name)} lacks the column {listing(self.targets.names)}, so it has no labels "
+                f"to score; `predict` needs none. It has {listing(table.cells, 12)}."
+            )
         table.require([*self.input_types(), *self.targets.names])
         types = dict.fromkeys(self.targets.names, "number" if self.classes is None else "category")
         targets = columns_of(table, options, self.habits, types, are_targets=True)
