@@ -62,3 +62,26 @@ def test_a_test_table_without_labels_points_to_predict(blank):
     both = [train, file("test.csv", [{"a": a, "b": b} | blank for a, b, _, _ in NOISE])]
     with pytest.raises(ValueError, match=r"the test part, 'test.csv', has no labels.*`predict RUN FOLDER`"):
         data.load(both).preprocessor.examples(both)
+
+
+def test_a_time_that_cannot_be_read_is_named():
+    table = file(
+        "a.csv", [{"Month": f"{n // 12 + 1}-{n % 12 + 1:02}", "Sales": NOISE[n, 0]} for n in range(36)]
+    )
+    assert "task to forecast" in notes(data.load(table), "'1-01' cannot be read")[0]
+    assert data.load(table, task="forecast").task == "forecast"
+    meals = [{"time": ["Lunch", "Dinner"][n % 2], "tip": x} for n, x in enumerate(NOISE[:, 0])]
+    assert not notes(data.load(file("a.csv", meals)), "too good")
+
+
+@pytest.mark.parametrize("options", [{}, {"target": "rain"}, {"task": "classification"}])
+def test_classes_along_a_regular_time_get_a_note(options):
+    def load(days):
+        rows = [
+            {"date": day, "wind": x[0], "rain": ["no", "yes"][int(x[1] > 0)]}
+            for day, x in zip(days, NOISE, strict=True)
+        ]
+        return data.load(file("a.csv", rows), **options)
+
+    assert "--val" in notes(load(DAYS), "along 'date'")[0]
+    assert not notes(load(DAYS[0] + np.random.default_rng(0).integers(0, 9000, 120)), "too good")

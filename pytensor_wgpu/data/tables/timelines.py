@@ -84,6 +84,12 @@ def named_unit(name: str) -> str | None:
     )
 
 
+def names_only_time(name: str) -> bool:
+    """As "Month" and "time (s)" do, and "time on site" does not."""
+    words = set(words_of(name)) - _FILLER_WORDS
+    return name == "t" or (bool(words) and words <= {*_TIME_WORDS, *_UNITS})
+
+
 def unit_of(column: Column) -> str | None:
     """What part of a time the column holds, going by its name and its values."""
     if column.missing.all():
@@ -97,14 +103,12 @@ def unit_of(column: Column) -> str | None:
         return "two years"
     if column.type == "date":
         return "date"
-    words, named = words_of(column.name), named_unit(column.name)
+    named = named_unit(column.name)
     if column.type != "number":
         cells = column.labels or cells
         spelled = filter(all_are, ("clock", "month", "quarter", *["week"] * (named == "week")))
         return next(spelled, "weekday" if named in ("day", "weekday") else None)
-    is_time = column.name == "t" or (
-        bool(set(words) - _FILLER_WORDS) and set(words) <= {*_TIME_WORDS, *_FILLER_WORDS, *_UNITS}
-    )
+    is_time = names_only_time(column.name)
     if not (named or is_time):
         return None
     low, high = np.nanmin(column.values), np.nanmax(column.values)

@@ -1,0 +1,78 @@
+"""Notes on tables whose rows are related, so that a random split scores too well."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from copy import copy
+from dataclasses import replace
+from itertools import islice
+
+from ...errors import ArgumentError
+from ..options import Options, quoted
+from .cells import Cells
+from .columns import Column, ColumnReader
+from .dates import words_of
+from .series_layout import FEWEST_STEPS, find_layout
+from .survey import Survey
+from .timelines import names_only_time, unit_of
+
+_ROWS = 10_000  # a note is not worth sorting a long table for
+_TOO_GOOD = "The rows are split at random, so the scores may be too good."
+_HOLD_OUT = "put the latest rows in a file of their own, and name it in the option val_file (--val)"
+
+
+def time_notes(survey: Survey, task: str) -> list[str]:
+    """For a table that is not read as a series."""
+    others = [each for name, each in survey.columns.items() if name not in survey.target_names]
+    if task == "classification" and any(map(unit_of, others)) and (time := _regular_time(survey)):
+        return [
+            f"The rows follow one another along {quoted(time)}. {_TOO_GOOD} To score on later times, {_HOLD_OUT}."
+        ]
+    for column in others:
+        if column.name not in survey.types and _is_unread_time(column):
+            cure = (
+                "write the times like 2024-01-31, or set the option task to forecast if the rows are in order"
+            )
+            return [
+                f"{quoted(column.name)} is named like a time, but {quoted(_first_cells(column)[0])} cannot be "
+                f"read as one. {_TOO_GOOD} To score on later times, {cure if task == 'regression' else _HOLD_OUT}."
+            ]
+    return []
+
+
+def _first_cells(column: Column) -> list[str]:
+    return [cell for cell, lacks in zip(column.cells, column.missing[:300], strict=False) if not lacks]
+
+
+def _is_unread_time(column: Column) -> bool:
+    """Words, such as Lunch and Dinner, are plain categories."""
+    if column.type not in ("category", "text") or unit_of(column):
+        return False
+    if not (names_only_time(column.name) or {"date", "datetime", "timestamp"} & set(words_of(column.name))):
+        return False
+    cells = _first_cells(column)
+    has_digits = bool(cells) and all(re.search(r"\d", cell) for cell in cells)
+    return has_digits and max(len(column.labels), len(set(cells))) >= FEWEST_STEPS
+
+
+def _regular_time(survey: Survey) -> str | None:
+    options = Options(target=",".join(survey.target_names))
+    with suppress(ArgumentError):  # what only a series must get right does not stop a plain table
+        layout = find_layout(_head(survey), options)
+        if layout and layout.time and layout.usual_length >= FEWEST_STEPS:
+            return layout.time.name
+    return None
+
+
+def _head(survey: Survey) -> Survey:
+    """The first rows, with warnings of their own."""
+    head, table = copy(survey), survey.table
+    cells = {name: Cells(list(islice(each, _ROWS))) for name, each in table.cells.items()}
+    head.table = replace(table, cells=cells, lines=table.lines[:_ROWS], warnings=[])
+    head.reader = ColumnReader(head.table, Options(), survey.habits())
+    head.columns = {
+        name: replace(each, values=each.values[:_ROWS], cells=cells[name])
+        for name, each in survey.columns.items()
+    }
+    return head
