@@ -85,3 +85,12 @@ def test_classes_along_a_regular_time_get_a_note(options):
 
     assert "--val" in notes(load(DAYS), "along 'date'")[0]
     assert not notes(load(DAYS[0] + np.random.default_rng(0).integers(0, 9000, 120)), "too good")
+
+
+@pytest.mark.parametrize("pattern", ["{0}", "{0} [YR{0}]"])
+def test_the_latest_year_with_values_is_the_target(pattern):
+    names = [pattern.format(year) for year in range(2020, 2015, -1)]
+    rows = [{"geo": f"G{n % 7}", **dict(zip(names, ["", *row], strict=True))} for n, row in enumerate(NOISE)]
+    dataset = data.load(file("a.csv", rows))
+    assert dataset.report()["target"] == names[1]
+    assert notes(dataset, "not read as a series")

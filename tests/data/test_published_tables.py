@@ -46,7 +46,7 @@ def test_first_days_of_months_settle_the_order(pattern, step):
 def test_a_header_of_years_or_counts_is_no_row(names):
     rows = [{"geo": f"G{n % 7}", **dict(zip(names, row, strict=False))} for n, row in enumerate(NOISE)]
     report = data.load(file("a.csv", rows)).report()
-    assert (report["header"], report["rows"], report["target"]) == (1, 120, str(names[-1]))
+    assert (report["header"], report["rows"], report["target"]) == (1, 120, str(max(names)))
 
 
 def test_rows_of_years_or_ranks_are_no_header():

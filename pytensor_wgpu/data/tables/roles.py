@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 from itertools import permutations
 
 import numpy as np
@@ -24,6 +25,7 @@ _CLASS_NAME = re.compile(
     r"klasse|classe|clase)(?: (?:id|idx|index|no|nr|num|number|code|encoded|\d+))?$|(?:^| )(?:id|code)$"
 )
 _COUNT_NAME = re.compile(r"(?:^| )(?:n|no|nr|num|number|count|total|of|per|in|by|age|price) ")
+_YEAR_NAME = re.compile(r"(?:[XYF]|YR)?((?:1[89]|20)\d\d|2100)(?: \[YR\d{4}\])?")
 _MOST_NUMBERED_CLASSES = 20  # where nothing else says that they are classes
 _LEAK_ROWS = 20_000
 
@@ -53,6 +55,15 @@ def holds_flags(column: Column) -> bool:
     return is_nameless and bool(column.missing.any()) and all(map(LETTER_FLAG.fullmatch, column.labels))
 
 
+def year_columns(columns: Collection[Column]) -> list[Column]:
+    """Those of a table that has a column for each year, from the earliest."""
+    matches = {each: _YEAR_NAME.fullmatch(each.name) for each in columns if each.type == "number"}
+    years = {each: match[1] for each, match in matches.items() if match}
+    # Wavelengths and numbered inputs may run through the same numbers.
+    are_counted = any(re.fullmatch(r"[XYF]?\d+", each.name) for each in matches if each not in years)
+    return sorted(years, key=years.__getitem__) if len(years) > 2 and not are_counted else []
+
+
 def default_target(columns: list[Column]) -> tuple[Column | None, str]:
     """With the reason."""
     usable = [each for each in columns if each.type in ("number", "category") and each.distinct > 1]
@@ -63,6 +74,8 @@ def default_target(columns: list[Column]) -> tuple[Column | None, str]:
     named += [each for each in (usable[-1], usable[0]) if name_key(each.name) in _LIKELY_NAMES]
     if named:
         return named[0], "its name suggests so"
+    if usable[-1] in (years := year_columns(columns)):
+        return next(each for each in years[::-1] if each in usable), "it is the latest year that has values"
     first = usable[0]
     are_classes = first.type == "category" and first.distinct <= min(30, len(first.values) / 2)
     if usable[-1].missing.any() and are_classes and not first.missing.any():

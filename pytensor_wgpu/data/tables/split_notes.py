@@ -13,6 +13,7 @@ from ..options import Options, quoted
 from .cells import Cells
 from .columns import Column, ColumnReader
 from .dates import words_of
+from .roles import year_columns
 from .series_layout import FEWEST_STEPS, find_layout
 from .survey import Survey
 from .timelines import names_only_time, unit_of
@@ -24,6 +25,12 @@ _HOLD_OUT = "put the latest rows in a file of their own, and name it in the opti
 
 def time_notes(survey: Survey, task: str) -> list[str]:
     """For a table that is not read as a series."""
+    if (years := year_columns(survey.columns.values())) and survey.targets[0] in years:
+        return [
+            f"There is a column for each year, {quoted(years[0].name)} to {quoted(years[-1].name)}. They are not "
+            f"read as a series: {quoted(survey.target_names[0])} is predicted from the rest of its row. To "
+            "forecast, reshape the table to a row for each year of each series, as pandas' melt does."
+        ]
     others = [each for name, each in survey.columns.items() if name not in survey.target_names]
     if task == "classification" and any(map(unit_of, others)) and (time := _regular_time(survey)):
         return [
