@@ -21,6 +21,7 @@ from .tables import unlabelled
 from .tables.cells import Table
 from .tables.datasets import table_dataset
 from .tables.grids import looks_like_table
+from .tables.placeholders import placeholder_notes
 from .tables.preprocessing import TablePreprocessor
 from .tables.profiles import NEW
 from .tables.reading import read_table
@@ -161,6 +162,9 @@ def _from_table(request: Request, found: Gathered, table: Table, sample: Sample 
         asked = [name for name in request.given if name in OF_KIND["series"] - OF_KIND["table"]]
         why = f" (with the option {asked[0]}, it is read as a series)" if asked and not options.task else ""
         raise UntrainableTable(str(error) + why, request.name, survey) from None
+    if not fitted and options.missing is None:
+        used = (each for name, each in survey.columns.items() if name not in survey.unused)
+        dataset.warnings += placeholder_notes(used)
     dataset.options = usable | OF_KIND[dataset.kind]
     dataset.options -= {"split"} if dataset.kind == "series" and len(files) == 1 else set()
     return dataset

@@ -94,3 +94,11 @@ def test_the_latest_year_with_values_is_the_target(pattern):
     dataset = data.load(file("a.csv", rows))
     assert dataset.report()["target"] == names[1]
     assert notes(dataset, "not read as a series")
+
+
+@pytest.mark.parametrize("mark", ["-200", "-9.99", "999.9"])
+def test_a_number_that_may_mark_a_gap_is_named(mark):
+    table = file("a.csv", [{"a": a if n % 9 else mark, "y": y} for n, (a, y, _, _) in enumerate(NOISE)])
+    assert notes(data.load(table), f"option missing to '{mark}'")
+    cured = data.load(table, missing=mark)
+    assert (cured.report()["columns"][0]["missing"], notes(cured, "may mark a gap")) == (14, [])
