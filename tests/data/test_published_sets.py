@@ -102,3 +102,15 @@ def test_a_number_that_may_mark_a_gap_is_named(mark):
     assert notes(data.load(table), f"option missing to '{mark}'")
     cured = data.load(table, missing=mark)
     assert (cured.report()["columns"][0]["missing"], notes(cured, "may mark a gap")) == (14, [])
+
+
+@pytest.mark.parametrize("with_images", [False, True])
+@pytest.mark.parametrize("is_told", [False, True])
+def test_a_subject_on_both_sides_is_named(with_images, is_told):
+    signs = NOISE[np.arange(120) // 3 if is_told else np.arange(120), 0] > 0
+    rows = [
+        {"lesion_id": f"L{n // 3}", "file": f"{n}.png", "size": NOISE[n, 1], "label": "ab"[int(sign)]}
+        for n, sign in enumerate(signs)
+    ]
+    images = [picture(f"{n}.png", n) for n in range(120)] * with_images
+    assert bool(notes(data.load([file("a.csv", rows), *images]), "share their 'lesion_id'")) == is_told

@@ -14,6 +14,7 @@ from ...errors import ArgumentError, FileError
 from ..array_files import Labelled
 from ..arrays import fit_array_targets, split_arrays
 from ..dataset import Dataset
+from ..groups import group_notes
 from ..named_splits import (
     TEST,
     TRAIN,
@@ -28,6 +29,7 @@ from ..options import Options, listing, quoted
 from ..request import Request
 from ..scaling import Scaling
 from ..sources import File, hash_files
+from ..tables.roles import is_named_as_id
 from .depth import BYTES, Levels, fit_levels
 from .formats import SINCE_FORMAT_2
 from .layout import Known, Labels, Layout, pictures_among
@@ -52,6 +54,7 @@ class _Images:
     digest: str
     warnings: list[str]
     details: dict[str, Any] = field(default_factory=dict)
+    ids: dict[str, list[str]] = field(default_factory=dict)  # by column, for each image of `pair`
 
 
 def _shape(options: Options, channels: int, sizes: set[tuple[int, ...]]) -> list[int]:
@@ -84,6 +87,7 @@ def files_dataset(request: Request, files: list[File], val_files: list[File]) ->
     stack, places = read_stack(train, shape, deep, warnings, request.progress)
     levels = fitted.levels if fitted else fit_levels(stack)
     pair = Labelled(to_255(stack, levels, warnings), np.array([labels.of[each] for each in train])[places])
+    ids = {} if fitted else _ids(labels, [train[place] for place in places])
     validation = None
     if held:
         stack, places = read_stack(held, shape, deep, warnings, request.progress)
@@ -100,7 +104,17 @@ def files_dataset(request: Request, files: list[File], val_files: list[File]) ->
         details["label_columns"] = labels.tables[0].others
         details["target"] = ",".join(labels.known.names)
     known = replace(labels.known, classes=None)
-    return _dataset(request, _Images(pair, validation, shape, levels, known, digest, warnings, details))
+    return _dataset(request, _Images(pair, validation, shape, levels, known, digest, warnings, details, ids))
+
+
+def _ids(labels: Labels, pictures: list[File]) -> dict[str, list[str]]:
+    """The cells of columns such as patient_id."""
+    found: dict[str, dict[File | None, str]] = {}
+    for each in labels.tables:
+        for name in filter(is_named_as_id, each.others):
+            if name not in labels.known.names:
+                found.setdefault(name, {}).update(zip(each.pictures, each.table.cells[name], strict=True))
+    return {name: [cells.get(file, "") for file in pictures] for name, cells in found.items()}
 
 
 def _given_validation(
@@ -185,5 +199,8 @@ def _dataset(request: Request, read: _Images) -> Dataset:
         details["class_counts"] = {name: counts[code] for code, name in enumerate(fitted.classes)}
         if unseen := [name for code, name in enumerate(fitted.classes) if code not in train.targets]:
             warnings.append(f"There is no image to train on for {listing(unseen)}.")
+    for name, cells in {} if held else read.ids.items():
+        tagged = list(zip(cells, map(str, pair.targets.tolist()), strict=True))
+        warnings += group_notes(name, [tagged[row] for row in rows], [tagged[row] for row in rest])
     details |= read.details
     return Dataset(request.name, task, train, validation, fitted, read.digest, warnings, details)

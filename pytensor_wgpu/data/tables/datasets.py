@@ -20,7 +20,7 @@ from .preprocessing import TablePreprocessor, encode_targets, labelled_rows
 from .profiles import NEW
 from .reading import read_table
 from .roles import gives_away, is_copy, task_for
-from .split_notes import time_notes
+from .split_notes import id_notes, time_notes
 from .survey import Survey
 
 
@@ -46,8 +46,9 @@ def table_dataset(request: Request, survey: Survey, files: list[File], val_files
     else:
         validation = Examples(inputs[len(train) :], targets[held])
     _warn_of_leaks(survey, columns, train)
-    if split.startswith("at random") and not request.fitted and options.task != "regression":
-        table.warnings += time_notes(survey, task)
+    if split.startswith("at random") and not request.fitted:
+        table.warnings += id_notes(survey, train, held)
+        table.warnings += time_notes(survey, task) if options.task != "regression" else []
     if labels is not None and (lone := np.flatnonzero(np.bincount(labels) == 1)).size:
         names = listing(survey.targets[0].labels[code] for code in lone)
         table.warnings.append(f"Only one row has the class {names}; check for a slip of the keyboard.")

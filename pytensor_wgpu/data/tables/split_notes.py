@@ -8,12 +8,15 @@ from copy import copy
 from dataclasses import replace
 from itertools import islice
 
+import numpy as np
+
 from ...errors import ArgumentError
+from ..groups import group_notes
 from ..options import Options, quoted
 from .cells import Cells
 from .columns import Column, ColumnReader
 from .dates import words_of
-from .roles import year_columns
+from .roles import is_named_as_id, year_columns
 from .series_layout import FEWEST_STEPS, find_layout
 from .survey import Survey
 from .timelines import names_only_time, unit_of
@@ -45,6 +48,17 @@ def time_notes(survey: Survey, task: str) -> list[str]:
                 f"{quoted(column.name)} is named like a time, but {quoted(_first_cells(column)[0])} cannot be "
                 f"read as one. {_TOO_GOOD} To score on later times, {cure if task == 'regression' else _HOLD_OUT}."
             ]
+    return []
+
+
+def id_notes(survey: Survey, train: np.ndarray, held: np.ndarray) -> list[str]:
+    targets = survey.targets[0].values[:_ROWS].tolist()
+    for name in filter(is_named_as_id, survey.columns):
+        if name not in survey.target_names and name not in survey.unused:
+            tagged = list(zip(survey.table.cells[name], targets, strict=False))
+            parts = ([tagged[row] for row in rows[rows < _ROWS]] for rows in (train, held))
+            if notes := group_notes(name, *parts):
+                return notes
     return []
 
 
