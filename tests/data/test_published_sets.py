@@ -1,5 +1,6 @@
 """Layouts of public data sets that are easy to take for something else."""
 
+import calendar
 import io
 
 import numpy as np
@@ -114,3 +115,13 @@ def test_a_subject_on_both_sides_is_named(with_images, is_told):
     ]
     images = [picture(f"{n}.png", n) for n in range(120)] * with_images
     assert bool(notes(data.load([file("a.csv", rows), *images]), "share their 'lesion_id'")) == is_told
+
+
+@pytest.mark.parametrize("months", [range(1, 13), calendar.month_name[1:]])
+def test_years_and_months_need_no_names(months):
+    text = ";;index\n" + "".join(
+        f"{1991 + n // 12};{months[n % 12]};{x}\n" for n, x in enumerate(NOISE[:, 0])
+    )
+    fitted = data.load(table := data.Upload("a.csv", text.encode())).preprocessor
+    assert fitted.time == "column 1,column 2"
+    assert fitted.read(table).keys["column 1"][0] == "2001"

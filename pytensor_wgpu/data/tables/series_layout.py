@@ -228,9 +228,8 @@ def find_layout(survey: Survey, options: Options) -> Layout | None:
             )
     keys = [key_column(name, read) for name in named.get("series", [])]
     columns = [column for column in columns if column.name not in named.get("series", [])]
-    units = {
-        column.name: unit for column in columns if (unit := unit_of(column) or _unnamed_year(survey, column))
-    }
+    unnamed = _unnamed_units(survey, columns)
+    units = {column.name: unit for column in columns if (unit := unit_of(column) or unnamed.get(column.name))}
     if "time" in named:
         times = [named_time([read(name, None) for name in named["time"]])]
     else:
@@ -255,14 +254,22 @@ def find_layout(survey: Survey, options: Options) -> Layout | None:
     return fallback or Layout(table, Timeline(dated[0], read) if dated else None, keys)
 
 
-def _unnamed_year(survey: Survey, column: Column) -> str | None:
-    """Years under any name, or none, are known by standing first and counting up one by one."""
-    if column.name != survey.table.names[0] or not column.is_whole or is_named_as_id(column.name):
-        return None
-    steps = abs(np.diff(column.values[:600]))
-    return (
-        "year" if (steps == 1).all() and 1600 <= column.values.min() <= column.values.max() <= 2100 else None
-    )
+def _unnamed_units(survey: Survey, columns: list[Column]) -> dict[str, str]:
+    """Years under any name, or none, are known by standing first and counting up, alone or by months."""
+    if not columns or (first := columns[0]).name != survey.table.names[0] or is_named_as_id(first.name):
+        return {}
+    if not (first.is_whole and 1600 <= first.values.min() <= first.values.max() <= 2100):
+        return {}
+    years = first.values[:600]
+    if (abs(np.diff(years)) == 1).all():
+        return {first.name: "year"}
+    for second in columns[1:2]:
+        if (unit := unit_of(second)) in ("month", "quarter") and (abs(np.diff(years)) <= 1).all():
+            return {first.name: "year", second.name: unit}
+        if second.is_whole and 1 <= (months := second.values[:600]).min() <= months.max() <= 12:
+            if (abs(np.diff(12 * years + months)) == 1).all():
+                return {first.name: "year", second.name: "month"}
+    return {}
 
 
 def _may_count_steps(column: Column, unit: str) -> bool:
