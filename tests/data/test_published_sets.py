@@ -125,3 +125,12 @@ def test_years_and_months_need_no_names(months):
     fitted = data.load(table := data.Upload("a.csv", text.encode())).preprocessor
     assert fitted.time == "column 1,column 2"
     assert fitted.read(table).keys["column 1"][0] == "2001"
+
+
+def test_names_of_weekdays_are_no_target_of_a_series():
+    rows = [
+        {"date": day, "close": x, "name": day.item().strftime("%a")}
+        for day, x in zip(DAYS, NOISE[:, 0], strict=True)
+    ]
+    dataset = data.load(file("a.csv", rows))
+    assert (dataset.task, dataset.report()["target"]) == ("forecast", "close")

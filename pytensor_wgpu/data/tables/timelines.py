@@ -62,6 +62,7 @@ _COMBINATIONS = [
 _TIME_WORDS = {"time", "date", "period", "periode", "zeit", "step", "timestep", "ds", "yearmonth", "yyyymm"}
 _FILLER_WORDS = {"s", "sec", "seconds", "ms", "min", "h", "no", "number", "index", "decimal"}
 _CLOCK = re.compile(r"\d\d?([:.])\d\d(?:\1\d\d)?(?: ?[ap]m)?", re.IGNORECASE)
+_WEEKDAY = re.compile(r"(mon|tues?|wed(nes)?|thu(rs?)?|fri|sat(ur)?|sun)(day)?", re.IGNORECASE)
 _TWO_YEARS = re.compile(r"(\d{4})([-/–])(\d\d|\d{4})")
 _NUMBERED = {"quarter": r"(?:q|qtr|quarter) ?0?(\d)", "month": r"m(\d\d)", "week": r"(?:w|wk|week) ?(\d\d?)"}
 
@@ -107,7 +108,10 @@ def unit_of(column: Column) -> str | None:
     if column.type != "number":
         cells = column.labels or cells
         spelled = filter(all_are, ("clock", "month", "quarter", *["week"] * (named == "week")))
-        return next(spelled, "weekday" if named in ("day", "weekday") else None)
+        is_weekday = named in ("day", "weekday") or (
+            len(set(cells)) > 4 and all(map(_WEEKDAY.fullmatch, cells))
+        )
+        return next(spelled, "weekday" if is_weekday else None)
     is_time = names_only_time(column.name)
     if not (named or is_time):
         return None
