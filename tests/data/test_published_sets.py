@@ -134,3 +134,11 @@ def test_names_of_weekdays_are_no_target_of_a_series():
     ]
     dataset = data.load(file("a.csv", rows))
     assert (dataset.task, dataset.report()["target"]) == ("forecast", "close")
+
+
+def test_a_column_of_stray_separators_is_no_target():
+    lines = "".join(
+        f"{day};{x[0]};{x[1]};{',' * (n % 4)}\n" for n, (day, x) in enumerate(zip(DAYS, NOISE, strict=True))
+    )
+    dataset = data.load(data.Upload("a.csv", f"date;a;b;,,,\n{lines}".encode()))
+    assert (dataset.task, dataset.report()["target"]) == ("forecast", "b")

@@ -55,6 +55,11 @@ def holds_flags(column: Column) -> bool:
     return is_nameless and bool(column.missing.any()) and all(map(LETTER_FLAG.fullmatch, column.labels))
 
 
+def holds_padding(column: Column) -> bool:
+    """A spreadsheet that opens a file with the wrong separator pads its lines with that one on saving."""
+    return column.type == "category" and not "".join([column.name, *column.labels]).strip(",;")
+
+
 def year_columns(columns: Collection[Column]) -> list[Column]:
     """Those of a table that has a column for each year, from the earliest."""
     matches = {each: _YEAR_NAME.fullmatch(each.name) for each in columns if each.type == "number"}

@@ -16,7 +16,7 @@ from .cells import Table
 from .columns import Column
 from .dates import DAY, words_of
 from .numbers import plain
-from .roles import default_target, is_named_as_classes, is_named_as_id, task_for
+from .roles import default_target, holds_padding, is_named_as_classes, is_named_as_id, task_for
 from .survey import Survey
 from .timelines import Reader, Timeline, TimePart, named_time, possible_times, unit_of
 
@@ -362,6 +362,7 @@ def default_target_of(
 ) -> tuple[Column | None, str]:
     """The default target, which is no part of the time and no fact about a whole series. With the reason."""
     others = [column for name, column in survey.columns.items() if name not in layout.column_names]
+    others = [each for each in others if not holds_padding(each)]
     others = [each for each in others if each.type == "number" or not numbers_only]
     measured = [each for each in others if not unit_of(each) and layout.varies(each)]
     target, reason = default_target(measured)

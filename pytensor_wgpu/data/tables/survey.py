@@ -14,7 +14,7 @@ from .cells import Table
 from .checks import convert, profile_of
 from .columns import Column, ColumnReader
 from .profiles import Profile
-from .roles import default_target, holds_flags, is_id
+from .roles import default_target, holds_flags, holds_padding, is_id
 
 
 class Survey:
@@ -46,6 +46,8 @@ class Survey:
             is_named = name in self.types or name in self.target_names
             if table.has_header and not is_named and holds_flags(column):
                 self.unused[name] = "it holds the flags of the numbers beside it"
+            elif not is_named and holds_padding(column):
+                self.unused[name] = "it holds only separators"
         self.parts = parts_of(table, options, [*self.target_names, *self.types])
         if self.parts:
             self.unused[self.parts[0]] = "it says which rows are for training"
