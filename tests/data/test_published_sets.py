@@ -142,3 +142,22 @@ def test_a_column_of_stray_separators_is_no_target():
     )
     dataset = data.load(data.Upload("a.csv", f"date;a;b;,,,\n{lines}".encode()))
     assert (dataset.task, dataset.report()["target"]) == ("forecast", "b")
+
+
+@pytest.mark.parametrize(
+    ("name", "top", "separator"),
+    [
+        ("a.txt", "# Use these data freely, with credit.\n" * 50 + "# year mean unc\n", " "),
+        ("a.csv", "# Use these data freely, with credit, please.\n" * 50 + "year,mean,unc\n", ","),
+        (
+            "a.txt",
+            "The station at the airport\nIt lies 25 m above the sea, in a field.\nyear mean unc\n",
+            "  ",
+        ),
+    ],
+)
+def test_comments_and_prose_do_not_hide_a_table(name, top, separator):
+    lines = "".join(f"{1900 + n}{separator}{x[0]}{separator}{x[1]}\n" for n, x in enumerate(NOISE))
+    report = data.load(data.Upload(name, (top + lines).encode()), target="mean").report()
+    assert (report["task"], report["rows"], report["time"]) == ("forecast", 120, "year")
+    assert data.load(data.Upload(name, (top + lines).encode())).task == "forecast"

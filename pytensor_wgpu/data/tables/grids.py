@@ -27,6 +27,7 @@ Row = tuple[int, list[str]]  # a line number, and cells
 _SEPARATORS = "\t;|,"  # of equally good ones the first wins, since commas also occur within numbers
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 _SAMPLE_LINES = 300
+_LONGEST_TITLE = 15  # lines
 _DEEPEST_FIELD = 8  # of nested objects, whose fields become columns
 _END = "\x03\x04\x03"  # read after the last line: an open quote would swallow it
 
@@ -55,7 +56,7 @@ def file_rows(
     rows = (
         _record_rows(text, 0 if as_format_1 else _DEEPEST_FIELD)
         if is_json
-        else delimited_rows(text, options, layout)
+        else delimited_rows(text, options, layout, as_format_1)
     )
     return chain(rows, _note_encoding(text, layout, notes))
 
@@ -70,13 +71,22 @@ def _note_encoding(text: Text, layout: dict[str, Any], notes: list[str]) -> Iter
     yield from ()
 
 
-def delimited_rows(text: Text, options: Options, layout: dict[str, Any]) -> Iterator[Row]:
+def delimited_rows(
+    text: Text, options: Options, layout: dict[str, Any], as_format_1: bool = False
+) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), limits.TABLE_BYTES))
     lines = text.lines()
     sample = list(islice(lines, _SAMPLE_LINES))
     separator = _SEPARATOR_NAMES.get(options.separator or "", options.separator)
     if sample and (hint := re.fullmatch(r'"?sep=(.)"?[\s,;]*', sample[0], re.IGNORECASE)):
         separator, sample[0] = separator or hint[1], ""
+    if not as_format_1 and (count := _preamble(sample)):
+        count = min(count, options.header - 1) if options.header else count
+        sample[: count + 1] = [""] * count + [sample[count].removeprefix("# ")]
+        where = f"lines 1 to {count}" if count > 1 else "line 1"
+        text.warnings += [f"Left out {where}, taken for a title or comments; see the option header."] * (
+            count > 0
+        )
     separator = separator or sniff_separator(sample)
     if len(separator) != 1 or separator in '"\n\r':
         raise ArgumentError(
@@ -136,11 +146,38 @@ def sniff_separator(sample: list[str]) -> str:
     return best if shares[best] else ","
 
 
+def _preamble(sample: list[str]) -> int:
+    """How many lines stand above the table that would hide it: long comments, or prose above spaced numbers."""
+    comments = next((place for place, line in enumerate(sample) if not line.startswith("#")), 0)
+    lower = sample[(comments + len(sample)) // 2 :]
+    separator = sniff_separator(lower)
+    share, rows = _regularity(lower, separator)
+    if share < 0.9 or len(rows) < 5 or (separator != " " and comments < _LONGEST_TITLE):
+        return 0
+    width = len(rows[0])
+
+    def cells(place: int) -> list[str]:
+        return next(_reader([sample[place].removeprefix("# ")], separator), [])
+
+    def is_data(place: int) -> bool:
+        return len(row := cells(place)) == width and 2 * sum(map(is_value, row)) >= width
+
+    near = range(comments, min(comments + _LONGEST_TITLE, len(sample)))
+    if (start := next(filter(is_data, near), None)) is None:
+        return 0 if separator == " " else comments
+    if start == comments:  # the last comment may name the columns
+        return comments - (comments > 0 and len(cells(comments - 1)) == width)
+    # A header, which may leave out a column of row names, and a row of units, which may be shorter still.
+    above = range(max(comments, start - 2), start)
+    return next((place for place in above if width - 1 <= len(cells(place)) <= width), start)
+
+
 def looks_like_table(file: File, encoding: str | None) -> bool:
     """For a file whose name does not say: has it regular columns, with numbers, dates or classes in one?"""
     if (kind := file_format(file)) != "text":
         return kind not in ("pdf", "docx")
     sample = next(Text(file, encoding).chunks(2**16), "").split("\n")[:_SAMPLE_LINES]
+    sample = sample[_preamble(sample) :]
     share, rows = _regularity(sample, sniff_separator(sample))
     columns = list(zip(*rows[1:50], strict=True))
     has_values = any(sum(map(is_value, each)) > 0.8 * len(each) for each in columns)
