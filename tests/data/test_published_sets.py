@@ -46,7 +46,9 @@ def test_pairs_of_images_are_no_classes(patterns):
     "names", [("cat", "dog"), ("face", "mask"), ("label", "no_label"), ("image", "text")]
 )
 def test_classes_may_reuse_names(names):
-    assert data.load(pictures(*(name + "/{}.png" for name in names))).classes == list(names)
+    for above, test in [("", []), ("images/", []), ("train/", ["test/images/{}.png"])]:
+        patterns = [above + name + "/{}.png" for name in names]
+        assert data.load(pictures(*patterns, *test)).classes == list(names)
 
 
 @pytest.mark.parametrize(
