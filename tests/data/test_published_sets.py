@@ -153,7 +153,7 @@ def test_a_column_of_stray_separators_is_no_target():
         ("a.csv", "# Use these data freely, with credit, please.\n" * 50 + "year,mean,unc\n", ","),
         (
             "a.txt",
-            "The station at the airport\nIt lies 25 m above the sea, in a field.\nyear mean unc\n",
+            "The station at the airport\nIt lies 25 m above the sea, in a field.\nyear mean unc\n  mm\n",
             "  ",
         ),
     ],

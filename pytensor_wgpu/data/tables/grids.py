@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, time
 from decimal import Decimal
-from itertools import chain, islice
+from itertools import chain, compress, count, islice
 from typing import Any
 
 from ...errors import ArgumentError
@@ -80,13 +80,13 @@ def delimited_rows(
     separator = _SEPARATOR_NAMES.get(options.separator or "", options.separator)
     if sample and (hint := re.fullmatch(r'"?sep=(.)"?[\s,;]*', sample[0], re.IGNORECASE)):
         separator, sample[0] = separator or hint[1], ""
-    if not as_format_1 and (count := _preamble(sample)):
-        count = min(count, options.header - 1) if options.header else count
-        sample[: count + 1] = [""] * count + [sample[count].removeprefix("# ")]
-        where = f"lines 1 to {count}" if count > 1 else "line 1"
-        text.warnings += [f"Left out {where}, taken for a title or comments; see the option header."] * (
-            count > 0
-        )
+    if not as_format_1:
+        sample, left_out = _without_preamble(sample, options.header)
+        if left_out:
+            text.warnings.append(
+                f"Left out {left_out} line{'s' * (left_out > 1)} above the data, taken for a title, comments "
+                "or units; see the option header."
+            )
     separator = separator or sniff_separator(sample)
     if len(separator) != 1 or separator in '"\n\r':
         raise ArgumentError(
@@ -146,30 +146,29 @@ def sniff_separator(sample: list[str]) -> str:
     return best if shares[best] else ","
 
 
-def _preamble(sample: list[str]) -> int:
-    """How many lines stand above the table that would hide it: long comments, or prose above spaced numbers."""
+def _without_preamble(sample: list[str], header: int | None) -> tuple[list[str], int]:
+    """Blanks and counts the lines that would hide a table: long comments, or prose above spaced numbers."""
     comments = next((place for place, line in enumerate(sample) if not line.startswith("#")), 0)
     lower = sample[(comments + len(sample)) // 2 :]
     separator = sniff_separator(lower)
     share, rows = _regularity(lower, separator)
     if share < 0.9 or len(rows) < 5 or (separator != " " and comments < _LONGEST_TITLE):
-        return 0
-    width = len(rows[0])
-
-    def cells(place: int) -> list[str]:
-        return next(_reader([sample[place].removeprefix("# ")], separator), [])
-
-    def is_data(place: int) -> bool:
-        return len(row := cells(place)) == width and 2 * sum(map(is_value, row)) >= width
-
-    near = range(comments, min(comments + _LONGEST_TITLE, len(sample)))
-    if (start := next(filter(is_data, near), None)) is None:
-        return 0 if separator == " " else comments
-    if start == comments:  # the last comment may name the columns
-        return comments - (comments > 0 and len(cells(comments - 1)) == width)
-    # A header, which may leave out a column of row names, and a row of units, which may be shorter still.
-    above = range(max(comments, start - 2), start)
-    return next((place for place in above if width - 1 <= len(cells(place)) <= width), start)
+        return sample, 0
+    top = [line.removeprefix("#") for line in sample[: comments + _LONGEST_TITLE]]
+    grid, width = [next(_reader([line], separator), []) for line in top], len(rows[0])
+    valued = (len(row) == width <= 2 * sum(map(is_value, row)) for row in grid[comments:])
+    if (start := next(compress(count(comments), valued), None)) is None:
+        return (sample, 0) if separator == " " else ([""] * comments + sample[comments:], comments)
+    if header is not None:
+        kept = list(range(header - 1, start)) if header else []
+    elif start == comments:  # the last comment may name the columns
+        kept = [start - 1] if start and len(grid[start - 1]) == width else []
+    else:  # A header may leave out a column of row names. A shorter row of units cannot be lined up.
+        above = range(max(comments, start - 2), start)
+        kept = [place for place in above if len(grid[place]) == width]
+        kept = kept or [place for place in above[-1:] if len(grid[place]) == width - 1]
+    lines = [(top if place < comments else sample)[place] * (place in kept) for place in range(start)]
+    return lines + sample[start:], sum(bool(grid[place]) for place in range(start) if place not in kept)
 
 
 def looks_like_table(file: File, encoding: str | None) -> bool:
@@ -177,7 +176,7 @@ def looks_like_table(file: File, encoding: str | None) -> bool:
     if (kind := file_format(file)) != "text":
         return kind not in ("pdf", "docx")
     sample = next(Text(file, encoding).chunks(2**16), "").split("\n")[:_SAMPLE_LINES]
-    sample = sample[_preamble(sample) :]
+    sample = _without_preamble(sample, None)[0]
     share, rows = _regularity(sample, sniff_separator(sample))
     columns = list(zip(*rows[1:50], strict=True))
     has_values = any(sum(map(is_value, each)) > 0.8 * len(each) for each in columns)
