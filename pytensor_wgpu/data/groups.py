@@ -22,7 +22,7 @@ def group_notes(name: str, train: Tagged, held: Tagged) -> list[str]:
     if len(pairs) - agreeing >= 0.1 * (len(pairs) - commonest):
         return []
     return [
-        f"{len(pairs) / len(held):.0%} of the validation examples share their {quoted(name)}, and with it the "
-        "target, with a training example, so the scores may be too good. To keep each on one side, add a "
-        "column named split, with train or valid in each row."
+        f"{len(pairs) / len(held):.0%} of the validation examples share their {quoted(name)}, and with it "
+        "the target, with a training example, so the scores may be too good. To keep each on one side, add "
+        "a column named split, with train or valid in each row."
     ]

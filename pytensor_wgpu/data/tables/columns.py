@@ -250,8 +250,9 @@ class ColumnReader:
         try:
             values = self._values(name, value_of, MISSING - zeros)
         except MixedUnits as error:
+            where = self.table.where_first(name, str(error))
             raise ArgumentError(
-                f"in the column {quoted(name)}, {self.table.where_first(name, str(error))} cannot be converted to "
+                f"in the column {quoted(name)}, {where} cannot be converted to "
                 f"{quoted(style.unit)}. Convert such cells, or give the column another type in the "
                 "option types."
             ) from None
@@ -318,8 +319,9 @@ class ColumnReader:
         if not mark:
             number = annotated_number(cell)[0]
             assert number is not None
+            where = self.table.where_first(name, cell)
             raise ArgumentError(
-                f"in the column {quoted(name)}, {self.table.where_first(name, cell)} could be {number.with_point:g} or "
+                f"in the column {quoted(name)}, {where} could be {number.with_point:g} or "
                 f"{number.with_comma:g}. Set the option decimal to '.' for the first, or ',' for the other."
             )
         self.settled.setdefault("decimal", mark)

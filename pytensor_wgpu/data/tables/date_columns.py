@@ -56,8 +56,9 @@ class DateReader:
             cells, order = self.table.cells[name], order or self._order_of_months(name, orders)
             doubtful = next((c for c in cells if len({parse_date(c).get(each) for each in orders}) > 1), None)
             if order not in orders and doubtful:
+                where = self.table.where_first(name, doubtful)
                 raise ArgumentError(
-                    f"in the column {quoted(name)}, {self.table.where_first(name, doubtful)} could have the day or the "
+                    f"in the column {quoted(name)}, {where} could have the day or the "
                     "month first. Set the option date_order to dmy or mdy."
                 )
             orders = [order] if order in orders else orders

@@ -25,8 +25,8 @@ def placeholder_notes(columns: Iterable[Column]) -> list[str]:
         return []
     where = " and ".join(f"{mark} in {listing(some, 3)}" for mark, some in names.items())
     return [
-        f"Far from the other values, {where} may mark a gap, but is read as a number. If it is a gap, set the "
-        f"option missing to {quoted(','.join(names))}."
+        f"Far from the other values, {where} may mark a gap, but is read as a number. If it is a gap, set "
+        f"the option missing to {quoted(','.join(names))}."
     ]
 
 

@@ -266,9 +266,10 @@ def _unnamed_units(survey: Survey, columns: list[Column]) -> dict[str, str]:
     for second in columns[1:2]:
         if (unit := unit_of(second)) in ("month", "quarter") and (abs(np.diff(years)) <= 1).all():
             return {first.name: "year", second.name: unit}
-        if second.is_whole and 1 <= (months := second.values[:600]).min() <= months.max() <= 12:
-            if (abs(np.diff(12 * years + months)) == 1).all():
-                return {first.name: "year", second.name: "month"}
+        months = second.values[:600]
+        are_months = second.is_whole and 1 <= months.min() <= months.max() <= 12
+        if are_months and (abs(np.diff(12 * years + months)) == 1).all():
+            return {first.name: "year", second.name: "month"}
     return {}
 
 

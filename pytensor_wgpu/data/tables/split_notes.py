@@ -22,7 +22,8 @@ from .survey import Survey
 from .timelines import names_only_time, unit_of
 
 _ROWS = 10_000  # a note is not worth sorting a long table for
-_TOO_GOOD = "The rows are split at random, so the scores may be too good."
+_TOO_GOOD = "The rows are split at random, so the scores may be too good. To score on later times"
+_FORECAST = "write them like 2024-01-31, or set the option task to forecast if the rows are in order"
 _HOLD_OUT = "put the latest rows in a file of their own, and name it in the option val_file (--val)"
 
 
@@ -30,23 +31,18 @@ def time_notes(survey: Survey, task: str) -> list[str]:
     """For a table that is not read as a series."""
     if (years := year_columns(survey.columns.values())) and survey.targets[0] in years:
         return [
-            f"There is a column for each year, {quoted(years[0].name)} to {quoted(years[-1].name)}. They are not "
-            f"read as a series: {quoted(survey.target_names[0])} is predicted from the rest of its row. To "
-            "forecast, reshape the table to a row for each year of each series, as pandas' melt does."
+            f"There is a column for each year, {quoted(years[0].name)} to {quoted(years[-1].name)}. They are "
+            f"not read as a series: {quoted(survey.target_names[0])} is predicted from the rest of its row. "
+            "To forecast, reshape the table to a row for each year of each series, as pandas' melt does."
         ]
     others = [each for name, each in survey.columns.items() if name not in survey.target_names]
     if task == "classification" and any(map(unit_of, others)) and (time := _regular_time(survey)):
-        return [
-            f"The rows follow one another along {quoted(time)}. {_TOO_GOOD} To score on later times, {_HOLD_OUT}."
-        ]
+        return [f"The rows follow one another along {quoted(time)}. {_TOO_GOOD}, {_HOLD_OUT}."]
     for column in others:
         if column.name not in survey.types and _is_unread_time(column):
-            cure = (
-                "write the times like 2024-01-31, or set the option task to forecast if the rows are in order"
-            )
             return [
-                f"{quoted(column.name)} is named like a time, but {quoted(_first_cells(column)[0])} cannot be "
-                f"read as one. {_TOO_GOOD} To score on later times, {cure if task == 'regression' else _HOLD_OUT}."
+                f"{quoted(column.name)} is named like a time, but {quoted(_first_cells(column)[0])} cannot "
+                f"be read as one. {_TOO_GOOD}, {_FORECAST if task == 'regression' else _HOLD_OUT}."
             ]
     return []
 
