@@ -18,7 +18,7 @@ from .dates import DAY, words_of
 from .numbers import plain
 from .roles import default_target, holds_padding, is_named_as_classes, is_named_as_id, task_for
 from .survey import Survey
-from .timelines import Reader, Timeline, TimePart, named_time, possible_times, unit_of
+from .timelines import Reader, Timeline, TimePart, holds_weekdays, named_time, possible_times, unit_of
 
 FEWEST_STEPS = 6  # for a window, a few examples, and a step to hold out
 _FEWEST_NUMBERED_STEPS = 20  # fewer, of several subjects, are more often an experiment than series
@@ -363,7 +363,7 @@ def default_target_of(
 ) -> tuple[Column | None, str]:
     """The default target, which is no part of the time and no fact about a whole series. With the reason."""
     others = [column for name, column in survey.columns.items() if name not in layout.column_names]
-    others = [each for each in others if not holds_padding(each)]
+    others = [each for each in others if not (holds_padding(each) or holds_weekdays(each))]
     others = [each for each in others if each.type == "number" or not numbers_only]
     measured = [each for each in others if not unit_of(each) and layout.varies(each)]
     target, reason = default_target(measured)

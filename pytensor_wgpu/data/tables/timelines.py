@@ -108,10 +108,7 @@ def unit_of(column: Column) -> str | None:
     if column.type != "number":
         cells = column.labels or cells
         spelled = filter(all_are, ("clock", "month", "quarter", *["week"] * (named == "week")))
-        is_weekday = named in ("day", "weekday") or (
-            len(set(cells)) > 4 and all(map(_WEEKDAY.fullmatch, cells))
-        )
-        return next(spelled, "weekday" if is_weekday else None)
+        return next(spelled, "weekday" if named in ("day", "weekday") else None)
     is_time = names_only_time(column.name)
     if not (named or is_time):
         return None
@@ -124,6 +121,10 @@ def unit_of(column: Column) -> str | None:
     if (is_time or named == "year") and 1000 <= low <= high <= 2500:
         return "year"
     return "number" if is_time else None
+
+
+def holds_weekdays(column: Column) -> bool:
+    return len(column.labels) > 4 and all(map(_WEEKDAY.fullmatch, column.labels))
 
 
 def _number_in(cell: str, unit: str) -> float | None:
