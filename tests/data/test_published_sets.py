@@ -163,3 +163,11 @@ def test_comments_and_prose_do_not_hide_a_table(name, top, separator):
     report = data.load(data.Upload(name, (top + lines).encode()), target="mean").report()
     assert (report["task"], report["rows"], report["time"]) == ("forecast", 120, "year")
     assert data.load(data.Upload(name, (top + lines).encode())).task == "forecast"
+
+
+def test_a_class_before_pixels_is_the_target():
+    rng = np.random.default_rng(0)
+    pixels = rng.integers(1, 256, (100, 64)) * (rng.random((100, 64)) < 0.1)
+    text = "\n".join(",".join(map(str, [n % 10, *row])) for n, row in enumerate(pixels))
+    dataset = data.load(data.Upload("a.csv", text.encode()))
+    assert (dataset.report()["target"], len(dataset.classes)) == ("column 1", 10)

@@ -83,9 +83,18 @@ def default_target(columns: list[Column]) -> tuple[Column | None, str]:
         return next(each for each in years[::-1] if each in usable), "it is the latest year that has values"
     first = usable[0]
     are_classes = first.type == "category" and first.distinct <= min(30, len(first.values) / 2)
+    if _ends_in_pixels(columns, usable[-1]) and first is columns[0] and task_for([first]) == "classification":
+        return first, "it is the first column, and the last ones are mostly zero"
     if usable[-1].missing.any() and are_classes and not first.missing.any():
         return first, "it is the first column, and the last has gaps"
     return usable[-1], "it is the last column that can be one"
+
+
+def _ends_in_pixels(columns: list[Column], last: Column) -> bool:
+    """An image's corner is mostly blank. A column of 0 and 1 may rather be a rare class."""
+    if len(columns) < 64 or not last.is_whole or last.values.max() <= 1:
+        return False
+    return all(each.is_whole and (each.values == 0).mean() > 0.8 for each in [last, *columns[-3:]])
 
 
 def task_for(targets: list[Column]) -> str:
