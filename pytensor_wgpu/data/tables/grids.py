@@ -155,7 +155,8 @@ def _without_preamble(sample: list[str], header: int | None) -> tuple[list[str],
     if share < 0.9 or len(rows) < 5 or (separator != " " and comments < _LONGEST_TITLE):
         return sample, 0
     top = [line.removeprefix("#") for line in sample[: comments + _LONGEST_TITLE]]
-    grid, width = [next(_reader([line], separator), []) for line in top], len(rows[0])
+    grid: list[list[str]] = [next(_reader([line], separator), []) for line in top]
+    width = len(rows[0])
     valued = (len(row) == width <= 2 * sum(map(is_value, row)) for row in grid[comments:])
     if (start := next(compress(count(comments), valued), None)) is None:
         return (sample, 0) if separator == " " else ([""] * comments + sample[comments:], comments)

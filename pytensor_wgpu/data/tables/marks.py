@@ -16,7 +16,7 @@ _OFFICE_MARK = re.compile(
 # These too, but they are also grades, sexes and chromosomes.
 _LETTER_MARKS = frozenset({"x", "X", "F", "c", "C", "np", "NP", "ND", "*", "**", "***"})
 LETTER_FLAG = re.compile(r"[bcdefnprsuz]{1,3}|[A-F]")  # as in "7.1 p", for provisional
-_FLAG = re.compile(r"(?<=[\d%]) ?(?:[*†‡]+|\[[^\[\]]{1,12}\]|\([a-z]{1,3}\))$")
+_FLAG = re.compile(r"(?<=[\d%]) ?(?:[*†‡#]+|\[[^\[\]]{1,12}\]|\([a-z]{1,3}\))$")
 _BOUND = re.compile(r"^(?:[<>]=?|[≤≥]) ?|(?<=\d)\+$")
 _NO_MONEY = re.compile(r"[$€£] *[-–]|[-–] *[$€£]")  # a spreadsheet's accounting format for zero
 

@@ -24,7 +24,7 @@ from .cells import Cells, Table, clean, is_missing, is_value, name_key
 from .footer import notes_start, totals_start
 from .grids import Row, as_cell, file_rows
 from .header import Heading, find_heading, without_marks
-from .marks import read_legend
+from .marks import annotated_number, read_legend
 from .numbers import parse_number
 from .profiles import NEW, Profile
 from .units import is_known, split_name
@@ -333,7 +333,9 @@ def _as_numbered(table: Table, profile: Profile, columns: list[Cells]) -> dict[s
 
 def _drop_empty_excess(table: Table, line: int, cells: list[str], width: int) -> None:
     if "".join(cells[width:]).strip():
-        if "separator" in table.layout:
+        if "separator" in table.layout and not (
+            table.layout["separator"] == " " and _has_remark(cells, width)
+        ):
             raise ArgumentError(
                 f"line {line} of {quoted(table.name)} has {len(cells)} cells, but the header has {width}. "
                 f"Put quotes round a cell that holds {table.layout['separator']!r}, or set the option "
@@ -343,6 +345,12 @@ def _drop_empty_excess(table: Table, line: int, cells: list[str], width: int) ->
             len(table.warnings) < 9
         )
     del cells[width:]
+
+
+def _has_remark(cells: list[str], width: int) -> bool:
+    """Words after a full row of numbers, such as "Provisional", show that no cell has slipped."""
+    is_full = all(is_missing(cell) or annotated_number(cell)[0] for cell in cells[:width])
+    return is_full and all(map(str.isalpha, cells[width:]))
 
 
 def _lines(numbers: list[int]) -> str:

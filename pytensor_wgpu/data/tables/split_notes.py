@@ -22,7 +22,7 @@ from .survey import Survey
 from .timelines import names_only_time, unit_of
 
 _ROWS = 10_000  # a note is not worth sorting a long table for
-_TOO_GOOD = "The rows are split at random, so the scores may be too good. To score on later times"
+_TOO_GOOD = "The split is random, so the scores may be too good. To score on later times"
 _FORECAST = "write them like 2024-01-31, or set the option task to forecast if the rows are in order"
 _HOLD_OUT = "put the latest rows in a file of their own, and name it in the option val_file (--val)"
 
