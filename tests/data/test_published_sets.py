@@ -174,7 +174,7 @@ def test_a_class_before_pixels_is_the_target():
 
 
 def test_a_remark_after_spaced_numbers_is_left_out():
-    lines = "".join(f"{1600 + n} {n % 7}.5\n" for n in range(400))
-    dataset = data.load(data.Upload("a.txt", f"year sun\n{lines}2000 9.5# Provisional\n".encode()))
+    lines = "".join(f"{1600 + n} {n % 7}.5 {n % 9}.5\n" for n in range(400))
+    dataset = data.load(data.Upload("a.txt", f"year sun rain\n{lines}2000 9.5# 1.5 Provisional\n".encode()))
     assert dataset.report()["columns"][1]["max"] == 9.5
-    assert notes(dataset, "to the right of the table, on line 402")
+    assert notes(dataset, "follow the last column")

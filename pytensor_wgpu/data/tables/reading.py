@@ -33,6 +33,7 @@ _BLOCK_CELLS = 2**14
 _FIRST_ROWS = 100
 _LAST_ROWS = 200
 _LABEL_WORDS = {"y", "label", "labels", "target", "targets"}  # in the name of a file
+_REMARKS = "Left out the words that follow the last column on some lines."
 _RULE = re.compile(r"```\w*|[-:]{6,}")  # a code fence, or the line under a Markdown table's header
 
 
@@ -341,9 +342,10 @@ def _drop_empty_excess(table: Table, line: int, cells: list[str], width: int) ->
                 f"Put quotes round a cell that holds {table.layout['separator']!r}, or set the option "
                 "separator or header."
             )
-        table.warnings += [f"Left out cells to the right of the table, on line {line}."] * (
-            len(table.warnings) < 9
-        )
+        if "separator" in table.layout:
+            table.warnings += [_REMARKS] * (_REMARKS not in table.warnings)
+        elif len(table.warnings) < 9:
+            table.warnings.append(f"Left out cells to the right of the table, on line {line}.")
     del cells[width:]
 
 
