@@ -178,3 +178,9 @@ def test_a_remark_after_spaced_numbers_is_left_out():
     dataset = data.load(data.Upload("a.txt", f"year sun rain\n{lines}2000 9.5# 1.5 Provisional\n".encode()))
     assert dataset.report()["columns"][1]["max"] == 9.5
     assert notes(dataset, "follow the last column")
+
+
+def test_a_named_gap_may_have_decimals():
+    table = file("a.csv", [{"a": a if n % 9 else "-200.0", "y": y} for n, (a, y, _, _) in enumerate(NOISE)])
+    dataset = data.load(table, missing="-200")
+    assert (dataset.report()["columns"][0]["missing"], notes(dataset, "not a number")) == (14, [])

@@ -341,6 +341,13 @@ class ColumnReader:
         odd -= set(column.gaps)
         if column.type == "number" and not self._is_format_1 and not column.missing.all():
             odd = set(filterfalse(is_letter_mark, odd))
+            named = {each.with_point for each in map(parse_number, self._named_gaps or ()) if each}
+            # -999,0 is the gap -999, though it is not written so.
+            odd -= {
+                cell
+                for cell in odd
+                if (number := parse_number(cell)) and named & {number.with_point, number.with_comma}
+            }
         if odd:
             unread = [row for row, cell in enumerate(column.cells) if cell in odd]
             first = f"{self.table.where(column.name, unread[0])} in the column {quoted(column.name)}"
