@@ -112,7 +112,7 @@ def _for_data(data: Dataset, for_own_model: bool) -> Preset:
         return _forecaster(data.train)
     if data.kind == "table" and data.task == "regression" and not for_own_model:
         return _table_regressor(data)
-    return _cnn(data) if len(data.input_shape) == 3 else _mlp(data, for_own_model)
+    return _cnn(data) if len(data.input_shape) == 3 else _mlp(data)
 
 
 def _steps_for(examples: int, batch_size: int, epochs: int, fewest: int, most: int) -> int:
@@ -132,7 +132,7 @@ def _head(data: Dataset) -> Layers:
     )
 
 
-def _mlp(data: Dataset, for_own_model: bool) -> Preset:
+def _mlp(data: Dataset) -> Preset:
     examples = len(data.train)
     settings = Settings(schedule="cosine", final_lr_share=0.01)
     if data.kind == "points":
@@ -143,9 +143,9 @@ def _mlp(data: Dataset, for_own_model: bool) -> Preset:
         hidden = [_linear("hidden1", width), "ReLU", _linear("hidden2", width), "ReLU"]
         steps = _steps_for(examples, batch_size, 20, 400, 5000)
         settings = settings.replace(steps=steps, batch_size=batch_size, lr=3e-3, weight_decay=0.1)
-    if not for_own_model and any(each["type"] == "text" for each in data.preprocessor.fields()):
+    if {each["type"] for each in data.preprocessor.fields()} == {"text"}:
         # Rare words soon make a model too sure of itself, and its loss rises before its accuracy has peaked.
-        settings = settings.replace(batch_size=128, label_smoothing=0.2)
+        hidden, settings = [{"type": "Dropout", "p": 0.5}, *hidden], settings.replace(batch_size=128)
     shape = data.input_shape
     flat: Layers = [] if len(shape) == 1 else [{"type": "Reshape", "shape": [math.prod(shape)]}]
     return Preset("mlp", "Two hidden layers.", [*flat, *hidden, *_head(data)], settings)
@@ -155,17 +155,19 @@ def _table_regressor(data: Dataset) -> Preset:
     """A linear map, plus a network for what that misses. The L1 penalty drops columns that tell nothing."""
     examples, (inputs,), (outputs,) = len(data.train), data.input_shape, data.output_shape
     width = 128 if examples > 10_000 else 64
-    bins = {"type": "PiecewiseLinear", "name": "bins", "lr_factor": 0.5}
+    first: dict[str, Any] = {"type": "PiecewiseLinear", "name": "bins", "lr_factor": 0.5}
+    if is_wide := inputs > _MOST_BINNED_INPUTS:  # among so many, some input of a new row is often far out
+        first = {"type": "Hardtanh", "name": "clipped", "min_val": -6, "max_val": 6}
     layers: Layers = [
-        *[bins] * (inputs <= _MOST_BINNED_INPUTS),
-        *[_linear("hidden1", width), "SiLU", _linear("hidden2", width), "SiLU", _linear("output", outputs)],
-        _linear("linear", outputs) | {"from": "x", "weight_init": "zeros"},
+        first,
+        *[_linear("hidden1", width), "ReLU", _linear("hidden2", width), "ReLU", _linear("output", outputs)],
+        _linear("linear", outputs) | {"from": "clipped" if is_wide else "x", "weight_init": "zeros"},
         {"type": "Add", "name": "prediction", "from": ["output", "linear"]},
     ]
     settings = Settings(
         steps=600 if examples < 1000 else _steps_for(examples, 128, 30, 1200, 5000),
         batch_size=128,
-        lr=0.01,
+        lr=0.025,
         beta2=0.99,
         weight_decay=0.1,
         l1=float(f"{min(max(1.1 / examples, 0.025 / math.sqrt(examples)), 0.01):.2g}"),

@@ -94,6 +94,8 @@ def test_classes_along_a_regular_time_get_a_note(options):
 def test_the_latest_year_with_values_is_the_target(pattern):
     names = [pattern.format(year) for year in range(2020, 2015, -1)]
     rows = [{"geo": f"G{n % 7}", **dict(zip(names, ["", *row], strict=True))} for n, row in enumerate(NOISE)]
+    for row in rows[:9]:  # a few have reported early
+        row[names[0]] = row[names[2]] + 0.5
     dataset = data.load(file("a.csv", rows))
     assert dataset.report()["target"] == names[1]
     assert notes(dataset, "not read as a series")
@@ -184,3 +186,9 @@ def test_a_named_gap_may_have_decimals():
     table = file("a.csv", [{"a": a if n % 9 else "-200.0", "y": y} for n, (a, y, _, _) in enumerate(NOISE)])
     dataset = data.load(table, missing="-200")
     assert (dataset.report()["columns"][0]["missing"], notes(dataset, "not a number")) == (14, [])
+
+
+def test_two_spaced_columns_are_a_table_though_one_row_looks_like_a_date():
+    lines = [f"{1900 + n} {n * 7 % 40 + 0.5}" for n in range(60)] + ["1960 3.25"]
+    dataset = data.load(data.Upload("level.txt", "\n".join(lines).encode()))
+    assert (dataset.task, dataset.report()["rows"]) == ("forecast", 61)

@@ -68,12 +68,28 @@ def test_dates_that_are_far_apart_add_no_input():
     assert widths[0] == widths[1] + 1
 
 
-def test_a_model_of_your_own_gets_none_of_the_default_models_penalties():
+def test_a_model_of_your_own_gets_no_l1_penalty():
     amounts = pw.data.load(upload(rides(60, 0)), target="y")
+    assert pw.Trainer(None, amounts).settings.l1 > 0
+    assert pw.Trainer(nn.Linear(*amounts.input_shape, 1), amounts).settings.l1 == 0
+
+
+def test_only_words_are_dropped():
     phrases = [f"it was a {word} film on day {n}" for n in range(30) for word in ("good", "bad")]
-    table = pd.DataFrame({"words": phrases, "y": ["yes", "no"] * 30})
-    words = pw.data.load(upload(table), target="y", types={"words": "text"})
-    assert pw.Trainer(None, amounts).settings.l1 > 0 and pw.Trainer(None, words).settings.label_smoothing > 0
-    for data in (amounts, words):
-        settings = pw.Trainer(nn.Linear(*data.input_shape, *data.output_shape), data).settings
-        assert (settings.l1, settings.label_smoothing) == (0, 0)
+    words = pd.DataFrame({"words": phrases, "y": ["yes", "no"] * 30})
+    for table, drops in ((words, True), (words.assign(length=np.arange(60) % 7 / 2), False)):
+        model = pw.Trainer(None, pw.data.load(upload(table), target="y", types={"words": "text"})).model
+        assert any(isinstance(each, nn.Dropout) for each in model.modules()) == drops
+
+
+def test_one_far_value_in_a_wide_table_moves_a_prediction_only_so_far():
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 130))).add_prefix("x")
+    run, new = (
+        trained(table.assign(y=table.x0 + table.x1), steps=60),
+        table.iloc[[0] * 3].assign(x0=[0, 9, 900]),
+    )
+    with pytest.warns(UserWarning, match="x0"):
+        usual, far, farther = Predictor(run).predict(upload(new))["y"]
+    assert usual + 3 < far == pytest.approx(farther)
+    (exported,) = run_onnx(session_of(export.export(run, "onnx").content), new.to_numpy(np.float32))
+    np.testing.assert_allclose(exported.reshape(-1), [usual, far, farther], rtol=1e-4, atol=1e-5)

@@ -16,18 +16,11 @@ from ...errors import ArgumentError, Error
 from .. import limits
 from ..options import listing, quoted
 from ..sources import File, unreadable
+from .signatures import picture_suffix
 
 Opened = tuple[dict[bytes, bytes], Callable[[], Iterable[Any]]]  # the metadata, and a pass over the batches
 
 _BATCH_CELLS = 2**15
-_PICTURES = {
-    ".png": rb"\x89PNG",
-    ".jpg": rb"\xff\xd8\xff",
-    ".gif": rb"GIF8[79]a",
-    ".tif": rb"II\*\x00|MM\x00\*",
-    ".webp": rb"(?s)RIFF....WEBP",
-    ".bmp": rb"(?s)BM....\x00{4}",
-}
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
 
 
@@ -84,10 +77,6 @@ def _shown_name(name: str, first: Any) -> str:
     if not _UNNAMED_INDEX.fullmatch(name):
         return name
     return "index" if isinstance(first, int) else ""
-
-
-def picture_suffix(content: bytes) -> str | None:
-    return next((suffix for suffix, start in _PICTURES.items() if re.match(start, content)), None)
 
 
 def _open(file: File, content: bytes) -> Opened:

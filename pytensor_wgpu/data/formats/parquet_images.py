@@ -11,7 +11,8 @@ from .. import limits
 from ..options import quoted
 from ..sources import File, in_memory
 from ..tables.grids import as_cell
-from .parquet import Parquet, picture_suffix
+from .parquet import Parquet
+from .signatures import picture_suffix
 
 
 def unpack_pictures(file: File) -> list[File]:

@@ -19,7 +19,7 @@ _UNREADABLE = {
 }
 _PICTURES = {
     "gif": rb"GIF8[79]a",
-    "png": rb"\x89PNG\r\n",
+    "png": rb"\x89PNG",
     "jpg": rb"\xff\xd8\xff",
     "tif": rb"II\*\0|MM\0\*",
     "webp": rb"(?s)RIFF.{4}WEBP",
@@ -54,14 +54,17 @@ def file_format(file: File) -> str:
     return "text"
 
 
+def picture_suffix(content: bytes) -> str | None:
+    return next((f".{kind}" for kind, start in _PICTURES.items() if re.match(start, content)), None)
+
+
 def _refuse_picture(file: File, head: bytes) -> None:
-    for suffix, signature in _PICTURES.items():
-        if re.match(signature, head):
-            cure = f". Images are known by their names, so add .{suffix} to the name of each such file"
-            raise ArgumentError(
-                f"{quoted(file.name)} is a {suffix.upper()} image, not text or a table"
-                + cure * (file.suffix not in IMAGE_SUFFIXES)
-            )
+    if suffix := picture_suffix(head):
+        cure = f". Images are known by their names, so add {suffix} to the name of each such file"
+        raise ArgumentError(
+            f"{quoted(file.name)} is a {suffix[1:].upper()} image, not text or a table"
+            + cure * (file.suffix not in IMAGE_SUFFIXES)
+        )
 
 
 def _zipped_format(file: File) -> str:

@@ -21,6 +21,7 @@ from ..formats.workbooks import workbook_rows
 from ..options import Options, quoted
 from ..sources import JSON_SUFFIXES, File
 from .cells import is_value
+from .numbers import parse_number
 
 Row = tuple[int, list[str]]  # a line number, and cells
 
@@ -141,9 +142,15 @@ def sniff_separator(sample: list[str]) -> str:
     if shares[best] < 0.3:
         share, rows = _regularity(sample, " ")
         numeric = rows and sum(map(is_value, rows[-1])) * 2 >= len(rows[-1])
-        if share == 1 and numeric and not is_value(" ".join(rows[-1])):
+        if share == 1 and numeric and sum(map(_is_one_value, rows[1:])) <= 0.8 * len(rows[1:]):
             return " "
     return best if shares[best] else ","
+
+
+def _is_one_value(words: list[str]) -> bool:
+    """1 234 and 31 Jan 2024 are. 1990 3.25 could be a date, but is rather two numbers."""
+    whole = " ".join(words)
+    return bool(parse_number(whole)) if all(map(parse_number, words)) else is_value(whole)
 
 
 def _without_preamble(sample: list[str], header: int | None) -> tuple[list[str], int]:
@@ -176,7 +183,8 @@ def looks_like_table(file: File, encoding: str | None) -> bool:
     """For a file whose name does not say: has it regular columns, with numbers, dates or classes in one?"""
     if (kind := file_format(file)) != "text":
         return kind not in ("pdf", "docx")
-    sample = next(Text(file, encoding).chunks(2**16), "").split("\n")[:_SAMPLE_LINES]
+    head = "".join(islice(Text(file, encoding).chunks(2**16), 2))  # the last word may be a chunk of its own
+    sample = head.split("\n")[:_SAMPLE_LINES]
     sample = _without_preamble(sample, None)[0]
     share, rows = _regularity(sample, sniff_separator(sample))
     columns = list(zip(*rows[1:50], strict=True))

@@ -80,7 +80,9 @@ def default_target(columns: list[Column]) -> tuple[Column | None, str]:
     if named:
         return named[0], "its name suggests so"
     if usable[-1] in (years := year_columns(columns)):
-        return next(each for each in years[::-1] if each in usable), "it is the latest year that has values"
+        counts = {each: np.count_nonzero(~each.missing) for each in years[::-1] if each in usable}
+        latest = next(each for each, count in counts.items() if 2 * count >= max(counts.values()))
+        return latest, "it is the latest year that is well filled"
     first = usable[0]
     are_classes = first.type == "category" and first.distinct <= min(30, len(first.values) / 2)
     if _ends_in_pixels(columns, usable[-1]) and first is columns[0] and task_for([first]) == "classification":
