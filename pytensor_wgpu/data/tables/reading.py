@@ -29,7 +29,7 @@ from .numbers import parse_number
 from .profiles import NEW, Profile
 from .units import is_known, split_name
 
-_BLOCK_CELLS = 2**14
+_BLOCK_ROWS = 128  # so few stay in the processor's cache, and do not wake the cycle collector
 _FIRST_ROWS = 100
 _LAST_ROWS = 200
 _LABEL_WORDS = {"y", "label", "labels", "target", "targets"}  # in the name of a file
@@ -129,7 +129,7 @@ def _with_aliases(table: Table) -> Table:
 
 
 def _has_unit(table: Table, name: str) -> bool:
-    numbers = filter(None, map(parse_number, next(table.cells[name].blocks())))
+    numbers = filter(None, map(parse_number, islice(table.cells[name], 1000)))
     return any(is_known(number.unit) for number in numbers)
 
 
@@ -281,7 +281,7 @@ def _without_footer(table: Table, width: int, rows: Iterator[Row], every_row: bo
 def _fill(table: Table, header: list[str], rows: Iterator[Row]) -> list[Cells]:
     width, lines, short = len(header), array("q"), []
     columns = [Cells() for _ in header]
-    while block := list(islice(rows, max(64, _BLOCK_CELLS // width))):
+    while block := list(islice(rows, _BLOCK_ROWS)):
         grid = [cells for _, cells in block]
         if any(header) and header in grid:  # as where files were joined end to end
             block = [row for row in block if row[1] != header]

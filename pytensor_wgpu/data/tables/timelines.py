@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
@@ -95,7 +96,7 @@ def unit_of(column: Column) -> str | None:
     """What part of a time the column holds, going by its name and its values."""
     if column.missing.all():
         return None
-    cells = [cell for cell in next(column.cells.blocks())[:600] if not is_missing(cell)]
+    cells = [cell for cell in islice(column.cells, 600) if not is_missing(cell)]
 
     def all_are(unit: str) -> bool:
         return len(set(cells)) > 1 and all(_number_in(cell, unit) is not None for cell in cells)
