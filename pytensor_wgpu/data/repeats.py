@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import mmap
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -130,4 +132,14 @@ def _repeated_share(train: np.ndarray, held: np.ndarray, length: int) -> float:
 
 def _stretches(values: np.ndarray, length: int) -> Iterator[np.ndarray]:
     whole = values[: len(values) // length * length].reshape(-1, length, *values.shape[1:])
-    return (whole[start : start + 2**16] for start in range(0, len(whole), 2**16))
+    for start in range(0, len(whole), 2**16):
+        yield whole[start : start + 2**16]
+        _drop_pages(values)
+
+
+def _drop_pages(values: Any) -> None:
+    """Or one pass over a memory-mapped corpus would leave all of it in the process's memory."""
+    while isinstance(values, np.ndarray):
+        values = values.base
+    if isinstance(values, mmap.mmap) and hasattr(values, "madvise"):
+        values.madvise(mmap.MADV_DONTNEED)
