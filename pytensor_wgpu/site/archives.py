@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gzip
 import io
+import lzma
 import tarfile
 import zipfile
 from collections.abc import Callable
@@ -35,12 +36,14 @@ def zipped(files: Files, method: int = zipfile.ZIP_DEFLATED) -> bytes:
     return stream.getvalue()
 
 
-def tarball(files: Files) -> bytes:
-    """What assets/worker.js unpacks: the browser inflates it while Pyodide starts."""
+def tarball(files: Files, xz: bool = False) -> bytes:
+    """What assets/worker.js unpacks. The browser inflates gzip while Pyodide starts; xz needs Python."""
     stream = io.BytesIO()
     with tarfile.open(fileobj=stream, mode="w", format=tarfile.GNU_FORMAT, encoding="utf-8") as archive:
         for name, data in sorted(files.items()):
             member = tarfile.TarInfo(name)
             member.size = len(data)
             archive.addfile(member, io.BytesIO(data))
+    if xz:  # the window spans both of Parquet's libraries, which share much code
+        return lzma.compress(stream.getvalue(), filters=[{"id": lzma.FILTER_LZMA2, "dict_size": 2**24}])
     return gzip.compress(stream.getvalue(), 6, mtime=0)

@@ -60,7 +60,7 @@ async def install(group: str) -> None:
     from pyodide.ffi import JsException  # type: ignore[import-not-found, unused-ignore]
 
     try:
-        await page.install(f"python/{group}.tgz")
+        await page.install(f"python/{group}.txz")
     except JsException as error:
         raise FileError(error.message) from None
     _installed.add(group)

@@ -13,7 +13,7 @@ from .runtime import PANEL_FOLDER
 
 PYODIDE_FILES = ("pyodide/pyodide.asm.wasm.gz", "pyodide/python_stdlib.zip", "pyodide/pyodide-lock.json")
 _FOR_DEMOS = ("python/numpy.tgz", "python/pytensor_wgpu.tgz")
-_FOR_PLAYGROUND = (*_FOR_DEMOS, "python/panel.tgz", "python/app.tgz")
+_FOR_PLAYGROUND = (*_FOR_DEMOS, "python/panel.txz", "python/app.tgz")
 
 
 class Demo(NamedTuple):

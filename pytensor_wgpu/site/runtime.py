@@ -97,4 +97,5 @@ def _group(group: str, python: str | None, say: Say) -> Files:
             raise FileError(f"{wheel} was damaged, and has been removed. Try again.") from None
     say(f"{'Compiling' if python else 'Packing'} {group} and what it needs")
     modules = bytecode.in_place_of_sources(modules, python, SITE_PACKAGES)
-    return files | {f"python/{group}.tgz": archives.tarball(modules)}
+    xz = group != "numpy"  # a third smaller and slower to unpack, which a demo would notice
+    return files | {f"python/{group}.{'txz' if xz else 'tgz'}": archives.tarball(modules, xz)}

@@ -5,6 +5,8 @@ const plainFetch = self.fetch.bind(self);
 
 const post = (kind, value) => self.postMessage({ kind, value });
 const fail = (error) => post("failure", error?.message ?? String(error));
+const damaged = (path) =>
+  new Error(`${path} is damaged. Reload the page; if that does not help, upload the site again.`);
 
 async function download(path, onBytes) {
   const complain = (cause) => {
@@ -26,7 +28,21 @@ async function inflated(blob, path) {
   try {
     return new Uint8Array(await new Response(stream).arrayBuffer());
   } catch {
-    throw new Error(`${path} is damaged. Reload the page; if that does not help, upload the site again.`);
+    throw damaged(path);
+  }
+}
+
+// Browsers cannot read xz, but Python can.
+function inflatedByPython(pyodide, buffer, path) {
+  const [decompress, packed] = [pyodide.pyimport("lzma.decompress"), pyodide.toPy(new Uint8Array(buffer))];
+  let tar;
+  try {
+    tar = decompress(packed);
+    return tar.toJs();
+  } catch {
+    throw damaged(path);
+  } finally {
+    for (const proxy of [decompress, packed, tar]) proxy?.destroy();
   }
 }
 
@@ -91,16 +107,16 @@ async function start({ downloads, entry }) {
   const onBytes = (count) => post("bytes", { done: Math.min((done += count), total), total });
   const paths = Object.keys(downloads);
   const files = Object.fromEntries(paths.map((path) => [path, download(path, onBytes)]));
-  const archives = paths.filter((path) => path.endsWith(".tgz")).map((path) => files[path]);
-  const [pyodide, ...tars] = await Promise.all([startPyodide(files), ...archives]);
+  const archives = paths.filter((path) => /\.t[gx]z$/.test(path));
+  const [pyodide, ...contents] = await Promise.all([startPyodide(files), ...archives.map((path) => files[path])]);
   post("stage", "library");
   const sitePackages = pyodide.runPython("import site; site.getsitepackages()[0]");
-  const unpack = (...packages) => {
-    for (const tar of packages) untar(pyodide.FS, tar, sitePackages);
+  const unpack = (path, content) => {
+    untar(pyodide.FS, path.endsWith("xz") ? inflatedByPython(pyodide, content, path) : content, sitePackages);
     pyodide.runPython("import importlib; importlib.invalidate_caches()");
   };
-  unpack(...tars);
-  const install = async (path) => unpack(await download(path, () => {}));
+  archives.forEach((path, place) => unpack(path, contents[place]));
+  const install = async (path) => unpack(path, await download(path, () => {}));
   pyodide.registerJsModule("page", { post, install });
   return pyodide.pyimport(entry);
 }

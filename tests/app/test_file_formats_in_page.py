@@ -66,7 +66,7 @@ def test_the_readers_are_not_needed_to_start_and_work_offline(site, chromium, tm
     host = Site(shutil.copytree(site.folder, tmp_path / "site"))
     with watched_page(chromium) as page:
         open_page(page, host.url)
-        assert any("panel.tgz" in path for path in host.requests)
+        assert any("panel.txz" in path for path in host.requests)
         assert not [path for path in host.requests if "readers" in path or "parquet" in path]
     with watched_page(chromium, service_workers="allow") as page:
         open_page(page, host.url)

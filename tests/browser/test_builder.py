@@ -17,7 +17,7 @@ from pytensor_wgpu.site import archives, bytecode, downloads, pages, pins, runti
 
 from .driving import Site
 
-THIRD_PARTY = [*pages.PYODIDE_FILES, "python/numpy.tgz", "python/panel.tgz"]
+THIRD_PARTY = [*pages.PYODIDE_FILES, "python/numpy.tgz", "python/panel.txz"]
 
 
 @pytest.fixture(autouse=True)
@@ -190,7 +190,7 @@ def test_wheels_are_stripped_compiled_and_cached(tmp_path, monkeypatch):
         archives.zipped({"small/__init__.py": b"answer = 42", "small/data.txt": b"kept"} | junk)
     )
     files = runtime.third_party(tmp_path / "pyodide", sys.executable, print)
-    with tarfile.open(fileobj=io.BytesIO(files["python/small.tgz"])) as archive:
+    with tarfile.open(fileobj=io.BytesIO(files["python/small.txz"])) as archive:
         assert archive.getnames() == ["small/__init__.pyc", "small/data.txt"]
         (tmp_path / "compiled_here.pyc").write_bytes(archive.extractfile("small/__init__.pyc").read())
     monkeypatch.syspath_prepend(tmp_path)

@@ -34,7 +34,7 @@ def test_the_frame_shows_before_any_script_has_come(site, page):
         ("pyodide/pyodide.asm.wasm.gz", b"\0asm from the future", "could not start Python"),
         ("pyodide/python_stdlib.zip", 503, "python_stdlib.zip: the server answered 503"),
         ("pyodide/pyodide.js", 404, "pyodide.js"),
-        ("python/panel.tgz", b"<h1>Sign in</h1>", "python/panel.tgz is damaged"),
+        ("python/panel.txz", b"<h1>Sign in</h1>", "python/panel.txz is damaged"),
         ("assets/worker.js", 404, "assets/worker.js"),
         ("assets/python.js", 404, "or a script that it needs"),
         ("bokeh/bokeh.min.js", 404, "bokeh.min.js"),
