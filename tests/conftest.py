@@ -1,5 +1,6 @@
 """Every test starts on NumPy with seed 0. Ask for `device` to run on WebGPU too, or `webgpu` for it alone."""
 
+import gc
 import os
 import tempfile
 from functools import cache
@@ -62,6 +63,12 @@ def family(request, monkeypatch, own_scope):
 def webgpu(monkeypatch, own_scope):
     """One kernel family, for tests that are not about kernels."""
     return use("webgpu-software", monkeypatch)
+
+
+def pytest_collection_finish():
+    """Or each collection of cycles would walk through PyTorch, Panel and all the tests."""
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_terminal_summary(terminalreporter):
