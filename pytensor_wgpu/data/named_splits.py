@@ -243,10 +243,6 @@ def first_folders(folders: Mapping[str, tuple[str, ...]], known: Collection[str]
     return {name: path[depth] if len(path) > depth else None for name, path in folders.items()}
 
 
-def is_unlabelled(files: Sequence[File], known: Collection[str] = ()) -> bool:
-    return not any(class_folders(files, known).values())
-
-
 def described(names: Iterable[str]) -> str:
     """A few files by name, and more by their folders."""
     names = list(names)

@@ -8,7 +8,7 @@ import dataclasses
 import difflib
 import json
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -99,6 +99,11 @@ def listing(names: Iterable[object], most: int = 5) -> str:
     names = list(names)
     shown = ", ".join(quoted(name) for name in names[:most])
     return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def numbered(noun: str, numbers: Sequence[int]) -> str:
+    """Such as "line 3" or "lines 3, 8"."""
+    return f"{noun}{'s' * (len(numbers) > 1)} " + listing(numbers).replace("'", "")
 
 
 def quoted(value: object) -> str:

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 from ...errors import ArgumentError, Error
 from .. import limits
-from ..options import listing, quoted
+from ..options import numbered, quoted
 from ..sources import File, open_zip, unreadable
 
 _LIGATURES = {code: unicodedata.normalize("NFKC", chr(code)) for code in range(0xFB00, 0xFB07)}
@@ -58,8 +58,7 @@ def _pdf_text(file: File) -> tuple[str, list[str]]:
             "such as OCRmyPDF; or leave the file out."
         )
     blank = [number for number, text in enumerate(texts, 1) if not text]
-    numbers = listing(blank).replace("'", "")
-    note = f"Found no text on page{'s' * (len(blank) > 1)} {numbers} of {name}. Scanned pages need OCR first."
+    note = f"Found no text on {numbered('page', blank)} of {name}. Scanned pages need OCR first."
     return "\n\n".join(filter(None, texts)) + "\n", [note] * bool(blank)
 
 

@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 LARGEST = 1e30  # a larger one is a placeholder, and its square would not survive scaling
-_CURRENCY = r"(?:[A-Z]{0,2}[$€£¥₹₽₩₺₪]|CHF|USD|EUR|GBP)"
+CURRENCY = r"(?:[A-Z]{0,2}[$€£¥₹₽₩₺₪]|CHF|USD|EUR|GBP)"
 _NUMBER = re.compile(
-    rf"(?P<sign>[-+]?) ?(?P<currency>{_CURRENCY}?) ?(?P<late_sign>-?)"
+    rf"(?P<sign>[-+]?) ?(?P<currency>{CURRENCY}?) ?(?P<late_sign>-?)"
     r"(?P<digits>\d{1,3}(?:[ '’]\d{3})+(?:[.,]\d*)?|[.,]?\d[\d.,]*+)(?P<exponent>(?:[eE][-+]?\d+)?)"
-    rf" ?(?P<unit>(?:{_CURRENCY}|[%‰]|°?[^\W\d_]{{1,8}}(?:/[^\W\d_]{{1,4}})?|°)?)"
+    rf" ?(?P<unit>(?:{CURRENCY}|[%‰]|°?[^\W\d_]{{1,8}}(?:/[^\W\d_]{{1,4}})?|°)?)"
 )
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:(?:[.,]\d{2})*[.,]\d{3}|(?:[.,]\d{3})+)")  # in India, by twos
 

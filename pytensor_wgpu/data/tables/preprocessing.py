@@ -13,7 +13,7 @@ import numpy as np
 from ...errors import ArgumentError
 from .. import limits
 from ..named_splits import TEST, VALIDATION, NoLabels
-from ..options import Options, listing, quoted
+from ..options import Options, listing, numbered, quoted
 from ..preprocessor import Encoded, Supervised
 from ..scaling import Targets
 from ..sources import File
@@ -115,10 +115,8 @@ class Tabular(Supervised):
                     empty &= ~np.fromiter(map(bool, keys[name]), bool)
         unread = np.flatnonzero(empty).tolist()
         if unread:
-            rows = listing(keys["row"][place] for place in unread).replace("'", "")
-            table.warnings.append(
-                f"There is no prediction for the empty row{'s' * (len(unread) > 1)} {rows}."
-            )
+            rows = numbered("row", [keys["row"][place] for place in unread])
+            table.warnings.append(f"There is no prediction for the empty {rows}.")
         return Encoded(inputs, keys, list(dict.fromkeys(table.warnings)), unread)
 
     def _examples(self, files: list[File], options: Options, warnings: list[str]) -> Examples:

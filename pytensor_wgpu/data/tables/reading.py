@@ -18,7 +18,7 @@ import numpy as np
 from ...errors import ArgumentError
 from .. import limits
 from ..named_splits import words_of
-from ..options import Options, listing, quoted
+from ..options import Options, numbered, quoted
 from ..sources import File
 from .cells import Cells, Table, clean, is_missing, is_value, name_key
 from .footer import notes_start, totals_start
@@ -194,7 +194,7 @@ def _heading(
     if skipped := dict(row for index, row in enumerate(filled[:data]) if index != place):
         table.legend |= read_legend(skipped.values())
         table.warnings.append(
-            f"Left out {_lines(list(skipped))}, taken for a title or units; see the option header."
+            f"Left out {numbered('line', list(skipped))}, taken for a title or units; see the option header."
         )
     below = [cells for _, cells in filled[data:] or body]
     width = Counter(map(len, below)).most_common(1)[0][0]
@@ -267,12 +267,14 @@ def _without_footer(table: Table, width: int, rows: Iterator[Row], every_row: bo
     if not every_row:
         end = held.index(totals[0]) if totals else end
     elif totals:
+        lines = numbered("line", [line for line, _ in totals])
         table.warnings.append(
-            f"There may be totals or a note on {_lines([line for line, _ in totals])}; like every row, each "
-            "gets a prediction."
+            f"There may be totals or a note on {lines}; like every row, each gets a prediction."
         )
     if dropped := [line for line, cells in held[end:] if any(cells)]:
-        table.warnings.append(f"Left out {_lines(dropped)}, taken for totals or a note below the table.")
+        table.warnings.append(
+            f"Left out {numbered('line', dropped)}, taken for totals or a note below the table."
+        )
         while end > 1 and not any(held[end - 1][1]):
             end -= 1
     yield from held[:end]
@@ -301,7 +303,9 @@ def _fill(table: Table, header: list[str], rows: Iterator[Row]) -> list[Cells]:
         raise ArgumentError(f"{quoted(table.name)} has a header but no rows of data")
     table.lines = np.array(lines)
     if short and (header[-1] or columns[-1].size):
-        table.warnings.append(f"There are too few cells on {_lines(short)}; the last ones count as missing.")
+        table.warnings.append(
+            f"There are too few cells on {numbered('line', short)}; the last ones count as missing."
+        )
     return columns
 
 
@@ -353,7 +357,3 @@ def _has_remark(cells: list[str], width: int) -> bool:
     """Words after a full row of numbers, such as "Provisional", show that no cell has slipped."""
     is_full = all(is_missing(cell) or annotated_number(cell)[0] for cell in cells[:width])
     return is_full and all(map(str.isalpha, cells[width:]))
-
-
-def _lines(numbers: list[int]) -> str:
-    return f"line{'s' * (len(numbers) > 1)} " + listing(numbers).replace("'", "")

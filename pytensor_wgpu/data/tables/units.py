@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 import unicodedata
 
+from .numbers import CURRENCY
+
 _SPELLINGS = {
     "$": "usd us$ dollars",
     "€": "eur euro euros",
@@ -51,7 +53,7 @@ _SIZES: tuple[dict[str, float], ...] = (
 _ABSOLUTE_ZERO = {"°C": -273.15, "°F": -459.67}
 _KNOWN = {unit for sizes in _SIZES for unit in sizes}
 _FOLDED = {unit.casefold(): unit for unit in sorted(_KNOWN)} | _ALIASES
-_CURRENCY = re.compile(r"[A-Z]{0,2}[$€£¥₹₽₩₺₪]|CHF|USD|EUR|GBP")
+_CURRENCY = re.compile(CURRENCY)
 _IN_NAME = re.compile(r"(.+?)(?: ?[(\[](?:in )?([^()\[\]]+)[)\]]|(?:[ _]in[ _]|, | ?/ ?|[ _.])([^\s_.]+))")
 # At the end of a name, these are more often something else: temp_min, check_in, model_year, option_c.
 _NO_SUFFIX = re.compile(r"(?i:min|in|hour|day|month|year|mo|mi|bar|pa)|[^gms%$€£]")
