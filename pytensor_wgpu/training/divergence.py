@@ -11,6 +11,7 @@ from typing import Any
 from ..core import Tensor
 from ..core.grad_mode import enable_grad
 from ..nn import Module, ReLU, Sigmoid, Tanh
+from .number_format import figure
 from .reading import tensors_in
 from .settings import Settings
 
@@ -66,7 +67,10 @@ def explain(seen: list[Sighting], in_validation: bool) -> tuple[str, bool]:
     kind = "output" if broken else "gradient"
     candidates = [each for each in sizes if each[0] == kind] or sizes
     what, label, size = max(candidates, key=lambda each: each[2])
-    return f"the {what} of {label} grew to {size:.2g}, and the loss or its gradient went non-finite", False
+    return (
+        f"the {what} of {label} grew to {figure(size, 2)}, and the loss or its gradient went non-finite",
+        False,
+    )
 
 
 def culprit(seen: list[Sighting]) -> str:
@@ -76,7 +80,7 @@ def culprit(seen: list[Sighting]) -> str:
     what, label, share = max(stuck, key=lambda each: each[2], default=("", "", 0))
     found = f"; {share:.0%} of the units of {label} are {what}" if stuck else ""
     _, label, size = max((x for x in sizes if x[0] == "output"), key=lambda x: x[2], default=("", "", 0))
-    return found + (f"; the output of {label} reached {size:.3g}" if size > 100 else "")
+    return found + (f"; the output of {label} reached {figure(size)}" if size > 100 else "")
 
 
 def cure(settings: Settings, is_in_data: bool) -> str:
@@ -87,4 +91,4 @@ def cure(settings: Settings, is_in_data: bool) -> str:
         others += ", or use the precision float32: float16 ends at 65,504"
     if settings.l1 or settings.weight_decay > 3:
         others += ", or lower the penalty on the weights"
-    return f"Lower the learning rate from {lr:g} to {min(lr / 10, 0.1):g} or less{others}."
+    return f"Lower the learning rate from {figure(lr, 6)} to {figure(min(lr / 10, 0.1), 6)} or less{others}."

@@ -60,7 +60,7 @@ class Loop:
         # To go back to, if the latest was not validated: a step's loss is that of the weights before it.
         self.earlier_checkpoint: Run | None = None
         self.activity = "paused"  # or "training", "validating"
-        self.pause_wanted = False
+        self.pause_wanted = self.checkpoint_wanted = False
         self.longest_burst = LONGEST_BURST  # steps between two pieces of news
         self._baseline, self._is_text = baseline, is_text
         self._validation_speed = Speed()
@@ -150,7 +150,7 @@ class _Leg:
                 return
             is_overdue = not settings.checkpoint_every and perf_counter() - loop._saved_at > LONGEST_UNSAVED
             period = settings.checkpoint_period
-            should_save = (step % period == 0 or is_overdue) and step > self._saved
+            should_save = (step % period == 0 or is_overdue or loop.checkpoint_wanted) and step > self._saved
             if settings.validates_at(step) and step > self._validated:
                 await self._validate(write=should_save)
             elif should_save:
@@ -314,6 +314,7 @@ class _Leg:
         await self._send(work, receive)
         if write:
             self._saved, loop._saved_at = self._session.submitted, perf_counter()
+            loop.checkpoint_wanted = False
         if must_wait:
             await self._flight.land()
 

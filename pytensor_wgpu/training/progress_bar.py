@@ -10,6 +10,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any, Self
 
 from . import causality
+from .number_format import figure
 from .waiting import IN_BROWSER
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ def scores_in_words(scores: Mapping[str, Any], prefix: str = "") -> str:
 
 def amount(value: float, unit: object = None) -> str:
     """Four digits, and no exponent for the sums that people deal in."""
-    return (f"{value:,.0f}" if 1000 <= value < 1e15 else f"{value:.4g}") + (f" {unit}" if unit else "")
+    return figure(value, 4) + (f" {unit}" if unit else "")
 
 
 def examples_in_words(scores: Mapping[str, Any], prefix: str = "") -> str:

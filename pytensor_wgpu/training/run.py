@@ -24,7 +24,7 @@ from ..nn import Module
 from ..nn.init import parameters_left_blank
 from . import run_files
 from .run_files import BEST, INDEX, PREPROCESSING, STATE, WEIGHTS
-from .settings import Settings
+from .settings import OF_UPDATES, Phase, Settings
 
 NUMBER = int | float
 
@@ -82,6 +82,12 @@ class Run:
     @property
     def best_weights(self) -> dict[str, np.ndarray]:
         return self.weights | self.best_changes
+
+    @property
+    def phases(self) -> list[Phase]:
+        """As `Trainer.phases`. A run of format 1 knows only its last settings."""
+        only = [{"start": 0, **{name: getattr(self.settings, name) for name in OF_UPDATES}}]
+        return list((self.state or {}).get("phases", only if self.step else []))
 
     @property
     def spec(self) -> Spec | None:
@@ -186,6 +192,9 @@ class Run:
                 if run.state is None or run.state["losses"].shape != (run.step,):
                     raise ArgumentError(f"{STATE} is not of step {run.step}")
                 _check(run.state.get("untrained_loss"), float | None, STATE)
+                _check(run.state.get("phases", []), [{"start": int}], STATE)
+                for phase in run.phases:
+                    Settings().replace(**{name: phase.get(name) for name in OF_UPDATES})
                 if "best" in run.state:
                     _check(run.state["best"], _BEST, STATE)
                     if all(each["step"] != run.state["best"]["step"] for each in run.validations):

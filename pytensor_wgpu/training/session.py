@@ -28,7 +28,7 @@ from .optimizing import Groups
 from .order import Order, RandomOrder, SequentialOrder
 from .reading import Reading, tensors_in
 from .run import Run
-from .settings import Settings
+from .settings import OF_UPDATES, Phase, Settings
 from .step import Step
 from .validation import Pass, Scorer
 from .waiting import off_loop
@@ -57,6 +57,8 @@ class Session:
         self.parameters = sum(param.numel() for param in model.parameters())
         self._lock = threading.RLock()
         self.submitted = self.position = 0  # steps, and examples
+        self.phases: list[Phase] = []
+        self._noted: Settings | None = None
         self.step_to_profile: int | None = None
         self.profile: Profile | None = None
 
@@ -94,12 +96,19 @@ class Session:
             self.model.train()
         with one_submit():
             for _ in turns:
-                self.groups.apply(self.settings, self.submitted)
+                if (settings := self.settings) is not self._noted:
+                    self._note_phase(settings)
+                self.groups.apply(settings, self.submitted)
                 self._take_step(self.feed.at(self.position))
                 self.submitted, self.position = self.submitted + 1, self.position + self.feed.size
         reading = Reading((self.submitted, self.step.losses))
         self.feed.prepare(self.position)
         return reading
+
+    def _note_phase(self, settings: Settings) -> None:
+        self._noted, values = settings, {name: getattr(settings, name) for name in OF_UPDATES}
+        if not self.phases or self.phases[-1] | values != self.phases[-1]:
+            self.phases = [*self.phases, {"start": self.submitted, **values}]
 
     def _take_step(self, arguments: Arguments) -> None:
         if self.submitted != self.step_to_profile:
@@ -151,6 +160,7 @@ class Session:
             "buffers": {name: buffer for name, buffer in self.model.named_buffers() if name not in weights},
             "random": default_generator().get_state(),
             "position": self.position,
+            "phases": self.phases,
             **self.step.precision.state(),
         }
         return dict(weights), state
@@ -197,3 +207,4 @@ class Session:
         default_generator().set_state(run.state["random"])
         self.step.precision.restore(run.state)
         self.submitted, self.position = run.step, run.state["position"]
+        self.phases, self._noted = run.phases, None

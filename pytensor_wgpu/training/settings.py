@@ -25,6 +25,9 @@ ADJUSTABLE = (
     "validate_every", "val_batches", "checkpoint_every", "patience", "divergence_factor",
 )
 # fmt: on
+OF_UPDATES = ADJUSTABLE[:7]  # those of them that decide what a step does
+
+Phase = dict[str, Any]  # the settings `OF_UPDATES`, and as "start" the count of steps before they applied
 
 
 def _setting(default: Any, kind: type, help: str, *, optional: bool = False, **rules: Any) -> Any:

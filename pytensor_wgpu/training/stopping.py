@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .history import History
+from .number_format import figure
 from .settings import AUTO, Settings
 
 FAR = 25  # times the ceiling: a blow-up this large is one even if the loss comes down again
@@ -79,20 +80,22 @@ class Judge:
         start = self._unrecovered(good_step)
         if start is not None and (is_finished or step >= start + RECOVERY):
             peak = np.nanmax(self.history.losses[start:])
-            return Failure(start, f"the loss blew up to {peak:.3g}, and the model has not recovered")
+            return Failure(start, f"the loss blew up to {figure(peak)}, and the model has not recovered")
         blocks = 1 if is_finished else 3
         if loss is not None and self._has_fallen(BLOCK // 2 if is_finished else BLOCK, blocks):
             if loss > ceiling:
                 return self.blow_up(good_step, loss)
             best = self._peak()[1]
-            cause = f"the model collapsed to chance, from a loss of {best:.3g} to {loss:.3g}"
+            cause = f"the model collapsed to chance, from a loss of {figure(best)} to {figure(loss)}"
             return Failure(max(step - 1, 0), cause)
         return None
 
     def blow_up(self, good_step: int, loss: float) -> Failure:
         high = np.flatnonzero(self.history.losses[good_step:] > self.ceiling)
         step = good_step + int(high[0]) if high.size else self.history.step - 1
-        return Failure(step, f"the loss blew up to {loss:.3g}, from {self.untrained:.3g} at the start")
+        return Failure(
+            step, f"the loss blew up to {figure(loss)}, from {figure(self.untrained)} at the start"
+        )
 
     @property
     def looks_high(self) -> bool:

@@ -25,7 +25,7 @@ from .loop import Loop
 from .objective import Loss
 from .progress_bar import ProgressBar
 from .run import Run
-from .settings import ADJUSTABLE, Settings, names_length
+from .settings import ADJUSTABLE, Phase, Settings, names_length
 from .waiting import blocking
 
 OnUpdate = Callable[["Trainer"], Any]
@@ -158,6 +158,10 @@ class Trainer:
         """Submits no further step; `fit` then returns with a checkpoint. Any thread may call this."""
         self._loop.pause_wanted = True
 
+    def request_checkpoint(self) -> None:
+        """Has one taken after the steps under way, whether or not it is due. That changes no result."""
+        self._loop.checkpoint_wanted = True
+
     def adjust(self, **settings: Any) -> None:
         """Changes the rate, its schedule, the penalties, the length or the periods, from the next step on."""
         adjusted = self.settings.replace(**settings)
@@ -218,6 +222,11 @@ class Trainer:
     def losses(self) -> np.ndarray:
         """Of every step, with NaN for one that was not finite and so changed nothing."""
         return self._loop.history.losses
+
+    @property
+    def phases(self) -> list[Phase]:
+        """The rate, schedule and penalties that the steps so far were taken with, since each change."""
+        return list(self._session.phases)
 
     @property
     def validations(self) -> list[dict[str, Any]]:
