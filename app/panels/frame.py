@@ -8,7 +8,7 @@ from typing import Any
 from pytensor_wgpu.site import hosted
 
 from ..state import Workspace
-from ..state.tab import Notice
+from ..state.notices import Notice
 from ..ui import Child, View, controls, h, icon
 from .data import DataPanel
 from .model import ModelPanel

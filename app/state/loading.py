@@ -12,6 +12,7 @@ from pytensor_wgpu import data as datasets
 from pytensor_wgpu.data import Dataset, Preprocessor, Upload, format_1
 from pytensor_wgpu.data.images.pixels import IMAGE_SUFFIXES
 from pytensor_wgpu.data.sources import list_source, open_source
+from pytensor_wgpu.data.tables.survey import UntrainableTable
 from pytensor_wgpu.errors import Error
 from pytensor_wgpu.site import hosted
 from pytensor_wgpu.training import Run
@@ -22,6 +23,7 @@ from .recipe import DataChoice
 from .review import review
 
 LARGEST_SIDE = 256  # of an image as a browser decodes it
+NEEDS_A_CHOICE = (UntrainableTable,)  # errors with a `report`, on which the visitor can choose
 
 
 @dataclass(frozen=True)

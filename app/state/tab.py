@@ -1,4 +1,4 @@
-"""A tab's lifetime: its tasks, its listeners and its notices."""
+"""A tab's lifetime: its tasks and its listeners."""
 
 from __future__ import annotations
 
@@ -8,41 +8,29 @@ import inspect
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Callable, Coroutine, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import Any
 
 from pytensor_wgpu import Error
 from pytensor_wgpu.backends.scope import BUDGET_VARIABLE, GIB, Scope, active_scope
 from pytensor_wgpu.training.waiting import off_loop
 
-from ..ui import words
 from ..ui.browser import Browser
+from .notices import Notices
 
 VISITORS_BUDGET = 2 * GIB  # unless the variable says otherwise
-MOST_NOTICES = 3
-NOTICE_SECONDS = 10  # for news that asks for nothing
 
 log = logging.getLogger("pytensor_wgpu.app")
 
 
-@dataclass(eq=False)
-class Notice:
-    """`kind` is "info", "warning" or "error". `actions` are buttons, by their labels."""
-
-    text: str
-    kind: str = "info"
-    actions: Mapping[str, Callable[[], Any]] = field(default_factory=dict)
-
-
-class Tab:
+class Tab(Notices):
     off_loop = staticmethod(off_loop)
 
     def __init__(self) -> None:
+        super().__init__()
         self.scope = Scope(budget=None if os.environ.get(BUDGET_VARIABLE) else VISITORS_BUDGET)
         self.browser = Browser(lambda: self.emit("call"))
-        self.notices: list[Notice] = []
         self.busy: str | None = None  # what the tab is waiting for
         self.is_closed = False
         self._listeners: dict[str, list[Callable[[], Any]]] = defaultdict(list)
@@ -60,6 +48,7 @@ class Tab:
 
     def changed(self) -> None:
         """Has every view rendered again. Handlers and spawned tasks end with this."""
+        super().changed()
         self.emit("change")
 
     def spawn(self, work: Coroutine[Any, Any, Any], *, quietly: bool = False) -> asyncio.Task[Any]:
@@ -88,10 +77,11 @@ class Tab:
         try:
             yield
         except Error as error:
-            self.notify(str(error), "error")
+            self.notify(str(error), "error", until=self.next_change())
         except Exception as error:
             self.log_fault(error)
-            self.notify(f"That did not work ({type(error).__name__}). Your work is as it was.", "error")
+            text = f"That did not work ({type(error).__name__}). Your work is as it was."
+            self.notify(text, "error", until=self.next_change())
 
     def log_fault(self, error: Exception) -> None:
         log.error("a fault in the playground", exc_info=error)
@@ -104,23 +94,6 @@ class Tab:
             yield
         finally:
             self.busy = None
-
-    def notify(
-        self, text: str, kind: str = "info", actions: Mapping[str, Callable[[], Any]] | None = None
-    ) -> Notice:
-        notice = Notice(words.sentence(text), kind, actions or {})
-        self.notices = [*(each for each in self.notices if each.text != notice.text), notice][-MOST_NOTICES:]
-        if kind == "info" and not actions:
-            asyncio.get_running_loop().call_later(NOTICE_SECONDS, self._expire, notice)
-        self.changed()
-        return notice
-
-    def dismiss(self, notice: Notice | None) -> None:
-        self.notices = [each for each in self.notices if each is not notice]
-
-    def _expire(self, notice: Notice) -> None:
-        self.dismiss(notice)
-        self.changed()
 
     def close(self) -> None:
         if not self.is_closed:

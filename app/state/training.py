@@ -16,7 +16,7 @@ from pytensor_wgpu.training.waiting import off_loop
 
 from ..ui import words
 from .attempt import Attempt, Earlier
-from .tab import Notice
+from .notices import Notice
 
 if TYPE_CHECKING:
     from .workspace import Workspace
@@ -41,6 +41,7 @@ class Training:
         self.attempt = Attempt()
         self.earlier: list[Earlier] = []
         self.number = 1
+        self.starts = 0  # clicks on Train
         self.is_running = False
         self.is_slowed = True
         self.steps_per_second: float | None = None
@@ -121,7 +122,7 @@ class Training:
         """Returns at the planned end, after `steps` more, or on a pause. A finished run is made longer."""
         if self.is_running:
             return
-        self._turn += 1
+        self._turn, self.starts = self._turn + 1, self.starts + 1
         turn, self.is_running, self._is_waiting = self._turn, True, True
         self._work.dismiss(self._notice)
         self._work.stop_following()

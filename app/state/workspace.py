@@ -12,8 +12,6 @@ import pytensor_wgpu as pw
 from pytensor_wgpu.backends.select import find_adapters
 from pytensor_wgpu.core.devices import Device
 from pytensor_wgpu.data import Dataset, Preprocessor, Upload
-from pytensor_wgpu.data.sources import TEXT_SUFFIXES, name_of
-from pytensor_wgpu.data.tables.survey import UntrainableTable
 from pytensor_wgpu.errors import ArgumentError
 from pytensor_wgpu.models import Spec
 from pytensor_wgpu.training import Run, Settings, Trainer
@@ -23,7 +21,7 @@ from pytensor_wgpu.training.waiting import off_loop
 from .attempt import Attempt
 from .design import Design
 from .layout import Layout
-from .loading import Unusable, load, load_saved
+from .loading import NEEDS_A_CHOICE, Unusable, load, load_saved
 from .recipe import DataChoice, Recipe, suggested
 from .review import Review, review
 from .tab import Tab
@@ -32,7 +30,6 @@ from .training import Training
 BUILT_AT_ONCE = 200_000  # parameters: a larger model is made only when it is needed
 MOST_UNDONE = 100
 TUNING_CONTEXT = 64  # tokens
-TEXT_OPTIONS = ("context", "tokenizer", "vocab_size")  # they go with the model, so they outlast a text
 FINE_TUNING = ("freeze", "lora_rank", "lora_alpha", "lora_targets")  # settings that keep the weights
 
 
@@ -96,6 +93,9 @@ class Workspace(Tab):
         trainer = None if self.training.has_lost_device else self.trainer
         return await (trainer or await self.training.prepare()).look(function)
 
+    def situation(self) -> object:
+        return self.recipe, self.data is None, self.training.starts
+
     def touch(self, event: str) -> None:
         self.revision += 1
         self.emit(event)
@@ -135,10 +135,12 @@ class Workspace(Tab):
 
     # Data
 
-    async def choose_data(self, choice: DataChoice, uploads: list[Upload] | None = None) -> None:
+    async def choose_data(
+        self, choice: DataChoice, uploads: list[Upload] | None = None, keeps_model: bool = False
+    ) -> None:
         """The model stays for data of the same sort, and is otherwise the one that the data suggests."""
         async with self.lock:
-            await self._choose(choice, self.uploads if uploads is None else uploads)
+            await self._choose(choice, self.uploads if uploads is None else uploads, keeps_model)
 
     async def change_data(self, seed: int | None = None, **options: Any) -> None:
         """An option of None goes back to its default."""
@@ -153,25 +155,16 @@ class Workspace(Tab):
             choice = choice.with_options(**options)
             await self._choose(choice if seed is None else replace(choice, seed=seed), uploads)
 
-    async def take_files(self, uploads: list[Upload]) -> None:
-        """They may be the ones that a link or a run is waiting for."""
+    async def supply_data(self, uploads: list[Upload]) -> bool:
+        """Takes them if they are the very files that a link or a run is waiting for."""
         async with self.lock:
-            wanted, run = self.choice, self.training.run
-            if self.data is None and wanted.is_upload:
+            if self.data is None and (wanted := self.choice).is_upload:
                 with suppress(pw.Error), self.doing(f"Reading {wanted.name}"):
-                    choice, data = await load_saved(wanted, uploads, self.design, run)
+                    choice, data = await load_saved(wanted, uploads, self.design, self.training.run)
                     if data.hash == wanted.hash:
-                        return self._replace_data(choice, data, uploads)
-                if name_of(uploads) == wanted.name:
-                    await self._choose(wanted, uploads, keeps_model=True)
-                    self.notify(
-                        f"This {wanted.name!r} is not quite the file that was used before.", "warning"
-                    )
-                    return None
-            choice = DataChoice(name_of(uploads), hash="")
-            if _sort_of(self.data, wanted) == "text" and choice.name.lower().endswith(TEXT_SUFFIXES):
-                choice = choice.with_options(**{name: wanted.options.get(name) for name in TEXT_OPTIONS})
-            return await self._choose(choice, uploads)
+                        self._replace_data(choice, data, uploads)
+                        return True
+            return False
 
     async def _choose(self, choice: DataChoice, uploads: list[Upload], keeps_model: bool = False) -> None:
         data, start = None, self.start
@@ -182,7 +175,7 @@ class Workspace(Tab):
             if data is None and not (_lacks_points(choice) and _sort_of(self.data, self.choice) == "points"):
                 sample = replace(choice, name="spiral") if _lacks_points(choice) else choice
                 start, data = None, await self._load(sample, uploads, None)
-        except UntrainableTable as error:
+        except NEEDS_A_CHOICE as error:
             self.unusable = Unusable(choice, uploads, error.report)
             return self.touch("unusable")
         self.training.set_aside()

@@ -5,15 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from pytensor_wgpu.training.number_format import figure as figure
+
 
 def number(value: float | None) -> str:
     """Three decimals for the usual losses and scores, and as many as it takes for others."""
     if value is None or not math.isfinite(value):
         return "–"
-    if 100 <= abs(value) < 1e7:
+    if 100 <= abs(value) < 1e9:
         return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.1f}"
     if value and not 1e-5 <= abs(value) < 100:
-        return f"{value:.1e}"
+        return figure(value, 2)
     return f"{value:.5f}" if 0 < abs(value) < 0.01 else f"{value:.3f}"
 
 

@@ -8,6 +8,7 @@ from pytensor_wgpu.data import Upload, catalog
 from pytensor_wgpu.site import hosted
 
 from ...state import DataChoice, Workspace
+from ...state.intake import take_data
 from ...state.runs import is_run, open_run
 from ...ui import Child, View, controls, h, words
 from ...ui.browser import IN_BROWSER, Files
@@ -81,8 +82,8 @@ class DataPanel(View):
             with work.doing(f"Fetching {name}"):
                 path = await hosted.fetch(name)
             files = sorted(each for each in path.rglob("*") if each.is_file()) if path.is_dir() else [path]
-            await work.take_files(
-                [Upload(str(each.relative_to(path.parent)), each.read_bytes()) for each in files]
+            await take_data(
+                work, [Upload(str(each.relative_to(path.parent)), each.read_bytes()) for each in files]
             )
         elif work.upload_choice:
             await work.choose_data(work.upload_choice)
@@ -155,7 +156,7 @@ class DataPanel(View):
         try:
             with work.doing("Receiving"):
                 uploads = await work.browser.receive(files, progress)
-            await (open_run(work, uploads) if is_run(uploads) else work.take_files(uploads))
+            await (open_run(work, uploads) if is_run(uploads) else take_data(work, uploads))
         finally:
             work.is_receiving = False
 
