@@ -20,9 +20,10 @@ from pytensor_wgpu.backends.select import device_notice
 
 from .panels.frame import Frame
 from .state import DataChoice, Recipe, Workspace
-from .state.keeping import Keeper
+from .state.autosave import Autosave
 from .state.recipe import LINK_PREFIX
 from .state.runs import follow
+from .state.workspace import FIRST_DATA
 from .ui.browser import IN_BROWSER
 from .ui.screen import Screen
 from .ui.shell import Shell
@@ -90,7 +91,7 @@ class Page:
                 self.close()
 
     async def _begin(self, hello: dict[str, Any]) -> None:
-        work, keeper = self.work, Keeper(self.work)
+        work, autosave = self.work, Autosave(self.work)
         work.layout.dark = hello["dark"] is True
         work.browser.address, work.browser.query = str(hello["address"]), str(hello["query"])
         Page._open.add(self)
@@ -105,9 +106,9 @@ class Page:
             await work.open_device()
             if IN_BROWSER and (notice := device_notice()):
                 work.notify(notice, "warning")
-        if followed or not await keeper.restore():
-            await work.choose_data(DataChoice("spiral"))
-        keeper.watch()
+        if followed or not await autosave.restore():
+            await work.choose_data(DataChoice(FIRST_DATA))
+        autosave.watch()
         await self._open_link(str(hello["link"]))
         if followed and not hello["link"]:
             work.following = work.spawn(follow(work, followed))

@@ -28,6 +28,9 @@ class FileError(Error, OSError):
 class DivergenceError(Error, ArithmeticError):
     """Training has run into numbers that are not finite, a loss that blew up, or a collapse to chance."""
 
+    cause = ""  # the first sentence of its message
+    cure = ""  # and the last
+
 
 class GradientError(Error):
     """Autograd cannot do what was asked."""

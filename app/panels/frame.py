@@ -12,6 +12,7 @@ from ..state.notices import Notice
 from ..ui import Child, View, controls, h, icon
 from .data import DataPanel
 from .model import ModelPanel
+from .my_work import MyWorkButton
 from .plane import Survey
 from .results import ResultsPanel
 from .sharing import OpenDialog, SaveDialog, ShareDialog
@@ -26,6 +27,7 @@ class Frame(View):
         self.is_ready = False
         self._data = DataPanel(work)
         survey = Survey(work)
+        work.layout.add("header", MyWorkButton(work))
         self._playground = Transport(work), (self._data, ModelPanel(work, survey), ResultsPanel(work, survey))
 
     def render(self) -> Child:

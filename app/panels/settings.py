@@ -43,9 +43,13 @@ _GROUPS = {
 }
 
 
+def label_of(name: str) -> str:
+    return _LABELS.get(name, name.replace("_", " ").capitalize())
+
+
 def setting_control(work: Workspace, name: str) -> Child:
     rules, value = _FIELDS[name], getattr(work.settings, name)
-    label = _LABELS.get(name, name.replace("_", " ").capitalize())
+    label = label_of(name)
     help = f"{rules['help']} {'Applies at once.' if name in ADJUSTABLE else 'Starts a new run.'}"
 
     def change(given: Any) -> None:

@@ -17,7 +17,14 @@ class ShareDialog(View):
 
     def render(self) -> Child:
         work = self.work
-        link = f"{work.browser.address}#{work.recipe.to_link()}"
+        attempt = work.training.attempt
+        recipe = work.recipe.as_trained(attempt.phases, attempt.step)
+        link = f"{work.browser.address}#{recipe.to_link()}"
+        has_other_start = bool(
+            work.start
+            or attempt.inherited
+            or (attempt.run and (attempt.run.state or {}).get("is_pretrained"))
+        )
         box = controls.text(
             "Link", link, None, "All that it holds comes after the #, which no server sees.", readonly=True
         )
@@ -34,7 +41,9 @@ class ShareDialog(View):
             "div.narrow",
             h(
                 "p",
-                "It holds the data choice, the model, the settings and the seed, and trains as yours does. "
+                "It holds the data choice, the model, the settings and the seed",
+                bool(recipe.phases) and ", with the changes that were made during the run",
+                ". " if has_other_start else ". On the same kind of device, it trains as yours does. ",
                 "For the trained weights, use Save.",
             ),
             h("div.row.ends", box, copy),
@@ -42,7 +51,12 @@ class ShareDialog(View):
             and controls.callout(
                 "info", f"Your data is not in the link. Whoever opens it is asked for {work.choice.name!r}."
             ),
-            work.start and controls.callout("info", "The pretrained weights are not in the link."),
+            has_other_start
+            and controls.callout(
+                "warning",
+                "Your run starts from trained weights, which are not in the link. "
+                "The link starts from the seed, so it trains differently.",
+            ),
             len(link) > _LONG_LINK
             and controls.callout("warning", "It is long, and some programs may cut it short."),
         )

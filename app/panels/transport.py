@@ -8,7 +8,7 @@ from ..state import Workspace
 from ..state.training import WATCHABLE
 from ..ui import Child, View, controls, h, words
 from ..ui.browser import IN_BROWSER
-from .settings import SettingsDialog, setting_control
+from .settings import SettingsDialog, label_of, setting_control
 
 WHOSE = "this device" if IN_BROWSER else "the server"
 _AT_HAND = ("lr", "optimizer", "weight_decay", "batch_size", "steps")
@@ -18,6 +18,7 @@ class Transport(View):
     def __init__(self, work: Workspace) -> None:
         super().__init__(work)
         self._status = Status(work)
+        work.layout.add("banner", PhaseBanner(work))
 
     def render(self) -> Child:
         work, layout = self.work, self.work.layout
@@ -66,7 +67,7 @@ class Transport(View):
         reset = controls.button(
             "Reset",
             training.reset,
-            "Start again from the first weights. This run stays for comparison.",
+            "Start again from the first weights. This run is kept under My work.",
             icon="reset",
             kind="bare",
         )
@@ -91,7 +92,7 @@ class Status(View):
         if work.following and training.run:
             device, adapter = training.run.report["device"], training.run.report["adapter"]
         loss = report.get("train_loss")
-        shown = f"{loss:.{3 if abs(loss) >= 0.01 else 5}f}" if isinstance(loss, float) else "–"
+        shown = words.number(loss if isinstance(loss, float) else None)
         line = (
             f"step {training.step} · loss {shown} · {f'WebGPU ({adapter})' if device == 'webgpu' else 'CPU'}"
         )
@@ -107,6 +108,9 @@ class Status(View):
             ),
             h("div.progress", h("span", style=f"width:{done:.1%}"), aria_hidden=True),
             h("p.pace", self._pace(report.get("ms_per_step"))),
+            data_work=work.history.id,  # for web/storage.js, as the page goes
+            data_step=training.step,
+            data_running=not training.is_at_rest,
         )
 
     def _pace(self, ms_per_step: float | None) -> str:
@@ -131,12 +135,35 @@ class Status(View):
                 if training.step >= (planned or 2**31)
                 else "Paused"
             )
-            return f"{state} · {ms_per_step:.3g} ms a step" if isinstance(ms_per_step, float) else state
+            return f"{state} · {_step_time(ms_per_step)}" if isinstance(ms_per_step, float) else state
         if not (rate := training.steps_per_second):
             return "Preparing"
-        parts = [f"{rate:,.0f} steps a second" if rate >= 10 else f"{1 / rate:.2g} s a step"]
+        parts = [f"{rate:,.0f} steps a second" if rate >= 10 else _step_time(1000 / rate)]
         if training.is_slowed and training.can_be_slowed and rate > 0.8 * WATCHABLE:
             parts[0] += ", slowed to watch"
         if planned:
             parts.append(f"{words.duration(max(planned - training.step, 0) / rate)} left")
         return " · ".join(parts)
+
+
+def _step_time(ms: float) -> str:
+    return f"{words.figure(ms)} ms a step" if ms < 1000 else f"{words.figure(ms / 1000, 2)} s a step"
+
+
+class PhaseBanner(View):
+    """While a shared run is repeated, the fields show its last settings, and this the present ones."""
+
+    def render(self) -> Child:
+        work = self.work
+        end, changes = work.recipe.phase_at(work.training.step)
+        if end is None:
+            return None
+        said = ", ".join(
+            f"{label_of(name)} {words.figure(x, 6) if isinstance(x, int | float) else x or 'none'}"
+            for name, x in changes.items()
+        )
+        return controls.callout(
+            "info",
+            "The shared run was changed as it went, and this one repeats that until you change something. ",
+            f"Up to step {end:,} it has {said or 'the settings above'}.",
+        )

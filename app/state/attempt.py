@@ -1,22 +1,20 @@
-"""One run as the page knows it: in training, waiting for its data, or kept for comparison."""
+"""One run as the page knows it: in training, or waiting for its data."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Collection
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from pytensor_wgpu.training import Predictor, Run, Trainer
+from pytensor_wgpu.training.settings import Phase
 
 from ..ui.charts import thinned
-from .recipe import Recipe
+from .entry import Curve, Entry
 
 MOST_POINTS = 200  # of a curve
-LARGEST_KEPT = 2**23  # bytes of weights that an earlier run holds on to
-
-Curve = tuple[np.ndarray, np.ndarray]  # steps and values
 
 
 def weight_bytes(run: Run) -> int:
@@ -26,15 +24,30 @@ def weight_bytes(run: Run) -> int:
     )
 
 
+def held_bytes(entries: Collection[Entry]) -> int:
+    """Of their weights and uploads. What several share counts once."""
+    runs = {id(run): weight_bytes(run) for each in entries for run in each.weights}
+    files = {id(file): len(file.content) for each in entries for file in each.uploads or []}
+    return sum(runs.values()) + sum(files.values())
+
+
 @dataclass(eq=False)
 class Attempt:
-    """A trainer goes on from `saved`, if there is one; or starts from the weights of `inherited`."""
+    """A trainer goes on from `saved`, if there is one; or starts from the weights of `inherited`.
+
+    Attributes:
+        ended: what it became, once the tab has moved on.
+        good: the latest checkpoint that is worth going back to if the rate proves too high.
+        taken_back: the training losses of steps that went wrong, until training goes on.
+    """
 
     saved: Run | None = None
     trainer: Trainer | None = None
     predictor: Predictor | None = None
     inherited: Run | None = None
-    ended: Earlier | None = None
+    ended: Entry | None = None
+    good: Run | None = None
+    taken_back: np.ndarray | None = None
 
     @property
     def run(self) -> Run | None:
@@ -67,35 +80,11 @@ class Attempt:
             ),
         }
 
+    @property
+    def phases(self) -> list[Phase]:
+        return self.trainer.phases if self.trainer else self.saved.phases if self.saved else []
 
-@dataclass(eq=False)
-class Earlier:
-    """A run that has ended. Until a reload, the latest keeps its weights, and so does any small one."""
-
-    number: int
-    recipe: Recipe
-    step: int
-    curves: dict[str, Curve]
-    run: Run | None = field(default=None, repr=False)
-
-    def lighten(self) -> None:
-        if self.run and weight_bytes(self.run) > LARGEST_KEPT:
-            self.run = None
-
-    def last(self, curve: str) -> float | None:
-        values = self.curves[curve][1]
-        return float(values[-1]) if len(values) and np.isfinite(values[-1]) else None
-
-    @cached_property
-    def as_json(self) -> dict[str, Any]:
-        curves = {
-            name: [[float(f"{each:.7g}") if np.isfinite(each) else None for each in axis] for axis in curve]
-            for name, curve in self.curves.items()
-        }
-        return {"number": self.number, "recipe": self.recipe.to_json(), "step": self.step, "curves": curves}
-
-    @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> Earlier:
-        pairs = {name: np.array(saved["curves"][name], float) for name in ("train", "loss", "score")}
-        curves = {name: (steps, values) for name, (steps, values) in pairs.items()}
-        return cls(int(saved["number"]), Recipe.from_json(saved["recipe"]), int(saved["step"]), curves)
+    @property
+    def is_scored(self) -> bool:
+        """Whether the scores are those of the present weights."""
+        return not self.step or self.report.get("last_val_step") == self.step

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
+    from pytensor_wgpu.data import Upload
+
     from ..ui import View
 
 Place = Literal["tab", "header", "banner", "data", "model", "stage", "inspector", "settings"]
@@ -28,6 +31,8 @@ class Layout:
     dark: bool = False
     only: set[str] | None = None
     pen: int | None = 0  # the class that drawing on the plane adds; None rubs out
+    is_lesson: Callable[[Upload], bool] | None = None
+    open_lesson: Callable[[Upload], Awaitable[None]] | None = None
     places: dict[Place, list[View]] = field(default_factory=lambda: defaultdict(list))
 
     def add(self, place: Place, view: View) -> None:

@@ -13,13 +13,18 @@ from pytensor_wgpu.data import Dataset, Options, catalog
 from pytensor_wgpu.data.sources import TEXT_SUFFIXES
 from pytensor_wgpu.errors import ArgumentError
 from pytensor_wgpu.training import Run, Settings, default_preset
+from pytensor_wgpu.training.number_format import figure
+from pytensor_wgpu.training.settings import MOST_STEPS, OF_UPDATES, Phase
 
 from .design import Design, kind_of
 from .review import OUTPUT
 
-FORMAT = 1
+FORMAT = 2  # adds phases; a recipe without any is written as format 1
+MOST_PHASES = 10_000
 LONGEST_LINK = 2**21  # characters, packed or not
 LINK_PREFIX = "share="
+_WIDTHS = ("out_features", "out_channels", "embedding_dim", "hidden_size", "n_embd")
+_OUTLINED = 7  # layers
 
 
 @dataclass(frozen=True)
@@ -57,11 +62,30 @@ class DataChoice:
         return cls(run.data["name"], origin["options"], origin["seed"], run.data["hash"])
 
 
+Phases = tuple[tuple[int, Mapping[str, Any]], ...]
+
+
 @dataclass(frozen=True)
 class Recipe:
+    """`phases` repeats a run that was changed as it went: up to each step, the settings that differ."""
+
     data: DataChoice
     design: Design
     settings: Settings
+    phases: Phases = ()
+
+    def phase_at(self, step: int) -> tuple[int | None, Mapping[str, Any]]:
+        return next((each for each in self.phases if each[0] > step), (None, {}))
+
+    def as_trained(self, taken: list[Phase], step: int) -> Recipe:
+        """With the phases that lead through the steps that have been taken, as `Trainer.phases` has them."""
+        ends = [each["start"] for each in taken[1:]]
+        past = zip([*ends, max([step, *ends])], (_differing(x, self.settings) for x in taken), strict=False)
+        phases: list[tuple[int, Mapping[str, Any]]] = []
+        for end, changes in (*past, *self.phases):
+            if end > (phases[-1][0] if phases else 0):
+                phases[len(phases) - bool(phases and phases[-1][1] == changes) :] = [(end, changes)]
+        return replace(self, phases=tuple(phases[: len(phases) - bool(phases and not phases[-1][1])]))
 
     @classmethod
     def of(cls, run: Run) -> Recipe:
@@ -71,7 +95,9 @@ class Recipe:
         data = vars(self.data) | {"options": dict(self.data.options)}
         usual = Settings().to_dict()
         settings = {name: value for name, value in self.settings.to_dict().items() if value != usual[name]}
-        return {"format": FORMAT, "data": data, "model": self.design.to_dict(), "settings": settings}
+        saved = {"format": 1, "data": data, "model": self.design.to_dict(), "settings": settings}
+        phases = [{"until": step, "settings": dict(changes)} for step, changes in self.phases]
+        return saved | {"format": FORMAT, "phases": phases} if phases else saved
 
     @classmethod
     def from_json(cls, saved: Any) -> Recipe:
@@ -84,7 +110,7 @@ class Recipe:
         options, seed = Options.from_dict(data["options"]).to_dict(), Settings(seed=data["seed"]).seed
         choice = DataChoice(data["name"][:200], options, seed, data["hash"])
         design = Design(model)
-        return cls(choice.for_design(design), design, Settings().replace(**settings))
+        return cls(choice.for_design(design), design, Settings().replace(**settings), _phases_in(saved))
 
     def to_link(self) -> str:
         """What follows the # of an address, which browsers send to no server."""
@@ -105,6 +131,28 @@ class Recipe:
             return cls.from_json(saved)
         except RecursionError:
             raise ArgumentError("it is nested too deeply") from None
+
+
+def _differing(phase: Phase, settings: Settings) -> dict[str, Any]:
+    changes = {name: phase[name] for name in OF_UPDATES if phase[name] != getattr(settings, name)}
+    if phase["schedule"] == "constant" and not phase["warmup"]:  # then the length changes no step
+        changes.pop("steps", None)
+    return changes
+
+
+def _phases_in(saved: dict[str, Any]) -> Phases:
+    given, phases = saved.get("phases", []), list[tuple[int, Mapping[str, Any]]]()
+    for each in given if isinstance(given, list) and len(given) <= MOST_PHASES else [None]:
+        match each:
+            case {"until": int(step), "settings": dict(changes)} if changes.keys() <= set(OF_UPDATES):
+                checked = Settings().replace(**changes)
+                last = (checked.steps if "steps" in changes else None) or MOST_STEPS
+                if not (phases[-1][0] if phases else 0) < step <= last:
+                    raise ArgumentError("its phases are damaged")
+                phases.append((step, {name: getattr(checked, name) for name in changes}))
+            case _:
+                raise ArgumentError("its phases are damaged")
+    return tuple(phases)
 
 
 def check_format(saved: Any, newest: int) -> None:
@@ -134,6 +182,20 @@ def suggested(data: Dataset) -> tuple[Design, Settings]:
     return design, preset.settings
 
 
+def outline(recipe: Recipe) -> str:
+    """The model and the rate in one line, to tell runs apart by."""
+
+    def described(layer: Mapping[str, Any]) -> str:
+        width = next((layer[key] for key in _WIDTHS if type(layer.get(key)) is int), "")
+        repeats = f" × {layer['repeat']}" if type(layer.get("repeat")) is int else ""
+        return f"{kind_of(dict(layer))} {width}".strip() + repeats
+
+    layers = recipe.design.layers
+    shown = ", ".join(map(described, layers[:_OUTLINED])) or "No layers"
+    more = f" and {len(layers) - _OUTLINED} more" * (len(layers) > _OUTLINED)
+    return f"{shown}{more} · rate {figure(recipe.settings.lr)}"
+
+
 def differences(one: Recipe, other: Recipe) -> list[str]:
     """How `one` differs from `other`, in a few words each."""
     if one.data.name != other.data.name:
@@ -152,7 +214,9 @@ def _changed(one: Mapping[str, Any], other: Mapping[str, Any]) -> Iterator[str]:
                 yield f"{len(value or [])} points"
             else:
                 value = ", ".join(map(str, value)) if isinstance(value, list | dict) else value
-                shown = "default" if value is None else f"{value:g}" if isinstance(value, float) else value
+                shown = (
+                    "default" if value is None else figure(value, 6) if isinstance(value, float) else value
+                )
                 yield f"{name.replace('_', ' ')} {shown}"
 
 
@@ -162,8 +226,14 @@ def _of_data(one: DataChoice, other: DataChoice) -> list[str]:
     return list(_changed({**one.options, "data_seed": one.seed}, {**other.options, "data_seed": other.seed}))
 
 
+def _unnamed(layer: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: len(value) if key == "layers" else value for key, value in layer.items() if key != "name"}
+
+
 def _of_designs(one: Design, other: Design) -> list[str]:
     mine, theirs = dict(one.walk()), dict(other.walk())
+    if [_unnamed(each) for each in mine.values()] == [_unnamed(each) for each in theirs.values()]:
+        return []
     found = [f"with {kind_of(mine[path])}" for path in mine if path not in theirs]
     found += [f"without {kind_of(theirs[path])}" for path in theirs if path not in mine]
     if len(found) > 4:

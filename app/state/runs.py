@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-import re
-import zipfile
 from contextlib import suppress
-from io import BytesIO
 from pathlib import Path
 
 from pytensor_wgpu import Error
@@ -15,15 +12,17 @@ from pytensor_wgpu.errors import ArgumentError
 from pytensor_wgpu.training import Run, run_files
 from pytensor_wgpu.training.assembly import data_of
 
+from . import work_file
 from .attempt import Attempt
 from .recipe import Recipe
+from .shelf import open_file
 from .workspace import Workspace
 
 POLL = 0.5  # seconds
 
 
 def file_stem(work: Workspace) -> str:
-    return re.sub(r"[^\w-]+", "-", Path(work.choice.name).stem).strip("-")[:40] or "model"
+    return work_file.stem_of(work.history.name or Path(work.choice.name).stem[:40])
 
 
 async def latest_run(work: Workspace) -> Run:
@@ -52,23 +51,22 @@ async def download_export(work: Workspace, to: str) -> None:
 
 
 def is_run(uploads: list[Upload]) -> bool:
-    """By the look of it: a run's zip, or its folder."""
-    names = [each.name for each in uploads]
-    if len(uploads) == 1:
-        with suppress(zipfile.BadZipFile, ValueError, NotImplementedError):
-            names = zipfile.ZipFile(BytesIO(uploads[0].content)).namelist()
-    return {run_files.INDEX, run_files.WEIGHTS} <= {name.rpartition("/")[2] for name in names}
+    """By the look of it: a run or a download from My work, as a zip or a folder."""
+    names = {name.rpartition("/")[2] for name in work_file.names_in(uploads)}
+    return {run_files.INDEX, run_files.WEIGHTS} <= names or work_file.is_work(uploads)
 
 
 async def open_run(work: Workspace, uploads: list[Upload]) -> None:
     def opened() -> Run:
         if len(uploads) == 1:
             return Run.open(uploads[0].content, name=repr(uploads[0].name))
-        with zipfile.ZipFile(packed := BytesIO(), "w") as archive:
-            for each in uploads:
-                archive.writestr(each.name, each.content)
-        return Run.open(packed.getvalue(), name="in that folder")
+        return Run.open(
+            work_file.zipped({each.name: each.content for each in uploads}), name="in that folder"
+        )
 
+    if work_file.is_work(uploads):
+        await open_file(work, uploads)
+        return work.layout.show_dialog(None)
     with work.doing("Opening the run"):
         run = await work.off_loop(opened)
     if run.spec is None:
@@ -76,7 +74,7 @@ async def open_run(work: Workspace, uploads: list[Upload]) -> None:
             f"this run's model is Python code ({run.model['name']}), which the page does not run"
         )
     await work.apply(Recipe.of(run), run=run)
-    work.layout.dialog = None
+    return work.layout.show_dialog(None)
 
 
 async def follow(work: Workspace, path: Path) -> None:

@@ -7,6 +7,8 @@ from functools import partial
 from time import perf_counter
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from pytensor_wgpu import Error
 from pytensor_wgpu.errors import ArgumentError, DivergenceError
 from pytensor_wgpu.training import Predictor, Run, Trainer
@@ -15,8 +17,9 @@ from pytensor_wgpu.training.settings import ADJUSTABLE, MOST_STEPS
 from pytensor_wgpu.training.waiting import off_loop
 
 from ..ui import words
-from .attempt import Attempt, Earlier
-from .notices import Notice
+from . import instability
+from .attempt import Attempt
+from .entry import Entry, Scores
 
 if TYPE_CHECKING:
     from .workspace import Workspace
@@ -39,7 +42,7 @@ class Training:
     def __init__(self, work: Workspace) -> None:
         self._work = work
         self.attempt = Attempt()
-        self.earlier: list[Earlier] = []
+        self.earlier: list[Entry] = []
         self.number = 1
         self.starts = 0  # clicks on Train
         self.is_running = False
@@ -48,8 +51,11 @@ class Training:
         self.predicting = asyncio.Lock()
         self._fitting = asyncio.Lock()
         self._is_waiting = False  # for data or a model, after a click on Train
+        self._is_scoring = False
+        self._losses: np.ndarray | None = None  # as last heard: a run that diverges takes its own back
+        self._unstable: float | None = None  # the loss at which the run was paused for its rate
+        self._watched: tuple[float, int | None] = (0, 0)  # the rate, and since which step; None to let it be
         self._turn = 0  # each Train and Pause takes the next, so that an overtaken one can tell
-        self._notice: Notice | None = None
         self._news: list[tuple[float, int]] = []  # when it came, and of which step
 
     @property
@@ -62,7 +68,7 @@ class Training:
 
     @property
     def is_at_rest(self) -> bool:
-        """Paused, with the last steps heard of and a checkpoint taken."""
+        """Paused. The model, its checkpoint and its scores are then all of one step."""
         return not self.is_running and not self._fitting.locked()
 
     @property
@@ -111,11 +117,11 @@ class Training:
         )
 
     def adjust(self) -> None:
-        trainer, wanted = (
-            self.attempt.trainer,
-            {name: getattr(self._work.settings, name) for name in ADJUSTABLE},
-        )
-        if trainer and trainer.settings != trainer.settings.replace(**wanted):  # or an early stop is undone
+        if (trainer := self.attempt.trainer) is None:
+            return
+        wanted = {name: getattr(self._work.settings, name) for name in ADJUSTABLE}
+        wanted |= self._work.recipe.phase_at(trainer.step)[1]
+        if trainer.settings != trainer.settings.replace(**wanted):  # or an early stop is undone
             trainer.adjust(**wanted)
 
     async def train(self, steps: int | None = None) -> None:
@@ -124,14 +130,17 @@ class Training:
             return
         self._turn, self.starts = self._turn + 1, self.starts + 1
         turn, self.is_running, self._is_waiting = self._turn, True, True
-        self._work.dismiss(self._notice)
         self._work.stop_following()
         self._work.changed()
         try:
             async with self._fitting:
-                await self._train(turn, steps)
-        except DivergenceError as error:
-            self._explain(error)
+                try:
+                    await self._train(turn, steps)
+                except DivergenceError as error:
+                    self._recover(error.cause, error.cure)
+                if turn == self._turn:
+                    self.is_running = self._is_waiting = False
+                await self._settle()
         finally:
             if turn == self._turn:
                 self.is_running = self._is_waiting = False
@@ -139,24 +148,29 @@ class Training:
             self._work.touch("pause")
 
     async def _train(self, turn: int, steps: int | None) -> None:
-        work, losses = self._work, 0
+        work, losses, until, is_first = self._work, 0, None, True
         while turn == self._turn:
             while work.is_receiving:
                 await asyncio.sleep(0.05)
             trainer = await self.prepare()
             if turn != self._turn:
                 return
-            self._is_waiting = False
-            if (planned := work.settings.steps) and trainer.step >= planned:
-                work.change_settings(steps=min(trainer.step + (steps or planned), MOST_STEPS))
-            elif self.has_stopped_early and not steps:  # the click asks for the planned length
-                work.change_settings(steps=planned)
-                trainer.adjust(steps=planned)
+            if is_first:
+                self._is_waiting, is_first, until = False, False, steps and trainer.step + steps
+                self._lengthen(trainer, steps)
             attempt, first, self._news = self.attempt, trainer.step, [(perf_counter(), trainer.step)]
+            phase_end, attempt.taken_back, self._losses = work.recipe.phase_at(first)[0], None, None
+            self._watch_rate(trainer)
             self._size_bursts(trainer)
             try:
-                await trainer.fit_async(steps and first + steps, on_update=partial(self._hear, turn))
-                return
+                stop = min(filter(None, [until, phase_end]), default=None)
+                await trainer.fit_async(stop, on_update=partial(self._hear, turn))
+                if trainer.step != phase_end or attempt is not self.attempt:
+                    return
+                self.adjust()
+                work.changed()
+                if trainer.step in (until, work.settings.steps):
+                    return
             except Error:
                 losses = losses + 1 if trainer.step == first else 1
                 if attempt is not self.attempt and turn != self._turn:
@@ -165,12 +179,59 @@ class Training:
                     raise
                 if attempt is self.attempt:  # or a view has noticed first
                     self.rehouse()
-                work.notify(
-                    f"The GPU was lost. Training goes on from the snapshot of step {self.step}.", "warning"
-                )
+                text = f"The GPU was lost. Training goes on from the snapshot of step {self.step:,}."
+                work.notify(text, "warning", until=work.next_change())
             finally:
                 if attempt.ended:  # in mid-step, so its last checkpoint has come only now
-                    attempt.ended.run = attempt.run
+                    self._record(attempt, attempt.ended)
+
+    def _lengthen(self, trainer: Trainer, steps: int | None) -> None:
+        work = self._work
+        if (planned := work.settings.steps) and trainer.step >= planned:
+            work.change_settings(steps=min(trainer.step + (steps or planned), MOST_STEPS))
+        elif self.has_stopped_early and not steps:  # the click asks for the planned length
+            work.change_settings(steps=planned)
+            trainer.adjust(steps=trainer.settings.steps)
+
+    async def score(self) -> None:
+        """Validates a run that was stored between two validations."""
+        if self.is_at_rest and not self.attempt.is_scored:
+            async with self._fitting:
+                await self._settle()
+            self._work.touch("pause")
+
+    async def _settle(self) -> None:
+        """Brings the model, its checkpoint and its scores to one step, or back to the last good one."""
+        attempt, unstable, self._unstable = self.attempt, self._unstable, None
+        if (trainer := attempt.trainer) is None or self.is_running or self.has_lost_device:
+            return None
+        try:
+            if not attempt.is_scored:
+                self._is_scoring = True
+                self._work.changed()
+                await trainer.fit_async(trainer.step)
+        except DivergenceError as error:
+            return self._recover(error.cause, error.cure) if attempt is self.attempt else None
+        finally:
+            self._is_scoring = False
+            if attempt.ended:
+                self._record(attempt, attempt.ended)
+        if attempt is not self.attempt or attempt.run is None:
+            return None
+        rate, chance = words.figure(trainer.settings.lr), words.figure(instability.chance_loss(trainer))
+        if attempt.run.step != trainer.step:
+            loss = words.figure(attempt.report["last_val_loss"] or attempt.report["train_loss"])
+            self._losses = trainer.losses
+            cause = f"by step {trainer.step:,} the loss had risen to {loss}, where guessing has {chance}."
+            self._recover(cause, f"A rate of {rate} is too high for this model.")
+        elif unstable is not None:
+            self._watched = trainer.settings.lr, None
+            self._offer_lower_rate(
+                f"The learning rate, {rate}, is too high: each step overshoots. The loss jumps about near "
+                f"{words.figure(unstable)}, and guessing has {chance}. Train would go on as it is.",
+                "warning",
+            )
+        return None
 
     @property
     def _is_watched(self) -> bool:
@@ -187,6 +248,11 @@ class Training:
         self._work.emit("step")
         if trainer.step == latest:
             return None
+        self._losses = trainer.losses
+        if (since := self._watch_rate(trainer)) is not None and trainer.step // 10 != latest // 10:
+            self._unstable = instability.unstable_loss(trainer, since)
+            if self._unstable is not None:
+                return self.pause()
         self._size_bursts(trainer)
         if self._is_watched:
             due = last + (trainer.step - latest) / WATCHABLE
@@ -197,68 +263,118 @@ class Training:
         self._news = [*(each for each in self._news if each[0] > now - 3), (now, trainer.step)]
         return None
 
-    def _explain(self, error: DivergenceError) -> None:
-        work = self._work
+    # Too high a rate
+
+    def _watch_rate(self, trainer: Trainer) -> int | None:
+        """Notes good checkpoints, and gives the step since which the rate has been what it is."""
+        attempt, run, is_new = self.attempt, trainer.checkpoint, trainer.settings.lr != self._watched[0]
+        if is_new or (self._watched[1] or 0) > trainer.step:
+            self._watched = trainer.settings.lr, trainer.step
+        if run is not None and run is not attempt.good:
+            chance = instability.chance_loss(trainer)
+            if attempt.good is None or instability.is_below(run, chance * (1 if is_new else 0.9)):
+                attempt.good = run
+        return self._watched[1]
+
+    def _recover(self, cause: str, cure: str) -> None:
+        """Goes back to the last good weights, so that everything on the page is of those."""
+        attempt, trainer = self.attempt, self.attempt.trainer
+        assert trainer is not None and attempt.run is not None
+        is_good = instability.is_below(attempt.run, 1.1 * instability.chance_loss(trainer))
+        run = attempt.run if is_good else attempt.good or attempt.run
+        if run.step != trainer.step:
+            self.attempt = Attempt(run, inherited=attempt.inherited)
+            self._work.settle("model")
+        self.attempt.good, self.attempt.taken_back = run, self._losses
+        where = f"from step {run.step:,}" if run.step else "those that it started with"
+        self._offer_lower_rate(f"{cause} The page is back at the last good weights, {where}. {cure}", "error")
+
+    def _offer_lower_rate(self, text: str, kind: str) -> None:
+        work, good, inherited = self._work, self.attempt.good, self.attempt.inherited
         rate = float(f"{min(work.settings.lr / 10, 0.03):.2g}")
 
         async def go_on() -> None:
+            await self.rest()
+            if good and good.step != self.step:
+                work.history.leave(Attempt(good, inherited=inherited))
             work.change_settings(lr=rate)
             await self.train()
 
-        actions = {f"Go on from step {self.step} at rate {rate:g}": go_on}
-        self._notice = work.notify(words.sentence(error), "error", actions)
+        label = f"Go on from step {good.step if good else self.step:,} at rate {words.figure(rate)}"
+        work.notify(text, kind, {label: go_on}, until=work.next_change())
+
+    # Stopping
 
     def pause(self) -> None:
         self._turn += 1
         self.is_running = self._is_waiting = False
-        if self.attempt.trainer:
+        if self.attempt.trainer and not self._is_scoring:
             self.attempt.trainer.pause()
 
     async def rest(self) -> None:
-        """Pauses, and waits for the checkpoint."""
+        """Pauses, and waits for the checkpoint and its scores."""
         self.pause()
         async with self._fitting:
             pass
 
     def reset(self) -> None:
         self.pause()
-        self.set_aside()
-        self._work.settle("model")
+        if self.step or self.attempt.inherited:
+            self._work.history.leave(Attempt(), is_whole=True)
+            self._work.settle("model")
 
-    def set_aside(self, saved: Run | None = None) -> None:
-        """Ends the run, which stays for comparison if it took a step. Call this before its recipe changes."""
+    def replace(self, attempt: Attempt, ended: Entry) -> None:
+        """For `History`: ends the run, which stays for comparison if it took a step."""
+        work, old = self._work, self.attempt
         if not self._is_waiting:  # that click was meant for what comes next
             self.pause()
-        self._work.dismiss(self._notice)
-        self._work.stop_following()
-        if self.step:
-            ended = self.attempt.ended = Earlier(
-                self.number, self._work.recipe, self.step, self.attempt.curves()
+        if old.trainer:
+            old.trainer.pause()
+        work.stop_following()
+        self.attempt, self._watched, self._unstable = attempt, (0, 0), None
+        if not ended.step:
+            return
+        old.ended = ended
+        self._record(old, ended)
+        self.earlier = [*self.earlier, ended][-MOST_EARLIER:]
+        self.number = max(each.number for each in self.earlier) + 1
+        if old.report["seconds"] > PRECIOUS:
+            back = {"Go back to it": partial(work.history.go_back, ended)}
+            text, starts = f"Run {ended.number} has ended, and is kept under My work.", self.starts
+            work.notify(
+                text, "info", back, until=lambda: self.starts != starts or work.history.id == ended.id
             )
-            ended.run = self.run
-            for each in self.earlier:
-                each.lighten()
-            if self.attempt.report["seconds"] > PRECIOUS:
-                back = {"Go back to it": partial(self.go_back, ended)}
-                self._notice = self._work.notify(f"Run {self.number} has ended, and is kept.", "info", back)
-            self.earlier, self.number = [*self.earlier, ended][-MOST_EARLIER:], self.number + 1
-        self.attempt = Attempt(saved)
 
-    async def go_back(self, earlier: Earlier) -> None:
-        await self._work.apply(earlier.recipe, run=earlier.run)
+    def _record(self, attempt: Attempt, entry: Entry) -> None:
+        if (run := attempt.run) is None or entry.is_unloaded:
+            return
+        kept = attempt if run.step == attempt.step or not run.step else Attempt(run)
+        entry.step, entry.curves, entry.scores = kept.step, kept.curves(), Scores.of(kept.report)
+        vars(entry).pop("as_json", None)
+        history = self._work.history
+        if run.step and run is not entry.run and history.kept.get(str(entry.id)) is entry:
+            entry.run = run
+            history.keep(entry)
+
+    def resume(self, entry: Entry) -> None:
+        """For work that the tab has returned to: it leaves the earlier runs, and has its number again."""
+        self.earlier = [each for each in self.earlier if each is not entry and (each.id or 0) != entry.id]
+        numbers = [each.number for each in self.earlier]
+        is_free = entry.number and entry.number not in numbers and (entry.step or not numbers)
+        self.number = entry.number if is_free else max(numbers, default=0) + 1
 
     def hand_on(self) -> None:
-        """As `set_aside`, but the next run starts from this one's weights: that is what freezing is for."""
-        trained = self.run if self.step else None
-        inherited = trained or self.attempt.inherited
-        self.set_aside()
-        self.attempt.inherited = inherited
+        """Ends the run. The next starts from this one's weights: that is what freezing is for."""
+        work, trained = self._work, self.run if self.step else None
+        attempt = Attempt(inherited=trained or self.attempt.inherited)
+        work.history.leave(attempt)
         if trained:
-            self._work.notify(f"The new run starts from {trained.weights_in_words()}. Reset drops them.")
+            text = f"The new run starts from {trained.weights_in_words()}. Reset drops them."
+            work.notify(text, until=lambda: self.attempt.inherited is not trained)
 
     def rehouse(self) -> None:
         """Lets go of the device. The run goes on from its last checkpoint, on whichever comes next."""
-        self.attempt = Attempt(self.run, inherited=self.attempt.inherited)
+        self.attempt = Attempt(self.run, inherited=self.attempt.inherited, good=self.attempt.good)
 
     async def predictor(self, weights: str = "last") -> Predictor:
         """With the "last" or the "best" weights of the last checkpoint, apart from those in training."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -18,17 +19,21 @@ from pytensor_wgpu.training import Run, Settings, Trainer
 from pytensor_wgpu.training.settings import ADJUSTABLE, AUTO
 from pytensor_wgpu.training.waiting import off_loop
 
+from . import renaming
 from .attempt import Attempt
 from .design import Design
+from .entry import Entry, target_of
+from .history import History
 from .layout import Layout
 from .loading import NEEDS_A_CHOICE, Unusable, load, load_saved
-from .recipe import DataChoice, Recipe, suggested
+from .recipe import DataChoice, Phases, Recipe, suggested
 from .review import Review, review
+from .storage import Storage
 from .tab import Tab
 from .training import Training
 
 BUILT_AT_ONCE = 200_000  # parameters: a larger model is made only when it is needed
-MOST_UNDONE = 100
+FIRST_DATA = "spiral"
 TUNING_CONTEXT = 64  # tokens
 FINE_TUNING = ("freeze", "lora_rank", "lora_alpha", "lora_targets")  # settings that keep the weights
 
@@ -39,9 +44,11 @@ class Workspace(Tab):
         data: None while `lack_of_data` says why, as when a link names a file.
         uploads: the visitor's latest files, which stay at hand while a built-in set is chosen.
         start: a run whose weights training starts from, such as a pretrained model.
+        phases: those of a shared run, which this one repeats until the visitor changes something.
         selected: the path of a layer in the design.
         revision: grows whenever the data or the weights are replaced, or training pauses.
         extras: JSON that other parts of the page keep across reloads.
+        former_extras: at the event "return", as they were in the work that Undo has gone back to.
         lock: held while data is loaded or a model is made, so that those happen in the order asked.
     """
 
@@ -60,17 +67,26 @@ class Workspace(Tab):
         self.selected: str | None = None
         self.revision = 0
         self.extras: dict[str, Any] = {}
+        self.former_extras: dict[str, Any] = {}
         self.following: asyncio.Task[Any] | None = None
         self.layout, self.training, self.lock = Layout(), Training(self), asyncio.Lock()
-        self.undone: list[Design] = []
-        self.redone: list[Design] = []
+        self.history, self.storage = History(self), Storage(self)
+        self.phases: Phases = ()
         self.device_wanted: str | None = None
         self._limits: Any = None
         self._reviewed: tuple[Any, ...] = ()
 
     @property
     def recipe(self) -> Recipe:
-        return Recipe(self.choice, self.design, self.settings)
+        return Recipe(self.choice, self.design, self.settings, self.phases)
+
+    @property
+    def target(self) -> str | None:
+        """What is being predicted, if that is known."""
+        if self.data is not None:
+            return target_of(self.choice, self.data.task, self.data.preprocessor)
+        run = self.training.run
+        return run and target_of(self.choice, run.data["task"], run.preprocessor)
 
     @property
     def spec(self) -> Spec | None:
@@ -94,7 +110,7 @@ class Workspace(Tab):
         return await (trainer or await self.training.prepare()).look(function)
 
     def situation(self) -> object:
-        return self.recipe, self.data is None, self.training.starts
+        return self.recipe, self.data is None, self.training.starts, self.history.id
 
     def touch(self, event: str) -> None:
         self.revision += 1
@@ -107,17 +123,55 @@ class Workspace(Tab):
         self, recipe: Recipe, uploads: list[Upload] | None = None, run: Run | None = None
     ) -> None:
         """If its data cannot be loaded, nothing changes. With a `run`, training goes on from that."""
+        await self.restore(Entry(recipe, run, uploads, inherited=run if run and not run.step else None))
+
+    async def restore(self, entry: Entry, is_undoable: bool = True) -> Entry:
+        """Goes on with that work, and gives the work that it replaces."""
         async with self.lock:
-            choice, data = recipe.data, None
+            recipe, run, uploads, history = entry.recipe, entry.run, entry.uploads, self.history
+            choice, data = recipe.data, entry.data and entry.data()
             if uploads is None and self.upload_choice and self.upload_choice.hash == choice.hash:
                 uploads = self.uploads
-            if uploads or not (choice.is_upload or _lacks_points(choice)):
-                with self.doing(f"Reading {choice.name}"):
-                    choice, data = await load_saved(choice, uploads or [], recipe.design, run)
-            self.training.set_aside(run)
-            self.start, self.settings = None, recipe.settings
+            if data is None and (uploads or not (choice.is_upload or _lacks_points(choice))):
+                choice, data = await self._load_for(entry, uploads or [])
+            is_other_visit = entry.extras is not None and entry.extras is not self.extras
+            history.is_edited |= is_other_visit and bool(self.extras)
+            is_whole = (
+                is_undoable or is_other_visit or (entry.is_kept and bool(history.name or history.is_listed))
+            )
+            left = history.end(Attempt(run, inherited=entry.inherited), choice, is_whole)
+            if is_undoable:
+                history.remember(left)
+            history.enter(entry)
+            self.training.resume(entry)
+            self.start, self.settings, self.phases = entry.start, recipe.settings, recipe.phases
             self._replace_design(recipe.design)
             self._replace_data(choice, data, uploads)
+            if entry.extras is not None and is_other_visit:
+                self.extras = entry.extras
+                self.emit("restore")
+            elif entry.extras_then is not None:
+                self.former_extras = entry.extras_then
+                self.emit("return")
+            if entry.is_pretrained and not (entry.start or run):
+                text = "The pretrained weights were too large to keep. Open that model again."
+                self.notify(text, "warning", until=self.next_change())
+            return left
+
+    async def _load_for(self, entry: Entry, uploads: list[Upload]) -> tuple[DataChoice, Dataset]:
+        choice = entry.recipe.data
+        if entry.run is None and entry.start is not None:
+            return choice, await self._load(choice, uploads, entry.start.preprocessor)
+        with self.doing(f"Reading {choice.name}"):
+            return await load_saved(choice, uploads, entry.recipe.design, entry.run or entry.inherited)
+
+    async def start_afresh(self) -> None:
+        """The first screen, with nothing of the visitor's."""
+        await self.training.rest()
+        data = await self._load(choice := DataChoice(FIRST_DATA), [], None)
+        self.history.is_edited = True  # so that the tab goes on under another id
+        await self.restore(Entry(Recipe(choice, *suggested(data)), data=weakref.ref(data), extras={}))
+        self.uploads, self.upload_choice = [], None
 
     async def start_from(self, run: Run) -> None:
         """Takes a pretrained model, to use and to fine-tune on the current data if that is of its kind."""
@@ -128,7 +182,7 @@ class Workspace(Tab):
             if run.model.get("pretrained"):  # its whole context would not fit a tab's memory
                 choice = choice.with_options(context=min(run.data["input_shape"][0], TUNING_CONTEXT))
             data = await self._load(choice, self.uploads, run.preprocessor)
-            self.training.set_aside()
+            self._leave(choice, is_whole=True)
             self.start, self.settings = run, run.settings.replace(patience=run.settings.patience or AUTO)
             self._replace_design(Recipe.of(run).design)
             self._replace_data(choice, data, self.uploads)
@@ -178,13 +232,24 @@ class Workspace(Tab):
         except NEEDS_A_CHOICE as error:
             self.unusable = Unusable(choice, uploads, error.report)
             return self.touch("unusable")
-        self.training.set_aside()
+        if choice.is_upload and data is not None:
+            choice = replace(choice, hash=data.hash)
+        if choice == self.choice and start is self.start and (self.data is not None or data is None):
+            self.unusable = None  # the same data again, so the run goes on
+            return self.touch("unchanged")
+        is_whole = data is not None and start is None and not keeps_model and not self._suits(data)
+        self._leave(choice, is_whole)
         self.start = start
-        if data is not None and start is None and not keeps_model and not self._suits(data):
+        if data is not None and is_whole:
             design, settings = suggested(data)
             self.settings = settings.replace(seed=self.settings.seed)
             self._replace_design(design)
         return self._replace_data(choice, None if _lacks_points(choice) else data, uploads)
+
+    def _leave(self, coming: DataChoice | None = None, is_whole: bool = False) -> None:
+        self.history.leave(Attempt(), coming, is_whole)
+        self.history.is_edited &= not is_whole
+        self.phases = ()
 
     def _suits(self, data: Dataset) -> bool:
         """An untouched suggestion follows the data; a visitor's own model stays for data of its sort."""
@@ -203,6 +268,8 @@ class Workspace(Tab):
         if choice.is_upload and data is not None:
             choice = self.upload_choice = replace(choice, hash=data.hash)
             self.uploads = uploads or []
+        if "points" in self.choice.options and "points" not in choice.options:
+            self.extras["points"] = self.choice.options["points"]  # for when the pencil is chosen again
         self.choice, self.data, self.unusable = choice, data, None
         self.lack_of_data = (
             f"This needs the file {choice.name!r}. Drop it on the page, or choose it."
@@ -213,35 +280,51 @@ class Workspace(Tab):
 
     # The model
 
-    def set_design(self, design: Design, selected: str | None = None) -> None:
+    def set_design(self, design: Design, selected: str | None = None, is_whole: bool = False) -> None:
+        """`is_whole` if it is no edit of the present model, which is then kept even if it is untrained."""
         if design != self.design:
             if design.has_weights_of(self.design):
                 self.training.hand_on()
             else:
-                self.training.set_aside()
+                self._leave(is_whole=is_whole)
                 self.start = None
+            self.history.is_edited, self.phases = not is_whole, ()
             self._replace_design(design)
             self.settle("model")
         self.select(selected or self.selected)
 
     def _replace_design(self, design: Design) -> None:
-        if design != self.design and (self.data or self.design.layers):
-            self.undone, self.redone = [*self.undone, self.design][-MOST_UNDONE:], []
         self.design = design
         self.select(self.selected)
 
-    def undo(self) -> None:
-        if self.undone:
-            *undone, design = self.undone
-            redone = [*self.redone, self.design]
-            self.set_design(design)
-            self.undone, self.redone = undone, redone
-
-    def redo(self) -> None:
-        if self.redone:
-            *redone, design = self.redone
-            self.set_design(design)
-            self.redone = redone
+    async def rename_layer(self, path: str, name: str, is_undoable: bool = True) -> Entry:
+        """The run goes on. Gives the work as it was."""
+        if self.design.renamed(path, name)[1] == path:
+            return self.history.present()
+        training = self.training
+        was_running = training.is_running
+        await training.rest()
+        async with self.lock:
+            design, renamed_path = self.design.renamed(path, name)
+            if renaming.has_wildcards(self.settings) and (trained := training.run) and trained.step:
+                left = self.history.end(Attempt(inherited=trained), None, False)
+            else:
+                left = Entry(self.recipe, id=self.history.id, renamed=(renamed_path, path.rpartition(".")[2]))
+            if is_undoable:
+                self.history.remember(left)
+            self.stop_following()
+            run, inherited, self.start = (
+                each and renaming.renamed_run(each, path, name)
+                for each in (training.run, training.attempt.inherited, self.start)
+            )
+            training.attempt = Attempt(run, inherited=inherited)
+            self.design, self.settings = design, renaming.renamed_settings(self.settings, path, name)
+            self.history.is_edited = True
+            self.select(renamed_path)
+            self.settle("model")
+        if was_running:
+            self.spawn(training.train())
+        return left
 
     def select(self, path: str | None) -> None:
         path = path if self.design.find(path) else None
@@ -257,9 +340,13 @@ class Workspace(Tab):
             async with self.lock:
                 await self.review_design()
             self.changed()
-            if self.spec and self.review.summary and self.review.summary.parameters <= BUILT_AT_ONCE:
+            is_small = self.review.summary and self.review.summary.parameters <= BUILT_AT_ONCE
+            needs_scores = not (self.training.attempt.is_scored or self.following)
+            if self.spec and (is_small or needs_scores):
                 with suppress(pw.Error):  # Train will say why
                     await self.training.prepare()
+                    if needs_scores:
+                        await self.training.score()
 
         self.touch(event)
         self.spawn(settle())
@@ -275,8 +362,10 @@ class Workspace(Tab):
         settings = self.settings.replace(**changes)
         differing = {name for name in changes if getattr(settings, name) != getattr(self.settings, name)}
         if fixed := differing - set(ADJUSTABLE):
-            (self.training.hand_on if fixed <= set(FINE_TUNING) else self.training.set_aside)()
+            (self.training.hand_on if fixed <= set(FINE_TUNING) else self._leave)()
             self.settle("model")
+        if differing:
+            self.phases = ()
         self.settings = settings
         self.training.adjust()
         self.emit("settings")
@@ -320,11 +409,13 @@ class Workspace(Tab):
     def close(self) -> None:
         """Frees the tab's memory now, without waiting for the cycle collector."""
         self.training.pause()
+        if self.trainer:
+            self.trainer.pause()
         super().close()
         self.training.attempt, self.training.earlier = Attempt(), []
         self.data = self.unusable = self.start = None
         self.uploads, self._reviewed = [], ()
-        self.layout = Layout()
+        self.layout, self.history = Layout(), History(self)
 
 
 def _lacks_points(choice: DataChoice) -> bool:

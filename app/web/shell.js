@@ -134,6 +134,7 @@ export function render({model, view: component}) {
   }
   setTimeout(greet)
   window.addEventListener("hashchange", () => send("link", {link: takeLink()}))
+  window.addEventListener("pagehide", () => noteStep(root))
   window.addEventListener("pagehide", () => send("leave"))
   window.addEventListener("pageshow", (event) => event.persisted && location.reload())
   model.document?.on_event("connection_lost", () => root.classList.add("offline"))

@@ -1,78 +1,194 @@
-// Each tab's work, in IndexedDB under [tab, part]. A reload keeps the tab's name; a new tab gets its own.
+// The visitor's work, in IndexedDB under [id, part]. Nothing here deletes any of it unless Python asks.
+// "entry" is its text and "about" its line in My work. Uploads are shared, under ["files", key].
+// Format 1 has "work" and "uploads" instead. Its code deletes old "work" records, so ours have another name.
 
-const KEPT_TABS = 12
-const newName = () => `${Date.now().toString(36)}-${Math.random().toString(36).slice(2)}`
+const TAB_KEY = "pytensor-wgpu tab", SEEN_KEY = "pytensor-wgpu seen", LOCK = "pytensor-wgpu "
+const WEIGHTS = ["run", "inherited", "start"]
 const requested = (request) => new Promise((resolve, reject) => {
   request.onsuccess = () => resolve(request.result)
   request.onerror = () => reject(request.error)
 })
-const allOf = (name) => IDBKeyRange.bound([name], [name, []])
+const allOf = (id) => IDBKeyRange.bound([id], [id, []])
 
-let database, tabName
+let database, heldId, releaseLock, hasAskedToPersist
 
 async function transact(mode, use) {
   if (!database) {
     const request = indexedDB.open("pytensor-wgpu", 1)
     request.onupgradeneeded = () => request.result.createObjectStore("work")
     database = await requested(request)
+    database.onclose = () => (database = null) // as when the site's data is cleared
   }
-  const transaction = database.transaction("work", mode)
+  const transaction = database.transaction("work", mode), store = transaction.objectStore("work")
   const done = new Promise((resolve, reject) => {
     transaction.oncomplete = resolve
     transaction.onabort = () => reject(transaction.error)
   })
-  return (await Promise.all([use(transaction.objectStore("work")), done]))[0]
+  const used = async () => {
+    try {
+      return await use(store, (...key) => requested(store.get(key)))
+    } catch (error) {
+      attempt(() => transaction.abort())
+      throw error
+    }
+  }
+  return (await Promise.all([used(), done]))[0]
 }
 
-// Whether no other open tab has this name. A duplicated tab starts with its original's.
-const claim = (name) => !navigator.locks || new Promise((resolve) => {
-  const hold = () => new Promise(() => resolve(true))
-  navigator.locks.request(`pytensor-wgpu ${name}`, {signal: AbortSignal.timeout(1500)}, hold).catch(() => resolve(false))
-})
-
-async function copyWork(store, from, to) {
-  const [keys, values] = await Promise.all([store.getAllKeys(allOf(from)), store.getAll(allOf(from))].map(requested))
-  store.delete(allOf(to))
-  keys.forEach(([, part], at) => store.put(values[at], [to, part]))
+// A tab holds a lock on the work that it shows. Plain HTTP has no locks; `keep` loses nothing without them.
+function hold(id, patience) {
+  if (id === heldId) return true
+  releaseLock?.()
+  heldId = releaseLock = null
+  return !navigator.locks || new Promise((resolve) => {
+    const options = patience ? {signal: AbortSignal.timeout(patience)} : {ifAvailable: true}
+    navigator.locks.request(LOCK + id, options, (lock) => new Promise((release) => {
+      if (lock) [heldId, releaseLock] = [id, release]
+      else release()
+      resolve(Boolean(lock))
+    })).catch(() => resolve(false))
+  })
 }
 
-async function otherWork(store) {
-  const keys = (await requested(store.getAllKeys())).filter(([name, part]) => part === "work" && name !== tabName)
-  const records = await Promise.all(keys.map((key) => requested(store.get(key))))
-  return records.map((record, at) => ({...record, name: keys[at][0]})).sort((a, b) => b.time - a.time)
+async function openElsewhere() {
+  const {held} = (await navigator.locks?.query()) ?? {held: []}
+  return new Set(held.map(({name}) => name.slice(LOCK.length)).filter((id) => id !== heldId))
+}
+
+async function allAbout(store, get) {
+  const keys = (await requested(store.getAllKeys())).filter(([, part]) => part === "about" || part === "work")
+  const records = await Promise.all(keys.map((key) => get(...key)))
+  return records.map((record, at) => ({...record, id: keys[at][0]})).sort((a, b) => b.time - a.time)
+}
+
+const aboutOf = async (get, id) => (await get(id, "about")) ?? (await get(id, "work"))
+const partKey = (id, about, part) => (part === "uploads" && about.files ? ["files", about.files] : [id, part])
+
+async function sizesOf(get, id, about) {
+  const names = [...WEIGHTS, "uploads"], parts = await Promise.all(names.map((part) => get(...partKey(id, about, part))))
+  return Object.fromEntries(parts.flatMap((part, at) => (part ? [[names[at], part.blob.size]] : [])))
+}
+
+async function dropUnusedFiles(store, get, key) {
+  if (key && !(await allAbout(store, get)).some(({files}) => files === key)) store.delete(["files", key])
+}
+
+// The step on the screen as the page goes, which tells the next one how many were lost.
+function noteStep(root) {
+  const {work, step, running} = root.querySelector("[data-work]")?.dataset ?? {}
+  if (!work) return
+  attempt(() => sessionStorage.setItem(SEEN_KEY, JSON.stringify({work, step: Number(step)})))
+  if (running !== undefined) attempt(() => localStorage.setItem(`${SEEN_KEY} ${work}`, step))
+}
+
+const lastSeen = () => attempt(() => JSON.parse(sessionStorage.getItem(SEEN_KEY))) ?? {}
+const seenStep = (id) => (
+  lastSeen().work === id ? lastSeen().step : Number(attempt(() => localStorage.getItem(`${SEEN_KEY} ${id}`)))
+)
+function forgetSeen(id) {
+  attempt(() => localStorage.removeItem(`${SEEN_KEY} ${id}`))
+  if (lastSeen().work === id) sessionStorage.removeItem(SEEN_KEY)
 }
 
 const STORAGE_SERVICES = {
-  // This tab's work if it has any, and the latest of any other tab.
+  // A reload keeps the tab's id. A duplicated tab starts with its original's, and finds it locked.
   async openStorage() {
-    const inherited = sessionStorage.getItem("pytensor-wgpu tab")
-    tabName = inherited && (await claim(inherited)) ? inherited : newName()
-    if (tabName !== inherited) await claim(tabName)
-    sessionStorage.setItem("pytensor-wgpu tab", tabName)
-    return transact("readwrite", async (store) => {
-      if (inherited && tabName !== inherited) await copyWork(store, inherited, tabName)
-      const own = await requested(store.get([tabName, "work"])), others = await otherWork(store)
-      for (const {name} of others.slice(KEPT_TABS)) store.delete(allOf(name))
-      return {own: own?.text ?? null, other: others[0] ?? null}
+    const id = sessionStorage.getItem(TAB_KEY)
+    if (id) await hold(id, 1500)
+    const own = id && (await STORAGE_SERVICES.findWork(id)), all = await transact("readonly", allAbout)
+    const isLost = !own && lastSeen().work === id && lastSeen().step > 0
+    if (isLost) forgetSeen(id)
+    return {own, is_lost: isLost, latest: (all.find(({summary}) => !summary || summary.step) ?? all[0])?.id ?? null}
+  },
+
+  async findWork(id) {
+    const isOpen = (await openElsewhere()).has(id)
+    return transact("readonly", async (store, get) => {
+      const about = await aboutOf(get, id)
+      if (!about) return null
+      const text = about.text ?? (await get(id, "entry")), parts = Object.keys(await sizesOf(get, id, about))
+      const {time, name = "", files = null} = about
+      return {id, text, parts, time, name, files, is_open: isOpen, seen: isOpen ? 0 : seenStep(id)}
     })
   },
 
-  adoptWork: (name) => transact("readwrite", (store) => copyWork(store, name, tabName)),
+  async listWork() {
+    const open = await openElsewhere()
+    const items = await transact("readonly", async (store, get) => Promise.all(
+      (await allAbout(store, get)).map(async (about) => {
+        const {id, time, name = "", summary = null, text = null} = about, sizes = await sizesOf(get, id, about)
+        const size = Object.values(sizes).reduce((sum, each) => sum + each, about.length ?? text.length)
+        const when = new Date(time).toLocaleString(undefined, {dateStyle: "medium", timeStyle: "short"})
+        const age = (Date.now() - time) / 1000
+        return {id, name, summary, text, size, when, age, run_size: sizes.run ?? 0, is_open: open.has(id)}
+      }),
+    ))
+    const {usage = null, quota = null} = (await navigator.storage?.estimate()) ?? {}
+    return {items, used: usage, quota, is_persistent: (await navigator.storage?.persisted()) ?? false}
+  },
+
+  async kept(id, part) {
+    const files = await transact("readonly", async (store, get) => get(...partKey(id, (await aboutOf(get, id)) ?? {}, part)))
+    return files ? {...files, blob: numbered(files.blob)} : null
+  },
+
+  hasFiles: (key) => transact("readonly", async (store) => Boolean(await requested(store.count(["files", key])))),
 
   // All or nothing. `parts` gives for each a blob with its files, or null to remove it.
-  keep(text, parts) {
+  // Gives the record's new time; or null, and writes nothing, if its time is no longer `before`.
+  async keep(id, before, text, about, parts, isPresent) {
     const whole = ({files, bytes, blob, sent}) => (
       {files, blob: bytes === undefined ? (sent ? taken(blob) : blobs.get(blob)) : new Blob([bytesOf(bytes)])}
     )
     const values = Object.entries(parts).map(([part, files]) => [part, files && whole(files)])
-    return transact("readwrite", (store) => {
-      store.put({text, time: Date.now()}, [tabName, "work"])
-      for (const [part, value] of values) value ? store.put(value, [tabName, part]) : store.delete([tabName, part])
+    const time = await transact("readwrite", async (store, get) => {
+      const old = await aboutOf(get, id), time = Math.max(Date.now(), before + 1)
+      if ((old?.time ?? null) !== before) return null
+      store.put(text, [id, "entry"])
+      store.put({...about, name: old?.name || about.name, time, length: text.length}, [id, "about"])
+      for (const [part, value] of values) {
+        value ? store.put(value, partKey(id, about, part)) : store.delete([id, part])
+      }
+      for (const part of ["work", "uploads"]) store.delete([id, part])
+      if (old?.files !== about.files) await dropUnusedFiles(store, get, old?.files)
+      return time
     })
+    if (time === null) return null
+    if (isPresent) await STORAGE_SERVICES.showWork(id)
+    if (about.summary.step && !hasAskedToPersist) STORAGE_SERVICES.persist()
+    return time
   },
 
-  async kept(part) {
-    const files = await transact("readonly", (store) => requested(store.get([tabName, part])))
-    return files ? {...files, blob: numbered(files.blob)} : null
+  // From now on a reload brings this work back.
+  async showWork(id) {
+    sessionStorage.setItem(TAB_KEY, id)
+    forgetSeen(id)
+    await hold(id)
+  },
+
+  persist() {
+    hasAskedToPersist = true
+    return navigator.storage?.persist().catch(() => false) ?? false
+  },
+
+  renameWork: (id, name) => transact("readwrite", async (store, get) => {
+    for (const part of ["about", "work"]) {
+      const record = await get(id, part)
+      if (record) store.put({...record, name}, [id, part])
+    }
+  }),
+
+  // With a `time`, only if it has not been written since. Gives false if another tab has it open.
+  async deleteWork(id, time) {
+    if ((await openElsewhere()).has(id)) return false
+    return transact("readwrite", async (store, get) => {
+      const about = await aboutOf(get, id)
+      if (time !== null && about?.time !== time) return false
+      store.delete(allOf(id))
+      await dropUnusedFiles(store, get, about?.files)
+      forgetSeen(id)
+      if (sessionStorage.getItem(TAB_KEY) === id) sessionStorage.removeItem(TAB_KEY)
+      return true
+    })
   },
 }

@@ -59,7 +59,7 @@ def pretrained_run(source: hub.Source) -> Run:
             "input_shape": [context],
             "output_shape": [context, tokenizer.vocab_size],
         },
-        report={"steps": 0, "seconds": 0, "device": "cpu", "adapter": ""},
+        report={"steps": 0, "best_step": 0, "seconds": 0, "device": "cpu", "adapter": ""},
         validations=[],
         preprocessor=TextPreprocessor(tokenizer, context, layout=Layout()),
         weights={f"gpt.{key}": array for key, array in weights.items()},

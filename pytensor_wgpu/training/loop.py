@@ -365,11 +365,13 @@ class _Leg:
         else:
             cause, is_in_data = divergence.explain(seen, diverged.in_validation)
         best = f", and the best, from step {good.best_step}" if good.best_step != good.step else ""
+        cause = f"training diverged at step {step + 1}: {cause}."
         cure = divergence.cure(session.settings, is_in_data)
-        return DivergenceError(
-            f"training diverged at step {step + 1}: {cause}. The last good weights, from step {good.step}, "
-            f"are kept{best}. {cure}"
+        error = DivergenceError(
+            f"{cause} The last good weights, from step {good.step}, are kept{best}. {cure}"
         )
+        error.cause, error.cure = cause, cure
+        return error
 
 
 def _stayed_finite(weights: Weights, before: Weights) -> bool:

@@ -11,7 +11,7 @@ from pytensor_wgpu.backends.select import CPU
 
 @pytest.fixture
 def open_tab(monkeypatch, caplog):
-    """Takes `storage`, `link`, `query` and `followed`. The test fails on any fault that a page logged."""
+    """Takes `storage`, `link`, `query`, `followed` and `is_new`. A fault that a page logs fails the test."""
     from .tabs import Tab
 
     monkeypatch.setattr(PROCESS_SCOPE, "backend", CPU)

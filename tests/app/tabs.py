@@ -8,10 +8,12 @@ from .visitor import Visitor
 
 
 class Tab(Visitor):
-    def __init__(self, loop, storage=None, link="", query="", followed=None, storage_problem=None):
+    def __init__(
+        self, loop, storage=None, link="", query="", followed=None, storage_problem=None, is_new=False
+    ):
         self.loop, self.page = loop, Page(followed)
         super().__init__(lambda message: loop.call_soon(self.page.receive, message), storage)
-        self.work, self.storage_problem = self.page.work, storage_problem
+        self.work, self.storage_problem, self.is_new = self.page.work, storage_problem, is_new
         self.page.shell.send = lambda message: loop.call_soon(self.hear, json.loads(json.dumps(message)))
         self.work.training.is_slowed = False
         self.greet(link, query)

@@ -87,7 +87,7 @@ def test_stopping_and_going_on(tab):
 )
 def test_a_kept_arena_opens_or_is_refused(tab, open_tab, kept, words):
     tab.fill("Stop at step", 7)
-    stored = json.dumps(json.loads(tab.storage["work"]) | {"extras": {"arena": kept}})
+    stored = json.dumps(json.loads(tab.stored_text) | {"extras": {"arena": kept}})
     reloaded = open_tab(storage={"work": stored})
     reloaded.click("Arena")
     assert words in reloaded.text()

@@ -104,15 +104,13 @@ def test_an_earlier_run_comes_back_with_its_weights(tab):
     np.testing.assert_array_equal(tab.work.model.linear1.weight.detach().numpy(), weights["linear1.weight"])
 
 
-def test_a_long_run_that_a_slip_ends_is_offered_back_whatever_its_size(tab, monkeypatch):
+def test_a_long_run_that_a_slip_ends_is_offered_back(tab, monkeypatch):
     monkeypatch.setattr("app.state.training.PRECIOUS", 0)
-    monkeypatch.setattr("app.state.attempt.LARGEST_KEPT", 0)
     tab.train(4)
     tab.fill("Batch size", 3)
     tab.click("Go back to it")
     assert (tab.step, tab.work.settings.batch_size) == (4, 32)
-    tab.click("Reset")
-    assert [each.run is not None for each in tab.work.training.earlier] == [False, True]
+    assert not tab.notices and not tab.work.training.earlier
 
 
 def test_divergence_pauses_explains_and_goes_on_from_good_weights(tab):

@@ -57,7 +57,9 @@ def test_a_broken_link_gets_a_message_and_the_work_stays(tab):
         "share=%%%é": "damaged",
         "something": "not one of",
         packed([1]): "no format",
-        packed(good | {"format": 2}): "format 2",
+        packed(good | {"format": 3}): "format 3",
+        packed(good | {"phases": [{"until": 9, "settings": {"seed": 1}}]}): "damaged",
+        packed(good | {"phases": [{"until": 9, "settings": {"steps": 8}}]}): "damaged",
         packed(good | {"data": {}}): "damaged",
         packed(good | {"model": {"layers": [3]}}): "a layer is",
         packed(good | {"settings": {"lr": "x"}}): "lr must be",
@@ -128,12 +130,13 @@ def test_storage_that_is_full_gives_one_warning_and_a_download(open_tab):
 
 
 @pytest.mark.parametrize(
-    "text, message", [('{"format": 2}', "format 2"), ('{"format": 1}', "damaged"), ("{", "damaged")]
+    "text, message", [('{"format": 3}', "format 3"), ('{"format": 1}', "damaged"), ("{", "damaged")]
 )
 def test_kept_work_that_cannot_be_read_is_named_and_left_alone(open_tab, text, message):
     tab = open_tab(storage={"work": text})
     assert "cannot be opened" in tab.notices[0] and message in tab.notices[0]
-    assert tab.storage["work"] == text and tab.work.choice.name == "spiral"
+    tab.train(2)
+    assert tab.storage["old", "work"]["text"] == text and tab.work.choice.name == "spiral"
 
 
 def test_format_1_of_links_and_storage_still_opens(open_tab):

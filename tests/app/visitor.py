@@ -6,16 +6,18 @@ import itertools
 import json
 import time
 
+from .storage import StorageServices
+
 PATIENCE = 120  # seconds
 
 
-class Visitor:
+class Visitor(StorageServices):
     """`post` carries a message to the page, and `hear` takes one from it. `storage` outlives a visitor."""
 
     def __init__(self, post, storage=None):
         self.post = post
         self.storage = {} if storage is None else storage
-        self.storage_problem = None
+        self.storage_problem, self.is_new = None, False
         self.downloads, self.handled, self.frames = {}, set(), 0
         self._trees, self._blobs, self._numbers = {}, {}, itertools.count(1)
 
@@ -30,7 +32,7 @@ class Visitor:
         self.frames += bool(message["views"])
         self.post({"type": "shown"})
         for number, name, values in message["calls"]:
-            if self.storage_problem and name in ("keep", "openStorage"):
+            if self.storage_problem and name in ("keep", "openStorage", "listWork"):
                 result, problem = None, self.storage_problem
             else:
                 result, problem = getattr(self, f"_{name}")(*values), None
@@ -51,23 +53,6 @@ class Visitor:
 
     def _download(self, blob, name):
         self.downloads[name] = self._blobs.pop(blob)
-
-    def _openStorage(self):
-        return {"own": self.storage.get("work"), "other": None}
-
-    def _keep(self, text, parts):
-        self.storage["work"] = text
-        for part, files in parts.items():
-            if files and "bytes" in files:
-                self.storage[part] = files["files"], base64.b64decode(files["bytes"])
-                continue
-            self.storage[part] = files and (files["files"], self._blobs[files["blob"]])
-            if files and files.get("sent"):
-                del self._blobs[files["blob"]]
-
-    def _kept(self, part):
-        kept = self.storage.get(part)
-        return kept and self.offer({"": kept[1]}) | {"files": kept[0]}
 
     def _keepTheme(self, dark):
         self.storage["dark"] = dark
@@ -137,6 +122,11 @@ class Visitor:
     @property
     def step(self):
         return int(self.text("status-line").split()[1])
+
+    def stat(self, label):
+        """One of the large figures, as it is written."""
+        (found,) = [node for node in self.all("stat") if node[1]["aria-label"] == label]
+        return self._text(next(node for node in found[2] if node[0] == "strong")[2])
 
     @property
     def notices(self):

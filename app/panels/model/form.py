@@ -137,7 +137,7 @@ class LayerForm:
             controls.text(
                 "Name",
                 layer["name"],
-                lambda name: work.set_design(*work.design.renamed(path, name.strip())),
+                lambda name: work.rename_layer(path, name.strip()),
                 "Its name in the code, in saved weights and in messages.",
             ),
             controls.text(

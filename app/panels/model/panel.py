@@ -82,20 +82,20 @@ class ModelPanel(View):
             ),
             controls.button(
                 "Undo",
-                work.undo,
-                "Take back the last change to the model (Ctrl Z).",
+                work.history.undo,
+                "Take back the last change, with its data and trained weights (Ctrl Z).",
                 icon="undo",
                 kind="quiet.bare",
-                disabled=not work.undone,
+                disabled=not work.history.undone,
                 aria_keyshortcuts="Control+Z",
             ),
             controls.button(
                 "Redo",
-                work.redo,
+                work.history.redo,
                 "Make that change again (Ctrl Shift Z).",
                 icon="redo",
                 kind="quiet.bare",
-                disabled=not work.redone,
+                disabled=not work.history.redone,
                 aria_keyshortcuts="Control+Shift+Z",
             ),
         )
@@ -103,13 +103,13 @@ class ModelPanel(View):
     async def _start_from(self, name: str | None) -> None:
         work = self.work
         if name == "empty":
-            work.set_design(Design([]))
+            work.set_design(Design([]), is_whole=True)
             work.layout.stage = "Add layers"
         elif name == "suggested":
             if work.data is None:
                 raise ArgumentError(work.lack_of_data)
             design, settings = suggested(work.data)
-            work.set_design(design)
+            work.set_design(design, is_whole=True)
             work.change_settings(**settings.replace(seed=work.settings.seed).to_dict())
         elif name is not None:
             preset = PRESETS[name]

@@ -9,7 +9,8 @@ import numpy as np
 from bokeh.models import ColumnDataSource, HoverTool, NumeralTickFormatter
 
 from ...state import Workspace
-from ...state.attempt import Earlier
+from ...state.attempt import MOST_POINTS
+from ...state.entry import Curve, Entry, Scores
 from ...state.recipe import differences
 from ...ui import Child, View, charts, controls, embed, h, palette, words
 
@@ -17,17 +18,27 @@ _CEILING = 4  # times an untrained model's loss: a run that blew up must not fla
 _IN_LEGEND = 2
 
 
-def _colour(earlier: Earlier) -> int:
+def _colour(earlier: Entry) -> int:
     return (2, 3, 4, 5, 6, 7)[(earlier.number - 1) % 6]
 
 
-def _difference(work: Workspace, earlier: Earlier) -> str:
+def _difference(work: Workspace, earlier: Entry) -> str:
     return ", ".join(differences(earlier.recipe, work.recipe)) or "the same as now"
 
 
-def overlaid(work: Workspace) -> list[Earlier]:
-    """The earlier runs to plot. Losses on other data would not compare."""
-    return [each for each in work.training.earlier if each.recipe.data.name == work.choice.name]
+def overlaid(work: Workspace) -> list[Entry]:
+    """The earlier runs to plot. Losses on other data, or of another target, would not compare."""
+    target = work.target
+    return [each for each in work.training.earlier if each.compares_with(work.choice, target)]
+
+
+def _taken_back(work: Workspace) -> Curve | None:
+    """The losses of the steps after the last good weights."""
+    if (losses := work.training.attempt.taken_back) is None or len(losses) <= work.training.step:
+        return None
+    first = max(work.training.step - 1, 0)
+    steps, values = charts.thinned(losses[first:], MOST_POINTS)
+    return steps + first, values
 
 
 class Curves(View):
@@ -43,6 +54,7 @@ class Curves(View):
             ("validation", "var(--c1)"),
             ("baseline", "var(--edge)"),
         ]
+        keys += [("taken back", "var(--danger)")] * (chart.curve == "loss" and _taken_back(work) is not None)
         compare = controls.button(
             f"Compare {len(earlier) + 1} runs",
             lambda: work.layout.show_dialog(Comparison(work)),
@@ -106,7 +118,7 @@ class Chart(View):
     def render(self) -> Child:
         work, training = self.work, self.work.training
         progress = training.step, training.attempt.report.get("last_val_step"), work.settings.steps
-        drawn = work.revision, progress, self.curve, len(training.earlier)
+        drawn = work.revision, progress, self.curve, [id(each.curves) for each in training.earlier]
         if charts.restyle(self._figure, work.layout.dark) or drawn != self._drawn:
             self._drawn, lines = drawn, self._lines()
             self._source.data = {name: [getattr(line, name) for line in lines] for name in _Line._fields}
@@ -121,6 +133,8 @@ class Chart(View):
         ]
         if self.curve == "loss":
             lines.append(_Line(*curves["train"], "training", colours.classes[0], 1.6))
+            if (taken_back := _taken_back(work)) is not None:
+                lines.append(_Line(*taken_back, "taken back", colours.danger, 1.6))
         steps, values = curves[self.curve]
         lines.append(_Line(steps, values, "validation", colours.classes[1], 2.2))
         dot = steps[-1:].repeat(2) + [-1e-3, 0][: 2 * len(steps)], values[-1:].repeat(2)
@@ -140,24 +154,17 @@ class Chart(View):
 
 
 class Comparison(View):
-    title = "Runs"
+    title, live = "Runs", True
 
     def render(self) -> Child:
         work, training = self.work, self.work.training
-        now = Earlier(training.number, work.recipe, training.step, training.attempt.curves())
-        header = (
-            "Run",
-            "Where it differs from now",
-            "Steps",
-            "Training loss",
-            "Validation loss",
-            "Accuracy or R²",
-            "",
-        )
+        now = Entry(work.recipe, number=training.number, step=training.step)
+        now.scores = Scores.of(training.attempt.report)
+        header = ("Run", "Where it differs from now", "Steps", "Training loss", "Validation loss", "Score")
         rows = [self._row(now, "var(--c1)", "this is the present run", None)]
         for each in training.earlier[::-1]:
             help = "Go back to its data, model and settings" + (
-                ", and its weights." if each.run else ". Its weights are gone."
+                ", and its weights." if each.is_kept else ". Its weights are gone."
             )
             back = controls.button(
                 "Go back",
@@ -168,16 +175,24 @@ class Comparison(View):
             )
             rows.append(self._row(each, f"var(--c{_colour(each)})", _difference(work, each), back))
         forget = controls.button(
-            "Forget earlier runs", self._forget, "Clear them from the chart and from this list.", icon="trash"
+            "Forget earlier runs",
+            self._forget,
+            "Clear them from the chart and from this list. They stay under My work.",
+            icon="trash",
         )
-        return h("div.comparison", controls.table(header, rows, "Runs"), h("div.row", forget))
+        table = controls.table([*header, "Weights"], rows, "Runs")
+        return h("div.comparison", table, h("div.row", forget))
 
-    def _row(self, run: Earlier, colour: str, difference: str, action: Child) -> list[Child]:
-        scores = [words.number(run.last(curve)) for curve in ("train", "loss", "score")]
-        return [_key(f"Run {run.number}", colour), difference, f"{run.step:,}", *scores, action]
+    def _row(self, run: Entry, colour: str, difference: str, action: Child) -> list[Child]:
+        scores = run.scores
+        is_earlier = scores.step is not None and scores.step != run.step
+        loss = words.number(scores.loss), is_earlier and h("span.muted", f" at step {scores.step:,}")
+        figures = f"{run.step:,}", words.number(scores.train_loss), loss
+        score = "–" if scores.score is None else scores.in_words
+        return [_key(f"Run {run.number}", colour), difference, *figures, score, action]
 
-    async def _restore(self, earlier: Earlier) -> None:
-        await self.work.training.go_back(earlier)
+    async def _restore(self, earlier: Entry) -> None:
+        await self.work.history.go_back(earlier)
         self.work.layout.dialog = None
 
     def _forget(self) -> None:

@@ -1,0 +1,206 @@
+"""What a tab has left behind: the steps that Undo takes back, and the work that is kept."""
+
+from __future__ import annotations
+
+import asyncio
+import weakref
+from typing import TYPE_CHECKING
+
+from pytensor_wgpu.errors import ArgumentError
+
+from .attempt import Attempt, held_bytes
+from .entry import Entry, new_id
+from .recipe import DataChoice
+
+if TYPE_CHECKING:
+    from .workspace import Workspace
+
+MOST_UNDONE = 100
+MOST_UNSTORED = 2**29  # bytes of kept work that stay in memory, beside the latest, if storing fails
+
+
+class History:
+    """Every change that ends a run goes through `leave`, so none can lose work.
+
+    Attributes:
+        id, name: of the present work, under My work.
+        is_edited: whether its model has edits that no kept work has.
+        is_listed: whether it was kept before, and so must not be taken for a passing draft.
+        kept: the latest state of each piece of work that this tab has kept, by id.
+        unsaved, abandoned: what the storage has yet to take, and the ids that it has yet to drop.
+    """
+
+    def __init__(self, work: Workspace) -> None:
+        self._work = work
+        self.id, self.name = new_id(), ""
+        self.is_edited = self.is_listed = False
+        self.undone: list[Entry] = []
+        self.redone: list[Entry] = []
+        self.kept: dict[str, Entry] = {}
+        self.unsaved: dict[str, Entry] = {}
+        self.abandoned: list[str] = []
+        self._action: weakref.ref[asyncio.Task[object]] | None = None  # that made the last step to undo
+        self._travelling = asyncio.Lock()
+
+    def present(self) -> Entry:
+        work, attempt = self._work, self._work.training.attempt
+        return Entry(
+            work.recipe,
+            attempt.run if attempt.step else None,
+            work.uploads if work.choice.is_upload and work.data is not None else None,
+            attempt.inherited,
+            work.start,
+            self.id,
+            self.name,
+            work.training.number,
+            attempt.step,
+            target=work.target,
+            data=work.data and weakref.ref(work.data),
+            extras=work.extras,
+            extras_then=dict(work.extras),
+            is_pretrained=work.start is not None,
+            is_edited=self.is_edited,
+        )
+
+    # Leaving
+
+    def leave(self, attempt: Attempt, coming: DataChoice | None = None, is_whole: bool = False) -> Entry:
+        """Call this before the recipe changes. `coming` is the next data. `is_whole`: the model goes."""
+        entry = self.end(attempt, coming, is_whole)
+        self.remember(entry)
+        return entry
+
+    def end(self, attempt: Attempt, coming: DataChoice | None, is_whole: bool) -> Entry:
+        entry = self.present()
+        is_own = bool(entry.is_edited or entry.name or entry.inherited or self.is_listed)
+        if entry.step or (is_whole and is_own) or (coming is not None and _loses_data(entry, coming)):
+            self.keep(entry)
+            self.id, self.name = new_id(), ""
+            self.is_edited = self.is_listed = False
+        self._work.training.replace(attempt, entry)
+        return entry
+
+    def remember(self, entry: Entry) -> None:
+        """The changes that one action makes are one step to undo."""
+        if entry.data is None and not (entry.recipe.design.layers or entry.is_kept):
+            return  # the tab has only just opened
+        action = asyncio.current_task()
+        if entry.is_kept or action is None or self._action is None or self._action() is not action:
+            self.undone = [*self.undone, entry][-MOST_UNDONE:]
+        self.redone, self._action = [], action and weakref.ref(action)
+
+    def keep(self, entry: Entry) -> None:
+        assert entry.id is not None
+        if (before := self.kept.pop(entry.id, None)) not in (None, entry):
+            before.unload()
+        entry.is_kept, self.kept[entry.id], self.unsaved[entry.id] = True, entry, entry
+        self._work.emit("keep")
+
+    def enter(self, entry: Entry) -> None:
+        """Follows `end`: the tab goes on with kept work under its own id, in place of the present draft."""
+        if entry.is_kept and entry.id is not None and entry.id != self.id:
+            self.abandoned.append(self.id)
+            self.id, self.is_listed = entry.id, True
+            self.unsaved.pop(entry.id, None)
+        self.name = entry.name if entry.is_kept or entry.id is None else self.name
+        self.is_edited = entry.is_edited
+
+    def release_memory(self) -> None:
+        """All but the latest kept work is read from the storage when it is wanted."""
+        older = list(self.kept.values())[:-1]
+        for entry in older:
+            if entry.id not in self.unsaved and entry.id != self.id:
+                entry.unload()
+        unstored = [each for each in older if each.id in self.unsaved]
+        while held_bytes(unstored) > MOST_UNSTORED:
+            entry = unstored.pop(0)
+            self.forget(str(entry.id))
+            text = f"Run {entry.number} is gone: it could not be stored, and this tab has no room for it."
+            self._work.notify(text, "warning")
+
+    def forget(self, id: str) -> None:
+        self.kept.pop(id, None)
+        self.unsaved.pop(id, None)
+        training = self._work.training
+        self.undone, self.redone, training.earlier = (
+            [each for each in entries if each.id != id]
+            for entries in (self.undone, self.redone, training.earlier)
+        )
+
+    def move(self, id: str, other: str) -> None:
+        """Another tab has written under that id, so this tab's version goes on as a copy."""
+        self._work.storage.forget(id)
+        for entry in {*self.undone, *self.redone, *self._work.training.earlier, *self.kept.values()}:
+            if entry.id == id:
+                entry.id = other
+                vars(entry).pop("as_json", None)
+        self.kept, self.unsaved = (
+            {other if key == id else key: entry for key, entry in each.items()}
+            for each in (self.kept, self.unsaved)
+        )
+        self.id = other if self.id == id else self.id
+        self._work.emit("keep")
+
+    def rename(self, id: str, name: str) -> None:
+        if id == self.id:
+            self.name = name
+        if id in self.kept:
+            self.kept[id].name = name
+
+    # Returning
+
+    async def undo(self) -> None:
+        await self._travel("undone", "redone")
+
+    async def redo(self) -> None:
+        await self._travel("redone", "undone")
+
+    async def _travel(self, source: str, target: str) -> None:
+        work = self._work
+        async with self._travelling:
+            while entries := getattr(self, source):
+                entry = entries[-1]
+                if entry.renamed:
+                    left = await work.rename_layer(*entry.renamed, is_undoable=False)
+                elif entry.is_kept and entry.id == self.id:  # the tab has gone back to it since
+                    entries.pop()
+                    continue
+                else:
+                    try:
+                        left = await self._return_to(entry, is_undoable=False)
+                    except Gone:
+                        self.forget(str(entry.id))
+                        raise
+                setattr(self, source, [each for each in getattr(self, source) if each is not entry])
+                getattr(self, target).append(left)
+                self._action = None
+                return
+
+    async def go_back(self, entry: Entry) -> None:
+        if not (entry.is_kept and entry.id == self.id):
+            await self._return_to(entry, is_undoable=True)
+
+    async def _return_to(self, entry: Entry, is_undoable: bool) -> Entry:
+        work = self._work
+        await work.training.rest()  # a run that was left in mid-step has its last checkpoint only then
+        if entry.is_kept:
+            entry = self.kept.get(str(entry.id), entry)  # which may have been trained further since
+        if entry.is_unloaded:
+            with work.doing("Bringing your work back"):
+                entry = await work.storage.reload(entry)
+        return await work.restore(entry, is_undoable)
+
+
+class Gone(ArgumentError):
+    """The storage no longer has that work."""
+
+
+def _loses_data(entry: Entry, coming: DataChoice) -> bool:
+    """Whether the visitor's files or drawing would go."""
+    choice = entry.recipe.data
+    if choice.is_upload:
+        return entry.uploads is not None and coming.hash != choice.hash
+    mine, next_ones = (
+        {tuple(point) for point in each.options.get("points", [])} for each in (choice, coming)
+    )
+    return 2 * len(mine - next_ones) > len(mine)  # a little rubbing out is an edit

@@ -1,0 +1,216 @@
+"""Work in the browser's storage: its records, and reading and writing them through web/storage.js."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import weakref
+import zlib
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from pytensor_wgpu import Error
+from pytensor_wgpu.data import Upload
+from pytensor_wgpu.errors import ArgumentError
+from pytensor_wgpu.training import Run
+
+from ..ui.browser import Files
+from .attempt import weight_bytes
+from .entry import Entry, Scores
+from .history import Gone
+from .recipe import Recipe, check_format, outline
+
+if TYPE_CHECKING:
+    from .workspace import Workspace
+
+FORMAT = 2
+LARGEST_RUN = 2**28  # bytes of weights
+PARTS = ("run", "inherited", "start")  # the weights of an entry, each stored as a run's zip
+
+
+class Overtaken(Exception):
+    """Another tab has changed or deleted the record since this one read it."""
+
+
+@dataclass
+class Record:
+    """An entry, and what belongs to the tab that it was the present work of."""
+
+    entry: Entry
+    earlier: list[Entry] = field(default_factory=list)
+    device: str | None = None
+    is_running: bool = False
+
+    def to_text(self) -> str:
+        entry = self.entry
+        saved = {
+            "format": FORMAT,
+            "recipe": entry.recipe.to_json(),
+            "device": self.device,
+            "pretrained": entry.is_pretrained,
+            "edited": entry.is_edited,
+            "running": self.is_running,
+            "number": entry.number,
+            "earlier": [each.as_json for each in self.earlier],
+            "extras": entry.extras_then or {},
+        }
+        return json.dumps(saved, separators=(",", ":"))
+
+    @classmethod
+    def from_text(cls, text: str | bytes) -> Record:
+        try:
+            saved = json.loads(text)
+            check_format(saved, FORMAT)
+            entry = Entry(Recipe.from_json(saved["recipe"]), number=int(saved["number"]))
+            entry.extras = entry.extras_then = dict(saved["extras"])
+            entry.is_pretrained, entry.is_edited = bool(saved.get("pretrained")), bool(saved.get("edited", 1))
+            earlier = list(map(Entry.from_json, saved["earlier"]))
+            return cls(entry, earlier, saved["device"], bool(saved.get("running")))
+        except Error:
+            raise
+        except (ValueError, KeyError, TypeError, RecursionError):
+            raise ArgumentError("it is damaged") from None
+
+
+def summary_of(entry: Entry) -> dict[str, Any]:
+    """What My work lists. The score is of the weights that are stored."""
+    run, choice = entry.run, entry.recipe.data
+    points = len(choice.options.get("points", []))
+    extras = entry.extras_then or {}
+    return {
+        "title": f"Run {entry.number}" if run else "Drawing" if points else "Not trained yet",
+        "data": f"{points:,} drawn points" if points else choice.name,
+        "model": outline(entry.recipe),
+        "step": run.step if run else 0,
+        "score": Scores.of(run.report).in_words if run else "",
+        "lesson": _lesson_title(extras),
+    }
+
+
+def _lesson_title(extras: dict[str, Any]) -> str:
+    match extras:
+        case {"lesson": {"file": {"title": str(title)}}}:
+            return title
+    return ""
+
+
+def fits(run: Run) -> bool:
+    return weight_bytes(run) <= LARGEST_RUN
+
+
+def _parts_of(entry: Entry) -> dict[str, Run | None]:
+    """Once there is a run, the weights that it inherited are in it."""
+    found = {name: getattr(entry, name) for name in PARTS} | ({"inherited": None} if entry.run else {})
+    return {name: run if run and fits(run) else None for name, run in found.items()}
+
+
+def _key_of(entry: Entry) -> str | None:
+    """Entries with the same files share one copy of them."""
+    if not entry.uploads:
+        return None
+    names = "\0".join(each.name for each in entry.uploads).encode(errors="replace")
+    return f"{entry.recipe.data.hash}-{zlib.crc32(names)}"
+
+
+@dataclass
+class _Known:
+    """A record as this tab last read or wrote it. `time` tells whether another has written it since."""
+
+    time: int | None = None
+    text: str | None = None
+    files: str | None = None
+    runs: dict[str, weakref.ref[Run] | None] = field(default_factory=lambda: dict.fromkeys(PARTS))
+
+    def differing(self, entry: Entry) -> dict[str, Run | None]:
+        return {
+            name: run
+            for name, run in _parts_of(entry).items()
+            if (ref := self.runs[name]) is not (run and weakref.ref(run)) and (ref or run)
+        }
+
+
+class Storage:
+    def __init__(self, work: Workspace) -> None:
+        self._work = work
+        self._known: dict[str, _Known] = {}
+        self.changes = 0  # that this tab has made
+        self.lock = asyncio.Lock()  # held for a whole save, so that no read or deletion falls within one
+
+    # Reading
+
+    async def find(self, id: str) -> dict[str, Any]:
+        if (found := await self._work.browser.call("findWork", id)) is None:
+            raise Gone("that work is no longer in this browser's storage")
+        return found
+
+    async def read(self, id: str, found: dict[str, Any]) -> Record:
+        """With its weights and uploads."""
+        record = Record.from_text(found["text"])
+        entry = record.entry
+        await self.fill(entry, {name: await self.part(id, name) for name in found["parts"]})
+        entry.id, entry.name, entry.is_kept = id, str(found["name"] or ""), True
+        runs = {name: run and weakref.ref(run) for name, run in _parts_of(entry).items()}
+        self._known[id] = _Known(found["time"], found["text"], found["files"], runs)
+        return record
+
+    async def part(self, id: str, name: str) -> list[Upload]:
+        files = await self._work.browser.call("kept", id, name)
+        return await self._work.browser.receive(files) if files else []
+
+    async def fill(self, entry: Entry, parts: dict[str, list[Upload]]) -> None:
+        for name in PARTS:
+            for file in parts.get(name, []):
+                setattr(entry, name, await self._work.off_loop(_opened, file.content, name == "run"))
+        entry.step = entry.run.step if entry.run else 0
+        entry.uploads = (entry.recipe.data.is_upload and parts.get("uploads")) or None
+
+    async def reload(self, unloaded: Entry) -> Entry:
+        async with self.lock:
+            entry = (await self.read(id := str(unloaded.id), await self.find(id))).entry
+        entry.number, entry.data, entry.extras = unloaded.number, unloaded.data, unloaded.extras
+        return entry
+
+    # Writing
+
+    def text_of(self, id: str) -> str | None:
+        return self._known.get(id, _Known()).text
+
+    def is_stored(self, record: Record, text: str) -> bool:
+        known, entry = self._known.get(str(record.entry.id)), record.entry
+        return bool(
+            known and (known.text, known.files) == (text, _key_of(entry)) and not known.differing(entry)
+        )
+
+    async def write(self, record: Record, text: str, is_present: bool) -> None:
+        """All or nothing, and only the parts that differ."""
+        browser, entry = self._work.browser, record.entry
+        known, key = self._known.get(id := str(entry.id), _Known()), _key_of(entry)
+        parts: dict[str, Files | None] = {}
+        for name, run in (differing := known.differing(entry)).items():
+            packed = run and [Upload("run.zip", await self._work.off_loop(run.to_zip))]
+            parts[name] = await browser.files_of(packed) if packed else None
+        if entry.uploads and key != known.files and not await browser.call("hasFiles", key):
+            parts["uploads"] = await browser.files_of(entry.uploads)
+        about = {"name": entry.name, "summary": summary_of(entry), "files": key}
+        if (time := await browser.call("keep", id, known.time, text, about, parts, is_present)) is None:
+            raise Overtaken
+        runs = known.runs | {name: run and weakref.ref(run) for name, run in differing.items()}
+        self._known[id] = _Known(time, text, key, runs)
+        self.note_change()
+
+    async def discard(self, id: str) -> None:
+        """A draft of this tab's, unless another tab has taken it up."""
+        if known := self._known.pop(id, None):
+            await self._work.browser.call("deleteWork", id, known.time)
+            self.note_change()
+
+    def note_change(self) -> None:
+        self.changes += 1
+        self._work.emit("call")  # which lets My work, if it is open, look again
+
+    def forget(self, id: str) -> None:
+        self._known.pop(id, None)
+
+
+def _opened(content: bytes, has_state: bool) -> Run:
+    return Run.open(content, state=has_state, name="that was kept")
