@@ -11,6 +11,7 @@ from pytensor_wgpu.errors import ArgumentError
 from .attempt import Attempt, held_bytes
 from .entry import Entry, new_id
 from .recipe import DataChoice
+from .renaming import rename_layer
 
 if TYPE_CHECKING:
     from .workspace import Workspace
@@ -161,7 +162,7 @@ class History:
             while entries := getattr(self, source):
                 entry = entries[-1]
                 if entry.renamed:
-                    left = await work.rename_layer(*entry.renamed, is_undoable=False)
+                    left = await rename_layer(work, *entry.renamed, is_undoable=False)
                 elif entry.is_kept and entry.id == self.id:  # the tab has gone back to it since
                     entries.pop()
                     continue

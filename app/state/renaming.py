@@ -4,13 +4,48 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pytensor_wgpu.training import Run, Settings
 
+from .attempt import Attempt
 from .design import Design
+from .entry import Entry
+
+if TYPE_CHECKING:
+    from .workspace import Workspace
 
 _PATTERNS = ("freeze", "lora_targets")  # settings that name layers
+
+
+async def rename_layer(work: Workspace, path: str, name: str, is_undoable: bool = True) -> Entry:
+    """The run goes on. Gives the work as it was."""
+    if work.design.renamed(path, name)[1] == path:
+        return work.history.present()
+    training = work.training
+    was_running = training.is_running
+    await training.rest()
+    async with work.lock:
+        design, renamed_path = work.design.renamed(path, name)
+        if _has_wildcards(work.settings) and (trained := training.run) and trained.step:
+            left = work.history.end(Attempt(inherited=trained), None, False)
+        else:
+            left = Entry(work.recipe, id=work.history.id, renamed=(renamed_path, path.rpartition(".")[2]))
+        if is_undoable:
+            work.history.remember(left)
+        work.stop_following()
+        run, inherited, work.start = (
+            each and _renamed_run(each, path, name)
+            for each in (training.run, training.attempt.inherited, work.start)
+        )
+        training.attempt = Attempt(run, inherited=inherited)
+        work.design, work.settings = design, _renamed_settings(work.settings, path, name)
+        work.history.is_edited = True
+        work.select(renamed_path)
+        work.settle("model")
+    if was_running:
+        work.spawn(training.train())
+    return left
 
 
 def _renamed(key: str, path: str, name: str) -> str:
@@ -20,19 +55,19 @@ def _renamed(key: str, path: str, name: str) -> str:
     return re.sub(rf"^(\s*{before}){old}(?=\.|\s*$)", rf"\g<1>{name}", key)
 
 
-def has_wildcards(settings: Settings) -> bool:
+def _has_wildcards(settings: Settings) -> bool:
     """Under another name, a layer might then be frozen or adapted where it was not, or the reverse."""
     return any(re.search(r"[*?\[]", getattr(settings, each) or "") for each in _PATTERNS)
 
 
-def renamed_settings(settings: Settings, path: str, name: str) -> Settings:
+def _renamed_settings(settings: Settings, path: str, name: str) -> Settings:
     given = {each: text for each in _PATTERNS if (text := getattr(settings, each))}
     return settings.replace(
         **{each: ",".join(_renamed(x, path, name) for x in text.split(",")) for each, text in given.items()}
     )
 
 
-def renamed_run(run: Run, path: str, name: str) -> Run:
+def _renamed_run(run: Run, path: str, name: str) -> Run:
     def keyed(arrays: dict[str, Any]) -> dict[str, Any]:
         return {_renamed(key, path, name): each for key, each in arrays.items()}
 
@@ -42,7 +77,7 @@ def renamed_run(run: Run, path: str, name: str) -> Run:
     return replace(
         run,
         model=run.model | {"spec": Design(run.model["spec"]).renamed(path, name)[0].to_dict()},
-        settings=renamed_settings(run.settings, path, name),
+        settings=_renamed_settings(run.settings, path, name),
         weights=keyed(run.weights),
         best_changes=keyed(run.best_changes),
         state=state,

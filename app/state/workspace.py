@@ -19,7 +19,6 @@ from pytensor_wgpu.training import Run, Settings, Trainer
 from pytensor_wgpu.training.settings import ADJUSTABLE, AUTO
 from pytensor_wgpu.training.waiting import off_loop
 
-from . import renaming
 from .attempt import Attempt
 from .design import Design
 from .entry import Entry, target_of
@@ -296,35 +295,6 @@ class Workspace(Tab):
     def _replace_design(self, design: Design) -> None:
         self.design = design
         self.select(self.selected)
-
-    async def rename_layer(self, path: str, name: str, is_undoable: bool = True) -> Entry:
-        """The run goes on. Gives the work as it was."""
-        if self.design.renamed(path, name)[1] == path:
-            return self.history.present()
-        training = self.training
-        was_running = training.is_running
-        await training.rest()
-        async with self.lock:
-            design, renamed_path = self.design.renamed(path, name)
-            if renaming.has_wildcards(self.settings) and (trained := training.run) and trained.step:
-                left = self.history.end(Attempt(inherited=trained), None, False)
-            else:
-                left = Entry(self.recipe, id=self.history.id, renamed=(renamed_path, path.rpartition(".")[2]))
-            if is_undoable:
-                self.history.remember(left)
-            self.stop_following()
-            run, inherited, self.start = (
-                each and renaming.renamed_run(each, path, name)
-                for each in (training.run, training.attempt.inherited, self.start)
-            )
-            training.attempt = Attempt(run, inherited=inherited)
-            self.design, self.settings = design, renaming.renamed_settings(self.settings, path, name)
-            self.history.is_edited = True
-            self.select(renamed_path)
-            self.settle("model")
-        if was_running:
-            self.spawn(training.train())
-        return left
 
     def select(self, path: str | None) -> None:
         path = path if self.design.find(path) else None

@@ -10,6 +10,7 @@ import pytest
 
 import pytensor_wgpu as pw
 from app.state import DataChoice, Design, Recipe, autosave
+from app.state.renaming import rename_layer
 from pytensor_wgpu.training import Run, Settings
 
 from . import samples, tiny_gpt2
@@ -189,7 +190,7 @@ def test_a_renamed_layer_trains_on_to_the_same_weights(tab, open_tab):
     tab.click("Train")
     unbroken = open_tab(storage=dict(tab.storage))
     for path, name in (("b.b", "norm"), ("b", "body"), ("bb", "first")):
-        tab.run(tab.work.rename_layer(path, name))
+        tab.run(rename_layer(tab.work, path, name))
     tab.click("Undo")
     assert (tab.step, tab.work.training.earlier, tab.work.settings.freeze) == (6, [], "bb")
     again = open_tab(storage=tab.storage)

@@ -13,6 +13,7 @@ from pytensor_wgpu.models.spec.parsing import is_size_name
 
 from ...state import Workspace
 from ...state.design import UNSET, Layer, is_block
+from ...state.renaming import rename_layer
 from ...ui import Child, controls, h
 from .families import info_of
 
@@ -137,7 +138,7 @@ class LayerForm:
             controls.text(
                 "Name",
                 layer["name"],
-                lambda name: work.rename_layer(path, name.strip()),
+                lambda name: rename_layer(work, path, name.strip()),
                 "Its name in the code, in saved weights and in messages.",
             ),
             controls.text(
