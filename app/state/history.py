@@ -56,7 +56,7 @@ class History:
             work.training.number,
             attempt.step,
             target=work.target,
-            data=work.data and weakref.ref(work.data),
+            data=None if work.data is None else weakref.ref(work.data),
             extras=work.extras,
             extras_then=dict(work.extras),
             is_pretrained=work.start is not None,
@@ -88,7 +88,7 @@ class History:
         action = asyncio.current_task()
         if entry.is_kept or action is None or self._action is None or self._action() is not action:
             self.undone = [*self.undone, entry][-MOST_UNDONE:]
-        self.redone, self._action = [], action and weakref.ref(action)
+        self.redone, self._action = [], weakref.ref(action) if action else None
 
     def keep(self, entry: Entry) -> None:
         assert entry.id is not None
@@ -162,7 +162,7 @@ class History:
             while entries := getattr(self, source):
                 entry = entries[-1]
                 if entry.renamed:
-                    left = await rename_layer(work, *entry.renamed, is_undoable=False)
+                    left = await rename_layer(work, entry.renamed[0], entry.renamed[1], is_undoable=False)
                 elif entry.is_kept and entry.id == self.id:  # the tab has gone back to it since
                     entries.pop()
                     continue

@@ -122,11 +122,14 @@ class _Known:
     runs: dict[str, weakref.ref[Run] | None] = field(default_factory=lambda: dict.fromkeys(PARTS))
 
     def differing(self, entry: Entry) -> dict[str, Run | None]:
-        return {
-            name: run
-            for name, run in _parts_of(entry).items()
-            if (ref := self.runs[name]) is not (run and weakref.ref(run)) and (ref or run)
-        }
+        def is_same(ref: weakref.ref[Run] | None, run: Run | None) -> bool:
+            return ref is None if run is None else ref is not None and ref() is run
+
+        return {name: run for name, run in _parts_of(entry).items() if not is_same(self.runs[name], run)}
+
+
+def _refs(runs: dict[str, Run | None]) -> dict[str, weakref.ref[Run] | None]:
+    return {name: weakref.ref(run) if run else None for name, run in runs.items()}
 
 
 class Storage:
@@ -149,8 +152,7 @@ class Storage:
         entry = record.entry
         await self.fill(entry, {name: await self.part(id, name) for name in found["parts"]})
         entry.id, entry.name, entry.is_kept = id, str(found["name"] or ""), True
-        runs = {name: run and weakref.ref(run) for name, run in _parts_of(entry).items()}
-        self._known[id] = _Known(found["time"], found["text"], found["files"], runs)
+        self._known[id] = _Known(found["time"], found["text"], found["files"], _refs(_parts_of(entry)))
         return record
 
     async def part(self, id: str, name: str) -> list[Upload]:
@@ -194,8 +196,7 @@ class Storage:
         about = {"name": entry.name, "summary": summary_of(entry), "files": key}
         if (time := await browser.call("keep", id, known.time, text, about, parts, is_present)) is None:
             raise Overtaken
-        runs = known.runs | {name: run and weakref.ref(run) for name, run in differing.items()}
-        self._known[id] = _Known(time, text, key, runs)
+        self._known[id] = _Known(time, text, key, known.runs | _refs(differing))
         self.note_change()
 
     async def discard(self, id: str) -> None:

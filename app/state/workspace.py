@@ -85,7 +85,7 @@ class Workspace(Tab):
         if self.data is not None:
             return target_of(self.choice, self.data.task, self.data.preprocessor)
         run = self.training.run
-        return run and target_of(self.choice, run.data["task"], run.preprocessor)
+        return target_of(self.choice, run.data["task"], run.preprocessor) if run else None
 
     @property
     def spec(self) -> Spec | None:
@@ -128,7 +128,7 @@ class Workspace(Tab):
         """Goes on with that work, and gives the work that it replaces."""
         async with self.lock:
             recipe, run, uploads, history = entry.recipe, entry.run, entry.uploads, self.history
-            choice, data = recipe.data, entry.data and entry.data()
+            choice, data = recipe.data, entry.data() if entry.data else None
             if uploads is None and self.upload_choice and self.upload_choice.hash == choice.hash:
                 uploads = self.uploads
             if data is None and (uploads or not (choice.is_upload or _lacks_points(choice))):
