@@ -37,7 +37,6 @@ class Attempt:
 
     Attributes:
         ended: what it became, once the tab has moved on.
-        good: the latest checkpoint that is worth going back to if the rate proves too high.
         taken_back: the training losses of steps that went wrong, until training goes on.
     """
 
@@ -46,7 +45,6 @@ class Attempt:
     predictor: Predictor | None = None
     inherited: Run | None = None
     ended: Entry | None = None
-    good: Run | None = None
     taken_back: np.ndarray | None = None
 
     @property

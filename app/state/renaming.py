@@ -38,7 +38,7 @@ async def rename_layer(work: Workspace, path: str, name: str, is_undoable: bool 
             each and _renamed_run(each, path, name)
             for each in (training.run, training.attempt.inherited, work.start)
         )
-        training.attempt = Attempt(run, inherited=inherited)
+        training.begin(Attempt(run, inherited=inherited))
         work.design, work.settings = design, _renamed_settings(work.settings, path, name)
         work.history.is_edited = True
         work.select(renamed_path)

@@ -1,4 +1,4 @@
-"""Train, pause, step and reset; and what happens when a run diverges or its device is lost."""
+"""Train, pause, step and reset; and what happens when a run's device is lost."""
 
 from __future__ import annotations
 
@@ -7,19 +7,17 @@ from functools import partial
 from time import perf_counter
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from pytensor_wgpu import Error
 from pytensor_wgpu.errors import ArgumentError, DivergenceError
 from pytensor_wgpu.training import Predictor, Run, Trainer
 from pytensor_wgpu.training.flight import LONGEST_BURST
 from pytensor_wgpu.training.settings import ADJUSTABLE, MOST_STEPS
+from pytensor_wgpu.training.trainer import OnUpdate
 from pytensor_wgpu.training.waiting import off_loop
 
-from ..ui import words
-from . import instability
 from .attempt import Attempt
 from .entry import Entry, Scores
+from .rate_guard import RateGuard
 
 if TYPE_CHECKING:
     from .workspace import Workspace
@@ -52,9 +50,7 @@ class Training:
         self._fitting = asyncio.Lock()
         self._is_waiting = False  # for data or a model, after a click on Train
         self._is_scoring = False
-        self._losses: np.ndarray | None = None  # as last heard: a run that diverges takes its own back
-        self._unstable: float | None = None  # the loss at which the run was paused for its rate
-        self._watched: tuple[float, int | None] = (0, 0)  # the rate, and since which step; None to let it be
+        self._guard = RateGuard(work)
         self._turn = 0  # each Train and Pause takes the next, so that an overtaken one can tell
         self._news: list[tuple[float, int]] = []  # when it came, and of which step
 
@@ -134,10 +130,7 @@ class Training:
         self._work.changed()
         try:
             async with self._fitting:
-                try:
-                    await self._train(turn, steps)
-                except DivergenceError as error:
-                    self._recover(error.cause, error.cure)
+                await self._train(turn, steps)
                 if turn == self._turn:
                     self.is_running = self._is_waiting = False
                 await self._settle()
@@ -159,13 +152,12 @@ class Training:
                 self._is_waiting, is_first, until = False, False, steps and trainer.step + steps
                 self._lengthen(trainer, steps)
             attempt, first, self._news = self.attempt, trainer.step, [(perf_counter(), trainer.step)]
-            phase_end, attempt.taken_back, self._losses = work.recipe.phase_at(first)[0], None, None
-            self._watch_rate(trainer)
+            phase_end, attempt.taken_back = work.recipe.phase_at(first)[0], None
+            self._guard.watch(trainer)
             self._size_bursts(trainer)
             try:
                 stop = min(filter(None, [until, phase_end]), default=None)
-                await trainer.fit_async(stop, on_update=partial(self._hear, turn))
-                if trainer.step != phase_end or attempt is not self.attempt:
+                if not await self._fit(attempt, stop, partial(self._hear, turn)) or trainer.step != phase_end:
                     return
                 self.adjust()
                 work.changed()
@@ -181,9 +173,20 @@ class Training:
                     self.rehouse()
                 text = f"The GPU was lost. Training goes on from the snapshot of step {self.step:,}."
                 work.notify(text, "warning", until=work.next_change())
-            finally:
-                if attempt.ended:  # in mid-step, so its last checkpoint has come only now
-                    self._record(attempt, attempt.ended)
+
+    async def _fit(self, attempt: Attempt, until: int | None, on_update: OnUpdate | None = None) -> bool:
+        """Says whether that is still the present run, with nothing gone wrong."""
+        assert attempt.trainer is not None
+        try:
+            await attempt.trainer.fit_async(until, on_update=on_update)
+        except DivergenceError as error:
+            if attempt is self.attempt:
+                self._guard.recover(attempt.trainer, error.cause, error.cure)
+            return False
+        finally:
+            if attempt.ended:  # in mid-step, so its last checkpoint has come only now
+                self._record(attempt, attempt.ended)
+        return attempt is self.attempt
 
     def _lengthen(self, trainer: Trainer, steps: int | None) -> None:
         work = self._work
@@ -202,36 +205,18 @@ class Training:
 
     async def _settle(self) -> None:
         """Brings the model, its checkpoint and its scores to one step, or back to the last good one."""
-        attempt, unstable, self._unstable = self.attempt, self._unstable, None
+        attempt = self.attempt
         if (trainer := attempt.trainer) is None or self.is_running or self.has_lost_device:
-            return None
-        try:
-            if not attempt.is_scored:
-                self._is_scoring = True
-                self._work.changed()
-                await trainer.fit_async(trainer.step)
-        except DivergenceError as error:
-            return self._recover(error.cause, error.cure) if attempt is self.attempt else None
-        finally:
-            self._is_scoring = False
-            if attempt.ended:
-                self._record(attempt, attempt.ended)
-        if attempt is not self.attempt or attempt.run is None:
-            return None
-        rate, chance = words.figure(trainer.settings.lr), words.figure(instability.chance_loss(trainer))
-        if attempt.run.step != trainer.step:
-            loss = words.figure(attempt.report["last_val_loss"] or attempt.report["train_loss"])
-            self._losses = trainer.losses
-            cause = f"by step {trainer.step:,} the loss had risen to {loss}, where guessing has {chance}."
-            self._recover(cause, f"A rate of {rate} is too high for this model.")
-        elif unstable is not None:
-            self._watched = trainer.settings.lr, None
-            self._offer_lower_rate(
-                f"The learning rate, {rate}, is too high: each step overshoots. The loss jumps about near "
-                f"{words.figure(unstable)}, and guessing has {chance}. Train would go on as it is.",
-                "warning",
-            )
-        return None
+            return
+        if not attempt.is_scored:
+            self._is_scoring = True
+            self._work.changed()
+            try:
+                if not await self._fit(attempt, trainer.step):
+                    return
+            finally:
+                self._is_scoring = False
+        self._guard.review(trainer)
 
     @property
     def _is_watched(self) -> bool:
@@ -248,11 +233,8 @@ class Training:
         self._work.emit("step")
         if trainer.step == latest:
             return None
-        self._losses = trainer.losses
-        if (since := self._watch_rate(trainer)) is not None and trainer.step // 10 != latest // 10:
-            self._unstable = instability.unstable_loss(trainer, since)
-            if self._unstable is not None:
-                return self.pause()
+        if self._guard.watch(trainer):
+            return self.pause()
         self._size_bursts(trainer)
         if self._is_watched:
             due = last + (trainer.step - latest) / WATCHABLE
@@ -262,48 +244,6 @@ class Training:
         self.steps_per_second = (trainer.step - before) / (now - then)
         self._news = [*(each for each in self._news if each[0] > now - 3), (now, trainer.step)]
         return None
-
-    # Too high a rate
-
-    def _watch_rate(self, trainer: Trainer) -> int | None:
-        """Notes good checkpoints, and gives the step since which the rate has been what it is."""
-        attempt, run, is_new = self.attempt, trainer.checkpoint, trainer.settings.lr != self._watched[0]
-        if is_new or (self._watched[1] or 0) > trainer.step:
-            self._watched = trainer.settings.lr, trainer.step
-        if run is not None and run is not attempt.good:
-            chance = instability.chance_loss(trainer)
-            if attempt.good is None or instability.is_below(run, chance * (1 if is_new else 0.9)):
-                attempt.good = run
-        return self._watched[1]
-
-    def _recover(self, cause: str, cure: str) -> None:
-        """Goes back to the last good weights, so that everything on the page is of those."""
-        attempt, trainer = self.attempt, self.attempt.trainer
-        assert trainer is not None and attempt.run is not None
-        is_good = instability.is_below(attempt.run, 1.1 * instability.chance_loss(trainer))
-        run = attempt.run if is_good else attempt.good or attempt.run
-        if run.step != trainer.step:
-            self.attempt = Attempt(run, inherited=attempt.inherited)
-            self._work.settle("model")
-        self.attempt.good, self.attempt.taken_back = run, self._losses
-        where = f"from step {run.step:,}" if run.step else "those that it started with"
-        self._offer_lower_rate(f"{cause} The page is back at the last good weights, {where}. {cure}", "error")
-
-    def _offer_lower_rate(self, text: str, kind: str) -> None:
-        work, good, inherited = self._work, self.attempt.good, self.attempt.inherited
-        rate = float(f"{min(work.settings.lr / 10, 0.03):.2g}")
-
-        async def go_on() -> None:
-            await self.rest()
-            if good and good.step != self.step:
-                work.history.leave(Attempt(good, inherited=inherited))
-            work.change_settings(lr=rate)
-            await self.train()
-
-        label = f"Go on from step {good.step if good else self.step:,} at rate {words.figure(rate)}"
-        work.notify(text, kind, {label: go_on}, until=work.next_change())
-
-    # Stopping
 
     def pause(self) -> None:
         self._turn += 1
@@ -331,7 +271,7 @@ class Training:
         if old.trainer:
             old.trainer.pause()
         work.stop_following()
-        self.attempt, self._watched, self._unstable = attempt, (0, 0), None
+        self.begin(attempt)
         if not ended.step:
             return
         old.ended = ended
@@ -344,6 +284,9 @@ class Training:
             work.notify(
                 text, "info", back, until=lambda: self.starts != starts or work.history.id == ended.id
             )
+
+    def begin(self, attempt: Attempt) -> None:
+        self.attempt, self._guard = attempt, RateGuard(self._work)
 
     def _record(self, attempt: Attempt, entry: Entry) -> None:
         if (run := attempt.run) is None or entry.is_unloaded:
@@ -374,7 +317,7 @@ class Training:
 
     def rehouse(self) -> None:
         """Lets go of the device. The run goes on from its last checkpoint, on whichever comes next."""
-        self.attempt = Attempt(self.run, inherited=self.attempt.inherited, good=self.attempt.good)
+        self.attempt = Attempt(self.run, inherited=self.attempt.inherited)
 
     async def predictor(self, weights: str = "last") -> Predictor:
         """With the "last" or the "best" weights of the last checkpoint, apart from those in training."""

@@ -382,7 +382,8 @@ class Workspace(Tab):
         if self.trainer:
             self.trainer.pause()
         super().close()
-        self.training.attempt, self.training.earlier = Attempt(), []
+        self.training.begin(Attempt())
+        self.training.earlier = []
         self.data = self.unusable = self.start = None
         self.uploads, self._reviewed = [], ()
         self.layout, self.history = Layout(), History(self)

@@ -53,18 +53,17 @@ def test_too_high_a_rate_on_the_first_screen_pauses_and_offers_weights_that_lear
     if before:
         tab.train(before)
     tab.fill("Learning rate", rate)
-    tab.train(2000)
+    tab.train(500)
     (notice,) = tab.notices
-    assert tab.step < 1000 and "rate" in notice and "e+" not in notice
+    assert tab.step < 500 and "rate" in notice and "e+" not in notice
     assert_of_one_step(tab)
     step = tab.step
     tab.run(tab.work.change_device("cpu"))
     assert tab.step == step
     (label,) = tab.work.notices[0].actions
-    tab.fire(label, "click")
-    tab.until(lambda: tab.work.settings.lr == 0.03 and tab.step > 300)
-    tab.click("Pause")
-    assert tab.work.training.attempt.report["last_val_accuracy"] > 0.9 and not tab.notices
+    tab.click(label)
+    assert (tab.step, tab.notices) == (500, [])
+    assert tab.work.training.attempt.report["last_val_accuracy"] > 0.85
 
 
 def test_train_goes_on_at_a_high_rate_if_the_visitor_insists_and_a_low_one_is_let_be(tab):

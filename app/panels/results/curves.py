@@ -56,11 +56,10 @@ class Curves(View):
         ]
         keys += [("taken back", "var(--danger)")] * (chart.curve == "loss" and _taken_back(work) is not None)
         compare = controls.button(
-            f"Compare {len(earlier) + 1} runs",
+            "Compare runs",
             lambda: work.layout.show_dialog(Comparison(work)),
             "All runs side by side, with what differed. You can go back to one.",
             kind="quiet.small",
-            aria_label="Compare runs",
         )
         runs = (
             h(

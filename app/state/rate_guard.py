@@ -1,0 +1,124 @@
+"""What the page does about too high a rate: it pauses, says why, and offers the last good weights.
+
+The trainer stops a loss that blows up. Bounded activations keep it too low for that, though it never falls.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pytensor_wgpu.training import Run, Trainer
+
+from ..ui import words
+from .attempt import Attempt
+
+if TYPE_CHECKING:
+    from .workspace import Workspace
+
+BLOCK, BLOCKS = 50, 3  # steps, and how many such blocks in a row must be worse than guessing
+WORSE = 1.05  # times the loss of knowing nothing
+FEWEST_VALIDATIONS = 3
+
+
+def chance_loss(trainer: Trainer) -> float:
+    """That of guessing, or of the untrained model if that is higher."""
+    first = trainer.losses[:1]
+    return float(max([trainer.data.baseline.scores["loss"], *first[np.isfinite(first)]]))
+
+
+def _is_below(run: Run, name: str, loss: float) -> bool:
+    return not isinstance(found := run.report.get(name), float) or found <= loss
+
+
+def unstable_loss(trainer: Trainer, since: int) -> float | None:
+    """The mean loss, if from the step `since` on it has stayed worse than guessing, and jumped about.
+
+    Under too low a rate it may be as high, but then each validation is a little lower than the last.
+    """
+    if trainer.step - since < BLOCK * BLOCKS or trainer.settings.divergence_factor is None:
+        return None
+    blocks = trainer.losses[-BLOCK * BLOCKS :].reshape(BLOCKS, BLOCK).mean(1, dtype=np.float64)
+    if not (blocks.min() > WORSE * chance_loss(trainer) and blocks[-1] > 0.8 * blocks[0]):
+        return None
+    held_out = np.array([each["loss"] for each in trainer.validations[-8:] if each["step"] > since])
+    if len(held_out) < FEWEST_VALIDATIONS or held_out.mean() <= trainer.data.baseline.scores["loss"]:
+        return None
+    return float(blocks.mean()) if (held_out[1:] > WORSE * held_out[:-1]).any() else None
+
+
+class RateGuard:
+    """Of one run."""
+
+    def __init__(self, work: Workspace) -> None:
+        self._work = work
+        self._good: Run | None = None  # the latest checkpoint that is worth going back to
+        self._rate, self._since = -1.0, 0  # and the step from which that has applied
+        self._is_allowed = False  # the visitor has been told of this rate
+        self._losses: np.ndarray | None = None  # as last heard: a run that diverges takes its own back
+        self._unstable: float | None = None
+
+    def watch(self, trainer: Trainer) -> bool:
+        """With each piece of news. Says whether to pause."""
+        is_new = trainer.settings.lr != self._rate
+        if is_new or self._since > trainer.step:
+            self._rate, self._since, self._is_allowed = trainer.settings.lr, trainer.step, False
+        if (run := trainer.checkpoint) and run is not self._good:
+            chance = chance_loss(trainer)
+            names, share = (["train_loss"], 1) if is_new else (["train_loss", "last_val_loss"], 0.9)
+            if self._good is None or all(_is_below(run, name, share * chance) for name in names):
+                self._good = run
+        self._losses = trainer.losses
+        self._unstable = None if self._is_allowed else unstable_loss(trainer, self._since)
+        return self._unstable is not None
+
+    def review(self, trainer: Trainer) -> None:
+        """At a pause. The trainer takes no checkpoint of weights that are going bad."""
+        rate, chance = words.figure(trainer.settings.lr), words.figure(chance_loss(trainer))
+        unstable, self._unstable = self._unstable, None
+        if trainer.checkpoint and trainer.checkpoint.step != trainer.step:
+            report, self._losses = trainer.report(), trainer.losses
+            loss = words.number(report["last_val_loss"] or report["train_loss"])
+            cause = f"by step {trainer.step:,} the loss had risen to {loss}, where guessing has {chance}."
+            self.recover(trainer, cause, f"A rate of {rate} is too high for this model.")
+        elif unstable is not None:
+            self._is_allowed = True
+            self._offer_lower_rate(
+                f"The learning rate, {rate}, is too high: each step overshoots. The loss jumps about near "
+                f"{words.figure(unstable)}, and guessing has {chance}. Train would go on as it is.",
+                "warning",
+            )
+
+    def recover(self, trainer: Trainer, cause: str, cure: str) -> None:
+        """Goes back to the last good weights, so that everything on the page is of those."""
+        work, training, run = self._work, self._work.training, trainer.checkpoint
+        assert run is not None
+        if run.step != trainer.step:
+            training.rehouse()
+        if self._good and not _is_below(run, "train_loss", 1.1 * chance_loss(trainer)):
+            self._go_back_to(run := self._good)
+        self._good, training.attempt.taken_back = run, self._losses
+        work.settle("model")
+        where = f"from step {run.step:,}" if run.step else "those that it started with"
+        self._offer_lower_rate(f"{cause} The page is back at the last good weights, {where}. {cure}", "error")
+
+    def _go_back_to(self, good: Run) -> None:
+        """The later weights are kept, as a run of their own."""
+        training = self._work.training
+        if good.step != training.step:
+            self._work.history.leave(Attempt(good, inherited=training.attempt.inherited))
+
+    def _offer_lower_rate(self, text: str, kind: str) -> None:
+        work, good = self._work, self._good
+        rate = float(f"{min(work.settings.lr / 10, 0.03):.2g}")
+
+        async def go_on() -> None:
+            await work.training.rest()
+            if good:
+                self._go_back_to(good)
+            work.change_settings(lr=rate)
+            await work.training.train()
+
+        label = f"Go on from step {good.step if good else work.training.step:,} at rate {words.figure(rate)}"
+        work.notify(text, kind, {label: go_on} if work.layout.shows("lr") else {}, until=work.next_change())
