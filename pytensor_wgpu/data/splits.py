@@ -12,11 +12,15 @@ IGNORE = -100  # a target that no loss counts: cross_entropy's default ignore_in
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    """Ready arrays, float32 or int32, an example to a row. The 2-D sets also keep their `points`."""
+    """Ready arrays, float32 or int32, an example to a row. The 2-D sets also keep their `points`.
+
+    Held-out images that were files keep their `names`.
+    """
 
     inputs: np.ndarray
     targets: np.ndarray
     points: np.ndarray | None = None
+    names: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.inputs)

@@ -85,7 +85,7 @@ class History:
     @property
     def train_loss(self) -> float | None:
         """The mean over the last tenth of the steps so far, or the last hundred if that is fewer."""
-        recent = _finite(self.losses[-min(self.step // 10 + 1, RECENT) :])
+        recent = _finite(self.losses[-averaged_steps(self.step) :])
         return float(recent.mean(dtype=np.float64)) if recent.size else None
 
     @property
@@ -137,6 +137,11 @@ class History:
         start = max(self.step - new - PATIENCE + 1, 0)
         found = np.isnan(self.losses[start:]).tobytes().find(b"\1" * PATIENCE)
         return None if found < 0 else start + found
+
+
+def averaged_steps(step: int) -> int:
+    """How many of the latest steps a reported training loss is the mean of."""
+    return min(step // 10 + 1, RECENT)
 
 
 def _brief(scores: Scores) -> Scores:

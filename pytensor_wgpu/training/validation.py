@@ -224,12 +224,17 @@ class Pass:
 
 def _plan(scorer: Scorer, most_batches: int | None) -> tuple[np.ndarray, np.ndarray, int]:
     """Each batch's examples, how many leading targets of each to leave out, and a whole pass's count."""
-    split, size = scorer.split, scorer.batch_size
-    in_lanes = scorer.is_stateful and not isinstance(split, Examples)
+    return plan_batches(scorer.split, scorer.batch_size, scorer.is_stateful, most_batches)
+
+
+def plan_batches(
+    split: Split, size: int, is_stateful: bool, most_batches: int | None
+) -> tuple[np.ndarray, np.ndarray, int]:
+    in_lanes = is_stateful and not isinstance(split, Examples)
     stride = stride_of(split) if in_lanes or isinstance(split, TokenStream) else 1
     total = -(-(len(split) - 1) // stride) + 1
     count = min(total, size * (most_batches or total))
-    starts = (np.arange(count) if scorer.is_stateful else np.arange(count) * total // count) * stride
+    starts = (np.arange(count) if is_stateful else np.arange(count) * total // count) * stride
     indices = np.minimum(starts, len(split) - 1)  # a text's last window overlaps the one before
     skipped = starts - indices if isinstance(split, TokenStream) else np.zeros(count, np.int64)
     padding = -count % size

@@ -55,6 +55,7 @@ class _Images:
     warnings: list[str]
     details: dict[str, Any] = field(default_factory=dict)
     ids: dict[str, list[str]] = field(default_factory=dict)  # by column, for each image of `pair`
+    names: list[str] = field(default_factory=list)  # of the files in `held`, or without it of those in `pair`
 
 
 def _shape(options: Options, channels: int, sizes: set[tuple[int, ...]]) -> list[int]:
@@ -104,7 +105,9 @@ def files_dataset(request: Request, files: list[File], val_files: list[File]) ->
         details["label_columns"] = labels.tables[0].others
         details["target"] = ",".join(labels.known.names)
     known = replace(labels.known, classes=None)
-    return _dataset(request, _Images(pair, validation, shape, levels, known, digest, warnings, details, ids))
+    names = [(held or train)[place].name for place in places]
+    read = _Images(pair, validation, shape, levels, known, digest, warnings, details, ids, names)
+    return _dataset(request, read)
 
 
 def _ids(labels: Labels, pictures: list[File]) -> dict[str, list[str]]:
@@ -184,6 +187,8 @@ def _dataset(request: Request, read: _Images) -> Dataset:
         fitted = ImagePreprocessor(targets, shape, scaling, read.levels, read.known.source)
     train = fitted.labelled(Labelled(pair.inputs[rows], pair.targets[rows]))
     validation = fitted.labelled(held or Labelled(pair.inputs[rest], pair.targets[rest]))
+    if read.names:
+        validation = replace(validation, names=tuple(read.names if held else (read.names[i] for i in rest)))
     details: dict[str, Any] = {
         "images": len(train) + len(validation),
         "mean": fitted.scaling.mean,
