@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
+from weakref import ref
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from pytensor_wgpu.data import Dataset, Examples
 from pytensor_wgpu.data.points import PointsPreprocessor
 from pytensor_wgpu.errors import ShapeError
 from pytensor_wgpu.nn.module import observing
+from pytensor_wgpu.training import Trainer
 from pytensor_wgpu.training.objective import first_of
 
 from ..state import Workspace
@@ -77,13 +80,35 @@ def _is_affordable(work: Workspace) -> bool:
     return summary is not None and summary.activation_bytes / summary.shapes[0][0] * SIDE**2 <= LARGEST_PASS
 
 
+@dataclass(frozen=True)
+class Moment:
+    """The weights in training, as they were at one step."""
+
+    trainer: ref[Trainer]
+    step: int
+
+    def is_of_present_run(self, work: Workspace) -> bool:
+        return work.trainer is not None and self.trainer() is work.trainer
+
+
+async def look_at(work: Workspace, function: Callable[[pw.nn.Module], Any]) -> tuple[Moment, Any]:
+    """As `work.look`, and says which weights it saw."""
+    trainer = work.trainer
+    if trainer is None or work.training.has_lost_device:
+        trainer = await work.training.prepare()
+    step, found = await trainer.look(lambda model: (trainer._session.submitted, function(model)))
+    return Moment(ref(trainer), step), found
+
+
 @dataclass
 class Survey:
     """One pass of the grid through the model, which the boundary and the diagram share."""
 
     work: Workspace
-    boundary: str | None = None
+    moment: Moment | None = None
     columns: list[dict[str, Any]] = field(default_factory=list)
+    _boundary: str | None = None
+    _asked: tuple[int, int] | None = None
     _grid: tuple[Dataset, np.ndarray] | None = None
     _task: asyncio.Task[None] | None = None
 
@@ -91,17 +116,25 @@ class Survey:
         self.work.on("data", self._forget)
 
     def _forget(self) -> None:
-        self.boundary = self._grid = None
+        self.moment = self._grid = None
+
+    @property
+    def boundary(self) -> str | None:
+        return self._boundary if self.moment and self.moment.is_of_present_run(self.work) else None
 
     async def refresh(self) -> None:
+        asked = self.work.revision, self.work.training.step
+        if self._task and asked != self._asked and not self.work.training.is_running:
+            await asyncio.wait([self._task])  # it may be of earlier weights, and no later one would follow
         if self._task is None or self._task.done():
+            self._asked = asked
             self._task = asyncio.ensure_future(self._survey())
         await self._task
 
     async def _survey(self) -> None:
         work, data = self.work, self.work.data
         if not _is_affordable(work):
-            self.boundary = None
+            self.moment = None
             return
         if data is None or work.trainer is None or not work.training.can_be_slowed:
             return
@@ -115,12 +148,13 @@ class Survey:
             return outputs, maps, [layers[name].weight[:MOST_NEURONS, :MOST_NEURONS] for name, _ in columns]
 
         try:
-            outputs, maps, weights = await work.look(look)
+            moment, (outputs, maps, weights) = await look_at(work, look)
         except ShapeError:  # a layer whose state is made for one batch size
-            self.boundary = None
+            self.moment = None
             return
         if data is work.data:
             self._describe(data, inputs, outputs.reshape(SIDE * SIDE, -1), maps, weights)
+            self.moment = moment
 
     def _inputs(self, data: Dataset) -> np.ndarray:
         if self._grid is None or self._grid[0] is not data:
@@ -151,7 +185,7 @@ class Survey:
             pictures.signed(each, np.abs(each).max((0, 1)).clip(0.5, 1e38))
             for each in [_map_of(inputs), *maps]
         ]
-        self.boundary = pictures.packed(boundary)
+        self._boundary = pictures.packed(boundary)
         self.columns = [
             {"count": each.shape[2], "maps": pictures.packed(each.transpose(2, 0, 1))}
             for each in [*shaded, last]

@@ -19,17 +19,18 @@ if TYPE_CHECKING:
 def trained_run(work: Workspace) -> Run | None:
     """The last checkpoint, if the page can predict with it; before the first step, the pretrained model."""
     run = work.training.run
-    if run and run.model["spec"] and (run.step or work.start):
+    if run and run.model["spec"] and (run.step or (work.start and not work.training.attempt.inherited)):
         return run
     return work.start
 
 
 @dataclass(frozen=True)
 class Provenance:
-    """A checkpoint and its data. Both are held weakly, so that an old result keeps neither in memory."""
+    """A checkpoint, its data and its pretrained model. An old result keeps none of them in memory."""
 
     run: ref[Run]
     data: ref[Dataset] | None
+    start: ref[Run] | None
     number: int
     step: int
     last_loss: bytes
@@ -40,17 +41,19 @@ class Provenance:
             return None
         step = 0 if run is work.start else run.step
         data = None if work.data is None else ref(work.data)
-        return cls(ref(run), data, work.training.number, step, _loss_at(run, step))
+        start = None if work.start is None else ref(work.start)
+        return cls(ref(run), data, start, work.training.number, step, _loss_at(run, step))
 
     def is_of_present_run(self, work: Workspace) -> bool:
         """The run may have trained on since."""
         if (now := Provenance.of(work)) is None or (run := now.run()) is None:
             return False
-        is_alike = (self.data, self.number) == (now.data, now.number) and self.step <= now.step
-        return is_alike and self.last_loss == _loss_at(run, self.step) and (self.step > 0 or self == now)
+        is_alike = (self.data, self.start, self.number) == (now.data, now.start, now.number)
+        return is_alike and self.step <= now.step and self.last_loss == _loss_at(run, self.step)
 
-    def __str__(self) -> str:
-        return f"step {self.step:,}" if self.step else "the pretrained weights"
+    @property
+    def weights(self) -> str:
+        return f"the weights of step {self.step:,}" if self.step else "the pretrained weights"
 
 
 def _loss_at(run: Run, step: int) -> bytes:

@@ -2,7 +2,7 @@
 // Places are shares of the canvas's side.
 
 const ARROWS = {ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1]}
-const SKETCH = 96 // pixels a side, as sent
+const SKETCH = 128 // pixels a side, as sent
 
 // Arrows move a cursor, and Enter or Space puts the pen down there; with Shift, they draw as they move.
 function listenForStrokes(canvas, isOn, add, finish) {
@@ -56,10 +56,12 @@ function drawPen(canvas, context, side) {
   context.strokeRect(canvas.cursor[0] * side - 6, canvas.cursor[1] * side - 6, 12, 12)
 }
 
-function drawLines(context, side, lines, ink, paper) {
-  context.fillStyle = paper
+// White on black: the drawing that Python gave, and the lines drawn here since.
+function drawSketch(context, side, {kept, lines}) {
+  context.fillStyle = "black"
   context.fillRect(0, 0, side, side)
-  Object.assign(context, {strokeStyle: ink, lineWidth: side / 11, lineCap: "round", lineJoin: "round"})
+  if (kept) context.drawImage(kept, 0, 0, side, side)
+  Object.assign(context, {strokeStyle: "white", lineWidth: side / 11, lineCap: "round", lineJoin: "round"})
   context.beginPath()
   for (const line of lines) {
     context.moveTo(line[0][0] * side, line[0][1] * side)
@@ -70,20 +72,38 @@ function drawLines(context, side, lines, ink, paper) {
 
 function listenForSketch(canvas, send) {
   const add = (place, isFirst) => {
+    takeInk(canvas, canvas.given.paint) // it may not have been painted yet
     if (isFirst || !canvas.lines.length) canvas.lines.push([])
     canvas.lines.at(-1).push(place)
   }
   listenForStrokes(canvas, () => true, add, () => {
     const context = new OffscreenCanvas(SKETCH, SKETCH).getContext("2d")
-    drawLines(context, SKETCH, canvas.lines, "white", "black")
+    drawSketch(context, SKETCH, canvas)
     const ink = context.getImageData(0, 0, SKETCH, SKETCH).data.filter((_, at) => at % 4 === 0)
-    send(btoa(String.fromCharCode(...ink)))
+    canvas.sent.push(btoa(String.fromCharCode(...ink)))
+    send(canvas.sent.at(-1))
   })
 }
 
-function paintPad(canvas, {sheet, light}) {
-  if (canvas.sheet !== sheet) Object.assign(canvas, {sheet, lines: []})
+// Ink that is the echo of a stroke changes nothing, since further strokes may have followed it.
+function takeInk(canvas, {ink, sheet}) {
+  if (canvas.sheet === sheet && canvas.ink === ink) return
+  const echoed = canvas.sheet === sheet ? canvas.sent.indexOf(ink) : -1
+  Object.assign(canvas, {sheet, ink})
+  if (echoed >= 0) return void canvas.sent.splice(0, echoed + 1)
+  const greys = bytesOf(ink), side = Math.sqrt(greys.length)
+  const kept = side && putPixels(document.createElement("canvas"), [side, side], (at) => Array(3).fill(greys[at]))
+  Object.assign(canvas, {kept, lines: [], sent: []})
+}
+
+function paintPad(canvas, picture) {
+  takeInk(canvas, picture)
   const [context, side] = sharpContext(canvas)
-  drawLines(context, side, canvas.lines, ...(light ? ["black", "white"] : ["white", "black"]))
+  drawSketch(context, side, canvas)
+  if (picture.light) {
+    Object.assign(context, {globalCompositeOperation: "difference", fillStyle: "white"})
+    context.fillRect(0, 0, side, side)
+    context.globalCompositeOperation = "source-over"
+  }
   drawPen(canvas, context, side)
 }

@@ -29,7 +29,8 @@ FORMATS = {
     "onnx": "The model with its preprocessing, for ONNX Runtime and other engines.",
     "safetensors": "The weights alone, under PyTorch's names.",
     "python": "A short training script for this library, with the weights.",
-    "pytorch": "The same script for PyTorch.",
+    "pytorch": "A script for PyTorch, with the weights. It needs torch and safetensors, and pytensor-wgpu "
+    "to read data.",
 }
 SCRIPTS = ("python", "pytorch")
 SPEC, STEP = "pytensor-wgpu.spec", "pytensor-wgpu.step"
@@ -39,16 +40,20 @@ Source = Run | StrPath | bytes
 
 @dataclass(frozen=True)
 class Export:
-    """`files` holds the content by suffix, the main file first. `notes` say how to use it."""
+    """`files` holds the content by suffix, the main file first. `notes` say how to use it.
+
+    `tag` ends the name of an archive, so that those of two formats differ.
+    """
 
     stem: str
     files: dict[str, bytes]
     notes: list[str]
+    tag: str = ""
 
     @property
     def name(self) -> str:
         """Of `content`."""
-        return self.stem + (".zip" if len(self.files) > 1 else next(iter(self.files)))
+        return self.stem + (f"{self.tag}.zip" if len(self.files) > 1 else next(iter(self.files)))
 
     @property
     def content(self) -> bytes:
@@ -125,7 +130,8 @@ def _export(run: Run, to: str, model: Module | None, stem: str, preprocessing: b
     if to in SCRIPTS:
         text, notes = _script(run, to)
         fitted = json.dumps(run.preprocessor.to_json()).encode()
-        return Export(stem, {".py": text.encode(), ".safetensors": _weights(run), ".json": fitted}, notes)
+        files = {".py": text.encode(), ".safetensors": _weights(run), ".json": fitted}
+        return Export(stem, files, notes, "-pytorch" if to == "pytorch" else "")
     with inside(new_scope("cpu")):
         try:
             built = run.build(model)

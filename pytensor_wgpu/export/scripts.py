@@ -28,6 +28,10 @@ _OF_ONE_SITTING = ("steps", "minutes", "patience", "checkpoint_every")
 _OF_LORA = ("lora_rank", "lora_alpha", "lora_targets")
 _OF_THE_OPTIMIZER = ("optimizer", "lr", "momentum", "beta2", "weight_decay", "l1")
 _OPTIMIZERS = {"adamw": "AdamW", "adam": "Adam", "sgd": "SGD", "adam-mini": "AdamMini"}
+_PYTORCH_NEEDS = (
+    "The script needs the packages torch and safetensors. To train, predict or generate it also needs "
+    "pytensor-wgpu, which reads and prepares the data; Model and load_model() work without it."
+)
 
 
 def _literal(value: Any) -> str:
@@ -50,7 +54,7 @@ def _template(name: str) -> jinja2.Template:
 
 
 def write_script(run: Run, model: Module, to: str) -> tuple[str, list[str]]:
-    """The script, and the ways in which its training differs from the run's."""
+    """The script, and notes: what it needs, and how its training differs from the run's."""
     spec, settings, fitted, origin = run.spec, run.settings, run.preprocessor, run.data["origin"]
     assert spec is not None
     imports, _, classes = spec.to_python("pytorch" if to == "pytorch" else "pytensor_wgpu").partition(
@@ -60,9 +64,10 @@ def write_script(run: Run, model: Module, to: str) -> tuple[str, list[str]]:
     with recording_into(Recording()), no_grad():  # so that nothing is computed
         gives_several = isinstance(model(example_inputs(run)), tuple | list)
     has_labels = fitted.tokenizer is not None or fitted.classes is not None
-    notes = _differences(run, to)
+    notes = [_PYTORCH_NEEDS] * (to == "pytorch") + _differences(run, to)
     text = _template(to).render(
         notes=notes,
+        weights=run.weights_in_words() if run.step else "the weights",
         imports=imports.splitlines(),
         classes=classes.strip(),
         source=origin["source"],

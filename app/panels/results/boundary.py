@@ -13,7 +13,7 @@ from pytensor_wgpu.errors import ArgumentError
 
 from ...state import Workspace
 from ...ui import Child, View, h, pictures
-from ..plane import SIDE, Survey, colours_of, marks, marks_of
+from ..plane import SIDE, Moment, Survey, colours_of, look_at, marks, marks_of
 
 MOST_DRAWN = 2000
 _RUBBER, _SAMPLES = 0.5, 500
@@ -26,7 +26,7 @@ class Boundary(View):
         super().__init__(work)
         self._survey, self._drawing = survey, asyncio.Lock()
         self._marks: dict[str, str] | None = None
-        self._samples: str | None = None
+        self._samples: tuple[Moment, str] | None = None
         work.on("data", self._forget)
 
     def _forget(self) -> None:
@@ -40,9 +40,9 @@ class Boundary(View):
         if data is None or data.task != "generation":
             return await self._survey.refresh()
         if sampler := model and next((each for each in model.modules() if hasattr(each, "sample")), None):
-            drawn = await self.work.look(lambda _: sampler.sample(_SAMPLES))
+            moment, drawn = await look_at(self.work, lambda _: sampler.sample(_SAMPLES))
             points = data.preprocessor.targets.scaling.undo(np.nan_to_num(drawn))  # type: ignore[attr-defined]
-            self._samples = marks(points, int(pictures.shades(1, np.array(1.0))), self._extent)
+            self._samples = moment, marks(points, int(pictures.shades(1, np.array(1.0))), self._extent)
         return None
 
     @property
@@ -53,6 +53,9 @@ class Boundary(View):
         work, data = self.work, self.work.data
         if self._marks is None:
             self._marks = self._all_marks()
+        moment, samples = self._samples or (self._survey.moment, None)
+        if moment is None or not moment.is_of_present_run(work):
+            moment = samples = None
         can_draw = work.choice.name == "drawn"
         attributes: dict[str, Any] = {
             "help": "The background is what the model predicts at each place; paler is less sure."
@@ -67,7 +70,7 @@ class Boundary(View):
             size=(SIDE, SIDE),
             cells=self._survey.boundary,
             pen=work.layout.pen,
-            **self._marks | ({"held": self._samples} if self._samples else {}),
+            **self._marks | ({"held": samples} if samples else {}),
         )
         if data is not None and data.task == "generation":
             keys: Child = (
@@ -81,9 +84,10 @@ class Boundary(View):
             pairs = zip(colours_of(names) % pictures.COLOURS, names, strict=True)
             keys = [h("span", h(f"span.mark.mark-{colour}"), f"class {name}") for colour, name in pairs]
         held = data is not None and data.task != "generation" and h("span", h("span.mark.held"), "held out")
+        step = moment and h("span.at-step", f"at step {moment.step:,}", help="The weights that are drawn.")
         is_blank = can_draw and not work.choice.options.get("points")
         invitation = is_blank and h("span.invitation", "Click or drag here to draw")
-        return h("div.square", canvas, invitation), h("p.legend", keys, held)
+        return h("div.square", canvas, invitation), h("p.legend", keys, held, step)
 
     def _all_marks(self) -> dict[str, str]:
         if data := self.work.data:

@@ -4,83 +4,69 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Hashable
-from typing import Any
-
-import numpy as np
 
 from pytensor_wgpu.data import Dataset
-from pytensor_wgpu.files.csv import as_csv
 
 from ...state import Workspace
-from ...state.loading import decoded
-from ...state.runs import file_stem
-from ...ui import Child, View, controls, h
-from ...ui.browser import Files
-
-MOST_CHECKED = 1000  # held-out examples
+from ...state.evaluation import Evaluation, Evaluator
+from ...state.provenance import Provenance, trained_run
+from ...ui import Child, View, h
 
 
 class OfCheckpoint(View):
-    """Probes once for each checkpoint, and never touches the weights in training."""
+    """Probes once for each checkpoint, and never touches the weights in training.
+
+    Attributes:
+        provenance: of what the last probe found.
+    """
+
+    provenance: Provenance | None = None
 
     def stamp(self) -> Hashable:
-        run = self.work.training.run
-        return self.work.revision, run and run.step
+        return self.work.revision, Provenance.of(self.work)
 
     @property
     def has_weights(self) -> bool:
-        run = self.work.training.run
-        return bool(run and run.step and run.model["spec"]) or self.work.start is not None
+        return trained_run(self.work) is not None
 
-    async def outputs(self, inputs: np.ndarray) -> np.ndarray:
-        async with self.work.training.predicting:
-            return await (await self.work.training.predictor()).outputs_async(inputs)
+    @property
+    def has_result(self) -> bool:
+        return self.provenance is not None and self.provenance.is_of_present_run(self.work)
+
+    def weights_caption(self) -> Child:
+        """Of the last probe."""
+        if self.provenance is None:
+            return None
+        help = "The last checkpoint. Predictions for a file use the best weights."
+        return h("p.caption", f"With {self.provenance.weights}", help=help)
 
 
 class OfHeldOut(OfCheckpoint):
-    """`found` is what `digest` made of the held-out inputs, their targets and the model's outputs."""
+    """Shows the evaluation that all such views share."""
 
     awaited = ""
 
-    def __init__(self, work: Workspace) -> None:
+    def __init__(self, work: Workspace, evaluator: Evaluator) -> None:
         super().__init__(work)
-        self.found: Any = None
+        self.evaluator = evaluator
+        self._drawn: Hashable = None
+        self._shown: Child = None
 
     @abstractmethod
-    def digest(self, data: Dataset, inputs: np.ndarray, targets: np.ndarray, outputs: np.ndarray) -> Any:
-        """Runs once for each checkpoint."""
-
-    @abstractmethod
-    def show(self) -> Child:
-        """Draws `found`, at every render."""
-
-    def indices(self, count: int) -> np.ndarray:
-        return np.linspace(0, count - 1, min(count, MOST_CHECKED)).astype(int)
+    def show(self, data: Dataset, evaluation: Evaluation) -> Child:
+        """Runs once for each evaluation, theme and `asked`."""
 
     async def probe(self) -> None:
-        if (data := self.work.data) is None or not self.has_weights:
-            self.found = None
-            return
-        inputs, targets = data.validation.take(self.indices(len(data.validation)))
-        self.found = self.digest(data, inputs, targets, await self.outputs(inputs))
+        await self.evaluator.refresh()
 
     def render(self) -> Child:
-        return self.show() if self.found is not None and self.has_weights else h("p.empty", self.awaited)
+        if (evaluation := self.evaluator.latest) is None or self.work.data is None:
+            return h("p.empty", "Evaluating…" if self.has_weights else self.awaited)
+        if (drawn := (evaluation, self.work.layout.dark, self.asked())) != self._drawn:
+            self._drawn, self._shown = drawn, self.show(self.work.data, evaluation)
+        return self._shown
 
 
-def predict_file_button(work: Workspace, label: str, help: str) -> Child:
-    async def predict(files: Files) -> None:
-        with work.doing("Predicting"):
-            uploads = await decoded(await work.browser.receive(files))
-            async with work.training.predicting:
-                predictor = await work.training.predictor("best")
-                columns = await predictor.predict_async(
-                    uploads, on_warning=lambda text: work.notify(text, "warning")
-                )
-            await work.browser.download(f"{file_stem(work)}-predictions.csv", as_csv(columns))
-        if predictor.step != predictor.run.step:
-            work.notify(f"These predictions are from {predictor.run.weights_in_words()}.")
-
-    return controls.file_button(
-        label, predict, f"{help} The predictions download as CSV.", icon="upload", kind="small"
-    )
+def caption(*text: Child) -> Child:
+    help = "The held-out examples and the weights that this is from. While training, it may lag the scores."
+    return h("p.caption", text, help=help)

@@ -5,15 +5,20 @@ from __future__ import annotations
 from functools import partial
 
 from ...state import Workspace
+from ...state.evaluation import Evaluator
 from ...ui import Child, View, controls, h
 from ..plane import Survey
 from .boundary import Boundary
+from .checkpoint import OfHeldOut
+from .confusion import Confusion
 from .curves import Curves
+from .fit import Scatter
 from .forecast import Forecast
-from .mistakes import Confusion, Mistakes, Scatter
+from .mistakes import Mistakes
+from .predictions import Predictions
 from .scores import ByClass, Errors, Scores
 from .text import Prompt, Samples
-from .trying import Pad, Row
+from .trying import Draw, Row
 
 
 class ResultsPanel(View):
@@ -22,7 +27,22 @@ class ResultsPanel(View):
         self._scores, self._curves, self._boundary = Scores(work), Curves(work), Boundary(work, survey)
         self._views: dict[type[View], View] = {}
         self.chosen: type[View] | None = None
+        self.evaluator = Evaluator(work)
         work.on("data", self._views.clear)
+        work.on("change", self._close_outdated)
+
+    def _close_outdated(self) -> None:
+        work, dialog = self.work, self.work.layout.dialog
+        if (isinstance(dialog, Predictions) and not dialog.provenance.is_of_present_run(work)) or (
+            isinstance(dialog, Confusion) and Confusion not in self._kinds()
+        ):
+            work.layout.dialog = None
+
+    def _view(self, kind: type[View]) -> View:
+        if kind not in self._views:
+            work = self.work
+            self._views[kind] = kind(work, self.evaluator) if issubclass(kind, OfHeldOut) else kind(work)
+        return self._views[kind]
 
     def _kinds(self) -> list[type[View]]:
         work = self.work
@@ -30,15 +50,16 @@ class ResultsPanel(View):
             return []
         kind = source.preprocessor.kind
         has_classes = bool(source.preprocessor.classes)
+        has_one_class = has_classes and work.data is not None and len(work.data.output_shape) == 1
         fit: list[type[View]] = [Confusion, ByClass] if has_classes else [Scatter, Errors]
         scored: dict[str, list[type[View]]] = {
             "table": fit,
             "arrays": fit,
             "series": [Forecast, Errors],
             "text": [Samples],
-            "images": [Mistakes, *fit] if has_classes else fit,
+            "images": [Mistakes, *fit] if has_one_class else fit,
         }
-        tried: dict[str, list[type[View]]] = {"table": [Row], "images": [Pad], "text": [Prompt]}
+        tried: dict[str, list[type[View]]] = {"table": [Row], "images": [Draw], "text": [Prompt]}
         return [*(scored.get(kind, []) if work.data else []), *tried.get(kind, [])]
 
     def render(self) -> Child:
@@ -46,7 +67,7 @@ class ResultsPanel(View):
         chosen = self.chosen if self.chosen in kinds else next(iter(kinds), None)
         shown: Child
         if chosen is not None:
-            shown = self._views.get(chosen) or self._views.setdefault(chosen, chosen(work))
+            shown = self._view(chosen)
         else:
             shown = (
                 h("p.empty", work.lack_of_data)

@@ -75,7 +75,7 @@ async def _predict(work: Workspace, uploads: list[Upload]) -> Predictions:
 
 def _best_weights(run: Run, provenance: Provenance) -> str:
     if not provenance.step:
-        return str(provenance)
+        return provenance.weights
     return f"the best weights (step {run.best_step:,}{f' of {run.step:,}' * (run.best_step != run.step)})"
 
 

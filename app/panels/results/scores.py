@@ -6,10 +6,12 @@ from abc import abstractmethod
 from typing import Any
 
 from pytensor_wgpu.data.options import listing
+from pytensor_wgpu.training.history import averaged_steps
 from pytensor_wgpu.training.progress_bar import amount, examples_in_words
 
 from ...state import Workspace
 from ...ui import Child, View, controls, h, words
+from .checkpoint import caption
 
 _MOST_ROWS = 100
 
@@ -30,6 +32,15 @@ def _percent(share: Any) -> str:
 
 def _error(scores: dict[str, Any], name: str) -> str:
     return "–" if _number(scores.get(name)) is None else amount(scores[name], scores.get("unit"))
+
+
+def _count(value: Any) -> str:
+    return "–" if _number(value) is None else f"{value:,.0f}"
+
+
+def _examples_and_step(scores: dict[str, Any]) -> str:
+    examples = examples_in_words(scores | {"tokens": None}) or "held-out data"
+    return f"On {examples} at step {_count(scores.get('step'))}"
 
 
 def _records(value: Any) -> list[dict[str, Any]]:
@@ -74,9 +85,9 @@ class Scores(View):
 
     def _notes(self, report: dict[str, Any], scores: dict[str, Any]) -> list[Child]:
         notes: list[Child] = []
-        if examples := examples_in_words(scores | {"tokens": None}):
-            about = "The held-out examples that these scores are from."
-            notes.append(h("span", f"On {examples}", help=about))
+        if _number(scores.get("step")) is not None:
+            about = "The held-out examples and the weights that the validation scores are from."
+            notes.append(h("span", _examples_and_step(scores), help=about))
         if "balanced_accuracy" in scores:
             about = "The mean of the classes' recalls, in which a rare class counts as much as a common one."
             notes.append(h("span", f"balanced {_percent(scores['balanced_accuracy'])}", help=about))
@@ -89,6 +100,12 @@ class Scores(View):
                 "Predictions for a file and exports use those weights."
             )
             notes.append(h("span", f"best at step {best:,}", help=about))
+        if _number(report.get("train_loss")) is not None:
+            last = report["steps"]
+            first = last - averaged_steps(last) + 1
+            steps = f"mean of steps {first:,}–{last:,}" if first < last else f"of step {last:,}"
+            about = "Each step's loss is that of one batch, before the weights were changed by it."
+            notes.append(h("span", f"training loss: {steps}", help=about))
         return notes
 
     def _warning(self, scores: dict[str, Any]) -> Child:
@@ -129,17 +146,18 @@ class ByClass(_OfValidation):
     def show(self, scores: dict[str, Any]) -> Child:
         if not (records := _records(scores.get("by_class"))):
             return h("p.empty", "Train, and this shows how well the model finds each class.")
-        about = "Precision: how many of its predictions of a class are right. Recall: how many it finds."
+        about = _examples_and_step(scores)
         if len(records) > _MOST_ROWS:
-            about = f"The {_MOST_ROWS} of {len(records):,} classes with the lowest recall."
+            about += f": the {_MOST_ROWS} of {len(records):,} classes with the lowest recall"
             present = (each for each in records if _number(each.get("recall")) is not None)
             records = sorted(present, key=lambda each: each["recall"])[:_MOST_ROWS]
         rows = (
-            [str(x.get("class")), str(x.get("count")), *map(_percent, map(x.get, ("precision", "recall")))]
+            [str(x.get("class")), _count(x.get("count")), *map(_percent, map(x.get, ("precision", "recall")))]
             for x in records
         )
         table = controls.table(["Class", "Examples", "Precision", "Recall"], rows, "Scores by class")
-        return h("div.breakdown", table), h("p.legend", about)
+        help = "Precision: how many of its predictions of a class are right. Recall: how many it finds."
+        return h("div.breakdown", table, help=help), caption(about)
 
 
 class Errors(_OfValidation):
@@ -160,5 +178,9 @@ class Errors(_OfValidation):
             for pair in list(pairs)[:_MOST_ROWS]
             for name, x in zip(("model", f"baseline ({data.baseline.name})"), pair, strict=True)
         ]
-        about = "MAE is the mean absolute error. RMSE, the root mean squared error, weighs large ones more."
-        return h("div.breakdown", controls.table(["Of", "MAE", "RMSE"], rows, "Errors")), h("p.legend", about)
+        help = "MAE is the mean absolute error. RMSE, the root mean squared error, weighs large ones more."
+        table = controls.table(["Of", "MAE", "RMSE"], rows, "Errors")
+        about = _examples_and_step(scores)
+        if (count := data.baseline.scores.get("examples")) not in (None, scores.get("examples")):
+            about += f"; the baseline on {_count(count)}"
+        return h("div.breakdown", table), h("p.legend", help), caption(about)

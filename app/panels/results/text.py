@@ -11,6 +11,7 @@ import numpy as np
 from pytensor_wgpu.data import IGNORE
 
 from ...state import Workspace
+from ...state.provenance import Provenance, predicting
 from ...ui import Child, controls, h
 from .checkpoint import OfCheckpoint
 
@@ -28,28 +29,24 @@ class Samples(OfCheckpoint):
 
     def __init__(self, work: Workspace) -> None:
         super().__init__(work)
-        self._samples: dict[int, str] = {}
-        self._of: int | None = None
+        self._samples: list[tuple[Provenance, str]] = []
 
     async def probe(self) -> None:
-        training = self.work.training
-        number, step = training.number, training.run.step if training.run else 0
-        self._samples = {at: text for at, text in self._samples.items() if at <= step and self._of == number}
-        if not self.has_weights or step in self._samples:
+        now = Provenance.of(self.work)
+        if now is None or any(each.step == now.step for each, _ in self._of_present_run()):
             return
         lines = []
-        async with training.predicting:
-            predictor = await training.predictor()
+        async with predicting(self.work) as (predictor, provenance):
             for prompt in self._prompts():
                 sampling = {"temperature": 0} if prompt else {"temperature": 0.8, "seed": 0}
                 pieces = [
                     piece async for piece in predictor.generate_async(prompt, _SAMPLE_TOKENS, **sampling)
                 ]
                 lines.append(prompt + "".join(pieces).strip())
-        self._samples, self._of = (
-            dict([*self._samples.items(), (step, "\n".join(lines))][-_MOST_SAMPLES:]),
-            number,
-        )
+        self._samples = [*self._of_present_run(), (provenance, "\n".join(lines))][-_MOST_SAMPLES:]
+
+    def _of_present_run(self) -> list[tuple[Provenance, str]]:
+        return [each for each in self._samples if each[0].is_of_present_run(self.work)]
 
     def _prompts(self) -> list[str]:
         """For a task, the questions of some held-out problems."""
@@ -63,11 +60,11 @@ class Samples(OfCheckpoint):
         ]
 
     def render(self) -> Child:
-        if not self._samples or not self.has_weights:
+        if not (written := self._of_present_run()):
             return h("p.empty", "Train, and samples of the model's writing appear here as it learns.")
         samples = (
-            h("li", h("span.label", f"Step {step:,}"), h("pre", text), key=str(step))
-            for step, text in reversed(self._samples.items())
+            h("li", h("span.label", f"Step {each.step:,}"), h("pre", text), key=str(each.step))
+            for each, text in reversed(written)
         )
         return h("ol.samples.scrolls", samples, aria_label="Samples", tabindex=0)
 
@@ -89,6 +86,8 @@ class Prompt(OfCheckpoint):
             "input",
             type="text",
             name="prompt",
+            value=str(self.work.extras.get("prompt", "")),
+            on_input=self._keep,
             aria_label="Prompt",
             placeholder="Once upon a time",
             autocomplete="off",
@@ -107,7 +106,7 @@ class Prompt(OfCheckpoint):
                 disabled=not self.has_weights,
             )
         waiting = h("span.muted", "The continuation appears here." if self.has_weights else "Train first.")
-        written = [h("strong", self._prompt), self._written] if self._prompt or self._written else waiting
+        written = [h("strong", self._prompt), self._written] if self.has_result else waiting
         return (
             h("form.row", box, action, on_submit=self._generate, name="prompt"),
             h(
@@ -119,6 +118,7 @@ class Prompt(OfCheckpoint):
                 follows=True,
                 tabindex=0,
             ),
+            self.has_result and self.weights_caption(),
             h(
                 "div.pair",
                 controls.slider(
@@ -134,22 +134,24 @@ class Prompt(OfCheckpoint):
             ),
         )
 
+    def _keep(self, typed: str) -> None:
+        self.work.extras["prompt"] = str(typed)[:_LONGEST_PROMPT]
+
     def _stop(self) -> None:
         self._turn, self._is_writing = self._turn + 1, False
 
     async def _generate(self, form: dict[str, str]) -> None:
         self._turn += 1
-        turn, training, shown = self._turn, self.work.training, 0.0
-        self._prompt, self._written, self._is_writing = str(form["prompt"])[:_LONGEST_PROMPT], "", True
+        turn, shown = self._turn, 0.0
+        self._keep(form["prompt"])
+        self._prompt, self._written, self._is_writing = self.work.extras["prompt"], "", True
         self.work.changed()
         try:
-            async with training.predicting:
-                pieces = (await training.predictor()).generate_async(
-                    self._prompt, self.length, temperature=self.temperature
-                )
+            async with predicting(self.work) as (predictor, self.provenance):
+                pieces = predictor.generate_async(self._prompt, self.length, temperature=self.temperature)
                 async with aclosing(pieces):  # type: ignore[type-var]
                     async for piece in pieces:
-                        if turn != self._turn:
+                        if turn != self._turn or not self.has_result:
                             return
                         self._written += piece
                         if perf_counter() > shown + _FRAME:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import math
+import zlib
 from abc import abstractmethod
 from collections.abc import Hashable
 from functools import partial
@@ -15,21 +16,25 @@ from pytensor_wgpu import Error
 from pytensor_wgpu.data import Dataset, Preprocessor
 from pytensor_wgpu.data.images.datasets import ImagePreprocessor
 from pytensor_wgpu.data.tables.preprocessing import Tabular
+from pytensor_wgpu.errors import ArgumentError
 
 from ...state import Workspace
+from ...state.provenance import predicting
 from ...ui import Child, controls, h, pictures, words
-from .checkpoint import OfCheckpoint, predict_file_button
+from .checkpoint import OfCheckpoint
+from .predictions import predict_file_button, prediction
 
 _MOST_FIELDS = 100
+_MAX_KEPT_FIELDS, _MAX_TYPED = 300, 10_000  # of all tables together, and characters in each
+_MAX_INK = 256**2  # pixels
 _USUAL_FILL = 0.8  # of an image's side that its subject takes
 
 
 class _Trial(OfCheckpoint):
-    def __init__(self, work: Workspace) -> None:
-        super().__init__(work)
-        self._edits = 0
-        self.verdict: Child = None
-        self.notes: list[str] = []
+    """What the visitor entered is in the workspace's `extras`, so that it outlasts this view and a reload."""
+
+    verdict: Child = None
+    notes: tuple[str, ...] = ()
 
     @property
     def preprocessor(self) -> Preprocessor:
@@ -42,24 +47,26 @@ class _Trial(OfCheckpoint):
         """As the preprocessor takes it, or None while there is nothing to try."""
 
     def stamp(self) -> Hashable:
-        return super().stamp(), self._edits
+        return super().stamp(), self.asked()
 
     async def probe(self) -> None:
-        preprocessor = self.preprocessor
         if not self.has_weights or (example := self.example()) is None:
-            self.verdict = None
+            self.provenance = None
             return
         notes: list[str] = []
-        try:
-            if isinstance(preprocessor, Tabular):
-                inputs = preprocessor.encode(example, on_warning=notes.append)
+        preprocessor = self.preprocessor
+        async with predicting(self.work) as (predictor, provenance):
+            try:
+                if isinstance(preprocessor, Tabular):
+                    inputs = preprocessor.encode(example, on_warning=notes.append)
+                else:
+                    inputs = preprocessor.encode(example)
+            except Error as error:
+                self.verdict = controls.callout("error", words.sentence(error))
             else:
-                inputs = preprocessor.encode(example)
-        except Error as error:
-            self.verdict = controls.callout("error", words.sentence(error))
-        else:
-            self.verdict = _prediction(preprocessor.decode(await self.outputs(inputs)), preprocessor.classes)
-        self.notes = notes
+                columns = preprocessor.decode(await predictor.outputs_async(inputs))
+                self.verdict = prediction(columns, preprocessor.classes)
+        self.notes, self.provenance = tuple(notes), provenance
 
 
 class Row(_Trial):
@@ -69,20 +76,33 @@ class Row(_Trial):
 
     def __init__(self, work: Workspace) -> None:
         super().__init__(work)
-        self._row = {each["name"]: each["example"] for each in self.preprocessor.fields()}
+        self._fields = self.preprocessor.fields()
+
+    @property
+    def _typed(self) -> dict[str, Any]:
+        kept = self.work.extras.get("row")
+        return kept if isinstance(kept, dict) else {}
+
+    def _value(self, field: dict[str, Any]) -> str:
+        typed = str(self._typed.get(field["name"], field["example"]))
+        is_foreign = typed and "choices" in field and typed not in field["choices"]  # from another table
+        return field["example"] if is_foreign else typed
 
     def example(self) -> dict[str, str]:
-        return self._row
+        return {each["name"]: self._value(each) for each in self._fields}
+
+    def asked(self) -> Hashable:
+        return tuple(map(self._value, self._fields[:_MOST_FIELDS]))
 
     def _edit(self, name: str, value: str) -> None:
-        self._row[name] = value
-        self._edits += 1
+        others = [each for each in self._typed.items() if each[0] != name]
+        self.work.extras["row"] = dict([*others, (name, str(value)[:_MAX_TYPED])][-_MAX_KEPT_FIELDS:])
 
     def _field(self, field: dict[str, Any]) -> Child:
         name = field["name"]
         arguments = (
             name,
-            self._row[name],
+            self._value(field),
             partial(self._edit, name),
             f"A {field['type']}. Leave it empty if it is not known.",
         )
@@ -93,59 +113,95 @@ class Row(_Trial):
         )
 
     def render(self) -> Child:
-        fields = h("div.trio.scrolls", map(self._field, self.preprocessor.fields()[:_MOST_FIELDS]))
+        fields = h("div.trio.scrolls", map(self._field, self._fields[:_MOST_FIELDS]))
         if not self.has_weights:
             return fields, h("p.legend", "Train, and the prediction for this row appears here.")
         whole = predict_file_button(self.work, "Predict a file", "Predict every row of a table.")
+        if not self.has_result:
+            return fields, h("div.row.spread", h("p.caption", "Predicting…"), whole)
         notes = self.notes and controls.callout("warning", " ".join(self.notes))
-        return fields, notes, h("div.row.ends", self.verdict, whole)
+        return fields, notes, self.verdict, h("div.row.spread", self.weights_caption(), whole)
 
 
 class Pad(_Trial):
-    """Draw something, and see what the model takes it for."""
+    """A drawing pad. Each `place` on the page has a drawing of its own."""
 
-    title = "Draw"
+    place = "inspector_drawing"
 
     def __init__(self, work: Workspace) -> None:
         super().__init__(work)
         assert isinstance(self.preprocessor, ImagePreprocessor)
         self._is_light = np.mean(self.preprocessor.scaling.mean) > 127
         self._fill = _fill_of(work.data, self.preprocessor) if work.data else _USUAL_FILL
-        self._ink: np.ndarray | None = None
         self._sheet = 0
+
+    @property
+    def _ink(self) -> np.ndarray | None:
+        return _unpacked(self.asked())
+
+    def asked(self) -> str:
+        return str(self.work.extras.get(self.place, ""))
 
     def example(self) -> np.ndarray | None:
         """Centred and scaled as the data's subjects are, on the data's kind of background."""
-        if self._ink is None or not self._ink.any():
+        if (ink := self._ink) is None or not ink.any():
             return None
-        rows, columns = (np.flatnonzero(self._ink.any(axis)) for axis in (1, 0))
-        subject = self._ink[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+        rows, columns = (np.flatnonzero(ink.any(axis)) for axis in (1, 0))
+        subject = ink[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
         side = round(max(subject.shape) / self._fill)
         framed = np.pad(subject, [((side - each) // 2, (side - each + 1) // 2) for each in subject.shape])
         return 255 - framed if self._is_light else framed
 
     def _sketched(self, ink: str) -> None:
-        pixels = np.frombuffer(base64.b64decode(ink), np.uint8)
-        self._ink = pixels.reshape(math.isqrt(len(pixels)), -1)
-        self._edits += 1
+        kept = pictures.packed(zlib.compress(base64.b64decode(ink)))
+        if _unpacked(kept) is None:
+            raise ArgumentError("that drawing cannot be read")
+        self.work.extras[self.place] = kept
 
     def clear(self) -> None:
-        self._ink, self._sheet, self._edits = None, self._sheet + 1, self._edits + 1
+        self.work.extras.pop(self.place, None)
+        self._sheet += 1
 
     def canvas(self) -> Child:
         help = "Draw with the pointer. By keyboard: arrows move, and Shift draws as you move."
         attributes = {"on_sketch": self._sketched, "tabindex": 0, "help": help, "role": "application"}
+        ink = "" if self._ink is None else pictures.packed(self._ink)
         return pictures.canvas(
-            "pad", "Drawing pad", attributes, sheet=self._sheet, light=bool(self._is_light)
+            "pad", "Drawing pad", attributes, ink=ink, sheet=self._sheet, light=bool(self._is_light)
         )
 
     def render(self) -> Child:
-        waiting = h("p.muted", "Draw on the pad." if self.has_weights else "Train, then draw on the pad.")
+        is_answered = self.has_result and self._ink is not None
+        if is_answered:
+            answer = self.verdict
+        elif self._ink is None:
+            answer = h("p.muted", "Draw on the pad." if self.has_weights else "Train, then draw on the pad.")
+        else:
+            answer = h("p.muted", "Predicting…" if self.has_weights else "Train, and the answer shows here.")
         buttons = [
             controls.button("Clear", self.clear, "Wipe the pad.", icon="trash", kind="small"),
             self.has_weights and predict_file_button(self.work, "Predict images", "Predict image files."),
         ]
-        return h("div.pad-row", self.canvas(), self.verdict or waiting), h("div.row", buttons)
+        return (
+            h("div.pad-row", self.canvas(), h("div.pad-answer", answer)),
+            is_answered and self.weights_caption(),
+            h("div.row", buttons),
+        )
+
+
+class Draw(Pad):
+    """Draw something, and see what the model takes it for."""
+
+    title, place = "Draw", "drawing"
+
+
+def _unpacked(kept: str) -> np.ndarray | None:
+    """A square of grey levels, or None if there is none or it is damaged."""
+    try:
+        pixels = np.frombuffer(zlib.decompressobj().decompress(base64.b64decode(kept), _MAX_INK), np.uint8)
+        return pixels.reshape(math.isqrt(len(pixels)), math.isqrt(len(pixels))) if len(pixels) else None
+    except (ValueError, zlib.error):
+        return None
 
 
 def _fill_of(data: Dataset, preprocessor: ImagePreprocessor) -> float:
@@ -153,25 +209,3 @@ def _fill_of(data: Dataset, preprocessor: ImagePreprocessor) -> float:
     marked = np.abs(images - np.median(images[:, 0, 0])) > 40
     spans = np.maximum(marked.any(1).mean(1), marked.any(2).mean(1))
     return float(np.clip(np.median(spans), 0.3, 1))
-
-
-def _prediction(columns: dict[str, list[Any]], classes: list[str] | None) -> Child:
-    """Of one example: its likeliest classes with their odds, or its values."""
-    if classes is None:
-        lines = (
-            h("p.verdict", h("span.muted", name), h("strong", f"{values[0]:,.5g}"))
-            for name, values in columns.items()
-        )
-        return h("div.prediction", lines, role="group", aria_label="Prediction")
-    name, (verdict,) = next(iter(columns.items()))
-    odds = sorted(((columns[f"p({each})"][0], each) for each in classes), reverse=True)[:3]
-    bars = (
-        [
-            h("span", each),
-            h("span.bar", h("span", style=f"width:{share:.1%}")),
-            h("span.muted", words.percent(share)),
-        ]
-        for share, each in odds
-    )
-    headline = h("p.verdict", h("span.muted", name), h("strong", verdict))
-    return h("div.prediction", headline, h("div.odds", bars), role="group", aria_label="Prediction")
