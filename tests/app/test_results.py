@@ -128,11 +128,11 @@ def test_mistakes_name_their_classes_and_files_from_one_evaluation(tab, monkeypa
     assert about == f"{len(items)} mistakes in 20 examples at step 15"
     for item in items:
         actual, predicted, name = re.fullmatch(
-            r"Actual (.*)Predicted (.*) \d+%(.*)", tab._text(item[2])
+            r"Actual (.*)Predicted (.*) \(\d+%\)(.*)", tab._text(item[2])
         ).groups()
-        assert name.split("/")[-2] == actual != predicted and predicted in tab.work.data.classes
+        assert actual != predicted and predicted in tab.work.data.classes
         shown = np.frombuffer(base64.b64decode(item[2][0][1]["paint"]["cells"]), np.uint8)
-        assert shown.tobytes() == Image.open(io.BytesIO(files[name.removeprefix("bars.zip/")])).tobytes()
+        assert shown.tobytes() == Image.open(io.BytesIO(files[f"{actual}/{name}"])).tobytes()
     before = len(passes)
     tab.click("Confusion")
     assert_agrees(tab)
@@ -190,20 +190,20 @@ def test_the_boundary_names_its_step_and_goes_with_its_model(tab, monkeypatch):
 
 def test_new_rows_are_answered_on_screen_by_the_best_weights(tab):
     draws = np.random.default_rng(0)
-    rows = "".join(f"{x:.3f},{400_000 + 50_000 * draws.normal():.0f}\n" for x in draws.normal(size=40))
-    tab.upload({"homes.csv": f"size,price\n{rows}".encode()})
+    rows = "".join(f"{a:.3f},{b:.3f},{4e5 + 5e4 * c:.0f}\n" for a, b, c in draws.normal(size=(25, 3)))
+    tab.upload({"homes.csv": f"size,age,price\n{rows}".encode()})  # noise, which can only be overfitted
     tab.fill("Learning rate", 0.01)
-    tab.run(change(tab.work, val_every=5))
+    tab.run(change(tab.work, validate_every=5))
     tab.train(40)
-    run, new = tab.work.training.run, Upload("new.csv", b"size\n0.5\n-1\n")
+    run, new = tab.work.training.run, Upload("new.csv", b"size,age\n0.5,1\n-1,0\n")
     assert run.best_step < run.step
     tab.run(predict_uploads(tab.work, [new]))
     first, second = Predictor(run).predict(new)["price"]
-    assert tab.text("Predicted rows") == f"Predicted pricerowsize{first:,.0f}10.5{second:,.0f}2-1"
+    assert tab.text("Predicted rows") == f"Predicted pricerowsizeage{first:,.0f}10.51{second:,.0f}2-10"
     assert f"the best weights (step {run.best_step} of 40)" in tab.text("predictions")
     assert not tab.downloads
     tab.click("Download CSV")
-    assert tab.downloads["homes-predictions.csv"].startswith(b"row,size,price\n1,0.5,")
+    assert tab.downloads["homes-predictions.csv"].startswith(b"row,size,age,price\n1,0.5,")
     tab.run(tab.work.choose_data(DataChoice("spiral")))
     assert not tab.all("predictions")
     tab.run(predict_uploads(tab.work, [new]))
@@ -289,6 +289,6 @@ def test_mistakes_a_drawing_and_a_new_picture_in_a_browser(playground):
     page.set_viewport_size({"width": 390, "height": 800})
     playground.download(lambda: playground.upload("new.png", next(iter(files.values())), "Predict images"))
     shown = playground.control("Predicted images")
-    expect(shown).to_contain_text(re.compile(rf"new\.pnglabel{LONG}"))
+    expect(shown).to_contain_text(re.compile(rf"new\.png.*{LONG}"))
     assert shown.evaluate(CUT_OFF) == 0
     assert playground.download(lambda: playground.click("Download CSV")).startswith(b"file,label,")

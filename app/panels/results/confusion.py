@@ -105,7 +105,7 @@ def _matrix(pairs: Pairs, classes: list[str], is_enlarged: bool) -> Child:
     rows = (
         h(
             "tr",
-            h("th", name, is_numbered and h("b", at + 1, aria_hidden=True), scope="row"),
+            h("th", _numbered(name, at + 1) if is_numbered else name, scope="row"),
             list(_cells(at, counts[at], classes)),
         )
         for at, name in enumerate(classes)
@@ -127,6 +127,10 @@ def _matrix(pairs: Pairs, classes: list[str], is_enlarged: bool) -> Child:
         classes={"upright": is_enlarged and not fits, "many": len(classes) > _MAX_DOTTED},
         style=sizes,
     )
+
+
+def _numbered(name: str, number: int) -> Child:
+    return h("span.numbered", h("span", name), h("b", number, aria_hidden=True))
 
 
 def _cells(row: int, counts: dict[int, int], classes: list[str]) -> Iterator[Child]:

@@ -14,7 +14,6 @@ from pytensor_wgpu.data.preprocessor import Supervised
 from ...state import Workspace
 from ...state.evaluation import Evaluation, Evaluator
 from ...ui import Child, charts, controls, embed, h, palette
-from .axes import plain_ticks
 from .checkpoint import OfHeldOut, caption
 
 _MAX_DOTS = 5000
@@ -31,7 +30,6 @@ class Scatter(OfHeldOut):
         super().__init__(work, evaluator)
         self._source = ColumnDataSource({"actual": [], "predicted": []})
         self._figure = charts.figure(x_axis_label="Actual", y_axis_label="Predicted", min_border_right=24)
-        self._figure.axis.formatter = plain_ticks()
         self._dots = self._figure.scatter(
             "actual", "predicted", source=self._source, size=5, alpha=0.55, line_color=None
         )

@@ -15,7 +15,6 @@ from pytensor_wgpu.data.tables.series import SeriesPreprocessor
 from ...state import Workspace
 from ...state.provenance import predicting
 from ...ui import Child, charts, controls, embed, h, palette
-from .axes import plain_ticks
 from .checkpoint import OfCheckpoint
 from .predictions import predict_file_button
 
@@ -41,7 +40,6 @@ class Forecast(OfCheckpoint):
         self._future = BoxAnnotation(left=0, fill_alpha=0.12, line_color=None, level="underlay")
         self._figure.add_layout(self._future)
         self._figure.x_range.range_padding = 0
-        self._figure.yaxis.formatter = plain_ticks()
         self._figure.xgrid.visible = False
 
     def stamp(self) -> Hashable:

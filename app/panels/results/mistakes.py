@@ -58,7 +58,8 @@ def _item(data: Dataset, mistake: Mistake) -> Child:
     split, classes = data.validation, data.classes
     assert isinstance(data.preprocessor, ImagePreprocessor) and isinstance(split, Examples) and classes
     name = split.names[mistake.index] if split.names else f"Image {mistake.index + 1:,}"
-    sureness = h("span.muted", f" {mistake.probability:.0%}")
+    name = name.removeprefix(f"{classes[mistake.actual]}/")  # the folder would only repeat the class
+    sureness = h("span.muted", f" ({mistake.probability:.0%})")
     return h(
         "li",
         thumbnail(data.preprocessor.pixels(split.inputs[mistake.index]), name),
