@@ -96,7 +96,7 @@ class Evaluator:
             if wanted is None or (self._latest and self._latest.provenance == wanted):
                 return
             async with predicting(self._work) as (predictor, provenance):
-                data = provenance.data and provenance.data()
+                data = provenance.data() if provenance.data else None
                 if data is None or not isinstance(split := data.validation, Examples):
                     return
                 validations = predictor.run.validations if provenance.step else []

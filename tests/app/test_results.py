@@ -139,6 +139,14 @@ def test_mistakes_name_their_classes_and_files_from_one_evaluation(tab, monkeypa
     assert tab.text("caption") == about and len(passes) == before
 
 
+def test_a_validation_folder_keeps_the_names_of_the_images_that_could_be_read():
+    images = samples.images()
+    held = {f"val/{name}": images[name] for name in ("level/1.png", "upright/2.png")}
+    files = {f"train/{name}": each for name, each in images.items()} | {"val/level/0.png": b"cut"} | held
+    split = pw.data.load(Upload("bars.zip", samples.zipped(files))).validation
+    assert (split.names, split.targets.tolist()) == (tuple(held), [0, 1])
+
+
 @pytest.mark.parametrize("classes", [15, 100])
 def test_a_large_matrix_has_its_labels_counts_and_pairs(tab, classes, monkeypatch):
     tab.upload(noisy_table(15 * classes, classes))

@@ -152,7 +152,12 @@ def test_the_page_gets_one_file_with_no_other_package(trained, monkeypatch):
     for package in ("onnx", "safetensors", "google.protobuf", "torch"):
         monkeypatch.setitem(sys.modules, package, None)
     files = [asyncio.run(export.export_async(content, to, name="../my model")) for to in export.FORMATS]
-    assert [each.name for each in files] == ["my_model.onnx", "my_model.safetensors", *["my_model.zip"] * 2]
+    assert [each.name for each in files] == [
+        "my_model.onnx",
+        "my_model.safetensors",
+        "my_model.zip",
+        "my_model-pytorch.zip",
+    ]
     names = zipfile.ZipFile(io.BytesIO(files[2].content)).namelist()
     assert names == ["my_model.py", "my_model.safetensors", "my_model.json"]
 
