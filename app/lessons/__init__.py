@@ -13,9 +13,11 @@ def register(work: Workspace) -> None:
     from ..views import lens_of
     from .course import Course
     from .guide import Banner, Card
+    from .lesson import is_lesson
     from .menu import LessonsButton
 
     course = Course(work, lens_of(work))
     course.card = Card(work, course)
+    work.layout.open_lesson, work.layout.is_lesson = course.open_file, is_lesson
     work.layout.add("header", LessonsButton(work, course))
     work.layout.add("banner", Banner(work, course))

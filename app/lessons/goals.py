@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
+
+from pytensor_wgpu.training.number_format import figure
 
 from . import checks
 from .checks import LessonError
@@ -15,28 +18,48 @@ MOST_CONDITIONS = 6
 
 class Measure(NamedTuple):
     label: str
-    format: str
+    format: Callable[[float], str]
     more_is_better: bool
 
+    @property
+    def is_share(self) -> bool:
+        return self.format in (_percent, _whole_percent)
+
     def shown(self, value: float | None) -> str:
-        return "–" if value is None else format(value, self.format)
+        return "–" if value is None or not math.isfinite(value) else self.format(value)
+
+
+def _percent(share: float) -> str:
+    return f"{share:.1%}" if abs(share) < 10 else f"{figure(100 * share)}%"
+
+
+def _whole_percent(share: float) -> str:
+    return f"{share:.0%}" if abs(share) < 10 else _percent(share)
+
+
+def _decimal(value: float) -> str:
+    return f"{value:.3f}" if value == 0 or 0.01 <= abs(value) < 100 else figure(value)
+
+
+def _count(value: float) -> str:
+    return figure(value, 12 if abs(value) < 1e12 else 3)
 
 
 MEASURES = {
-    "val_accuracy": Measure("Validation accuracy", ".1%", True),
-    "val_exact_match": Measure("Whole answers right", ".1%", True),
-    "val_r2": Measure("Validation R²", ".3f", True),
-    "val_loss": Measure("Validation loss", ".3f", False),
-    "train_loss": Measure("Training loss", ".3f", False),
-    "loss_share": Measure("Loss, as a share of the baseline's", ".0%", False),
-    "val_bits_per_byte": Measure("Bits per byte", ".2f", False),
-    "steps": Measure("Steps", ",.0f", True),
-    "finished": Measure("Run done", ".0%", True),
-    "parameters": Measure("Parameters", ",.0f", False),
-    "dead_share": Measure("Dead units in the worst layer", ".0%", False),
-    "sample_fit": Measure("Fit of the samples to the shape", ".0%", True),
-    "shards": Measure("Shards", ",.0f", True),
-    "split_difference": Measure("Difference in loss", ".1e", False),
+    "val_accuracy": Measure("Validation accuracy", _percent, True),
+    "val_exact_match": Measure("Whole answers right", _percent, True),
+    "val_r2": Measure("Validation R²", _decimal, True),
+    "val_loss": Measure("Validation loss", _decimal, False),
+    "train_loss": Measure("Training loss", _decimal, False),
+    "loss_share": Measure("Loss, as a share of the baseline's", _whole_percent, False),
+    "val_bits_per_byte": Measure("Bits per byte", figure, False),
+    "steps": Measure("Steps", _count, True),
+    "finished": Measure("Run done", _whole_percent, True),
+    "parameters": Measure("Parameters", _count, False),
+    "dead_share": Measure("Dead units in the worst layer", _whole_percent, False),
+    "sample_fit": Measure("Fit of the samples to the shape", _whole_percent, True),
+    "shards": Measure("Shards", _count, True),
+    "split_difference": Measure("Difference in loss", partial(figure, digits=2), False),
 }
 
 Measured = Mapping[str, float | None]
@@ -74,17 +97,23 @@ class Condition:
 
 @dataclass(frozen=True)
 class Goal:
-    """It is reached when all its conditions hold at once. `conclusion` is shown only then."""
+    """It is reached when all its conditions hold at once. `conclusion` is shown only then.
+
+    `other_data` says whether it counts on data that the student chooses; None leaves that to the controls.
+    """
 
     conditions: tuple[Condition, ...]
     conclusion: str
+    other_data: bool | None = None
 
     @classmethod
     def parse(cls, given: Any) -> Goal:
-        checks.record("the goal", given, ["conditions"], ["conclusion"])
+        checks.record("the goal", given, ["conditions"], ["conclusion", "other_data"])
         conditions = checks.listed("the goal's conditions", given["conditions"], MOST_CONDITIONS, 1)
         conclusion = checks.text("the goal's conclusion", given.get("conclusion", ""), 1000)
-        return cls(tuple(map(Condition.parse, conditions)), conclusion)
+        if not isinstance(other_data := given.get("other_data"), bool | None):
+            raise LessonError("the goal's other_data must be true or false")
+        return cls(tuple(map(Condition.parse, conditions)), conclusion, other_data)
 
     @property
     def measures(self) -> set[str]:

@@ -12,10 +12,12 @@ from .course import Course
 from .goals import MEASURES, Condition, Measured
 from .lesson import Lesson
 from .prose import marked, sorted_out
-from .report import report_button
+from .report import name_field, report_button
 
 if TYPE_CHECKING:
     from ..state import Workspace
+
+_SCROLLS = {"tabindex": 0, "role": "group", "aria_label": "What to do"}
 
 
 class Guide(View):
@@ -45,16 +47,26 @@ class Guide(View):
     def warning(self) -> Child:
         return h("p.limited", icon("warning"), self.course.warning) if self.course.warning else None
 
+    def departure(self) -> Child:
+        if not (lesson := self.course.lesson) or not self.course.departures:
+            return None
+        has = f"The page now has {' and '.join(self.course.departures)}"
+        said = f"{has}, so this run does not count for the goal." if lesson.goal else f"{has}."
+        help = "A new run, as the lesson sets it up. A trained run stays under My work."
+        back = controls.button("Back to the lesson's setup", self.course.return_to_setup, help, kind="small")
+        return h("div.departure", h("p.limited", icon("warning"), said, role="status"), back)
+
     def choices(self, lesson: Lesson) -> Child:
         return h("div.choices", map(self._choice, lesson.choices)) if lesson.choices else None
 
     def _choice(self, choice: Choice) -> Child:
-        label, choose = self.course.labels[choice.name], partial(self.course.choose, choice.name)
+        label = None if self.course.is_elsewhere else self.course.labels[choice.name]
+        choose = partial(self.course.choose, choice.name)
         options = controls.segments(choice.label, label, choose, choice.help, list(choice.options))
         return h("div.choice", h("span.label", choice.label), options)
 
     def goal(self, lesson: Lesson, *actions: Child) -> Child:
-        reached, measured = self.course.reached, self.course.measured()
+        reached, measured = self.course.reached, {} if self.course.departures else self.course.measured()
         standing = h(
             "strong.standing",
             [icon("check"), "Goal reached"] if reached else lesson.goal and "Goal",
@@ -62,10 +74,14 @@ class Guide(View):
             aria_live="polite",
         )
         rows = [_condition(each, measured) for each in lesson.goal.conditions] if lesson.goal else []
+        is_past = bool(reached and lesson.goal and not lesson.goal.is_reached(measured))
         return h(
             "div.goal",
             h("div.actions", standing, report_button(self.work, self.course, "quiet.small"), actions),
-            h("ul.conditions", rows) if rows else None,
+            is_past and h("p.aside", f"It was reached {reached}. The figures here are of the present run."),
+            h("ul.conditions", rows, aria_label="Conditions of the goal") if rows else None,
+            self.departure(),
+            reached and name_field(self.work),
         )
 
 
@@ -82,7 +98,7 @@ class Card(Guide):
             self.warning(),
             h("p.conclusion", marked(conclusion)) if conclusion else [h("p", marked(each)) for each in plain],
             h("ol.tasks", (h("li", marked(each)) for each in tasks)) if tasks else None,
-            tabindex=0,
+            **_SCROLLS,
         )
         header = h("header", h("h2", lesson.title), self.leave_button())
         return h(
@@ -119,7 +135,7 @@ class Banner(Guide):
             [h("p", marked(each)) for each in others],
             h("div.task", turn, h("p", marked(tasks[page]))) if tasks else None,
             self.warning(),
-            tabindex=0,
+            **_SCROLLS,
         )
         goal = self.goal(lesson, self.leave_button())
         return h("section.lesson.banner", guidance, self.choices(lesson), goal, aria_label="Lesson")
@@ -127,9 +143,15 @@ class Banner(Guide):
 
 def _condition(condition: Condition, measured: Measured) -> Child:
     value = MEASURES[condition.measure].shown(measured.get(condition.measure))
+    holds = condition.holds(measured)
     return h(
         "li",
-        icon("check") if condition.holds(measured) else h("i.pending"),
+        h(
+            "span.state",
+            icon("check") if holds else h("i.pending"),
+            role="img",
+            aria_label="Met" if holds else "Not met",
+        ),
         h("span", str(condition)),
         h("b", value),
     )

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import base64
 import binascii
+import hashlib
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from pytensor_wgpu import Error, data
@@ -29,6 +32,8 @@ _OPTIONAL = (
     "without_webgpu",
 )  # fmt: skip
 _OWN_TOKENIZERS = ("char", "bpe", "gpt2")
+_SNIFFED = 2**16  # bytes at each end of a file
+_VERSION, _LESSON_KEY = re.compile(r'"lesson"\s*:\s*"?\d'), re.compile(r'"(title|model)"\s*:')
 
 
 @dataclass(frozen=True)
@@ -136,6 +141,26 @@ class Lesson:
                 for label in list(choice.options)[1:]:
                     self.setup({choice.name: label}, has_webgpu)
 
+    def shows(self, control: str) -> bool:
+        return self.controls is None or control in self.controls
+
+    @property
+    def takes_other_data(self) -> bool:
+        """Whether its goal counts on data that the student chooses."""
+        stated = self.goal.other_data if self.goal else True
+        return invites_other_data(self.controls) if stated is None else stated
+
+    @property
+    def files(self) -> list[data.Upload]:
+        return [] if isinstance(self._source, str) else list(self._source)
+
+    @cached_property
+    def files_digest(self) -> str | None:
+        return digest_of(self.files)
+
+    def with_files(self, files: Sequence[data.Upload]) -> Lesson:
+        return replace(self, _source=tuple(files))
+
     def chosen(self, labels: Mapping[str, Any]) -> dict[str, str]:
         """The label of each choice's option: the one in `labels` if it exists, else the first."""
         return {
@@ -163,6 +188,38 @@ class Lesson:
         if options.val_file not in (None, *own):
             raise LessonError("its option val_file must name one of its own files")
         checks.one_of("its tokenizer", options.tokenizer or "char", _OWN_TOKENIZERS)
+
+
+def invites_other_data(controls: Collection[str] | None) -> bool:
+    """A lesson that lists no controls shows them all, but its goal is about its own data."""
+    return controls is not None and ("data" in controls or "upload" in controls)
+
+
+def digest_of(files: Sequence[data.Upload]) -> str | None:
+    """None for no files, and for more than a lesson can hold."""
+    if not files or sum(len(each.content) for each in files) > MOST_BYTES:
+        return None
+    parts = sorted((each.name, hashlib.sha256(each.content).hexdigest()) for each in files)
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+
+def is_lesson(upload: data.Upload) -> bool:
+    """By the look of its two ends. A damaged or newer lesson is one; a table with a lesson column is not."""
+    content = upload.content
+    encoding = json.detect_encoding(content[:4])
+    head = content[:_SNIFFED].decode(encoding, "replace").lstrip()
+    ends = head + content[max(_SNIFFED, len(content) - _SNIFFED) :].decode(encoding, "replace")
+    if not head.startswith("{") or not _VERSION.search(ends):
+        return False
+    try:
+        first, end = json.JSONDecoder().raw_decode(head)
+    except (ValueError, RecursionError):
+        is_single = len(_VERSION.findall(ends)) == 1  # a table has it in every row
+        return is_single and (len(content) <= _SNIFFED or bool(_LESSON_KEY.search(ends)))
+    if "lesson" not in first or head[end:].lstrip().startswith("{"):  # JSON lines
+        return False
+    has_rows = any(isinstance(each, list) for each in first.values())
+    return "model" in first or not has_rows or ("title" in first and not isinstance(first.get("data"), list))
 
 
 def _decoded(content: str | bytes) -> Any:

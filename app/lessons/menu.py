@@ -5,14 +5,12 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING
 
-from pytensor_wgpu.data.options import quoted
-
 from ..ui import Child, View, controls, h
 from ..ui.browser import Files
 from .checks import LessonError
 from .course import Course
 from .lesson import MOST_BYTES, Lesson
-from .report import report_button
+from .report import name_field, report_button
 from .saving import SaveDialog
 
 if TYPE_CHECKING:
@@ -42,11 +40,9 @@ class LessonList(View):
     def render(self) -> Child:
         work, course = self.work, self._course
         return [
+            course.lesson and self._current(course.lesson),
             h("ol.lesson-list", (self._entry(*each) for each in self._lessons.items())),
-            h(
-                "p.aside",
-                "A lesson replaces the data and the model. Download your run first if you want to keep it.",
-            ),
+            h("p.aside", "A lesson brings its own data and model. Your run stays under My work."),
             h(
                 "div.lesson-actions",
                 controls.file_button(
@@ -62,13 +58,23 @@ class LessonList(View):
                     "This data, model and settings, with your guidance and a goal.",
                     icon="pencil",
                 ),
-                report_button(work, course),
             ),
+            h("div.lesson-actions", name_field(work), report_button(work, course)),
         ]
+
+    def _current(self, lesson: Lesson) -> Child:
+        help = "From the first choices, with the goal not reached. A trained run stays under My work."
+        return h(
+            "div.lesson-actions.current-lesson",
+            h("p", "You are in ", h("strong", lesson.title)),
+            controls.button("Start again", self._course.start_again, help, icon="reset"),
+        )
 
     def _entry(self, name: str, lesson: Lesson) -> Child:
         needs = lesson.needs_webgpu and h("span.badge", "needs WebGPU")
-        text = h("strong", lesson.title), needs, h("span.aside", lesson.summary)
+        is_open = self._course.is_open(lesson)
+        badges = needs, is_open and h("span.badge.input", "open")
+        text = h("strong", lesson.title), badges, h("span.aside", lesson.summary)
         return h(
             "li",
             h(
@@ -76,6 +82,8 @@ class LessonList(View):
                 text,
                 type="button",
                 aria_label=lesson.title,
+                aria_current=is_open or None,
+                help="Go back to this lesson, as you left it." if is_open else lesson.summary or None,
                 on_click=partial(self._course.open, lesson),
             ),
             controls.button(
@@ -93,5 +101,4 @@ class LessonList(View):
         if sum(size for _, size in files["files"]) > MOST_BYTES:
             raise LessonError(f"a lesson is at most {MOST_BYTES // 2**20} MiB, and this file is larger")
         for file in (await self.work.browser.receive(files))[:1]:
-            failure = f"the lesson {quoted(file.name)} cannot be opened"
-            await self._course.open(await self.work.off_loop(Lesson.from_json, file.content, failure))
+            await self._course.open_file(file)

@@ -3,45 +3,48 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from datetime import date
 from functools import partial
 from html import escape
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from pytensor_wgpu.errors import ArgumentError
-from pytensor_wgpu.training import Settings
 
-from ..panels.results.curves import overlaid
-from ..state.recipe import differences
+from ..state.recipe import Recipe, differences
 from ..ui import Child, Element, controls, h, palette, words
 from ..views import plots
 from . import library
-from .goals import MEASURES
-from .measuring import of_last_weights
 from .prose import marked
+from .record import Curve, RunRecord, record_of
 
 if TYPE_CHECKING:
     from ..state import Workspace
     from .course import Course
 
+STUDENT = "student"  # a key of the workspace's extras
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _STYLE = Path(__file__).with_name("report.style")  # not .css, which the playground would load too
-_SCORES = (
-    "val_accuracy",
-    "val_exact_match",
-    "val_r2",
-    "val_bits_per_byte",
-    "val_loss",
-    "train_loss",
-    "steps",
-)
-_ALWAYS_LISTED = ("optimizer", "lr", "batch_size", "steps", "seed")
+_LONGEST_NAME = 80
 
 
 def report_button(work: Workspace, course: Course, kind: str = "") -> Element:
-    download, help = partial(_download, work, course), "One page with the model, its curves and its scores."
-    return controls.button("Download report", download, help, icon="download", kind=kind)
+    help = "One page with the model, curves and scores of the run that reached the goal, or else of this one."
+    return controls.button(
+        "Download report", partial(_download, work, course), help, icon="download", kind=kind
+    )
+
+
+def name_field(work: Workspace) -> Element:
+    def change(name: str) -> None:
+        work.extras[STUDENT] = name[:_LONGEST_NAME]
+
+    help = "It goes at the top of the report. Left empty, the report has a line to write it on."
+    return controls.text(
+        "Your name", work.extras.get(STUDENT), None, help, on_input=change, maxlength=_LONGEST_NAME,
+        placeholder="for the report",
+    )  # fmt: skip
 
 
 async def _download(work: Workspace, course: Course) -> None:
@@ -50,15 +53,13 @@ async def _download(work: Workspace, course: Course) -> None:
 
 
 def report_of(work: Workspace, course: Course) -> str:
-    if (
-        work.data is None
-        or work.spec is None
-        or not (work.training.step or course.reached or work.training.earlier)
-    ):
-        raise ArgumentError("there is nothing to report yet; train first")
-    report = work.training.attempt.report
-    title = course.lesson.title if course.lesson else f"A network trained on {work.data.name}"
-    device = "WebGPU" if report.get("device", work.device) == "webgpu" else "the CPU"
+    """Of the run that reached the goal, as it was then. Failing that, of the present run."""
+    if (run := course.progress.record if course.progress else None) is None:
+        if work.data is None or work.spec is None or not (work.training.step or work.training.earlier):
+            raise ArgumentError("there is nothing to report yet; train first")
+        run = record_of(work, course.lesson, course.labels, course.measured())
+    title = course.lesson.title if course.lesson else f"A network trained on {work.choice.name}"
+    trained = words.plural(run["step"], "step") if run["step"] else "not trained"
     head = h(
         "head",
         h("meta", charset="utf-8"),
@@ -66,20 +67,25 @@ def report_of(work: Workspace, course: Course) -> str:
         h("meta", name="viewport", content="width=device-width"),
         h("title", title),
     )
-    body = h(
-        "body",
+    main = h(
+        "main",
         h("h1", title),
-        h("p.aside", f"Run {work.training.number}, on {device} · {date.today():%d %B %Y} · pytensor-wgpu"),
-        _lesson(course),
-        _scores(report),
-        _curves(work),
-        _model(work),
-        _setup(work),
-        _earlier(work),
+        h("p.aside", f"Run {run['number']}, {trained}, on {run['device']} · {run['date']} · pytensor-wgpu"),
+        h("p.student", "Name: ", h("strong", str(work.extras.get(STUDENT, "")).strip())),
+        _verdict(course, run),
+        _scores(run),
+        _curves(run),
+        h("h2", "Model"),
+        _table(["Layer", "Type", "Output", "Parameters"], run["layers"]),
+        h("details", h("summary", "As Python"), h("pre", run["python"], tabindex=0)),
+        h("h2", "Data and settings"),
+        h("p", run["data"]),
+        h("p", run["settings"]),
+        _other_runs(work, run),
     )
     style = f"<style>:root{{{palette.LIGHT.variables()}}}{_STYLE.read_text(encoding='utf-8')}</style></head>"
     styled_head = html_of(head).removesuffix("</head>") + style
-    return f'<!doctype html>\n<html lang="en">{styled_head}{html_of(body)}</html>\n'
+    return f'<!doctype html>\n<html lang="en">{styled_head}{html_of(h("body", main))}</html>\n'
 
 
 def html_of(node: Element | str) -> str:
@@ -93,126 +99,73 @@ def html_of(node: Element | str) -> str:
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[Child]]) -> Element:
     body = (h("tr", (h("td", cell) for cell in row)) for row in rows)
-    return h("table", h("tr", (h("th", each) for each in header)), body)
+    return h("table", h("tr", (h("th", each, scope="col") for each in header)), body)
 
 
-def _lesson(course: Course) -> Child:
-    if (lesson := course.lesson) is None:
+def _verdict(course: Course, run: RunRecord) -> Child:
+    if (progress := course.progress) is None:
         return None
-    goal, measured = lesson.goal, course.measured()
-    chosen = " · ".join(f"{each.label}: {course.labels[each.name]}" for each in lesson.choices)
-    verdict = f"Goal reached, {course.reached}" if course.reached else "Goal not reached yet"
+    goal, is_shown = progress.lesson.goal, progress.record is not None
+    remarks: list[Child] = []
+    if is_shown:
+        verdict = f"Goal reached, {progress.reached}"
+    elif progress.reached:
+        verdict = "No record of the goal"
+        remarks.append(
+            f"An earlier version of the page marked the goal as met {progress.reached}, but did not record "
+            "that run. Reach it again for a report that shows it."
+        )
+    else:
+        verdict = "Goal not reached yet"
+    is_elsewhere = bool(course.departures) and not is_shown
+    if is_elsewhere:
+        remarks.append(f"This run is not the lesson's: it has {' and '.join(course.departures)}.")
+    else:
+        remarks += run["conditions"]
     return h(
         "div.goal",
         goal and h("strong", verdict),
-        goal
-        and [
-            h("p", f"{each}: now {MEASURES[each.measure].shown(measured.get(each.measure))}")
-            for each in goal.conditions
-        ],
-        goal and course.reached and h("p", marked(goal.conclusion)),
-        h("p.aside", chosen or lesson.summary),
-        classes={"reached": bool(course.reached)},
+        (h("p", each) for each in remarks),
+        goal and is_shown and h("p", marked(goal.conclusion)),
+        not is_elsewhere and h("p.aside", run["choices"] or progress.lesson.summary),
+        classes={"reached": is_shown},
     )
 
 
-def _scores(report: dict[str, Any]) -> Child:
-    best = ""
-    if report.get("best_step", 0) < report.get("last_val_step", 0):
-        loss = MEASURES["val_loss"].shown(report["val_loss"])
-        best = f"The validation loss was lowest at step {report['best_step']:,}: {loss}."
-    report = of_last_weights(report)
-    known = [name for name in _SCORES if report.get(name) is not None]
-    cards = (
-        h("div", h("span.aside", MEASURES[name].label), h("strong", MEASURES[name].shown(report[name])))
-        for name in known
-    )
-    baseline = dict(report.get("baseline", {}))
-    name = baseline.pop("name", None)
-    scores = ", ".join(
-        f"{key} {MEASURES[f'val_{key}'].shown(value)}"
-        for key, value in baseline.items()
-        if f"val_{key}" in MEASURES
-    )
-    return [
-        h("h2", "Scores"),
-        h("div.scores", cards),
-        best and h("p.aside", best),
-        name and h("p.aside", f"The baseline ({name}) scores: {scores}."),
-    ]
+def _scores(run: RunRecord) -> Child:
+    cards = [h("div", h("span.aside", label), h("strong", value)) for label, value in run["scores"].items()]
+    return cards and [h("h2", "Scores"), h("div.scores", cards), [h("p.aside", x) for x in run["notes"]]]
 
 
-def _curves(work: Workspace) -> Child:
-    curves = work.training.attempt.curves()
+def _curves(run: RunRecord) -> Child:
+    def line(curve: Curve) -> plots.Line:
+        steps, values = np.array(curve["points"], float).reshape(-1, 2).T
+        return plots.Line(curve["label"], steps, values, f"var(--c{curve['colour']})", curve["is_earlier"])
 
-    def earlier(curve: str) -> list[plots.Line]:
-        runs = enumerate(overlaid(work))
-        return [
-            plots.Line(f"run {each.number}", *each.curves[curve], f"var(--c{2 + n % 6})", True)
-            for n, each in runs
-        ]
+    def figure(title: str, curves: list[Curve]) -> Child:
+        lines = list(map(line, curves))
+        chart = plots.chart(lines, title, log=title == "Loss", size=(360, 200))
+        return h("figure", h("figcaption", title), chart, plots.legend(lines))
 
-    def figure(title: str, lines: list[plots.Line], log: bool = False) -> Child:
-        return h(
-            "figure",
-            h("figcaption", title),
-            plots.chart(lines, title, log=log, size=(360, 200)),
-            plots.legend(lines),
-        )
-
-    losses = [
-        plots.Line("training", *curves["train"], "var(--c0)"),
-        plots.Line("validation", *curves["loss"], "var(--c1)"),
-        *earlier("loss"),
-    ]
-    scores = [plots.Line("this run", *curves["score"], "var(--c1)"), *earlier("score")]
-    score = (
-        "Validation accuracy" if work.data and (work.data.classes or work.data.tokenizer) else "Validation R²"
-    )
-    return [h("h2", "Curves"), h("div.curves", figure("Loss", losses, log=True), figure(score, scores))]
+    figures = [figure(*each) for each in run["charts"].items()]
+    return figures and [h("h2", "Curves"), h("div.curves", figures)]
 
 
-def _model(work: Workspace) -> Child:
-    summary = work.review.summary
-    assert summary is not None and work.spec is not None
-    rows = [
-        (each.name, each.type, words.shape(each.shape[1:]), f"{each.parameters:,}") for each in summary.nodes
-    ]
-    return [
-        h("h2", "Model"),
-        _table(
-            ["Layer", "Type", "Output", "Parameters"], [*rows, ("total", "", "", f"{summary.parameters:,}")]
-        ),
-        h("details", h("summary", "As Python"), h("pre", work.spec.to_python())),
-    ]
-
-
-def _setup(work: Workspace) -> Child:
-    assert work.data is not None
-    data, usual = work.data, Settings().to_dict()
-    options = [f"{name} {value}" for name, value in work.choice.options.items() if name != "points"]
-    sizes = f"{data.task}, {len(data.train):,} training and {len(data.validation):,} validation examples"
-    settings = work.settings.to_dict().items()
-    listed = [f"{name} {value}" for name, value in settings if name in _ALWAYS_LISTED or value != usual[name]]
-    return [
-        h("h2", "Data and settings"),
-        h("p", h("strong", data.name), ": ", ", ".join([sizes, *options])),
-        h("p", ", ".join(listed)),
-    ]
-
-
-def _earlier(work: Workspace) -> Child:
+def _other_runs(work: Workspace, run: RunRecord) -> Child:
+    training, reported = work.training, Recipe.from_json(run["recipe"])
+    runs = [(each.number, each.recipe, each.step, each.curves) for each in training.earlier]
+    runs.append((training.number, work.recipe, training.step, training.attempt.curves()))
     rows = [
         (
-            each.number,
-            ", ".join(differences(each.recipe, work.recipe)) or "nothing",
-            f"{each.step:,}",
-            words.number(each.last("loss")),
-            words.number(each.last("score")),
+            number,
+            ", ".join(differences(recipe, reported)) or "nothing",
+            f"{step:,}",
+            *(words.number(curves[x][1][-1] if len(curves[x][1]) else None) for x in ("loss", "score")),
         )
-        for each in work.training.earlier
+        for number, recipe, step, curves in runs
+        if step and number != run["number"]
     ]
     return rows and [
-        h("h2", "Earlier runs"),
+        h("h2", "Other runs"),
         _table(["Run", "What differed", "Steps", "Validation loss", "Score"], rows),
     ]

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import fields
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from pytensor_wgpu.data import Options
 from pytensor_wgpu.training import Settings
@@ -14,8 +15,11 @@ from ..views.lens import STAGE
 from . import library
 from .checks import LessonError
 from .course import Course
-from .goals import MEASURES
-from .lesson import Setup, written
+from .draft import Draft
+from .goals import MEASURES, MOST_CONDITIONS
+from .lesson import Setup, invites_other_data, written
+from .progress import Progress
+from .revising import Revision, revised
 
 if TYPE_CHECKING:
     from ..state import Workspace
@@ -47,85 +51,64 @@ EVERY_CONTROL = set[str]().union(*BOXES.values())
 
 
 class SaveDialog(View):
+    """Starts from the open lesson, or from the one that the teacher has just left to edit its setup."""
+
     title = "Save as lesson"
 
     def __init__(self, work: Workspace, course: Course) -> None:
         super().__init__(work)
-        self._lens, lesson = course.lens, course.lesson
-        self.name, self.summary = (lesson.title, lesson.summary) if lesson else ("", "")
-        self.guidance = "\n".join(lesson.guidance) if lesson else ""
-        self.measure: str | None = None
-        self.bound: str | None = None
-        self.conclusion = ""
-        self.shown = set(EVERY_CONTROL if work.layout.only is None else work.layout.only)
+        left = course.last_left()
+        is_related = left and (
+            left.start.data.name == work.choice.name or Draft(work, left.lesson).has_changes
+        )
+        self._source = course.progress or (left if is_related else None)
+        is_inspecting = work.layout.stage == STAGE
+        self._open_view = (course.lens.view, course.lens.path or None) if is_inspecting else (None, None)
+        self._revising = Draft(work, self._source.lesson) if self._source else None
+        self._blank = Draft(work, None, self._open_view)
+
+    @property
+    def _base(self) -> Progress | None:
+        return self._source if self._revising and not self._revising["is_set_aside"] else None
+
+    @property
+    def _draft(self) -> Draft:
+        return self._revising if self._revising and self._base else self._blank
 
     def render(self) -> Child:
-        goals = {None: "No goal"} | {
-            name: f"{MEASURES[name].label}, at {'least' if MEASURES[name].more_is_better else 'most'}"
-            for name in _measures_for(self.work)
-        }
+        draft = self._draft
         guidance = h(
             "textarea",
-            value=self.guidance,
+            value="\n".join(draft["guidance"]),
             rows=5,
             aria_label="Guidance",
-            on_change=partial(self.set, "guidance"),
+            on_input=lambda text: draft.set("guidance", text.split("\n")),
             placeholder="What is this about?\n1. Press **Train**.\n2. Now halve the `lr`.",
-        )
-        toggles = (
-            controls.toggle(
-                label,
-                bool(names & self.shown),
-                partial(self._show, names),
-                "Whether students see this control.",
-            )
-            for label, names in BOXES.items()
         )
         return h(
             "div.lesson-form",
+            self._origin(),
             h(
                 "div.pair",
-                controls.text(
-                    "Title",
-                    self.name,
-                    partial(self.set, "name"),
-                    "It also names the file and its link.",
-                    maxlength=80,
-                ),
-                controls.text(
-                    "Summary",
-                    self.summary,
-                    partial(self.set, "summary"),
-                    "One line for the list of lessons.",
-                    maxlength=200,
-                ),
+                self._text("Title", "title", "It also names the file and its link.", 80),
+                self._text("Summary", "summary", "One line for the list of lessons.", 200),
             ),
             controls.field(
                 "Guidance",
                 guidance,
                 "A paragraph to a line. Number a line to make it a task. **Bold** and `code` work.",
             ),
-            h(
-                "div.pair",
-                controls.select(
-                    "Goal", self.measure, partial(self.set, "measure"), "What the page checks.", goals
-                ),
-                self.measure
-                and controls.text(
-                    "Bound", self.bound, partial(self.set, "bound"), "A number, such as 0.3 or 95%."
-                ),
-            ),
-            self.measure
-            and controls.text(
-                "Conclusion",
-                self.conclusion,
-                partial(self.set, "conclusion"),
-                "Shown once the goal is reached.",
-            ),
-            h("fieldset", h("legend.label", "Controls that students see"), toggles),
+            self._goal(),
+            self._views(),
+            self._controls(),
+            self._choices(),
             h(
                 "div.lesson-actions",
                 h("p.aside", self._contents()),
+                draft.has_changes
+                and controls.button(
+                    "Discard my changes", self._discard, "Put the form back as it began.", kind="quiet"
+                ),
                 controls.button(
                     "Download the lesson",
                     self._save,
@@ -136,43 +119,172 @@ class SaveDialog(View):
             ),
         )
 
+    def _text(self, label: str, name: str, help: str, longest: int) -> Child:
+        change = partial(self._draft.set, name)
+        return controls.text(label, self._draft[name], None, help, on_input=change, maxlength=longest)
+
+    def _origin(self) -> Child:
+        if self._source is None or self._revising is None:
+            return None
+        is_based, title = self._base is not None, h("strong", self._source.lesson.title)
+        return h(
+            "div.lesson-actions.current-lesson",
+            h("p", "Based on " if is_based else "A new lesson, apart from ", title),
+            controls.button(
+                "Write a new lesson" if is_based else "Revise that lesson",
+                partial(self._revising.set, "is_set_aside", is_based),
+                "What you wrote in each form is kept.",
+                kind="small",
+                key="origin",
+            ),
+        )
+
+    def _goal(self) -> Child:
+        draft, count = self._draft, len(self._draft["conditions"])
+        first = _measures_for(self.work)[0]
+        add = partial(self._set_kind, count, (first, MEASURES[first].more_is_better))
+        return [
+            [self._condition(number) for number in range(count or 1)],
+            0 < count < MOST_CONDITIONS
+            and controls.button("Add a condition", add, "All must hold at once.", icon="plus", kind="small"),
+            bool(count) and self._text("Conclusion", "conclusion", "Shown once the goal is reached.", 1000),
+            bool(count)
+            and (draft["controls"] is None or invites_other_data(draft["controls"]))
+            and controls.toggle(
+                "The goal counts on other data too",
+                draft["other_data"],
+                partial(draft.set, "other_data"),
+                "Otherwise students may try other data, but reach the goal only on yours.",
+            ),
+        ]
+
+    def _condition(self, number: int) -> Child:
+        conditions = self._draft["conditions"]
+        measure, is_floor, bound = conditions[number] if conditions else (None, None, "")
+        kinds = [(name, MEASURES[name].more_is_better) for name in _measures_for(self.work)]
+        goal = self._base.lesson.goal if self._base else None
+        kinds += [(each.measure, each.is_floor) for each in (goal.conditions if goal else ())]
+        kinds += [(name, floor) for name, floor, _ in conditions]
+        labels = {None: "Remove this condition" if len(conditions) > 1 else "No goal"} | {
+            (name, floor): f"{MEASURES[name].label}, at {'least' if floor else 'most'}"
+            for name, floor in kinds
+        }
+
+        def set_bound(text: str) -> None:
+            now = self._draft["conditions"]
+            self._draft.set("conditions", [[*x[:2], text] if n == number else x for n, x in enumerate(now)])
+
+        suffix, chosen = f" {number + 1}" * bool(number), (measure, is_floor) if measure else None
+        change = partial(self._set_kind, number)
+        return h(
+            "div.pair.condition",
+            controls.select(f"Goal{suffix}", chosen, change, "What the page checks.", labels),
+            measure
+            and controls.text(
+                f"Bound{suffix}", bound, None, "A number, such as 0.3 or 95%.", on_input=set_bound
+            ),
+        )
+
+    def _set_kind(self, number: int, kind: tuple[str, bool] | None) -> None:
+        conditions = list(self._draft["conditions"])
+        bound = conditions[number][2] if number < len(conditions) else ""
+        conditions[number : number + 1] = [[*kind, bound]] if kind else []
+        self._draft.set("conditions", conditions)
+
+    def _views(self) -> Child:
+        chosen = tuple(self._draft["view"])
+        own = (self._base.lesson.view, self._base.lesson.layer) if self._base else (None, None)
+        labels = {
+            (view, layer): f"Inspect: {view}" + f" ({layer})" * bool(layer) if view else "The diagram"
+            for view, layer in [own, self._open_view, chosen, (None, None)]
+        }
+        help = "What shows beside the model at first. To offer another view here, open it under Inspect."
+        return len(labels) > 1 and controls.select(
+            "Opens with", chosen, lambda view: self._draft.set("view", list(view)), help, labels
+        )
+
+    def _controls(self) -> Child:
+        def shown() -> set[str]:
+            return set(EVERY_CONTROL if self._draft["controls"] is None else self._draft["controls"])
+
+        def show(names: set[str], is_shown: bool) -> None:
+            wanted = shown() | names if is_shown else shown() - names
+            self._draft.set("controls", None if wanted >= EVERY_CONTROL else sorted(wanted))
+
+        help = "Whether students see this control."
+        toggles = (
+            controls.toggle(label, bool(names & shown()), partial(show, names), help)
+            for label, names in BOXES.items()
+        )
+        return h("fieldset", h("legend.label", "Controls that students see"), toggles)
+
+    def _choices(self) -> Child:
+        if self._base is None or not self._base.lesson.choices:
+            return None
+
+        def keep(name: str, is_kept: bool) -> None:
+            others = [each for each in self._draft["dropped"] if each != name]
+            self._draft.set("dropped", others if is_kept else [*others, name])
+
+        help = "Without it, students get what the page has now."
+        toggles = (
+            controls.toggle(
+                f"Choose: {x.label}", x.name not in self._draft["dropped"], partial(keep, x.name), help
+            )
+            for x in self._base.lesson.choices
+        )
+        overruled = []
+        with suppress(LessonError):  # saving will say why
+            overruled = list(dict.fromkeys(self._revision().overruled))
+        return [
+            h("fieldset.wide", h("legend.label", "The lesson's own choices"), toggles),
+            overruled
+            and controls.callout(
+                "warning",
+                f"A choice decides {' and '.join(overruled)}, so your change to that is not saved. "
+                "Untick the choice to save the change instead.",
+            ),
+        ]
+
+    def _revision(self) -> Revision:
+        base, page = self._base, setup_of(self.work)
+        if base is None:
+            return Revision(page, None, None, [])
+        return revised(base.lesson, base.labels, base.has_webgpu, page, self._draft["dropped"])
+
     def _contents(self) -> str:
         choice = self.work.choice
         data = f"a copy of {choice.name}, which every student can read" if choice.is_upload else choice.name
         return f"It holds the untrained model, the settings, and {data}."
 
-    def _show(self, names: set[str], is_shown: bool) -> None:
-        self.shown = self.shown | names if is_shown else self.shown - names
+    def _discard(self) -> None:
+        draft, work = self._draft, self.work
+        actions = {"Bring them back": partial(draft.replace, draft.changes)}
+        draft.replace({})
+        work.notify(
+            "Your changes to the form are discarded.",
+            actions=actions,
+            until=lambda: draft.has_changes or work.layout.dialog is not self,
+        )
 
     async def _save(self) -> None:
-        if not self.name.strip():
-            raise LessonError("give the lesson a title")
-        is_inspecting = self.work.layout.stage == STAGE
-        parts = {
-            "title": self.name.strip(),
-            "summary": self.summary.strip(),
-            "guidance": [line.strip() for line in self.guidance.splitlines() if line.strip()],
-            "goal": self._goal(),
-            "controls": None if self.shown >= EVERY_CONTROL else sorted(self.shown),
-            "view": self._lens.view if is_inspecting else None,
-            "layer": self._lens.path if is_inspecting and self._lens.path else None,
-        }
-        content = await self.work.off_loop(partial(written, setup_of(self.work), **parts))
-        await self.work.browser.download(f"{library.link_name(self.name)}.json", content)
-        self.work.layout.show_dialog(None)
-
-    def _goal(self) -> dict[str, Any] | None:
-        if self.measure is None:
-            return None
-        typed, measure = (self.bound or "").strip(), MEASURES[self.measure]
+        work, draft = self.work, self._draft
         try:
-            bound = float(typed.removesuffix("%")) / (100 if typed.endswith("%") else 1)
-        except ValueError:
-            raise LessonError("the goal needs a bound: a number such as 0.3, or 95%") from None
-        if measure.more_is_better and measure.format.endswith("%") and bound > 1:
-            raise LessonError(f"a share cannot reach {bound:g}; did you mean {bound:g}%?")
-        condition = {"measure": self.measure, "at_least" if measure.more_is_better else "at_most": bound}
-        return {"conditions": [condition], "conclusion": self.conclusion.strip()}
+            parts, revision = draft.parts(), self._revision()
+            parts |= {
+                "choices": revision.choices,
+                "without_webgpu": revision.without_webgpu,
+                "needs_webgpu": (self._base and self._base.lesson.needs_webgpu) or None,
+            }
+            content = await work.off_loop(partial(written, revision.setup, **parts))
+        except LessonError as error:
+            changes = draft.changes
+            work.notify(
+                str(error), "error", until=lambda: draft.changes != changes or work.layout.dialog is not self
+            )
+            return
+        await work.browser.download(f"{library.link_name(parts['title'])}.json", content)
+        work.layout.show_dialog(None)
 
 
 def setup_of(work: Workspace) -> Setup:
@@ -200,4 +312,6 @@ def _measures_for(work: Workspace) -> list[str]:
         "loss_share",
         "dead_share",
         "steps",
+        "finished",
+        "parameters",
     ]

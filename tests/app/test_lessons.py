@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from app.lessons import library
+from app.lessons.goals import MEASURES
 from app.lessons.lesson import VIEWS as VIEW_NAMES
 from app.views import VIEWS
 from pytensor_wgpu.inspection import Inspector
@@ -55,6 +56,7 @@ def test_every_shipped_lesson_opens_from_the_list(tab):
             tab.click("Lessons")
             tab.click(lesson.title)
             assert lesson.title in tab.text("Lesson") and tab.work.spec and not tab.notices
+            assert not tab.all("departure")
             assert not lesson.view or tab.all(f"{lesson.view}-view")
             assert lesson.note_without_webgpu in tab.text("Lesson") and "Goal reached" not in tab.text(
                 "Lesson"
@@ -64,7 +66,7 @@ def test_every_shipped_lesson_opens_from_the_list(tab):
 def test_the_goal_is_checked_and_the_work_survives_a_reload(open_tab):
     tab = open_tab(query="?lesson=zero-initialisation")
     assert not tab.all("Learning rate") and not tab.all("Data set")
-    settle(tab, steps=200, seed=5)
+    settle(tab, seed=5)
     finish(tab)
     assert "Goal reached" not in tab.text("Lesson") and "50.0%" in tab.text("conditions")
     tab.click("Random")
@@ -74,19 +76,18 @@ def test_the_goal_is_checked_and_the_work_survives_a_reload(open_tab):
 
     again = open_tab(storage=tab.storage, query="?lesson=zero-initialisation")
     assert (
-        again.step == 200
+        again.step == 600
         and "Goal reached" in again.text("Lesson")
         and again.find("Random")[1]["aria-pressed"] == "true"
     )
     again.click("Leave the lesson")
-    assert again.all("Learning rate") and again.all("Data set") and again.step == 200
+    assert again.all("Learning rate") and again.all("Data set") and again.step == 600
     assert not open_tab(storage=tab.storage, query="?lesson=zero-initialisation").all("Lesson")
 
 
 def test_a_goal_may_need_a_look_inside(open_tab):
     tab = open_tab(query="?lesson=dead-relus")
     tab.click("Diagram")
-    settle(tab, steps=100)
     finish(tab)
     worst = max(tab.loop.run_until_complete(Inspector(tab.work.trainer).depth()).of("dead").values())
     assert worst > 0.4 and f"≤ 40%{worst:.0%}" in tab.text("conditions")
@@ -168,6 +169,7 @@ def test_the_diffusion_lesson_keeps_its_model_on_another_shape(open_tab):
     design = tab.work.design
     tab.click("circle")
     assert (tab.work.data.name, tab.work.data.task, tab.work.design) == ("circle", "generation", design)
+    assert not tab.all("departure")
 
 
 def test_a_report_plots_no_run_on_other_data(tab):
@@ -193,7 +195,7 @@ def test_a_report_has_the_scores_and_keeps_a_strangers_words_as_text(tab):
     open_file(tab, json.dumps(given).encode())
     tab.click("Download report")
     assert "train first" in tab.notices[-1]
-    finish(tab)
+    tab.click("One step")
     tab.click("Wide")
     finish(tab)
     tab.click("Download report")
@@ -204,7 +206,7 @@ def test_a_report_has_the_scores_and_keeps_a_strangers_words_as_text(tab):
         given["title"],
         "<script>",
         "Goal reached",
-        f"{scores['val_loss']:.3f}",
+        MEASURES["val_loss"].shown(scores["last_val_loss"]),
         "nn.Linear(1, 32)",
         "hidden out features 4",
     ]:
