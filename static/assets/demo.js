@@ -2,6 +2,7 @@
 
 import { LossChart } from "./chart.js";
 import { enhanceEditor } from "./editor.js";
+import { keepEdits } from "./edits.js";
 import { finishLoading, progress } from "./loading.js";
 import { keepForOffline, lookForNewBuild } from "./offline.js";
 import { Python } from "./python.js";
@@ -74,12 +75,8 @@ lookForNewBuild();
 const refresh = enhanceEditor(editor, document.getElementById("highlighted"));
 runButton.onclick = run;
 stopButton.onclick = stop;
-resetButton.onclick = () => {
-  editor.focus();
-  editor.select();
-  document.execCommand("insertText", false, editor.defaultValue); // so that it can be undone
-  refresh();
-};
+const [chooser, problem] = ["versions", "unkept"].map((id) => document.getElementById(id));
+keepEdits({ editor, chooser, resetButton, problem, refresh });
 addEventListener("keydown", (event) => {
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.preventDefault(), run();
 });
