@@ -17,6 +17,7 @@ from ..state.design import Design
 from ..ui import View
 from ..views.lens import Lens
 from . import library, measuring, rules
+from .boundary import boundary_of
 from .checks import LessonError
 from .goals import Measured
 from .lesson import Lesson, Setup, digest_of
@@ -65,6 +66,11 @@ class Course:
     def is_elsewhere(self) -> bool:
         """Whether the page has other data or another model than the lesson allows."""
         return rules.DATA in self.departures or rules.MODEL in self.departures
+
+    @property
+    def departure(self) -> str:
+        """The departures as one phrase."""
+        return " and ".join(filter(None, [", ".join(self.departures[:-1]), *self.departures[-1:]]))
 
     def is_open(self, lesson: Lesson) -> bool:
         return self.progress is not None and self.progress.is_of(lesson)
@@ -274,7 +280,7 @@ class Course:
         return {} if trainer is None else {**measuring.reported(trainer), **probed}
 
     async def measure(self) -> None:
-        """Takes the measures of the goal that need a pass of their own."""
+        """Takes the measures of the goal, and the report's picture, that need a pass of their own."""
         goal, training = self.lesson and self.lesson.goal, self._work.training
         if goal and goal.measures & measuring.PROBED and self._work.trainer is not None:
             inspector, step = await self.lens.inspector(), training.step
@@ -282,6 +288,18 @@ class Course:
             if inspector is self.lens.current:
                 self.lens.measured |= found
                 self._check_goal(training.is_at_rest and training.step == step)
+        await self._picture()
+
+    async def _picture(self) -> None:
+        record = self.progress.record if self.progress else None
+        training = self._work.training
+        if record is None or record["boundary"] or self.departures:
+            return
+        if (record["number"], record["step"]) != (training.number, training.step):
+            return
+        boundary = await boundary_of(self._work)
+        if boundary and self.progress and self.progress.record is record:
+            self._keep(replace(self.progress, record=record | {"boundary": boundary}))
 
     def _check_reported(self) -> None:
         goal = self.lesson and self.lesson.goal

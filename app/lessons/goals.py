@@ -90,6 +90,11 @@ class Condition:
             return False
         return value >= self.bound if self.is_floor else value <= self.bound
 
+    def verdict(self, measured: Measured) -> str:
+        measure, bound = MEASURES[self.measure], "at least" if self.is_floor else "at most"
+        value = measure.shown(measured.get(self.measure))
+        return f"{measure.label}: {value} (the goal is {bound} {measure.shown(self.bound)})"
+
     def __str__(self) -> str:
         measure = MEASURES[self.measure]
         return f"{measure.label} {'≥' if self.is_floor else '≤'} {measure.shown(self.bound)}"

@@ -50,7 +50,7 @@ class Guide(View):
     def departure(self) -> Child:
         if not (lesson := self.course.lesson) or not self.course.departures:
             return None
-        has = f"The page now has {' and '.join(self.course.departures)}"
+        has = f"The page now has {self.course.departure}"
         said = f"{has}, so this run does not count for the goal." if lesson.goal else f"{has}."
         help = "A new run, as the lesson sets it up. A trained run stays under My work."
         back = controls.button("Back to the lesson's setup", self.course.return_to_setup, help, kind="small")
@@ -78,9 +78,8 @@ class Guide(View):
         return h(
             "div.goal",
             h("div.actions", standing, report_button(self.work, self.course, "quiet.small"), actions),
-            is_past and h("p.aside", f"It was reached {reached}. The figures here are of the present run."),
+            is_past and h("p.aside", f"Reached {reached}. The present run:"),
             h("ul.conditions", rows, aria_label="Conditions of the goal") if rows else None,
-            self.departure(),
             reached and name_field(self.work),
         )
 
@@ -95,6 +94,7 @@ class Card(Guide):
         conclusion = self.conclusion(lesson)
         guidance = h(
             "div.guidance",
+            self.departure(),
             self.warning(),
             h("p.conclusion", marked(conclusion)) if conclusion else [h("p", marked(each)) for each in plain],
             h("ol.tasks", (h("li", marked(each)) for each in tasks)) if tasks else None,
@@ -131,6 +131,7 @@ class Banner(Guide):
         )
         guidance = h(
             "div.guidance",
+            self.departure(),
             h("div", h("h2", lesson.title), marked(first)),
             [h("p", marked(each)) for each in others],
             h("div.task", turn, h("p", marked(tasks[page]))) if tasks else None,

@@ -24,7 +24,7 @@ class LessonsButton(View):
 
     def render(self) -> Child:
         help = "Short guided experiments; or save this page as a lesson of your own."
-        return controls.button("Lessons", self._open, help, kind="quiet", icon="book")
+        return controls.button("Lessons", self._open, help, kind="quiet", icon="book", aria_label="Lessons")
 
     async def _open(self) -> None:
         self.work.layout.show_dialog(LessonList(self.work, self._course, self._course.offered()))

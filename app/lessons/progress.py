@@ -65,7 +65,7 @@ class Progress:
     def from_json(cls, kept: Any) -> Progress | None:
         match ({"files": None, "implied": {}} | kept) if isinstance(kept, dict) else None:
             case {
-                "file": file,
+                "file": dict(file),
                 "labels": dict(labels),
                 "webgpu": bool(has_webgpu),
                 "files": str() | None as digest,

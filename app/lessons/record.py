@@ -11,6 +11,7 @@ from pytensor_wgpu.training import Settings
 
 from ..panels.results.curves import overlaid
 from ..ui import words
+from .boundary import Boundary
 from .goals import MEASURES, Measured
 from .lesson import Lesson
 from .measuring import of_last_weights
@@ -40,6 +41,7 @@ class RunRecord(TypedDict):
     scores: dict[str, str]
     notes: list[str]
     charts: dict[str, list[Curve]]
+    boundary: Boundary | None  # added at rest, since it takes a pass through the model
     layers: list[list[str]]
     python: str
     data: str
@@ -67,12 +69,12 @@ def record_of(
         recipe=work.recipe.to_json(),
         choices=" · ".join(f"{x.label}: {labels[x.name]}" for x in (lesson.choices if lesson else ())),
         conditions=[
-            f"{each}: {MEASURES[each.measure].shown(measured.get(each.measure))}"
-            for each in (lesson.goal.conditions if lesson and lesson.goal else ())
+            each.verdict(measured) for each in (lesson.goal.conditions if lesson and lesson.goal else ())
         ],
         scores={MEASURES[name].label: MEASURES[name].shown(latest[name]) for name in known},
         notes=_notes(report, step) if step else [],
         charts=_charts(work) if step else {},
+        boundary=None,
         layers=[*layers, ["total", "", "", f"{summary.parameters:,}"]],
         python=work.spec.to_python(),
         data=_data(work),

@@ -16,6 +16,7 @@ from ..state.recipe import Recipe, differences
 from ..ui import Child, Element, controls, h, palette, words
 from ..views import plots
 from . import library
+from .boundary import boundary_of, drawn
 from .prose import marked
 from .record import Curve, RunRecord, record_of
 
@@ -49,15 +50,16 @@ def name_field(work: Workspace) -> Element:
 
 async def _download(work: Workspace, course: Course) -> None:
     name = library.link_name(course.lesson.title if course.lesson else work.choice.name)
-    await work.browser.download(f"{name}-report.html", report_of(work, course))
+    await work.browser.download(f"{name}-report.html", await report_of(work, course))
 
 
-def report_of(work: Workspace, course: Course) -> str:
+async def report_of(work: Workspace, course: Course) -> str:
     """Of the run that reached the goal, as it was then. Failing that, of the present run."""
     if (run := course.progress.record if course.progress else None) is None:
         if work.data is None or work.spec is None or not (work.training.step or work.training.earlier):
             raise ArgumentError("there is nothing to report yet; train first")
         run = record_of(work, course.lesson, course.labels, course.measured())
+        run["boundary"] = await boundary_of(work)
     title = course.lesson.title if course.lesson else f"A network trained on {work.choice.name}"
     trained = words.plural(run["step"], "step") if run["step"] else "not trained"
     head = h(
@@ -75,6 +77,7 @@ def report_of(work: Workspace, course: Course) -> str:
         _verdict(course, run),
         _scores(run),
         _curves(run),
+        run["boundary"] and [h("h2", "Decision boundary"), h("figure.boundary", drawn(run["boundary"]))],
         h("h2", "Model"),
         _table(["Layer", "Type", "Output", "Parameters"], run["layers"]),
         h("details", h("summary", "As Python"), h("pre", run["python"], tabindex=0)),
@@ -119,7 +122,7 @@ def _verdict(course: Course, run: RunRecord) -> Child:
         verdict = "Goal not reached yet"
     is_elsewhere = bool(course.departures) and not is_shown
     if is_elsewhere:
-        remarks.append(f"This run is not the lesson's: it has {' and '.join(course.departures)}.")
+        remarks.append(f"This run is not the lesson's: it has {course.departure}.")
     else:
         remarks += run["conditions"]
     return h(

@@ -50,7 +50,7 @@ def departures(work: Workspace, lesson: Lesson, start: Recipe, has_its_files: bo
     )
     is_allowed = {
         DATA: _allows_data(lesson, start.data, work.choice, has_its_files),
-        MODEL: lesson.shows("builder") or _structure(work.design) == _structure(start.design),
+        MODEL: lesson.shows("builder") or _is_same_model(work.design, start.design),
         SETTINGS: all(
             _allows_settings(lesson, start.settings, each) for each in [work.settings.to_dict(), *phases]
         ),
@@ -59,12 +59,14 @@ def departures(work: Workspace, lesson: Lesson, start: Recipe, has_its_files: bo
     return [part for part, allowed in is_allowed.items() if not allowed]
 
 
-def _structure(design: Design) -> tuple[Any, ...]:
-    """Without what a saved run adds from its data."""
-    spec = design.to_dict()
+def _is_same_model(design: Design, start: Design) -> bool:
+    """A saved run adds the sizes of its data to the spec, so only those that the lesson names count."""
+    spec, wanted = design.to_dict(), start.to_dict()
     sizes = spec.get("sizes")
-    own_sizes = {name: x for name, x in sizes.items() if name != "outputs"} if isinstance(sizes, dict) else {}
-    return design.layers, own_sizes, spec.get("outputs")
+    has_sizes = all(
+        isinstance(sizes, dict) and sizes.get(x) == n for x, n in (wanted.get("sizes") or {}).items()
+    )
+    return design.layers == start.layers and has_sizes and spec.get("outputs") == wanted.get("outputs")
 
 
 def _allows_data(lesson: Lesson, start: DataChoice, choice: DataChoice, has_its_files: bool) -> bool:

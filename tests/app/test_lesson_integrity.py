@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+import pytensor_wgpu as pw
 from app.lessons import library, rules
 from app.lessons.goals import MEASURES
 from app.lessons.lesson import Lesson, is_lesson, written
@@ -229,6 +230,9 @@ def test_the_gpt_lesson_takes_a_students_text(open_tab):
     tab.upload({"cats.txt": b"the cat sat on the mat. " * 100})
     tab.choose("Tokenizer", "learnt BPE")
     assert tab.work.choice.name == "cats.txt" and not tab.all("departure")
+    tab.click("One step")
+    tab.run(tab.work.apply(Recipe.of(run := tab.work.training.run), run=run))
+    assert tab.step == 1 and not tab.all("departure")
 
 
 def test_a_lessons_own_file_is_known_by_its_content_after_a_reload(open_tab):
@@ -278,6 +282,8 @@ def test_the_report_is_of_the_run_that_reached_the_goal(open_tab):
     tab.click("Five")
     finish(tab)
     loss = MEASURES["val_loss"].shown(tab.work.trainer.validations[-1]["loss"])
+    train = tab.work.data.train
+    accuracy = (tab.work.model(pw.tensor(train.inputs)).numpy().argmax(1) == train.targets).mean()
     tab.fill("Your name", "Ada <b>")
     then = downloaded(tab, "Download report")
     tab.click("Three")
@@ -285,6 +291,11 @@ def test_the_report_is_of_the_run_that_reached_the_goal(open_tab):
     assert again.step == 0 and downloaded(again, "Download report") == then
     for expected in ["Name: Ada <b>", "Goal reached, in run 1, by step 6", "Width: Five", "(2, 5)", loss]:
         assert expected in Page(then).text
+    record = course_of(again).progress.record
+    cells = [
+        record["boundary"]["rows"][int(y)][int(x)] == f"{c:.0f}" for x, y, c in record["boundary"]["points"]
+    ]
+    assert sum(cells) / len(cells) == pytest.approx(accuracy, abs=0.05) and b"<circle" in then
     again.click("One step")
     assert "Other runs" in report(again) and "hidden out features 3" in report(again)
 
