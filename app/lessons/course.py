@@ -45,6 +45,7 @@ class Course:
         self._followed: str | None = None
         self._uploads: tuple[list[Upload] | None, str | None] = None, None  # the page's, and their digest
         work.on("restore", self._restore)
+        work.on("return", lambda: self.come_back(work.former_extras))
         work.on("ready", self._follow_link)
         work.on("step", self._check_reported)
         work.on("change", self._arrange)
