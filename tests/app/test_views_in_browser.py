@@ -35,7 +35,9 @@ def host(request, chromium):
 
 
 def take(host, title, *choices):
-    host.click("Lessons", title)
+    host.click("Lessons")
+    host.click("Start again" if host.button(title).get_attribute("aria-current") else title)
+    expect(host.page.locator("dialog")).to_have_count(0)
     expect(host.page.locator(".lesson h2")).to_have_text(title)
     for label in choices:
         host.click(label)
