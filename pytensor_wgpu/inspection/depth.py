@@ -12,7 +12,7 @@ from ..data.options import suggestion
 from ..errors import ArgumentError
 from .reductions import is_dead, rms
 from .subject import Subject
-from .tracing import can_die
+from .tracing import Trace, can_die
 
 MEASURES = ("weight", "gradient", "update", "output", "dead")
 
@@ -45,7 +45,7 @@ def measure_depth(subject: Subject, inputs: Tensor, targets: Tensor) -> Depth:
     def size(tensors: list[Tensor]) -> Tensor:
         return rms(*tensors).nan_to_num(nan=math.inf, posinf=math.inf) if tensors else absent
 
-    owned: dict[str, list[Tensor]] = {path: [] for path, _ in subject.model.named_modules()}
+    owned: dict[str, list[Tensor]] = {path: [] for path in _in_running_order(subject, trace)}
     for name, param in subject.model.named_parameters():
         owned[name.rpartition(".")[0]] += [param] if param.numel() else []
     calls = {path: call for path, call in trace.calls.items() if call.computes}
@@ -62,3 +62,11 @@ def measure_depth(subject: Subject, inputs: Tensor, targets: Tensor) -> Depth:
             is_dead(call.output, call.unit_dim).float().mean() if call and is_activation else absent,
         ]
     return Depth(tuple(weights), stack(rows).view(-1, len(MEASURES)), loss)
+
+
+def _in_running_order(subject: Subject, trace: Trace) -> list[str]:
+    """A layer that is never called, since its parent uses its weights, follows the one declared before it."""
+    began, places, place = {path: n for n, path in enumerate(trace.counts)}, {}, 0
+    for path, _ in subject.model.named_modules():
+        place = places[path] = began.get(path, place)
+    return sorted(places, key=places.__getitem__)

@@ -23,7 +23,7 @@ class Convolution:
     shape: tuple[int, ...]
     filters: Any
     maps: Picture
-    is_first: bool  # so that its three channels, if it has three, are colours
+    is_first: bool  # or takes the image itself, so that its three channels, if it has three, are colours
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class Features:
 
     convolutions: list[Convolution]
     outputs: Any
+    step: int = 0  # of the weights
 
 
 def convolutions_of(model: nn.Module) -> dict[str, nn.Module]:
@@ -42,15 +43,15 @@ def convolutions_of(model: nn.Module) -> dict[str, nn.Module]:
 def find_features(subject: Subject, classifies: bool, image: Tensor) -> Features:
     trace, found = Trace(subject.model), list[Convolution]()
     outputs = trace.forward(subject.objective, image)
-    for path, layer in convolutions_of(subject.model).items():
-        if path in trace.calls and len(found) < MOST_LAYERS:
+    convolutions = convolutions_of(subject.model)
+    for path, call in trace.calls.items():
+        if path in convolutions and len(found) < MOST_LAYERS:
+            layer, is_first = convolutions[path], call.takes_example or not found
             weight = layer.weight.detach()
             weight = weight.transpose(0, 1) if isinstance(layer, nn.ConvTranspose2d) else weight
             filters = weight[:MOST_TILES, :MOST_CHANNELS].float().clone()
             found.append(
-                Convolution(
-                    path, tuple(weight.shape), filters, output_picture(trace.calls[path].output), not found
-                )
+                Convolution(path, tuple(weight.shape), filters, output_picture(call.output), is_first)
             )
     if not (classifies and subject.objective.fits(outputs)):
         return Features(found, None)

@@ -79,20 +79,23 @@ class Inspector:
 
     # Any model
 
-    async def layer(self, path: str, parameter: str | None = None) -> LayerDetail:
-        """A layer's output and one parameter, each with its gradient, on a batch in training mode."""
+    async def layer(self, path: str, parameter: str | None = None, call: int = 0) -> LayerDetail:
+        """A layer's output and one parameter, each with its gradient, on a batch in training mode.
+
+        Of a layer that runs several times in a pass, `call` chooses the output.
+        """
         names = self.parameters(path)
         if parameter is not None and parameter not in names:
             raise ArgumentError(
                 f"layer {path!r} has no parameter {parameter!r}. {suggestion(parameter, names)}"
             )
         parameter = parameter or max(names, key=lambda name: len(names[name]) > 1, default=None)
-        return await self._probe(examine_layer, (self._subject, path, parameter), *self._batch, training=True)
+        fixed = self._subject, path, parameter, as_int("layer", "call", call, 0)
+        return await self._probe(examine_layer, fixed, *self._batch, training=True)
 
     async def depth(self) -> Depth:
         """The sizes in every layer, with the update that the optimizer would make now from this batch."""
-        step, found = await self._dated_probe(measure_depth, (self._subject,), *self._batch, training=True)
-        return replace(found, step=step)
+        return await self._probe(measure_depth, (self._subject,), *self._batch, training=True)
 
     async def walk(self, example: int = 0) -> Walk:
         """One training example, through every layer and back, in evaluation mode."""
@@ -148,9 +151,9 @@ class Inspector:
         if path is None:
             raise ArgumentError("this model has no Embedding with a row for each token")
         ids, table = self._common_tokens, self._module(path)
-        vectors = await self.trainer.look(lambda model: table(tensor(ids)).float())
+        step, vectors = await self._dated_look(lambda model: table(tensor(ids)).float())
         self._embedding_map = await off_loop(language.project, path, ids, vectors, self._embedding_map)
-        return self._embedding_map
+        return replace(self._embedding_map, step=step)
 
     @property
     def tokenizer(self) -> Tokenizer | None:
@@ -178,15 +181,15 @@ class Inspector:
         if not self.can_sample:
             raise ArgumentError("samples need a Diffusion layer, and points with the task 'generation'")
         train = self.trainer.data.train
-        frames = await self.trainer.look(draw_frames)
-        return Samples(frames, compared_part(train.take(np.arange(len(train)))[0]))
+        step, frames = await self._dated_look(draw_frames)
+        return Samples(frames, compared_part(train.take(np.arange(len(train)))[0]), step)
 
     # The device
 
     async def memory(self) -> list[LayerMemory]:
         """The bytes that each layer takes in training, at the run's batch size."""
         inputs = self.trainer.data.train.take(np.zeros(self.trainer.settings.batch_size, int))[0]
-        activations = await self._probe(count_activations, (self._subject,), inputs, training=True)
+        _, activations = await self._dated_probe(count_activations, (self._subject,), inputs, training=True)
         optimizer = self.trainer.optimizer
         return await self.trainer.look(lambda model: memory_by_layer(self._subject, optimizer, activations))
 
@@ -218,16 +221,20 @@ class Inspector:
     # Probing
 
     async def _probe(self, *arguments: Any, training: bool = False) -> Any:
-        return (await self._dated_probe(*arguments, training=training))[1]
+        """For a measure whose record has a `step`."""
+        step, found = await self._dated_probe(*arguments, training=training)
+        return replace(found, step=step)
 
     async def _dated_probe(
         self, measure: Callable[..., Any], fixed: tuple[Any, ...], *arrays: np.ndarray, training: bool = False
     ) -> tuple[int, Any]:
         """The count of steps so far, and a dry run of `measure(*fixed, *tensors)`."""
+        return await self._dated_look(lambda model: self._prepared(measure, fixed, arrays, training)(*arrays))
+
+    async def _dated_look(self, function: Callable[[nn.Module], Any]) -> tuple[int, Any]:
+        """The trainer's own `step` may lag behind the weights, while steps are in flight."""
         session = self.trainer._session
-        return await self.trainer.look(
-            lambda model: (session.submitted, self._prepared(measure, fixed, arrays, training)(*arrays))
-        )
+        return await self.trainer.look(lambda model: (session.submitted, function(model)))
 
     def _prepared(
         self, measure: Callable[..., Any], fixed: tuple[Any, ...], arguments: Sequence[Any], training: bool

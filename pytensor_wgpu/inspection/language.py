@@ -45,6 +45,7 @@ class TextReading:
     layers: tuple[str, ...]
     layer: str | None
     attention: Any
+    step: int = 0  # of the weights
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class EmbeddingMap:
     ids: np.ndarray
     points: np.ndarray
     explained: float
+    step: int = 0  # of the weights
 
 
 def read_text(model: nn.Module, layer: str | None, ids: Tensor, controls: Tensor) -> TextReading:

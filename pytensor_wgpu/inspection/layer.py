@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..core import Tensor
+from ..errors import OutOfRangeError
 from .descriptions import Description, describe
 from .reductions import (
     TILE_SIDE,
@@ -47,13 +48,18 @@ class LayerDetail:
     output_gradient: Summary | None
     units: Units | None
     attention: dict[str, Picture]  # of the first example, a tile for each head
+    call: int = 0  # which of the layer's `calls` in one pass the output is of, from 0
+    calls: int = 1
+    step: int = 0  # of the weights
 
 
 def examine_layer(
-    subject: Subject, path: str, parameter: str | None, inputs: Tensor, targets: Tensor
+    subject: Subject, path: str, parameter: str | None, number: int, inputs: Tensor, targets: Tensor
 ) -> LayerDetail:
     module = subject.model.get_submodule(path)
-    trace, _ = subject.traced(inputs, targets, attention=True)
+    trace, _ = subject.traced(inputs, targets, attention=True, chosen={path: number})
+    if number and number >= trace.counts[path]:
+        raise OutOfRangeError(f"the calls of layer {path!r} are numbered from 0 to {trace.counts[path] - 1}")
     call = trace.calls.get(path)
     weight = None if parameter is None else module.get_parameter(parameter)
     maps = [
@@ -69,6 +75,8 @@ def examine_layer(
         _of_output(call.gradient if call else None),
         _units(call.output, call.unit_dim) if call else None,
         {key: picture_of(trace.attention[key][0], TILE_SIDE * 2) for key in maps[:MOST_ATTENTION_MAPS]},
+        number,
+        trace.counts[path],
     )
 
 

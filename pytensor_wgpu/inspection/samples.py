@@ -25,6 +25,7 @@ class Samples:
 
     frames: np.ndarray
     truth: np.ndarray
+    step: int = 0  # of the weights
 
     @property
     def fit(self) -> float:

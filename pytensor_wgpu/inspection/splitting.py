@@ -61,6 +61,7 @@ class Comparison:
     whole: np.ndarray
     split: np.ndarray
     shards: list[Shard]
+    step: int = 0  # of the weights that both began with
 
     @property
     def difference(self) -> float:
@@ -91,7 +92,7 @@ async def compare(trainer: Trainer, path: str, splitting: Splitting, steps: int)
         raise ArgumentError(
             f"a comparison takes up to {MOST_COMPARED_SHARDS} shards, not {count:,}; raise the limit"
         )
-    weights = await trainer.look(lambda model: dict(model.state_dict()))
+    step, weights = await trainer.look(lambda model: (trainer._session.submitted, dict(model.state_dict())))
     settings = trainer.settings.replace(
         steps=steps, minutes=None, schedule="constant", val_batches=1
     ).to_dict()
@@ -112,4 +113,4 @@ async def compare(trainer: Trainer, path: str, splitting: Splitting, steps: int)
 
     limited = Device(await off_loop(lambda: open_backend("webgpu", limits=splitting.limits)))
     whole, _ = await losses_on(trainer.device, "buffer")
-    return Comparison(whole, *await losses_on(limited, splitting.storage))
+    return Comparison(whole, *await losses_on(limited, splitting.storage), step)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from .. import nn
@@ -20,9 +21,15 @@ class Subject:
     optimizer: Optimizer | None
     clip: float
 
-    def traced(self, inputs: Tensor, targets: Tensor, attention: bool = False) -> tuple[Trace, Tensor]:
+    def traced(
+        self,
+        inputs: Tensor,
+        targets: Tensor,
+        attention: bool = False,
+        chosen: Mapping[str, int] | None = None,
+    ) -> tuple[Trace, Tensor]:
         """The forward and backward passes, and the loss."""
-        trace = Trace(self.model, attention)
+        trace = Trace(self.model, attention, chosen)
         loss = trace.loss(self.objective, trace.forward(self.objective, inputs), targets)
         trace.backward(loss)
         return trace, loss.detach()

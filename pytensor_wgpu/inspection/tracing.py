@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +15,7 @@ from ..nn.module import observing
 from ..optim import Optimizer
 from ..training.objective import Objective
 from ..training.reading import tensors_in
+from .data_flow import DataFlow
 
 _CHANNELS_FIRST = (
     "Conv", "BatchNorm", "GroupNorm", "InstanceNorm", "MaxPool", "AvgPool", "AdaptiveMaxPool",
@@ -22,35 +25,49 @@ _CHANNELS_FIRST = (
 
 @dataclass(eq=False)
 class Call:
-    """A layer's first call. `computes` is false if it only handed on its input or a child's output."""
+    """One call of a layer. `computes` is false if it only handed on its input or a child's output."""
 
     module: nn.Module
     input_shapes: tuple[tuple[int, ...], ...]
     output: Tensor
     unit_dim: int
     computes: bool
+    takes_example: bool
     gradient: Tensor | None = None
 
 
 class Trace:
-    """`calls` is by path, in the order in which the layers finished."""
+    """`calls` has each layer's first call by its path, or the one that `chosen` numbers for it, from 0.
 
-    def __init__(self, model: nn.Module, attention: bool = False) -> None:
+    `counts` has how often each was called, in the order in which they began.
+    """
+
+    def __init__(
+        self, model: nn.Module, attention: bool = False, chosen: Mapping[str, int] | None = None
+    ) -> None:
         self.model = model
         self.calls: dict[str, Call] = {}
+        self.counts = Counter[str]()
+        self._chosen = chosen or {}
+        self._unit_dims: dict[Tensor, int] = {}
+        self._example: Tensor | None = None  # while the forward pass runs
         self.gradients: dict[Tensor, Tensor] = {}
         self._paths = {module: path for path, module in model.named_modules()}
         self._found = nn.Collector(model, attention=attention)
         self._latest: Tensor | None = None
-        self._unit_dim = -1
 
     @property
     def attention(self) -> dict[str, Tensor]:
         return self._found.attention
 
-    def forward(self, objective: Objective, inputs: Tensor) -> Any:
-        with self._found, observing(self._note):
-            return objective.outputs(self.model, inputs)
+    def forward(self, objective: Objective, inputs: Tensor, flow: DataFlow | None = None) -> Any:
+        """With a `flow`, that follows the layers, and `calls` stays empty."""
+        observers = (flow.leave, flow.enter) if flow else (self._note, self._count)
+        self._example, self._unit_dims = inputs, {inputs: 1 if inputs.ndim == 4 else -1}
+        with self._found, observing(*observers):
+            outputs = objective.outputs(self.model, inputs)
+        self._example = None  # checkpointing runs layers again, going backward
+        return outputs
 
     def loss(self, objective: Objective, outputs: Any, targets: Tensor) -> Tensor:
         return objective.share(outputs, targets, targets) + self._found.total_loss()
@@ -72,29 +89,42 @@ class Trace:
         optimizer.step()
         return {param: param.detach() - old for param, old in before.items()}
 
+    def _count(self, module: nn.Module, *arguments: Any) -> None:
+        if self._example is not None and module in self._paths:
+            self.counts[self._paths[module]] += 1
+
     def _note(self, module: nn.Module, arguments: tuple[Any, ...], returned: Any) -> None:
         path, inputs = self._paths.get(module), tensors_in(arguments)
         output = next((each for each in tensors_in(returned) if each.numel()), None)
-        if path is None or output is None:
+        if path is None or output is None or self._example is None:
             return
         is_passed_on = output is self._latest and not getattr(module, "inplace", False)
-        self._follow_units(module, output)
+        unit_dim = self._unit_dims[output] = self._unit_dim_of(module, inputs, output)
         self._latest = output
-        if path in self.calls:
+        if self.counts[path] - 1 != self._chosen.get(path, 0):
             return
         shapes = tuple(tuple(each.shape) for each in arguments if isinstance(each, Tensor))
         computes = not is_passed_on and (output is not next(iter(inputs), None) or _is_activation(module))
-        call = self.calls[path] = Call(module, shapes, output.detach().clone(), self._unit_dim, computes)
+        takes_example = any(each is self._example for each in inputs)
+        call = self.calls[path] = Call(
+            module, shapes, output.detach().clone(), unit_dim, computes, takes_example
+        )
         if output.grad_fn is not None:
             output.register_hook(lambda gradient: setattr(call, "gradient", gradient.clone()))
 
-    def _follow_units(self, module: nn.Module, output: Tensor) -> None:
-        """A layer with no units of its own, such as an activation, has those of the layer before it."""
-        has_own_units = module._parameters and not _is_activation(module)
+    def _unit_dim_of(self, module: nn.Module, inputs: list[Tensor], output: Tensor) -> int:
+        """A layer with no units of its own, such as an activation, has those of the layer that feeds it."""
         if output.ndim > 2 and type(module).__name__.startswith(_CHANNELS_FIRST):
-            self._unit_dim = 1
-        elif has_own_units or self._latest is None or not _keeps_channels(self._latest.shape, output.shape):
-            self._unit_dim = -1
+            return 1
+        if output in self._unit_dims:
+            return self._unit_dims[output]
+        # An input that no layer gave was most likely computed from the latest output.
+        is_fed = not module._modules and inputs and inputs[0] in self._unit_dims
+        source = inputs[0] if is_fed else self._latest
+        has_own_units = module._parameters and not _is_activation(module)
+        if has_own_units or source is None or not _keeps_channels(source.shape, output.shape):
+            return -1
+        return self._unit_dims[source]
 
 
 def _keeps_channels(before: tuple[int, ...], after: tuple[int, ...]) -> bool:

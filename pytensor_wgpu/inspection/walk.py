@@ -7,6 +7,7 @@ from typing import Any
 
 from ..core import Tensor
 from ..data import IGNORE
+from .data_flow import DataFlow
 from .descriptions import Description, describe
 from .reductions import Picture, output_picture, rms, weight_picture
 from .subject import Subject
@@ -27,12 +28,36 @@ class Glimpse:
 
 
 @dataclass(frozen=True)
+class Source:
+    """An input of a stage: the output of the `stage` with that index, or the example if that is None.
+
+    `arguments` names those of the layer's `forward` that it came as, such as "key" and "value".
+    """
+
+    stage: int | None
+    arguments: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Stage:
-    """`parameter` is the layer's largest, and `change` what the optimizer would add to it."""
+    """One tensor that a layer made, and what from.
+
+    Attributes:
+        call: which of the layer's `calls` in this pass it is, from 0.
+        result: which of the tensors that the layer returns it is, from 0.
+        feeds: the path of a layer inside this one, if the stage is only the part that leads up to that.
+        parameter: the largest that the stage used. Its gradient is the sum over all its uses, and `change`
+            is what the optimizer would add to it.
+    """
 
     about: Description
+    sources: tuple[Source, ...]
     output: Glimpse
     output_gradient: Glimpse | None
+    call: int = 0
+    calls: int = 1
+    result: int = 0
+    feeds: str | None = None
     parameter: str | None = None
     weight: Glimpse | None = None
     weight_gradient: Glimpse | None = None
@@ -65,28 +90,35 @@ class Walk:
     loss: Any
     loss_after: Any
     plain_loss: Any
+    step: int = 0  # of the weights
+
+    def value_of(self, source: Source) -> Glimpse:
+        return self.input if source.stage is None else self.stages[source.stage].output
 
 
 def walk_through(subject: Subject, inputs: Tensor, targets: Tensor) -> Walk:
     model, objective = subject.model, subject.objective
-    trace = Trace(model)
-    outputs = trace.forward(objective, inputs)
+    trace, flow = Trace(model), DataFlow(model, inputs)
+    outputs = trace.forward(objective, inputs, flow)
     loss = trace.loss(objective, outputs, targets)
     plain_loss = replace(objective, label_smoothing=0.0).share(outputs, targets, targets).detach()
     trace.backward(loss)
+    places = {step: place for place, step in enumerate(flow.steps())}
     stages, shown = [], []
-    for path, call in trace.calls.items():
-        own = {name: param for name, param in call.module.named_parameters(recurse=False) if param.numel()}
-        if not (call.computes or own):
-            continue
-        name = max(own, key=lambda name: own[name].numel(), default=None)
-        weight = own.get(name or "")
+    for step in places:
+        assert step.module is not None
+        name, weight = max(step.weights.items(), key=lambda item: item[1].numel(), default=(None, None))
         shown.append(weight)
         stages.append(
             Stage(
-                describe(path, call.module),
-                _of_output(call.output),
-                None if call.gradient is None else _of_output(call.gradient),
+                describe(step.path, step.module),
+                tuple(Source(places.get(each), tuple(names)) for each, names in step.sources.items()),
+                _of_output(step.output, len(inputs)),
+                None if step.gradient is None else _of_output(step.gradient, len(inputs)),
+                step.call,
+                flow.calls[step.path],
+                step.result,
+                step.feeds,
                 name,
                 _of_weight(weight),
                 _of_weight(None if weight is None else trace.gradients.get(weight)),
@@ -102,11 +134,13 @@ def walk_through(subject: Subject, inputs: Tensor, targets: Tensor) -> Walk:
         again = Trace(model)
         loss_after = again.loss(objective, again.forward(objective, inputs), targets).detach()
     answer = _answer(objective.shaped(outputs).detach()[0], targets[0]) if objective.fits(outputs) else None
-    return Walk(_of_output(inputs), stages, answer, loss.detach(), loss_after, plain_loss)
+    example = _of_output(flow.input.output, len(inputs))
+    return Walk(example, stages, answer, loss.detach(), loss_after, plain_loss)
 
 
-def _of_output(output: Tensor) -> Glimpse:
-    first = output[:1] if output.ndim else output  # a model that carries state gets copies of the example
+def _of_output(output: Tensor, copies: int) -> Glimpse:
+    """A model that carries state gets `copies` of the example. Not every tensor has the batch first."""
+    first = output[:1] if output.shape[:1] == (copies,) else output
     return Glimpse(tuple(first.shape), rms(first), output_picture(first, SIDE))
 
 

@@ -24,20 +24,21 @@ from .tree import Tree, joined
 
 Hook = Callable[..., Any]
 
-_observer: ContextVar[Hook | None] = ContextVar("observer", default=None)
+_observers: ContextVar[tuple[Hook | None, Hook | None]] = ContextVar("observers", default=(None, None))
 
 
 @contextmanager
-def observing(observer: Hook) -> Iterator[None]:
+def observing(observer: Hook, before: Hook | None = None) -> Iterator[None]:
     """Calls `observer(module, args, output)` after every forward in this block.
 
-    Unlike a hook it changes no module, so no compiled function has to record again.
+    `before(module, args, kwargs)` is called ahead of each. Unlike a hook this changes no module, so no
+    compiled function has to record again.
     """
-    token = _observer.set(observer)
+    token = _observers.set((before, observer))
     try:
         yield
     finally:
-        _observer.reset(token)
+        _observers.reset(token)
 
 
 class HookHandle:
@@ -123,11 +124,14 @@ class Module(Tree):
                 args, kwargs = hook(self, args, kwargs) or (args, kwargs)
             elif (changed := hook(self, args)) is not None:
                 args = changed if isinstance(changed, tuple) else (changed,)
+        before, observer = _observers.get()
+        if before:
+            before(self, args, kwargs)
         output = forward(*args, **kwargs)
         for _, hook, with_kwargs in self._hooks:
             changed = hook(self, args, kwargs, output) if with_kwargs else hook(self, args, output)
             output = output if changed is None else changed
-        if observer := _observer.get():
+        if observer:
             observer(self, args, output)
         return output
 
