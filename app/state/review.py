@@ -2,31 +2,26 @@
 
 from __future__ import annotations
 
-import math
 import re
 from dataclasses import dataclass, field, replace
 
-from pytensor_wgpu.backends.scope import BUDGET_VARIABLE, current_scope, format_bytes
+from pytensor_wgpu.backends.scope import current_scope
 from pytensor_wgpu.data import Dataset
 from pytensor_wgpu.models import Spec, SpecError
+from pytensor_wgpu.models.spec.inference import MAX_OPS
 from pytensor_wgpu.models.spec.summary import NodeSummary, Summary
 from pytensor_wgpu.training.assembly import bound_spec
 
-from .design import UNSET, Design, kind_of
+from ..ui import words
+from . import mistakes
+from .design import Design
+from .mistakes import OUTPUT as OUTPUT
+from .mistakes import Mistake as Mistake
+from .wiring import Wiring
 
-OUTPUT = {"type": "Linear", "name": "output", "out_features": "$outputs"}
 _COPIES = 2  # of each weight that any training holds: itself and its gradient
-
-
-@dataclass(frozen=True)
-class Mistake:
-    """`path` is "" if no one layer is at fault. `mended` is the design after one click on `remedy`."""
-
-    path: str
-    problem: str
-    fix: str
-    remedy: str = ""
-    mended: Design | None = None
+_MAX_TRIALS = 40  # of remedies, in one review
+_MAX_CLICKS = 5  # from a mistake to a sound model
 
 
 @dataclass(frozen=True)
@@ -40,18 +35,62 @@ class Review:
 
 
 def review(design: Design, data: Dataset | None, batch_size: int) -> Review:
+    """A mistake has a remedy only if that, and any that would follow it, gave a sound model."""
     if not design.layers or data is None:
         return Review()
-    for path, layer in design.walk():
-        if layer.get("layers") == []:
-            return Review(mistake=Mistake(path, "this block is empty", "Add a layer inside it."))
-    try:
-        spec = bound_spec(design.to_dict(), data)
-        summary = spec.summary(max(min(batch_size, len(data.train)), 2))
-    except SpecError as error:
-        return Review(_by_path(error.checked), mistake=_explained(design, error))
-    mistake = _misfit(design, data, summary.shapes[0][1:]) or _oversized(summary)
-    return Review(_by_path(summary.nodes), summary, None if mistake else spec, mistake)
+    checker = _Checker(data, max(min(batch_size, len(data.train)), 2))
+    found, readings = checker.check(design)
+    if not readings:
+        return found
+    mistake = checker.first_that_works(readings, _MAX_CLICKS)
+    return replace(found, mistake=mistake or replace(readings[0], remedy="", mended=None))
+
+
+class _Checker:
+    """Trials are bounded in number and in ops, so that a review costs little more than one large model's."""
+
+    def __init__(self, data: Dataset, batch_size: int) -> None:
+        self._data, self._batch_size = data, batch_size
+        self._tried: list[Design] = []
+        self._operations = 0
+
+    def check(self, design: Design) -> tuple[Review, list[Mistake]]:
+        """Also gives each way to read its first mistake."""
+        data = self._data
+        self._tried.append(design)
+        for path, layer in design.walk():
+            if layer.get("layers") == []:
+                return Review(), [Mistake(path, "this block is empty", "Add a layer inside it.")]
+        try:
+            spec = bound_spec(design.to_dict(), data)
+            summary = spec.summary(self._batch_size)
+        except SpecError as error:
+            self._operations += error.operations
+            wiring = Wiring(design, rows := _by_path(error.checked), data)
+            return Review(rows), mistakes.of_error(wiring, _path_of(error.node), error)
+        self._operations += summary.operations
+        wiring = Wiring(design, rows := _by_path(summary.nodes), data)
+        readings = mistakes.of_output(wiring, summary.shapes[0][1:]) or _oversized(summary)
+        return Review(rows, summary, None if readings else spec), readings
+
+    def first_that_works(self, readings: list[Mistake], clicks: int) -> Mistake | None:
+        for mistake in readings:
+            is_spent = len(self._tried) > _MAX_TRIALS or self._operations > MAX_OPS
+            is_new = mistake.mended not in self._tried
+            if is_spent or not (clicks and is_new and mistake.mended and mistake.mended.layers):
+                continue
+            found, further = self.check(mistake.mended)
+            if not further and found.summary and found.summary.parameters:
+                return mistake
+            if then := self.first_that_works(further, clicks - (not mistake.refits)):
+                return _joined(mistake, then) if then.refits else mistake
+        return None
+
+
+def _joined(mistake: Mistake, then: Mistake) -> Mistake:
+    """One change of width may leave many layers behind. One click mends them all."""
+    others = tuple(path for path in dict.fromkeys([then.path, *then.others]) if path != mistake.path)
+    return replace(mistake, mended=then.mended, others=others)
 
 
 def _path_of(module: str) -> str:
@@ -68,58 +107,13 @@ def _by_path(rows: list[NodeSummary]) -> dict[str, NodeSummary]:
     return found
 
 
-def _explained(design: Design, error: SpecError) -> Mistake:
-    """Where the library's advice names one edit, that becomes a button."""
-    path = _path_of(error.node)
-    if design.find(path) is None:
-        return Mistake("", error.problem, error.fix)
-    mistake = Mistake(path, error.problem, error.fix)
-    if missing := re.match(r'Put an? "(Flatten|Embedding)" before it', error.fix):
-        layer = {"type": missing[1]} | ({"embedding_dim": 32} if missing[1] == "Embedding" else {})
-        return replace(
-            mistake, remedy=f"Insert {missing[1]}", mended=design.inserted(layer, "before", path)[0]
-        )
-    if divisors := re.match(r"Set (\w+) to one of ([\d, ]+)", error.fix):
-        name, wanted = divisors[1], (design.find(path) or {}).get(divisors[1], 2)
-        nearest = min(map(int, divisors[2].split(",")), key=lambda each: abs(each - wanted - 0.1))
-        return replace(mistake, remedy=f"Set it to {nearest}", mended=design.updated(path, {name: nearest}))
-    if inferable := re.match(r"Leave (\w+) out", error.fix):
-        return replace(mistake, remedy="Infer it", mended=design.updated(path, {inferable[1]: UNSET}))
-    return mistake
-
-
-def _misfit(design: Design, data: Dataset, shape: tuple[int, ...]) -> Mistake | None:
-    """Whether the last layer gives what the data asks for."""
-    if data.task == "sequence" and shape[1:] == data.output_shape[1:]:
-        return None  # the model is made for the longest problem, which these may fall short of
-    wanted = (*shape[:1], data.output_shape[-1]) if data.tokenizer else data.output_shape
-    if [n for n in shape if n != 1] == [n for n in wanted if n != 1]:
-        return None
-    last, mended = design.layers[-1], design
-    problem = f"the model gives {shape} for each example, and this data needs {data.output_shape}"
-    is_flat = len(shape) == 1 or data.tokenizer is not None
-    if data.tokenizer and len(shape) != 2:
-        return Mistake(last["name"], problem, "Keep a vector for each position, and end in an Output layer.")
-    if is_flat and kind_of(last) == "Linear" and shape != (math.prod(wanted),):
-        mended, remedy = design.updated(last["name"], {"out_features": "$outputs"}), "Resize it"
-        fix = "Give the last layer one output for each thing to predict."
-    else:
-        remedy, fix = "Add the output", "End in a Linear layer with one output for each thing to predict."
-        for layer in [{"type": "Flatten"}] * (not is_flat) + [OUTPUT] * (shape != (math.prod(wanted),)):
-            mended = mended.inserted(layer)[0]
-    if not data.tokenizer and sum(n != 1 for n in wanted) > 1:
-        mended = mended.inserted({"type": "Reshape", "shape": list(wanted)})[0]
-    return Mistake(last["name"], problem, fix, remedy, mended)
-
-
-def _oversized(summary: Summary) -> Mistake | None:
+def _oversized(summary: Summary) -> list[Mistake]:
     needed, budget = _COPIES * summary.parameter_bytes, current_scope().memory_budget()
     if needed <= budget:
-        return None
+        return []
     largest = max(reversed(summary.nodes), key=lambda node: node.parameters)
-    return Mistake(
-        _path_of(largest.name),
-        f"training {summary.parameters:,} parameters needs over {format_bytes(needed)}, and the memory "
-        f"budget is {format_bytes(budget)}",
-        f"Make this layer smaller. Whoever starts the playground sets the budget, with {BUDGET_VARIABLE}.",
+    problem = (
+        f"training {summary.parameters:,} parameters needs over {words.size(needed)}, and the memory "
+        f"budget is {words.size(budget)}"
     )
+    return [Mistake(_path_of(largest.name), problem, "Make this layer smaller.")]

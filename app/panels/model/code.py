@@ -65,7 +65,7 @@ class Code(View):
                     disabled=not source,
                 ),
             ),
-            h("pre", _highlighted(source), tabindex=0, aria_label="Python code")
+            h("pre", _highlighted(source), tabindex=0, role="region", aria_label="Python code")
             if source
             else h("p.empty", self._problem),
         )

@@ -6,7 +6,7 @@ import math
 from functools import partial
 
 from ...state import Workspace
-from ...state.design import Layer, is_block, kind_of
+from ...state.design import Design, Layer, is_block, kind_of
 from ...ui import Child, h, icon, words
 from .families import colour_of, description_of, info_of
 from .layers import open_layer
@@ -32,10 +32,12 @@ def flow(work: Workspace) -> Child:
 
 
 def _nodes(work: Workspace, parent: str, layers: list[Layer]) -> list[Child]:
-    return [_node(work, parent + layer["name"], layer) for layer in layers]
+    named = {name for layer in layers for name in [*_names_in(layer), str(layer.get("share"))]}
+    return [_node(work, parent + layer["name"], layer, layer["name"] in named) for layer in layers]
 
 
-def _node(work: Workspace, path: str, layer: Layer) -> Child:
+def _node(work: Workspace, path: str, layer: Layer, is_named: bool) -> Child:
+    """A layer that another refers to shows its name."""
     row, mistake = work.review.layers.get(path), work.review.mistake
     marks = {"selected": path == work.selected, "wrong": mistake is not None and mistake.path == path}
     times = f" × {layer['repeat']}" if "repeat" in layer else ""
@@ -44,11 +46,14 @@ def _node(work: Workspace, path: str, layer: Layer) -> Child:
         "aria_label": f"{path} in the diagram",
         "help": description_of(layer),
     }
+    is_next, source = _wiring(work.design, path, layer)
     if is_block(layer):
         title = h(
             "button.group-title",
             kind_of(layer) + times,
+            is_named and h("span", layer["name"]),
             layer["type"] == "Residual" and h("span", "output + input"),
+            source,
             **common,
         )
         return h(
@@ -61,26 +66,44 @@ def _node(work: Workspace, path: str, layer: Layer) -> Child:
     if kind_of(layer) == "GPT" and row and (info := info_of(layer)):
         given = {name: each.default for name, each in info.arguments.items()} | layer
         title = h(
-            "button.group-title", f"GPT{times}", h("span", f"{words.count(row.parameters)} param."), **common
+            "button.group-title",
+            f"GPT{times}",
+            h("span", f"{words.count(row.parameters)} param."),
+            source,
+            **common,
         )
         return h("div.group", title, _inside_gpt(given, *row.shape[1:]), classes=marks, key=path)
-    sources = layer.get("from")
     return h(
         "button.node",
-        icon("next"),
+        is_next and icon("next"),
         _tensor(row.shape[1:] if row else None),
         h("strong", kind_of(layer) + times),
+        is_named and h("span", layer["name"]),
         h("span", row and words.shape(row.shape[1:])),
         row and row.parameters > 0 and h("span", f"{words.count(row.parameters)} param."),
-        sources
-        and h(
-            "span.source", f"from {', '.join(map(str, sources)) if isinstance(sources, list) else sources}"
-        ),
+        "share" in layer and h("span", f"{layer['share']} again"),
+        source,
         classes=marks,
         style=colour_of(layer),
         key=path,
         **common,
     )
+
+
+def _wiring(design: Design, path: str, layer: Layer) -> tuple[bool, Child]:
+    """Whether an arrow leads to it from the layer drawn before it, and a note of any other sources."""
+    if "from" not in layer:
+        return True, None
+    (siblings, at), parent = design.siblings(path), path.rpartition(".")[0]
+    names = _names_in(layer)
+    earlier = [each["name"] for each in siblings[:at]]
+    shown = (name if name in earlier else "the block's input" if parent else "the input" for name in names)
+    return not earlier or earlier[-1] in names, h("span.source", f"from {', '.join(shown)}")
+
+
+def _names_in(layer: Layer) -> list[str]:
+    given = layer.get("from", [])
+    return [str(each).partition("[")[0] for each in (given if isinstance(given, list) else [given])]
 
 
 def _inside_gpt(given: Layer, length: int, vocabulary: int) -> Child:

@@ -7,6 +7,8 @@ import re
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from pytensor_wgpu.errors import ArgumentError
 from pytensor_wgpu.models.spec.arguments import Argument
 from pytensor_wgpu.models.spec.parsing import is_size_name
@@ -42,7 +44,13 @@ _REPEAT, _FACTOR = Argument("repeat", ("int",), default=1), Argument("lr_factor"
 def shown(value: Any) -> str:
     if isinstance(value, list | tuple):
         return ", ".join(map(shown, value))
-    return value if isinstance(value, str) else json.dumps(value)
+    if isinstance(value, float) and 1e-9 <= abs(value) < 1e12:
+        return np.format_float_positional(value, trim="-")
+    return "none" if value is None else value if isinstance(value, str) else json.dumps(value)
+
+
+def _wanted(argument: Argument) -> str:
+    return argument.wanted().replace("null", "none").replace("a list of up to", "up to").replace("'", "")
 
 
 def parsed(argument: Argument, text: str) -> Any:
@@ -54,7 +62,7 @@ def parsed(argument: Argument, text: str) -> Any:
         sized = [1 if is_size_name(each) else each for each in reading] if reading is parts else reading
         if argument.accepts(1 if is_size_name(sized) else sized):
             return reading
-    raise ArgumentError(f"{argument.name} cannot be {text[:40]!r}. Give {argument.wanted()}.")
+    raise ArgumentError(f"{argument.name} cannot be {text[:40]!r}. Give {_wanted(argument)}.")
 
 
 def _literal(word: str) -> Any:
@@ -107,7 +115,7 @@ class LayerForm:
     ) -> Child:
         name, label = argument.name, label or argument.name
         usual = "inferred from its input" if argument.inferred else f"{shown(argument.default)} by default"
-        meaning = meaning or _MEANINGS.get(name) or f"Takes {argument.wanted()}"
+        meaning = meaning or _MEANINGS.get(name) or f"Takes {_wanted(argument)}"
         help, change = f"{meaning}. It is {usual}.", partial(self._set, path, name)
         if argument.kinds == ("bool",) and not argument.choices:
             return controls.toggle(label, layer.get(name, argument.default) is True, change, help)

@@ -9,7 +9,7 @@ from ...state.design import Layer, is_block, kind_of
 from ...state.review import Mistake
 from ...ui import Child, View, controls, h, icon, words
 from .families import colour_of, description_of
-from .form import LayerForm
+from .form import LayerForm, shown
 
 
 def open_layer(work: Workspace, path: str) -> None:
@@ -84,8 +84,9 @@ class LayerList(View):
         row = self.work.review.layers.get(path)
         marks = [
             "repeat" in layer and h("span.badge", f"×{layer['repeat']}"),
-            layer.get("frozen") is True and h("span", icon("lock"), title="frozen"),
-            layer.get("lr_factor", 1) != 1 and h("span.badge", f"rate ×{layer['lr_factor']}"),
+            layer.get("frozen") is True
+            and h("span", icon("lock"), title="frozen", role="img", aria_label="frozen"),
+            layer.get("lr_factor", 1) != 1 and h("span.badge", f"rate ×{shown(layer['lr_factor'])}"),
         ]
         shape = row and words.shape(row.shape[1:])
         sizes = row and [
@@ -113,6 +114,7 @@ class LayerList(View):
             "div.mistake",
             h("p", words.sentence(mistake.problem)),
             h("p.fix", mistake.fix),
+            bool(mistake.others) and h("p", f"The same click refits {_listed(mistake.others)}."),
             mend,
             role="alert",
         )
@@ -122,3 +124,7 @@ class LayerList(View):
         self.work.set_design(
             *design.moved(path, "before" if not is_low else "inside" if is_group else "after", target)
         )
+
+
+def _listed(paths: tuple[str, ...]) -> str:
+    return ", ".join(paths[:3]) + f" and {len(paths) - 3} more" * (len(paths) > 3)

@@ -15,7 +15,7 @@ _LARGEST_FLOAT = 3e38
 
 _KINDS = {int: "int", float: "float", bool: "bool", str: "text", type(None): "null"}
 _WORDS = {
-    "int": f"a whole number within ±{MAX_SIZE}",
+    "int": f"a whole number within ±{MAX_SIZE:,}",
     "float": "a finite number",
     "bool": "true or false",
     "text": "a short text",

@@ -21,7 +21,7 @@ from ...ir.graph import Attrs, Input, Spec, Value
 from ...ir.layout import Shape
 from ...nn.tree import joined
 from . import advice
-from .mistakes import SpecError
+from .mistakes import Cause, SpecError
 from .network import call_node, call_unit, make_node, make_unit
 from .nodes import Block, Layer, Node, Ref, picked
 from .parsing import expect_value, is_size_name
@@ -61,10 +61,11 @@ def infer(
                 "", block, [zeros(batch_size, *shape, dtype=dtype) for shape, dtype in inputs]
             )
         except SpecError as error:
-            error.checked = walk.rows
+            error.checked, error.operations = walk.rows, len(walk.recording.nodes)
             raise
     shapes = [_shape_of(each) for each in (output if len(block.outputs) > 1 else [output])]
-    return block, Summary(walk.rows, shapes, *walk.totals)
+    parameters, weights, activations = walk.totals
+    return block, Summary(walk.rows, shapes, parameters, weights, activations, 0, len(walk.recording.nodes))
 
 
 class _Walk:
@@ -103,7 +104,8 @@ class _Walk:
                 problem = (
                     f"it adds its input of shape {inputs[0].shape} to an output of shape {outputs[0].shape}"
                 )
-                raise SpecError(path, problem, advice.SAME_SHAPE)
+                cause = Cause("unequal", shapes=(tuple(inputs[0].shape), tuple(outputs[0].shape)))
+                raise SpecError(path, problem, advice.SAME_SHAPE, cause)
             outputs = (inputs[0] + outputs[0],)
             self._count_activations(len(self.recording.nodes) - 1)
         settled = replace(block, nodes=tuple(done.values()), outputs=refs)
@@ -149,9 +151,9 @@ class _Walk:
             first_op = len(self.recording.nodes)
             output = call_node(owner, module, node.repeat or 1, inputs, keywords)
         except Exception as error:
-            raise SpecError(
-                path, str(error), f"Give it an input of the shape that {owner.name!r} gets."
-            ) from error
+            fix = f"Give it an input of the shape that {owner.name!r} gets."
+            cause = Cause("shared", "share", (owner.name,), tuple(tuple(each.shape) for each in inputs))
+            raise SpecError(path, str(error), fix, cause) from error
         self._count_activations(first_op)
         self._note(len(self.rows), path, f"shares {owner.name}", output, before)
         return output
@@ -162,7 +164,8 @@ class _Walk:
         info, shapes = layer.info, [tuple(each.shape) for each in layer.filled(inputs)]
         if info.layouts and len(shapes[0]) not in [each.count(",") + 1 for each in info.layouts]:
             problem = f"{info.name} takes ({') or ('.join(info.layouts)}), but gets the shape {shapes[0]}"
-            raise SpecError(path, problem, advice.for_rank(layer, shapes[0]))
+            cause = Cause("rank", values=info.layouts, shapes=tuple(shapes))
+            raise SpecError(path, problem, advice.for_rank(layer, shapes[0]), cause)
         if info._rules and len(shapes[0]) < 2 and any(map(callable, info._rules.values())):
             raise SpecError(
                 path, f"its input of shape {shapes[0]} has no features", 'Put a "Reshape" before it.'
@@ -184,7 +187,7 @@ class _Walk:
         except _TooManyOps as error:
             raise SpecError(path, str(error), "Use fewer layers, or shorter sequences.") from None
         except Exception as error:  # whatever a layer makes of a stranger's settings, name the node
-            raise SpecError(path, str(error), advice.for_error(layer, inputs, inferable, error)) from error
+            raise SpecError(path, str(error), *advice.for_error(layer, inputs, inferable, error)) from error
         self._count_activations(first_op)
         for param in module.parameters():
             self._count_parameter(param, 1)
@@ -200,7 +203,8 @@ class _Walk:
         for part in filter(is_size_name, parts):
             if part[1:] not in self.sizes:
                 fix = f'Give {name} a number, or add "sizes": {{"{part[1:]}": ...}} to the spec.'
-                raise SpecError(path, f"{name} needs the size {part!r}, which is not known", fix)
+                cause = Cause("unknown size", name, (part,))
+                raise SpecError(path, f"{name} needs the size {part!r}, which is not known", fix, cause)
         parts = tuple(self.sizes[part[1:]] if is_size_name(part) else part for part in parts)
         value = parts if isinstance(value, tuple) else parts[0]
         expect_value(path, layer.info.arguments[name], value)
@@ -208,12 +212,13 @@ class _Walk:
 
     def _tie(self, path: str, other: str, is_single: bool) -> None:
         own, theirs = self.weights.get(path), self.weights.get(other)
+        cause = Cause("tied", "tie", (other,))
         if own is None or theirs is None or not is_single:
             fix = 'Tie two single layers that each have a weight, or use "share".'
-            raise SpecError(path, f"it cannot be tied to {other!r}", fix)
+            raise SpecError(path, f"it cannot be tied to {other!r}", fix, cause)
         if own.shape != theirs.shape:
             problem = f"its weight has shape {own.shape}, but that of {other!r} has shape {theirs.shape}"
-            raise SpecError(path, problem, 'Change the sizes until they agree, or remove "tie".')
+            raise SpecError(path, problem, 'Change the sizes until they agree, or remove "tie".', cause)
         self._count_parameter(own, -1)
 
     def _count_parameter(self, param: Tensor, sign: int) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 from ... import nn
 from ...nn.tree import joined
 from .arguments import MAX_LIST, MAX_SIZE, Argument
-from .mistakes import SpecError, nearest, shown
+from .mistakes import Cause, SpecError, nearest, shown
 from .nodes import Block, Layer, Node, Ref
 from .registry import BLOCK_TYPES, NODE_KEYS, LayerInfo, find_layer, registered_layers
 from .starts import STARTED_LAYERS, STARTS
@@ -69,9 +69,8 @@ def _listed(path: str, key: str, value: Any) -> list[Any]:
 def _ref(path: str, text: Any, known: list[str]) -> Ref:
     match = _REF.fullmatch(text) if isinstance(text, str) else None
     if match is None or match[1] not in known:
-        raise SpecError(
-            path, f"{shown(text)} is no input or earlier layer of its block", nearest(text, known)
-        )
+        problem = f"{shown(text)} is no input or earlier layer of its block"
+        raise SpecError(path, problem, nearest(text, known), Cause("link", "from", (text,)))
     return Ref(match[1], tuple(map(int, re.findall(r"\d", match[2]))))
 
 
@@ -150,7 +149,7 @@ def _parse_node(
     for key in {"share", "tie"} & entry.keys():
         if entry[key] not in owners:
             problem = f"{key} names {shown(entry[key])}, which is no earlier, unshared layer of its block"
-            raise SpecError(path, problem, nearest(entry[key], owners))
+            raise SpecError(path, problem, nearest(entry[key], owners), Cause("link", key, (entry[key],)))
     if "share" in entry:
         expect_keys(path, entry, ("name", "share", "from", "with", "repeat"))
     unit = earlier[entry["share"]].units[0] if "share" in entry else _parse_unit(path, entry)
@@ -188,7 +187,7 @@ def _expect_inputs(path: str, unit: Layer | Block, count: int, keywords: Any) ->
     least, most = (1, unit.info._most_inputs) if isinstance(unit, Layer) else (len(unit.inputs),) * 2
     if not least <= count <= most:
         fix = 'Change "from", or merge them first with "Add" or "Concat".'
-        raise SpecError(path, f"it gets {count} inputs, but takes {most}", fix)
+        raise SpecError(path, f"it gets {count} inputs, but takes {most}", fix, Cause("sources"))
     if not isinstance(keywords, dict):
         raise SpecError(
             path, f"'with' cannot be {shown(keywords)}", 'Give an object: {"attn_mask": "mask"}, say.'
@@ -223,5 +222,6 @@ def _parse_arguments(path: str, info: LayerInfo, entry: dict[str, Any]) -> dict[
         elif argument.required:
             example = "..." if argument.default is None else argument.default
             example = list(example) if isinstance(example, tuple) else example
-            raise SpecError(path, f"{info.name} needs {name}", f'Add it: "{name}": {example}, say.')
+            fix = f'Add it: "{name}": {example}, say.'
+            raise SpecError(path, f"{info.name} needs {name}", fix, Cause("missing", name))
     return arguments

@@ -37,6 +37,7 @@ class Summary:
     parameter_bytes: int
     activation_bytes: int
     frozen_parameters: int = 0
+    operations: int = 0  # in one forward pass
 
     def __repr__(self) -> str:
         rows = self._rows()
