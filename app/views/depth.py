@@ -10,7 +10,7 @@ import numpy as np
 from pytensor_wgpu.inspection import Inspector
 from pytensor_wgpu.inspection.depth import Depth
 
-from ..ui import Child, h
+from ..ui import Child, h, words
 from . import plots
 from .labels import layer_name
 from .probing import Probing, section
@@ -26,6 +26,12 @@ class DepthView(Probing[list[Depth]]):
         latest = await inspector.depth()
         earlier = [each for each in self.reading or [] if each.step < latest.step]
         return [*_thinned(earlier), latest]
+
+    def examples(self, inspector: Inspector, reading: list[Depth]) -> str:
+        return words.plural(len(inspector.examples), "training example")
+
+    def step_of(self, reading: list[Depth]) -> int:
+        return reading[-1].step
 
     def show(self, inspector: Inspector, reading: list[Depth]) -> Child:
         latest = reading[-1]
@@ -66,7 +72,8 @@ class DepthView(Probing[list[Depth]]):
             if value is None:
                 return h("td")
             return h(
-                "td", h("div.sized", plots.bar(float(length(value)), colour), h("span", plots.short(value)))
+                "td.figure",
+                h("div.sized", plots.bar(float(length(value)), colour), h("span", plots.short(value))),
             )
 
         def row(path: str) -> Child:
@@ -98,10 +105,15 @@ class DepthView(Probing[list[Depth]]):
                 h("td.figure", plots.short(output[path]) if path in output else ""),
             )
 
-        heads = [h("th", each, scope="col") for each in ("Layer", "Gradient", "Update")]
-        heads += [h("th.figure", each, scope="col") for each in ("Weight", "Output")]
+        heads = [h("th", "Layer", scope="col")]
+        heads += [h("th.figure", each, scope="col") for each in ("Gradient", "Update", "Weight", "Output")]
         rows = (row(path) for path in depth.paths if path in weight or path in dead)
-        return h("table.ledger", h("thead", h("tr", heads)), h("tbody", rows), aria_label="Sizes by depth")
+        return h(
+            "table.ledger.sizes-by-depth",
+            h("thead", h("tr", heads)),
+            h("tbody", rows),
+            aria_label="Sizes by depth",
+        )
 
 
 def _thinned(readings: list[Depth]) -> list[Depth]:

@@ -9,7 +9,7 @@ from pytensor_wgpu.inspection import Inspector
 from pytensor_wgpu.inspection.language import EmbeddingMap
 
 from ..ui import Child, h
-from .labels import token_text
+from .labels import layer_name, token_text
 from .probing import Probing, section
 
 WIDTH, HEIGHT, MARGIN = 400, 340, 22
@@ -28,6 +28,9 @@ class EmbeddingsView(Probing[EmbeddingMap]):
 
     async def read(self, inspector: Inspector) -> EmbeddingMap:
         return await inspector.embeddings()
+
+    def examples(self, inspector: Inspector, reading: EmbeddingMap) -> str:
+        return f"{layer_name(reading.path)}, for tokens of the training text"
 
     def show(self, inspector: Inspector, reading: EmbeddingMap) -> Child:
         assert inspector.tokenizer is not None

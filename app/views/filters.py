@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,7 +23,15 @@ from .probing import Probing, section
 OFFERED = 10  # images to choose from at a time
 
 
-class FiltersView(Probing[tuple[np.ndarray, Features]]):
+class Seen(NamedTuple):
+    """`number` is that of a held-out image, or None for a drawing."""
+
+    number: int | None
+    image: np.ndarray
+    features: Features
+
+
+class FiltersView(Probing[Seen]):
     name, title = "filters", "Filters"
     help = "What each convolution looks for, and where it finds that in an image."
     first = chosen = channel = 0
@@ -40,7 +49,7 @@ class FiltersView(Probing[tuple[np.ndarray, Features]]):
     def asked(self) -> Hashable:
         return self.chosen, self._pad and self._pad.stamp()
 
-    async def read(self, inspector: Inspector) -> tuple[np.ndarray, Features]:
+    async def read(self, inspector: Inspector) -> Seen:
         data = inspector.trainer.data
         if self._pad is None or self._preprocessor is not data.preprocessor:
             self._pad, self._preprocessor, self.first, self.chosen = Pad(self.work), data.preprocessor, 0, 0
@@ -50,10 +59,18 @@ class FiltersView(Probing[tuple[np.ndarray, Features]]):
             if drawn is None
             else data.preprocessor.encode(drawn)
         )
-        return inputs[0], await inspector.features(inputs[0])
+        return Seen(self.chosen if drawn is None else None, inputs[0], await inspector.features(inputs[0]))
 
-    def show(self, inspector: Inspector, reading: tuple[np.ndarray, Features]) -> Child:
-        data, (image, features) = inspector.trainer.data, reading
+    def examples(self, inspector: Inspector, reading: Seen) -> str:
+        if reading.number is None:
+            return "your drawing"
+        return f"held-out image {reading.number + 1:,} of {len(inspector.trainer.data.validation):,}"
+
+    def step_of(self, reading: Seen) -> int:
+        return reading.features.step
+
+    def show(self, inspector: Inspector, reading: Seen) -> Child:
+        data, (_, image, features) = inspector.trainer.data, reading
         assert isinstance(data.preprocessor, ImagePreprocessor) and self._pad is not None
         seen = pictures.image(data.preprocessor.pixels(image), "The image that the model sees")
         verdict: Child = "Input"
@@ -67,7 +84,11 @@ class FiltersView(Probing[tuple[np.ndarray, Features]]):
                     "Choose",
                     self._offered(data, data.preprocessor),
                     note=controls.button(
-                        "More", self._turn, "Other images from the validation set.", kind="quiet.small"
+                        "More",
+                        self._turn,
+                        "Other held-out images.",
+                        kind="quiet.small",
+                        aria_label="More images",
                     ),
                 ),
                 section("Or draw", self._pad.canvas()),
@@ -88,7 +109,7 @@ class FiltersView(Probing[tuple[np.ndarray, Features]]):
         buttons = (
             h(
                 "button",
-                pictures.image(pixels, ""),
+                pictures.image(pixels, "", aria_hidden=True),
                 type="button",
                 aria_label=f"Image {index + 1}",
                 aria_pressed=index == self.chosen and not is_drawing,

@@ -56,5 +56,5 @@ class Inside(View):
             kind="quiet.small.bare",
             aria_pressed=self.is_wide,
         )
-        body = h("div.inside-body", shown, tabindex=0)
+        body = h("div.inside-body", shown, tabindex=0, role="region", aria_label=f"Inspect: {shown.title}")
         return h("div.inside", h("div.row", strip, widen), siblings, body, classes={"widened": self.is_wide})

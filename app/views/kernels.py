@@ -39,6 +39,11 @@ class KernelsView(Probing[list[KernelTime]]):
     async def read(self, inspector: Inspector) -> list[KernelTime]:
         return await inspector.kernels()
 
+    def examples(self, inspector: Inspector, reading: list[KernelTime]) -> str:
+        settings = inspector.trainer.settings
+        count = words.plural(settings.batch_size * settings.accumulate, "training example")
+        return f"One step on {count}, on {'WebGPU' if inspector.trainer.device == 'webgpu' else 'the CPU'}"
+
     def show(self, inspector: Inspector, reading: list[KernelTime]) -> Child:
         total, has_sources = sum(each.ms for each in reading), any(each.source for each in reading)
         is_timed, longest = not math.isnan(total), max(each.ms for each in reading) or 1
@@ -62,10 +67,12 @@ class KernelsView(Probing[list[KernelTime]]):
                 h("th", name or h("span.link", kernel.name), scope="row"),
                 h("td.aside", h("span.link", layer_name(kernel.layer) if kernel.layer else "")),
                 h("td.timed", plots.bar(kernel.ms / longest)),
-                h("td.figure", f"{kernel.ms:.3f}" if is_timed else "–"),
+                h("td.figure", f"{kernel.ms:,.3f}" if is_timed else "–"),
             )
 
-        heads = [h("th", each, scope="col") for each in ("", "Kernel" if has_sources else "Op", "Layer", "")]
+        heads = [
+            h("th", each, scope="col") for each in ("No.", "Kernel" if has_sources else "Op", "Layer", "Time")
+        ]
         more = partial(self.set, "rows", self.rows + PAGE)
         return [
             h(
@@ -73,7 +80,7 @@ class KernelsView(Probing[list[KernelTime]]):
                 h(
                     "strong",
                     words.plural(len(reading), "kernel" if has_sources else "op"),
-                    is_timed and f" in {total:.3g} ms",
+                    is_timed and f" in {words.figure(total)} ms",
                 ),
                 h("span.spacer"),
                 controls.segments("Order", self.order, partial(self.set, "order"), ORDERS, list(ORDERS)),
@@ -116,8 +123,9 @@ class SourceDialog(View):
         ]
         if kernel.ms > 0:
             facts += [
-                f"{kernel.ms:.3f} ms",
-                *[f"{kernel.flops / kernel.ms / 1e6:.3g} GFLOP/s"] * (kernel.flops > 1e4 * kernel.ms),
+                f"{kernel.ms:,.3f} ms",
+                *[f"{words.figure(kernel.flops / kernel.ms / 1e6)} GFLOP/s"]
+                * (kernel.flops > 1e4 * kernel.ms),
             ]
         lines = (line.partition("//") for line in kernel.source.strip().splitlines())
         source = (
@@ -129,5 +137,5 @@ class SourceDialog(View):
         return h(
             "div.wgsl",
             h("div.row.spread", h("span.muted", " · ".join(filter(None, facts))), copy),
-            h("pre", source, tabindex=0, aria_label="WGSL"),
+            h("pre", source, tabindex=0, role="region", aria_label="WGSL"),
         )

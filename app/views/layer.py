@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from functools import partial
 
+from pytensor_wgpu.errors import OutOfRangeError
 from pytensor_wgpu.inspection import Inspector
 from pytensor_wgpu.inspection.descriptions import Description
 from pytensor_wgpu.inspection.layer import LayerDetail, Units
@@ -24,13 +25,19 @@ class LayerView(Probing[LayerDetail]):
     parameter: str | None = None
 
     def asked(self) -> Hashable:
-        return self.lens.path, self.parameter
+        return self.lens.path, self.lens.call, self.parameter
 
     async def read(self, inspector: Inspector) -> LayerDetail:
         path = self.lens.layer_in(inspector)
-        return await inspector.layer(
-            path, self.parameter if self.parameter in inspector.parameters(path) else None
-        )
+        parameter = self.parameter if self.parameter in inspector.parameters(path) else None
+        try:
+            return await inspector.layer(path, parameter, self.lens.call)
+        except OutOfRangeError:  # the layer is no longer shared that often
+            self.lens.call = 0
+            return await inspector.layer(path, parameter)
+
+    def examples(self, inspector: Inspector, reading: LayerDetail) -> str:
+        return words.plural(len(inspector.examples), "training example")
 
     def show(self, inspector: Inspector, reading: LayerDetail) -> Child:
         output, path = reading.output, reading.about.path
@@ -49,14 +56,17 @@ class LayerView(Probing[LayerDetail]):
                 ),
                 _tensor("Output", output, axes),
                 _tensor(
-                    "Its gradient", reading.output_gradient, absent=output and "Nothing before it learns."
+                    "Its gradient",
+                    reading.output_gradient,
+                    axes,
+                    absent=output and "Nothing before it learns.",
                 ),
             ),
             [
                 section(
-                    "Attention" if key == path else f"Attention in {layer_name(key)}",
+                    "Attention" if key == path else f"Attention in {layer_name(key).replace('#', ', call ')}",
                     maps.tiles(picture, "attention of head", "sequential"),
-                    note=f"{words.plural(picture.of_tiles, 'head')}, queries × keys",
+                    note=f"first example, {words.plural(picture.of_tiles, 'head')}, queries × keys",
                 )
                 for key, picture in reading.attention.items()
             ],
@@ -75,6 +85,14 @@ class LayerView(Probing[LayerDetail]):
                 partial(self.lens.open, self.name),
                 "Any layer of the model, at any depth.",
                 layers,
+            ),
+            reading.calls > 1
+            and controls.bare_select(
+                "Call",
+                reading.call,
+                partial(setattr, self.lens, "call"),
+                "This layer runs more than once. Choose the call whose output to show.",
+                {n: f"call {n + 1} of {reading.calls}" for n in range(reading.calls)},
             ),
             len(names) > 1
             and controls.bare_select(
@@ -97,7 +115,7 @@ def introduction(about: Description, shapes: str) -> Child:
     count = about.parameters and h("span", words.plural(about.parameters, "parameter"))
     return h(
         "div.introduction",
-        about.formula and h("pre.formula", about.formula, aria_label="Formula"),
+        about.formula and h("pre.formula", about.formula, role="group", aria_label="Formula"),
         h(
             "p.particulars",
             h("span.shapes", shapes),
@@ -111,6 +129,7 @@ def _tensor(title: str, summary: Summary | None, axes: str = "", absent: object 
     if summary is None:
         return section("No gradient", h("p.aside", str(absent))) if absent else None
     facts = [f"mean {plots.short(summary.mean)}", f"std {plots.short(summary.std)}"]
+    facts += [f"map: {axes}"] * (len(summary.shape) > 2 and bool(axes))
     facts += [f"{summary.zero_share:.0%} zeros"] * (summary.zero_share >= 0.005)
     return section(
         title,
@@ -145,7 +164,13 @@ def _units(units: Units) -> Child:
             f"{dead:,} of {words.plural(units.count, 'unit')} dead",
             classes={"alarm": 2 * dead > units.count},
         ),
-        h("div.cells", cells, role="img", aria_label="each unit", classes={"many": len(units.dead) > 48}),
+        h(
+            "div.cells",
+            cells,
+            role="img",
+            aria_label="How often each unit is above zero",
+            classes={"many": len(units.dead) > 48},
+        ),
         help="A dead unit gives one output for every example. A fuller cell is more often above zero.",
     )
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from pytensor_wgpu.inspection import Inspector
 
 if TYPE_CHECKING:
-    from ..state import Workspace
+    from ..state import Design, Workspace
 
 STAGE = "Inspect"
 
@@ -17,13 +17,14 @@ class Lens:
     Attributes:
         view: the name of the open view.
         path: of a module in the built model. It may lie inside a layer of the design, such as a GPT.
+        call: which of its calls in one pass, for a layer that is shared.
         measured: what views have found that a lesson's goal may ask for.
     """
 
     def __init__(self, work: Workspace) -> None:
         self._work = work
         self._inspector: Inspector | None = None
-        self.view, self.path = "layer", ""
+        self.view, self.path, self.call = "layer", "", 0
         self.measured: dict[str, float | None] = {}
         work.on("select", self._follow_selection)
         work.on("change", self._let_go)
@@ -52,12 +53,14 @@ class Lens:
     def open(self, view: str, path: str | None = None) -> None:
         if self._inspector and view != self.view:
             self._inspector.release()
-        self.view, self.path = view, self.path if path is None else path
+        self.view = view
+        if path is not None:
+            self.path, self.call = path, 0
         self._work.layout.tab, self._work.layout.stage = None, STAGE
 
     def _follow_selection(self) -> None:
-        if path := self._work.selected_module:
-            self.path = path
+        if path := self._work.selected:
+            self.path, self.call = _module_and_call(self._work.design, path)
             self.view = self.view if self.view == "shards" else "layer"
 
     def _let_go(self) -> None:
@@ -69,3 +72,14 @@ class Lens:
 
     def _close(self) -> None:
         self._inspector = None
+
+
+def _module_and_call(design: Design, path: str) -> tuple[str, int]:
+    """A shared layer has no module of its own: it is a later call of the one that it shares."""
+    layers, at = design.siblings(path)
+    if "share" not in layers[at]:
+        return design.module_path(path), 0
+    owner = layers[at]["share"]
+    repeats = [each.get("repeat", 1) for each in layers[:at] if each.get("share") == owner]
+    call = 1 + sum(each for each in repeats if type(each) is int)
+    return design.module_path(f"{path.removesuffix(layers[at]['name'])}{owner}"), call

@@ -33,6 +33,9 @@ class MemoryView(Probing[list[LayerMemory]]):
     async def read(self, inspector: Inspector) -> list[LayerMemory]:
         return await inspector.memory()
 
+    def examples(self, inspector: Inspector, reading: list[LayerMemory]) -> str:
+        return f"For a batch of {words.plural(inspector.trainer.settings.batch_size, 'training example')}"
+
     def show(self, inspector: Inspector, reading: list[LayerMemory]) -> Child:
         largest = max(each.total for each in reading)
         totals = (

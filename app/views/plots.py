@@ -9,20 +9,27 @@ from typing import Any
 
 import numpy as np
 
-from ..ui import Child, Element, h
+from ..ui import Child, Element, h, words
 
-_LEFT, _RIGHT, _TOP, _BOTTOM = 38, 8, 6, 18  # margins of a chart
+_RIGHT, _TOP, _BOTTOM = 8, 6, 18  # margins of a chart
+_DIGIT_WIDTH = 5.5
+_RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
 def short(value: float) -> str:
     """Two or three digits, at any magnitude."""
-    value = float(value)
-    if not math.isfinite(value):
-        return "–" if math.isnan(value) else "∞"
-    if value == 0 or 0.001 <= abs(value) < 1000:
-        return f"{value:.{3 if abs(value) >= 1 else 2}g}".replace("-", "−").replace("1e+03", "1000")
-    mantissa, exponent = f"{value:.1e}".split("e")
-    return f"{mantissa.removesuffix('.0')}e{int(exponent)}".replace("-", "−")
+    return _written(value, 3 if abs(value) >= 1 else 2)
+
+
+def _written(value: float, digits: int) -> str:
+    return "–" if math.isnan(value) else words.figure(float(value), digits).replace("-", "−")
+
+
+def _tick(value: float, log: bool) -> str:
+    """Close ticks need more digits than `short` has. Far from 1, a log scale has bare powers of ten."""
+    if log and not 0.001 <= value <= 1000:
+        return "10" + str(round(math.log10(value))).translate(_RAISED)
+    return _written(value, 6)
 
 
 def histogram(counts: np.ndarray, edges: np.ndarray, label: str) -> Element:
@@ -92,9 +99,11 @@ def chart(
     values = np.concatenate([np.zeros(0), *(np.asarray(line.values, float) for line in lines)])
     first, last = (steps.min(), max(steps.max(), steps.min() + 1)) if steps.size else (0, 1)
     ticks, height_of = (log_scale if log else _even_scale)(values[np.isfinite(values)])
+    labels = {tick: _tick(tick, log) for tick in ticks}
+    left = round(8 + _DIGIT_WIDTH * max(5, *map(len, labels.values())))
 
     def x(step: Any) -> Any:
-        return _LEFT + (width - _LEFT - _RIGHT) * (step - first) / (last - first)
+        return left + (width - left - _RIGHT) * (step - first) / (last - first)
 
     def y(value: Any) -> Any:
         return _TOP + (height - _TOP - _BOTTOM) * (1 - height_of(value))
@@ -114,13 +123,13 @@ def chart(
 
     grid = [
         (
-            h("path.rule", d=f"M{_LEFT} {y(tick):.1f}H{width - _RIGHT}"),
-            h("text", short(tick), x=_LEFT - 4, y=f"{y(tick) + 3:.1f}", text_anchor="end"),
+            h("path.rule", d=f"M{left} {y(tick):.1f}H{width - _RIGHT}"),
+            h("text", labels[tick], x=left - 4, y=f"{y(tick) + 3:.1f}", text_anchor="end"),
         )
         for tick in ticks
     ]
     ends = (
-        h("text", f"step {first:,.0f}", x=_LEFT, y=height - 3),
+        h("text", f"step {first:,.0f}", x=left, y=height - 3),
         h("text", f"{last:,.0f}", x=width - _RIGHT, y=height - 3, text_anchor="end"),
     )
     return h(

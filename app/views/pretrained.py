@@ -55,7 +55,7 @@ class PretrainedDialog(View):
 
     def render(self) -> Child:
         if self._progress is not None:
-            return h("p.empty", self._progress, role="progressbar")
+            return h("p.empty", self._progress, role="progressbar", aria_label="Opening the model")
         included = (
             controls.button(
                 f"{each.name} ({words.size(each.nbytes)})",

@@ -36,7 +36,8 @@ class Probing(View, Generic[Reading]):
         self.lens = lens
         self.reading: Reading | None = None
         self._source: weakref.ref[Inspector] | None = None
-        self._problem = ""
+        self._answered: Hashable = None  # what had been asked, for the reading
+        self._problem, self._problem_revision = "", 0
 
     def applies(self) -> bool:
         """Whether this data and model have anything for it."""
@@ -49,6 +50,14 @@ class Probing(View, Generic[Reading]):
     @abstractmethod
     def show(self, inspector: Inspector, reading: Reading) -> Child:
         """Must be quick, as `render` must."""
+
+    def examples(self, inspector: Inspector, reading: Reading) -> str:
+        """What the figures were measured on, such as "32 training examples"."""
+        return ""
+
+    def step_of(self, reading: Reading) -> int | None:
+        """Of the weights that the figures are from; None if the weights' values do not matter."""
+        return getattr(reading, "step", None)
 
     def entry(self) -> Child:
         """Boxes to type in. They stay while there is no reading, so that a new run loses no typing."""
@@ -67,20 +76,31 @@ class Probing(View, Generic[Reading]):
             if self._source is None or self._source() is not inspector:
                 self.forget()
                 self._source = weakref.ref(inspector)
-            self.reading, self._problem = await self.read(inspector), ""
+            asked, reading = self.asked(), await self.read(inspector)
+            if self._source() is inspector:  # or a newer run's probe has overtaken this one
+                self.reading, self._answered, self._problem = reading, asked, ""
         except Error as error:
-            self._problem = words.sentence(error)
+            self._problem, self._problem_revision = words.sentence(error), self.work.revision
 
     def render(self) -> Child:
         inspector = self.lens.current
-        warning = self._problem and controls.callout("warning", self._problem)
+        if self._problem and self._problem_revision == self.work.revision:
+            return self.entry(), controls.callout("warning", self._problem)
         if inspector is None or self.reading is None or not self._source or self._source() is not inspector:
-            return self.entry(), warning or h("p.empty", "Looking inside…", aria_busy=True)
-        shown = h(f"div.inside-view.{self.name}-view", warning or None, self.show(inspector, self.reading))
+            return self.entry(), h("p.empty", "Looking inside…", aria_busy=True)
+        step = self.step_of(self.reading)
+        facts = [step is not None and f"Weights of step {step:,}", self.examples(inspector, self.reading)]
+        origin = " · ".join(fact for fact in facts if fact)
+        shown = h(
+            f"div.inside-view.{self.name}-view",
+            h("p.origin", origin) if origin else None,
+            self.show(inspector, self.reading),
+            aria_busy=self._answered != self.asked(),
+        )
         return self.entry(), shown
 
 
 def section(title: Child, *content: Child, note: Child = None, **attributes: Any) -> Child:
     return h(
-        "section.part", h("header", h("h4", title), note and h("span.aside", note)), content, **attributes
+        "section.part", h("header", h("h3", title), note and h("span.aside", note)), content, **attributes
     )

@@ -7,7 +7,7 @@ import numpy as np
 from pytensor_wgpu.inspection import Inspector
 from pytensor_wgpu.inspection.samples import Samples
 
-from ..ui import Child, Element, h
+from ..ui import Child, Element, h, words
 from .probing import Probing, section
 
 REACH = 2.6  # deviations from the middle to the edge
@@ -22,6 +22,11 @@ class SamplesView(Probing[Samples]):
 
     async def read(self, inspector: Inspector) -> Samples:
         return await inspector.samples()
+
+    def examples(self, inspector: Inspector, reading: Samples) -> str:
+        return (
+            f"{len(reading.frames[-1]):,} samples over {words.plural(len(reading.truth), 'training point')}"
+        )
 
     def show(self, inspector: Inspector, reading: Samples) -> Child:
         keys = [

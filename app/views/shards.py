@@ -139,8 +139,8 @@ class ShardsView(Probing[Weight]):
             plots.Line("split", steps, found.split, "var(--c5)", True),
         ]
         rows = [
-            ("Whole", f"{found.whole[-1]:.6f}"),
-            ("Split", f"{found.split[-1]:.6f}"),
+            ("Whole", words.figure(found.whole[-1], 7)),
+            ("Split", words.figure(found.split[-1], 7)),
             ("Largest difference", plots.short(found.difference)),
         ]
         table = h(
@@ -150,7 +150,9 @@ class ShardsView(Probing[Weight]):
         )
         chart = plots.chart(lines, "Loss, whole and split", size=(200, 110))
         return section(
-            f"Loss after {len(steps)} steps", h("div.duo", chart, h("div", table, plots.legend(lines)))
+            f"Loss after {len(steps)} steps",
+            h("div.duo", chart, h("div", table, plots.legend(lines))),
+            note=f"on training batches, from the weights of step {found.step:,}",
         )
 
 

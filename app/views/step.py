@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pytensor_wgpu.data import IGNORE, Dataset
 from pytensor_wgpu.data.images.datasets import ImagePreprocessor
 from pytensor_wgpu.inspection import Inspector
-from pytensor_wgpu.inspection.walk import Glimpse, Walk
+from pytensor_wgpu.inspection.walk import Glimpse, Source, Stage, Walk
 
 from ..ui import Child, controls, h, pictures, words
 from . import maps, plots
@@ -34,15 +34,16 @@ class Stop(NamedTuple):
 
 def stops_of(walk: Walk) -> list[Stop]:
     numbered = list(enumerate(walk.stages))
+    updated = {(stage.about.path, stage.parameter): n for n, stage in reversed(numbered) if stage.change}
     return [
         *(Stop("Forward", n) for n, _ in numbered),
         Stop("Loss"),
         *(Stop("Backward", n) for n, stage in reversed(numbered) if stage.output_gradient),
-        *(Stop("Update", n) for n, stage in numbered if stage.change),
+        *(Stop("Update", n) for n in sorted(updated.values())),  # a shared weight moves once
     ]
 
 
-class StepView(Probing[tuple[int, int, Walk]]):
+class StepView(Probing[tuple[int, Walk]]):
     name, title = "step", "Walk-through"
     help = "Follow one training example forward, into the loss, backward, and into the update."
     example = place = 0
@@ -57,12 +58,18 @@ class StepView(Probing[tuple[int, int, Walk]]):
     def stamp(self) -> Hashable:
         return self.work.revision, self.asked()  # it holds still while the visitor steps through it
 
-    async def read(self, inspector: Inspector) -> tuple[int, int, Walk]:
+    async def read(self, inspector: Inspector) -> tuple[int, Walk]:
         example = self.example
-        return example, inspector.trainer.step, await inspector.walk(example)
+        return example, await inspector.walk(example)
 
-    def show(self, inspector: Inspector, reading: tuple[int, int, Walk]) -> Child:
-        (example, step, walk), data = reading, inspector.trainer.data
+    def examples(self, inspector: Inspector, reading: tuple[int, Walk]) -> str:
+        return f"training example {reading[0] + 1:,} of {len(inspector.trainer.data.train):,}"
+
+    def step_of(self, reading: tuple[int, Walk]) -> int:
+        return reading[1].step
+
+    def show(self, inspector: Inspector, reading: tuple[int, Walk]) -> Child:
+        (example, walk), data = reading, inspector.trainer.data
         stops = stops_of(walk)
         place = min(self.place, len(stops) - 1)
         stop, go = stops[place], partial(self.set, "place")
@@ -94,7 +101,9 @@ class StepView(Probing[tuple[int, int, Walk]]):
             ),
             h("div.pips", pips, role="img", aria_label=f"stage {place + 1} of {len(stops)}"),
             h("p.aside", PHASES[stop.phase]),
-            _loss(walk, data) if stop.phase == "Loss" else _stage(walk, stop),
+            _loss(walk, data)
+            if stop.phase == "Loss"
+            else _stage(walk, stop, lambda other: go(stops.index(other))),
             section(
                 f"Example {example + 1:,}",
                 h(
@@ -109,27 +118,64 @@ class StepView(Probing[tuple[int, int, Walk]]):
                         icon="shuffle",
                     ),
                 ),
-                note=f"with the weights of step {step:,}",
             ),
         ]
 
 
-def _stage(walk: Walk, stop: Stop) -> Child:
+def stage_name(stage: Stage) -> str:
+    """Tells apart the stages of one layer."""
+    parts = [layer_name(stage.about.path)]
+    parts += [f"call {stage.call + 1}"] * (stage.calls > 1)
+    parts += [f"output {stage.result + 1}"] * (stage.result > 0)
+    if stage.feeds:
+        parts.append(f"before {layer_name(stage.feeds.removeprefix(f'{stage.about.path}.'))}")
+    return ", ".join(parts)
+
+
+def _stage(walk: Walk, stop: Stop, go_to: Callable[[Stop], Any]) -> Child:
     stage = walk.stages[stop.stage]
-    before, weight = (
-        walk.stages[stop.stage - 1].output if stop.stage else walk.input,
-        str(stage.parameter).capitalize(),
-    )
-    earlier = f"From {layer_name(walk.stages[stop.stage - 1].about.path)}" if stop.stage else "Input"
+    weight = str(stage.parameter).capitalize()
+
+    def link(place: int | None) -> Child:
+        if place is None:
+            return "the example"
+        name, help = stage_name(walk.stages[place]), "Go to that stage."
+        return h(
+            "button.link", name, type="button", help=help, on_click=partial(go_to, Stop(stop.phase, place))
+        )
+
+    def given(source: Source) -> Child:
+        named = (
+            ", ".join(filter(None, source.arguments))
+            if len(source.arguments) + len(stage.sources) > 2
+            else ""
+        )
+        return _glimpse(named.capitalize() or "Input", walk.value_of(source), ["from ", link(source.stage)])
+
+    takers = [
+        n
+        for n, later in enumerate(walk.stages)
+        if later.output_gradient and any(each.stage == stop.stage for each in later.sources)
+    ]
+    back = ["from ", [[" + " * bool(n), link(each)] for n, each in enumerate(takers)] or "the loss"]
+    summed = stage.calls > 1 and f"summed over {stage.calls} calls"
     panels = {
-        "Forward": [(earlier, before), (weight, stage.weight), ("Output", stage.output)],
-        "Backward": [
-            ("∂ loss / ∂ output", stage.output_gradient),
-            (f"∂ loss / ∂ {stage.parameter}", stage.weight_gradient),
+        "Forward": [
+            map(given, stage.sources),
+            _glimpse(weight, stage.weight),
+            _glimpse("Output", stage.output),
         ],
-        "Update": [(weight, stage.weight), ("Gradient", stage.weight_gradient), ("Change", stage.change)],
-    }[stop.phase]
-    shown = [_glimpse(title, glimpse) for title, glimpse in panels if glimpse]
+        "Backward": [
+            _glimpse("∂ loss / ∂ output", stage.output_gradient, back),
+            _glimpse(f"∂ loss / ∂ {stage.parameter}", stage.weight_gradient, summed),
+        ],
+        "Update": [
+            _glimpse(weight, stage.weight),
+            _glimpse("Gradient", stage.weight_gradient, summed),
+            _glimpse("Change", stage.change),
+        ],
+    }
+    name = layer_name(stage.about.path) if stop.phase == "Update" else stage_name(stage)
     outcome = stop.phase == "Update" and h(
         "p.preview",
         "With every layer updated, this example's loss would go from ",
@@ -139,14 +185,16 @@ def _stage(walk: Walk, stop: Stop) -> Child:
         ".",
     )
     return [
-        h("h3.stage-name", layer_name(stage.about.path), h("span.aside", stage.about.type)),
+        h("h3.stage-name", name, h("span.aside", stage.about.type), aria_live="polite"),
         stop.phase != "Update" and introduction(stage.about, ""),
-        h("div.relay", shown),
+        h("div.relay", panels[stop.phase]),
         outcome,
     ]
 
 
-def _glimpse(title: str, glimpse: Glimpse) -> Child:
+def _glimpse(title: str, glimpse: Glimpse | None, origin: Child = None) -> Child:
+    if glimpse is None:
+        return None
     values = glimpse.picture.tiles
     is_few = values.size <= 4 and glimpse.picture.block == (1, 1)
     facts = "  ".join(map(plots.short, values.ravel())) if is_few else f"size {plots.short(glimpse.size)}"
@@ -154,6 +202,7 @@ def _glimpse(title: str, glimpse: Glimpse) -> Child:
         title,
         maps.tiles(glimpse.picture, title),
         h("p.numbers", f"{words.shape(glimpse.shape)} · {facts}"),
+        origin and h("p.numbers.source", origin),
         help="Orange is above zero, and blue below. The size is the root mean square.",
     )
 
@@ -190,7 +239,7 @@ def _loss(walk: Walk, data: Dataset) -> Child:
     formula = (
         f"loss = mean(-log p(target)) = {loss}"
         if many
-        else f"loss = -log p(target) = -log {odds:.3f} = {loss}"
+        else f"loss = -log p(target) = -log {words.number(odds)} = {loss}"
     )
     return [
         h("pre.formula", formula),

@@ -57,6 +57,11 @@ class TextView(Probing[TextReading]):
         sampling = {"temperature": self.temperature, "top_k": self.top_k, "top_p": self.top_p}
         return await inspector.text(self._text(inspector.trainer.data), self.layer, **sampling)  # type: ignore[arg-type]
 
+    def examples(self, inspector: Inspector, reading: TextReading) -> str:
+        is_sample = self.prompt is None and getattr(inspector.trainer.data.preprocessor, "form", "") != "chat"
+        text = "held-out text" if is_sample else "the text above"
+        return f"{words.plural(len(reading.ids), 'token')} of {text}"
+
     def _type(self, prompt: str) -> None:
         self.prompt, self.query = prompt[-LONGEST_PROMPT:].replace("↵", "\n"), None
 
@@ -109,7 +114,7 @@ class TextView(Probing[TextReading]):
                 aria_label="Tokens",
             ),
             heads is not None and self._heads(reading, head),
-            note=words.plural(count, "token") + "; click one to see where it looks" * (heads is not None),
+            note=heads is not None and "click a token to see where it looks",
         )
 
     def _heads(self, reading: TextReading, head: int | None) -> Child:

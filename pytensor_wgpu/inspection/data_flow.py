@@ -149,7 +149,7 @@ class DataFlow:
         weights = {
             name: param for name, param in _weights(frame.module).items() if operand(param).value in reached
         }
-        in_order: dict[Step, list[str]] = {step: [] for step in self._steps if step in sources}
+        in_order = {step: frame.given.get(step, []) for step in self._steps if step in sources}
         step = Step(frame.module, frame.path, tensor, in_order, weights, frame.call, result, feeds)
         frame.seen.setdefault(operand(tensor).value, [step])
         return self._added(step, tensor)
