@@ -177,7 +177,9 @@ def _unequal(wiring: Wiring, path: str, error: SpecError) -> Iterator[Mistake]:
     for source, shape in reversed(pairs):
         if other := next((each for each in shapes if each != shape), None):
             yield from _resized(wiring, wiring.width_setter(source), shape, other, problem)
-    yield Mistake(path, problem, "Give those layers one shape, or choose others under More, in From.")
+    yield Mistake(
+        path, problem, "Give those layers one shape, or choose others under All arguments, in From."
+    )
 
 
 def _unequal_residual(wiring: Wiring, path: str, taken: Shape, given: Shape) -> Iterator[Mistake]:
@@ -234,10 +236,10 @@ def _tied(wiring: Wiring, path: str, error: SpecError) -> Iterator[Mistake]:
 def _sources(wiring: Wiring, path: str, error: SpecError) -> Iterator[Mistake]:
     count = len(sources_of(wiring.design, path))
     if count == 1:
-        fix = "Under More, name two layers or more in From; or remove it."
+        fix = "Under All arguments, name two layers or more in From; or remove it."
         yield Mistake(path, f"layer {_name(path)} needs more than one input", fix)
     else:
-        fix = "Under More, name fewer layers in From; or merge them first, with an Add or a Concat."
+        fix = "Under All arguments, name fewer layers in From; or merge them first, with an Add or a Concat."
         yield Mistake(path, f"layer {_name(path)} cannot take {count} inputs", fix)
 
 
@@ -250,7 +252,10 @@ def _link(wiring: Wiring, path: str, error: SpecError) -> Iterator[Mistake]:
         yield replace(next(_tied(wiring, path, error)), problem=f"it shares the weight of {lost}")
     else:
         (layers, at), given = design.siblings(path), wiring.layer(path).get("from")
-        problem, fix = f"it takes its input from {lost}", "Under More, name an earlier layer in From."
+        problem, fix = (
+            f"it takes its input from {lost}",
+            "Under All arguments, name an earlier layer in From.",
+        )
         named = given if isinstance(given, list) else [given]
         for other in reversed(["x", *(each["name"] for each in layers[:at])]):
             if name in named and other not in named:

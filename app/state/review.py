@@ -26,12 +26,16 @@ _MAX_CLICKS = 5  # from a mistake to a sound model
 
 @dataclass(frozen=True)
 class Review:
-    """`layers` is by path, with repeats added up. `spec` is None if it cannot be trained."""
+    """`layers` is by path, with repeats added up. `spec` is None if it cannot be trained.
+
+    `design` is the one that has the mistake, since a review comes a moment after each edit.
+    """
 
     layers: dict[str, NodeSummary] = field(default_factory=dict)
     summary: Summary | None = None
     spec: Spec | None = None
     mistake: Mistake | None = None
+    design: Design | None = None
 
 
 def review(design: Design, data: Dataset | None, batch_size: int) -> Review:
@@ -43,7 +47,7 @@ def review(design: Design, data: Dataset | None, batch_size: int) -> Review:
     if not readings:
         return found
     mistake = checker.first_that_works(readings, _MAX_CLICKS)
-    return replace(found, mistake=mistake or replace(readings[0], remedy="", mended=None))
+    return replace(found, mistake=mistake or replace(readings[0], remedy="", mended=None), design=design)
 
 
 class _Checker:

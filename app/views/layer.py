@@ -129,7 +129,7 @@ def _tensor(title: str, summary: Summary | None, axes: str = "", absent: object 
     if summary is None:
         return section("No gradient", h("p.aside", str(absent))) if absent else None
     facts = [f"mean {plots.short(summary.mean)}", f"std {plots.short(summary.std)}"]
-    facts += [f"map: {axes}"] * (len(summary.shape) > 2 and bool(axes))
+    facts += [f"map of the {axes}"] * (len(summary.shape) > 2 and bool(axes))
     facts += [f"{summary.zero_share:.0%} zeros"] * (summary.zero_share >= 0.005)
     return section(
         title,
@@ -139,7 +139,7 @@ def _tensor(title: str, summary: Summary | None, axes: str = "", absent: object 
             fills=len(summary.picture.tiles) == 1 and len(summary.shape) > 1,
         ),
         plots.histogram(summary.counts, summary.edges, f"{title} as a histogram"),
-        h("p.numbers", " · ".join(facts)),
+        h("p.numbers", (h("span", fact) for fact in facts)),
         summary.nonfinite > 0 and h("p.alarm", f"{summary.nonfinite:,} not finite"),
         note=words.shape(summary.shape),
         help=_help(summary, axes),

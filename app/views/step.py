@@ -84,10 +84,10 @@ class StepView(Probing[tuple[int, Walk]]):
         )
         following = (example + len(data.train) // 7 + 1) % len(data.train)
         return [
+            controls.segments("Phase", stop.phase, lambda phase: go(starts[phase]), PHASES, list(starts)),
             h(
                 "div.choosers",
-                controls.segments("Phase", stop.phase, lambda phase: go(starts[phase]), PHASES, list(starts)),
-                h("span.spacer"),
+                h("div.pips", pips, role="img", aria_label=f"stage {place + 1} of {len(stops)}"),
                 controls.button(
                     "Back", partial(go, place - 1), "The stage before.", kind="small", disabled=not place
                 ),
@@ -99,7 +99,6 @@ class StepView(Probing[tuple[int, Walk]]):
                     disabled=place == len(stops) - 1,
                 ),
             ),
-            h("div.pips", pips, role="img", aria_label=f"stage {place + 1} of {len(stops)}"),
             h("p.aside", PHASES[stop.phase]),
             _loss(walk, data)
             if stop.phase == "Loss"
@@ -128,7 +127,7 @@ def stage_name(stage: Stage) -> str:
     parts += [f"call {stage.call + 1}"] * (stage.calls > 1)
     parts += [f"output {stage.result + 1}"] * (stage.result > 0)
     if stage.feeds:
-        parts.append(f"before {layer_name(stage.feeds.removeprefix(f'{stage.about.path}.'))}")
+        parts.append(f"before {layer_name(stage.feeds).removeprefix(f'{parts[0]}.')}")
     return ", ".join(parts)
 
 
@@ -150,7 +149,11 @@ def _stage(walk: Walk, stop: Stop, go_to: Callable[[Stop], Any]) -> Child:
             if len(source.arguments) + len(stage.sources) > 2
             else ""
         )
-        return _glimpse(named.capitalize() or "Input", walk.value_of(source), ["from ", link(source.stage)])
+        return _glimpse(
+            (named.capitalize() if len(named) > 1 else named) or "Input",
+            walk.value_of(source),
+            ["from ", link(source.stage)],
+        )
 
     takers = [
         n
@@ -201,7 +204,7 @@ def _glimpse(title: str, glimpse: Glimpse | None, origin: Child = None) -> Child
     return section(
         title,
         maps.tiles(glimpse.picture, title),
-        h("p.numbers", f"{words.shape(glimpse.shape)} · {facts}"),
+        h("p.numbers", h("span", words.shape(glimpse.shape)), h("span", facts)),
         origin and h("p.numbers.source", origin),
         help="Orange is above zero, and blue below. The size is the root mean square.",
     )

@@ -226,6 +226,8 @@ def test_the_button_mends_the_model_on_the_page(tab):
     tab.click("Flatten flatten1")
     tab.click("Remove")
     assert "hidden takes a row of numbers, but maxpool2d_1 gives 8 × 4 × 4" in tab.text("wrong")
+    tab.click("Mistake in hidden")
+    assert tab.work.selected == "hidden"
     tab.click("Insert Flatten")
     tab.click("One step")
     assert tab.step == 1 and not tab.all("mistake")
@@ -237,8 +239,11 @@ def test_the_diagram_draws_an_arrow_only_from_a_real_source(tab):
     tab.fill("From", "x")
     tab.click("Diagram")
 
+    def node(name):
+        return next(each for each in tab.all("node") if each[1].get("key") == name)
+
     def has_arrow(name):
-        return "icon" in tab.find(f"{name} in the diagram")[2][0][1]["class"]
+        return "icon" in node(name)[2][0][1]["class"]
 
     assert has_arrow("tanh2") and not has_arrow("linear2")
-    assert "from the input" in tab.text("linear2 in the diagram")
+    assert "from the input" in tab._text(node("linear2")[2])

@@ -112,3 +112,13 @@ def test_the_labels_of_an_axis_differ_and_have_no_exponent():
         chart = plots.chart([plots.Line("loss", [0, 1], values, "red")], "Loss", log=log)
         labels = [each.text() for each in chart.children if each.tag == "text"][:-2]
         assert len(set(labels)) == len(labels) > 2 and not re.search(r"e|\d{7}", "".join(labels))
+
+
+def test_the_neurons_of_an_earlier_model_are_not_drawn_for_one_that_is_yet_to_be_made(tab):
+    assert tab.find("network")[1]["paint"]["columns"]
+    use(
+        tab,
+        "spiral",
+        [{"type": "Linear", "out_features": 500}, {"type": "Linear", "out_features": 500}, OUTPUT],
+    )
+    assert tab.work.trainer is None and not tab.find("network")[1]["paint"]["columns"]

@@ -52,7 +52,7 @@ def test_a_click_on_a_layer_shows_its_own_weights(tab):
     weight = tab.work.model.linear2.weight.numpy()
     assert tab.text("Formula") == "y = x @ weight.T + bias"
     assert "256 × 12  →  256 × 8" in tab.text("inside")
-    assert f"mean {plots.short(weight.mean())} · std {plots.short(weight.std())}" in tab.text("inside")
+    assert f"mean {plots.short(weight.mean())}std {plots.short(weight.std())}" in tab.text("inside")
     assert painted(tab, "Weight as a map") == pytest.approx(weight / np.abs(weight).max(), abs=0.02)
     tab.choose("Parameter", "bias")
     assert painted(tab, "Bias as a map").shape == (1, 8)

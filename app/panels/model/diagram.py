@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from functools import partial
 
 from ...state import Workspace
@@ -116,12 +117,16 @@ class Neurons(View):
     def __init__(self, work: Workspace, survey: Survey) -> None:
         super().__init__(work)
         self._survey = survey
+        self._surveyed = weakref.WeakSet[object]()  # trainers
 
     async def probe(self) -> None:
+        trainer = self.work.trainer
         await self._survey.refresh()
+        self._surveyed = weakref.WeakSet([trainer] if trainer else [])
 
     def render(self) -> Child:
-        columns = self._survey.columns if self._survey.boundary else []
+        is_current = self._survey.boundary and self.work.trainer in self._surveyed
+        columns = self._survey.columns if is_current else []
         return pictures.canvas(
             "network",
             "Each neuron's map of the plane, and the weights between",

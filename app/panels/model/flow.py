@@ -8,6 +8,7 @@ from functools import partial
 from ...state import Workspace
 from ...state.design import Design, Layer, is_block, kind_of
 from ...ui import Child, h, icon, words
+from .cover import cover
 from .families import colour_of, description_of, info_of
 from .layers import open_layer
 
@@ -41,52 +42,36 @@ def _node(work: Workspace, path: str, layer: Layer, is_named: bool) -> Child:
     row, mistake = work.review.layers.get(path), work.review.mistake
     marks = {"selected": path == work.selected, "wrong": mistake is not None and mistake.path == path}
     times = f" × {layer['repeat']}" if "repeat" in layer else ""
-    common = {
-        "on_click": partial(open_layer, work, path),
-        "aria_label": f"{path} in the diagram",
-        "help": description_of(layer),
-    }
+    title, show, help = kind_of(layer) + times, partial(open_layer, work, path), description_of(layer)
+    label, name = f"{title} {path} in the diagram", is_named and h("span", layer["name"])
     is_next, source = _wiring(work.design, path, layer)
-    if is_block(layer):
-        title = h(
-            "button.group-title",
-            kind_of(layer) + times,
-            is_named and h("span", layer["name"]),
-            layer["type"] == "Residual" and h("span", "output + input"),
-            source,
-            **common,
-        )
+
+    def group(note: Child, content: Child) -> Child:
+        button = h("button", title, type="button", aria_label=label, on_click=show, help=help)
         return h(
-            "div.group",
-            title,
-            h("div.flow", _nodes(work, f"{path}.", layer["layers"])),
-            classes=marks,
-            key=path,
+            "div.group", h("p.group-title", button, name, note, source), content, classes=marks, key=path
         )
+
+    if is_block(layer):
+        note = layer["type"] == "Residual" and h("span", "output + input")
+        return group(note, h("div.flow", _nodes(work, f"{path}.", layer["layers"])))
+    size = row and row.parameters > 0 and h("span", f"{words.count(row.parameters)} param.")
     if kind_of(layer) == "GPT" and row and (info := info_of(layer)):
-        given = {name: each.default for name, each in info.arguments.items()} | layer
-        title = h(
-            "button.group-title",
-            f"GPT{times}",
-            h("span", f"{words.count(row.parameters)} param."),
-            source,
-            **common,
-        )
-        return h("div.group", title, _inside_gpt(given, *row.shape[1:]), classes=marks, key=path)
+        given = {key: each.default for key, each in info.arguments.items()} | layer
+        return group(size, _inside_gpt(given, *row.shape[1:]))
     return h(
-        "button.node",
+        "div.node",
         is_next and icon("next"),
         _tensor(row.shape[1:] if row else None),
-        h("strong", kind_of(layer) + times),
-        is_named and h("span", layer["name"]),
+        cover(title, label, show, help),
+        name,
         h("span", row and words.shape(row.shape[1:])),
-        row and row.parameters > 0 and h("span", f"{words.count(row.parameters)} param."),
+        size,
         "share" in layer and h("span", f"{layer['share']} again"),
         source,
         classes=marks,
         style=colour_of(layer),
         key=path,
-        **common,
     )
 
 

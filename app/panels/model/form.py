@@ -187,11 +187,10 @@ class LayerForm:
             ),
         )
         more = controls.button(
-            "Less" if self._shows_all else "More",
+            "All arguments",
             partial(setattr, self, "_shows_all", not self._shows_all),
             "Every argument of this layer, its name, and where its input comes from.",
             kind="quiet.small",
-            aria_label="All arguments",
             aria_expanded=self._shows_all,
         )
         buttons = (

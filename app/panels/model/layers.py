@@ -8,6 +8,7 @@ from ...state import Workspace
 from ...state.design import Layer, is_block, kind_of
 from ...state.review import Mistake
 from ...ui import Child, View, controls, h, icon, words
+from .cover import cover
 from .families import colour_of, description_of
 from .form import LayerForm, shown
 
@@ -54,15 +55,17 @@ class LayerList(View):
         work, mistake = self.work, self.work.review.mistake
         is_selected, is_wrong = path == work.selected, mistake is not None and mistake.path == path
         can_edit = work.layout.shows("builder")
+        label, help = f"{kind_of(layer)} {path}", description_of(layer)
+        title = cover(
+            kind_of(layer), label, partial(open_layer, work, path), help, key=path, aria_expanded=is_selected
+        )
         row = h(
-            "button.layer-row",
-            self._summary(path, layer),
+            "div.layer-row",
+            self._summary(path, layer, title),
             key=path,
             draggable="true" if can_edit else None,
-            aria_expanded=is_selected,
-            aria_label=f"{kind_of(layer)} {path}",
-            help=description_of(layer),
-            on_click=partial(open_layer, work, path),
+            role="group",
+            aria_label=label,
             on_move=partial(self._drop, path, is_block(layer)),
         )
         return h(
@@ -80,7 +83,7 @@ class LayerList(View):
             key=layer["name"],
         )
 
-    def _summary(self, path: str, layer: Layer) -> Child:
+    def _summary(self, path: str, layer: Layer, title: Child) -> Child:
         row = self.work.review.layers.get(path)
         marks = [
             "repeat" in layer and h("span.badge", f"×{layer['repeat']}"),
@@ -94,7 +97,7 @@ class LayerList(View):
             words.size(memory) if (memory := row.parameter_bytes + row.activation_bytes) else None,
         ]
         return (
-            h("span", h("span.kind", h("strong", kind_of(layer)), marks), h("span.shape", shape)),
+            h("span", h("span.kind", title, marks), h("span.shape", shape)),
             h("span", h("span.name", layer["name"]), h("span.sizes", sizes)),
         )
 
@@ -108,6 +111,7 @@ class LayerList(View):
                 mistake.fix,
                 icon="check",
                 kind="small",
+                disabled=self.work.review.design != self.work.design,  # or it would undo the latest edit
             )
         )
         return h(

@@ -52,7 +52,7 @@ class ModelPanel(View):
             h(
                 "header",
                 h("h2", "Model"),
-                totals,
+                self._to_mistake() or totals,
                 controls.segments(
                     "View of the model", stage, partial(setattr, layout, "stage"), helps, list(stages)
                 ),
@@ -68,6 +68,19 @@ class ModelPanel(View):
                 h("div.stage", stages[stage], key=stage),
             ),
             aria_label="Model",
+        )
+
+    def _to_mistake(self) -> Child:
+        """In a long list, the layer at fault may be out of sight."""
+        work, mistake = self.work, self.work.review.mistake
+        if mistake is None or not work.design.find(mistake.path):
+            return None
+        return h(
+            "button.to-mistake",
+            f"Mistake in {mistake.path.rpartition('.')[2]}",
+            type="button",
+            help="Go to that layer, which says what is wrong and how to mend it.",
+            on_click=partial(work.select, mistake.path),
         )
 
     def _tools(self) -> Child:

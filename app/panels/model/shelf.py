@@ -11,6 +11,7 @@ from ...state import Workspace
 from ...state.design import Layer, Place, is_block
 from ...state.review import OUTPUT
 from ...ui import Child, View, controls, h
+from .cover import cover
 from .families import BLOCKS, colour_of, description_of, info_of, variants
 
 _MOST_FOUND = 60
@@ -125,16 +126,8 @@ class Shelf(View):
         stands_for = {"Output": "Linear", "Transformer block": "MultiheadAttention"}
         kind = {"type": stands_for.get(name, name.split("(")[0])}
         help = description_of(kind) if kind["type"] == name else f"{about.rstrip('.')}."
-        return h(
-            "button.tile",
-            h("strong", name),
-            h("span", about),
-            aria_label=f"Add {name}",
-            key=name,
-            style=colour_of(kind),
-            on_click=partial(self._add, name),
-            help=help,
-        )
+        title = cover(name, f"Add {name}", partial(self._add, name), help)
+        return h("div.tile", title, h("span", about), key=name, style=colour_of(kind))
 
     def _add(self, name: str) -> None:
         at_end: tuple[Place, str] = ("inside", "")
