@@ -43,7 +43,7 @@ def test_every_view_of_a_language_model_names_its_weights_and_examples(tab):
     origin(tab, "text")
     tab.fill("Text to read", "31=")
     assert tab.text("origin") == "Weights of step 2 · 3 tokens of the text above"
-    tab.fill("Text to read", "")
+    tab.fill("Text to read", "no digits")
     assert tab.all("callout") and not tab.all("tokens")  # nothing of the text before
 
 
