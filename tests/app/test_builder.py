@@ -98,8 +98,8 @@ def test_a_mistake_is_marked_on_its_layer_and_undo_takes_it_back(tab):
     tab.click("Tanh tanh2")
     tab.click("Add layers")
     tab.click("Add Conv2d")
-    assert "Conv2d takes a picture (channels × height × width), but tanh2 gives 8 numbers" in tab.text(
-        "wrong"
+    assert "Conv2d takes a picture (channels × height × width), but tanh2 gives 8 numbers" in " ".join(
+        tab.text("wrong").split()
     )
     tab.click("Train")
     assert "conv2d_1" in tab.notices[0]

@@ -225,7 +225,9 @@ def test_the_button_mends_the_model_on_the_page(tab):
     tab.choose("Data set", "digits")
     tab.click("Flatten flatten1")
     tab.click("Remove")
-    assert "hidden takes a row of numbers, but maxpool2d_1 gives 8 × 4 × 4" in tab.text("wrong")
+    assert "hidden takes a row of numbers, but maxpool2d_1 gives 8 × 4 × 4" in " ".join(
+        tab.text("wrong").split()
+    )
     tab.click("Mistake in hidden")
     assert tab.work.selected == "hidden"
     tab.click("Insert Flatten")

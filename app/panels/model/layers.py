@@ -116,7 +116,7 @@ class LayerList(View):
         )
         return h(
             "div.mistake",
-            h("p", words.sentence(mistake.problem)),
+            h("p", words.sentence(mistake.problem).replace(" × ", "\xa0×\xa0")),  # a shape stays on one line
             h("p.fix", mistake.fix),
             bool(mistake.others) and h("p", f"The same click refits {_listed(mistake.others)}."),
             mend,
