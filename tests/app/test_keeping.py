@@ -91,7 +91,8 @@ def test_a_broken_link_gets_a_message_and_the_work_stays(tab):
 )
 def test_a_links_wrong_layer_is_marked_and_can_be_edited(tab, layer):
     tab.open_link(packed(tab.work.recipe.to_json() | {"model": {"layers": [layer | {"name": "odd"}]}}))
-    tab.click("odd in the diagram")
+    labels = (each[1].get("aria-label", "") for each in tab.elements())
+    tab.click(next(label for label in labels if label.endswith("odd in the diagram")))
     tab.click("All arguments")
     tab.click("Diagram")
     assert tab.all("mistake")
