@@ -11,13 +11,13 @@ from typing import Any
 from pytensor_wgpu import Error
 from pytensor_wgpu.arena import TASKS, Arena, Plan
 from pytensor_wgpu.arena.contenders import contender_named
-from pytensor_wgpu.arena.results import Scoreboard
 from pytensor_wgpu.arena.tasks import load_task
 from pytensor_wgpu.data import Dataset, Options, Upload
 from pytensor_wgpu.errors import ArgumentError
 
 from ..state import Workspace
 from ..state.recipe import check_format
+from .records import Record
 
 FORMAT = 1
 OWN = "own"  # as a task: the visitor's series
@@ -33,7 +33,12 @@ class Choice:
 
 
 class Contest:
-    """The choice and the last scoreboard are kept across reloads, in the workspace's `extras`."""
+    """The choice and the records are kept across reloads, in the workspace's `extras`.
+
+    Attributes:
+        records: oldest first. While there is an `arena`, the last is its own.
+        shown: the place of the record on show.
+    """
 
     def __init__(self, work: Workspace) -> None:
         self.work, self.choice = work, Choice()
@@ -42,15 +47,22 @@ class Contest:
         self.arena: Arena | None = None
         self.is_running = self._pause_wanted = False
         self._uploads: list[Upload] = []
-        self._earlier: Scoreboard | None = None
+        self.records: list[Record] = []
+        self.shown = 0
         self._made_for: tuple[Any, ...] = ()
         self._shown_at = 0.0
         work.on("restore", self._restore)
+        work.on("step", self._give_way)
         work.on("close", self._close)
 
     @property
-    def scoreboard(self) -> Scoreboard | None:
-        return self.arena.scoreboard if self.arena else self._earlier
+    def record(self) -> Record | None:
+        return self.records[self.shown] if self.records else None
+
+    @property
+    def shown_arena(self) -> Arena | None:
+        """The arena of the record on show, unless that is of an earlier contest or visit."""
+        return self.arena if self.shown == len(self.records) - 1 else None
 
     @property
     def _wanted(self) -> tuple[Any, ...]:
@@ -108,6 +120,8 @@ class Contest:
             if self.arena is None or not self.can_go_on:
                 wanted = self._wanted
                 self.arena, self._made_for = await self.work.off_loop(self._maker()), wanted
+                self.records.append(Record.of(self.arena))
+            self.shown = len(self.records) - 1
             if not self._pause_wanted:
                 await self.arena.run_async(self._on_update)
         finally:
@@ -125,6 +139,11 @@ class Contest:
             self.arena.pause()
         self._pause_wanted = True
 
+    def _give_way(self) -> None:
+        if self.is_running and not self._pause_wanted and self.work.training.is_running:
+            self.pause()
+            self.work.notify("The arena has stopped, since training beside it would spoil its times.")
+
     def _on_update(self, arena: Arena) -> None:
         if perf_counter() - self._shown_at > _FRAME:
             self._shown_at = perf_counter()
@@ -133,27 +152,55 @@ class Contest:
 
     def _close(self) -> None:
         self.pause()
+        self._keep()
         self.arena, self.series, self._uploads, self._made_for = None, None, [], ()
 
     # Keeping
 
+    def forget(self) -> None:
+        """Drops the record on show, and offers it back."""
+        place, record = self.shown, self.records[self.shown]
+        if self.shown_arena:
+            self.arena = None
+        del self.records[place]
+        self.shown = max(len(self.records) - 1, 0)
+        self._keep()
+        undo = {"Bring them back": partial(self._insert, [record], place)}
+        self.work.notify("Those results are deleted.", "info", undo, until=lambda: self.is_running)
+
+    def _insert(self, records: list[Record], place: int) -> None:
+        """Never after the record of the present arena."""
+        place = min(place, len(self.records) - bool(self.arena))
+        self.records[place:place] = records
+        self.shown = place + len(records) - 1 if records else self.shown
+        self._keep()
+
     def _keep(self) -> None:
-        board = self.scoreboard
+        if self.arena is not None:
+            self.records[-1] = Record.of(self.arena)
+        *earlier, last = [*map(dataclasses.asdict, self.records)] or [{"scoreboard": None}]
         self.work.extras["arena"] = {
             "format": FORMAT,
             **dataclasses.asdict(self.choice),
-            "scoreboard": board and dataclasses.asdict(board),
+            **last,
+            "earlier": earlier,
         }
 
     def _restore(self) -> None:
-        if (saved := self.work.extras.get("arena")) is None:
+        """Other work may be opened in a tab that has had contests. Their records stay."""
+        saved, records = self.work.extras.get("arena"), []
+        if saved is None and not self.records:
             return
         try:
-            check_format(saved, FORMAT)
-            layers = tuple(contender_named(name).name for name in saved["layers"][:MOST_LAYERS])
-            task = saved["task"] if saved["task"] in (*TASKS, OWN) else Choice.task
-            self.choice = Choice(task, layers, Plan().replace(**saved["plan"]))
-            self._earlier = saved["scoreboard"] and Scoreboard.from_dict(saved["scoreboard"])
+            if saved is not None:
+                check_format(saved, FORMAT)
+                layers = tuple(contender_named(name).name for name in saved["layers"][:MOST_LAYERS])
+                task = saved["task"] if saved["task"] in (*TASKS, OWN) else Choice.task
+                choice = Choice(task, layers, Plan().replace(**saved["plan"]))
+                records = [Record.from_dict(x) for x in [*saved.get("earlier", []), saved] if x["scoreboard"]]
+                self.choice = self.choice if self.is_running else choice
         except (Error, KeyError, TypeError, ValueError) as error:
             cause = error if isinstance(error, Error) else "it is damaged"
             self.work.notify(f"The last arena cannot be opened: {cause}", "warning")
+            return
+        self._insert([each for each in records if each not in self.records], 0)

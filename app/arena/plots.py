@@ -26,10 +26,7 @@ class Plots:
         self.costs.add_tools(HoverTool(renderers=[dots], tooltips="@name"))
         for chart in (self.curves, self.costs):
             chart.hspan("y", line_color="colour", line_dash="dashed", source=self._levels)
-            chart.yaxis.formatter, chart.xaxis.formatter = (
-                NumeralTickFormatter(),
-                NumeralTickFormatter(format="0,0.[0]"),
-            )
+        self._percent, self._plain = NumeralTickFormatter(format="0%"), charts.tick_labels()
 
     def show(self, board: Scoreboard, cost: Measure, dark: bool) -> None:
         colours, quality, (label, unit) = palette.of(dark), board.measures[0], _UNITS[cost.attribute]
@@ -62,7 +59,7 @@ class Plots:
                 **_span([*ys, min(levels)]) if board.is_series else {"start": 0, "end": 1.04}
             )
             chart.yaxis.axis_label = quality.label
-            chart.yaxis[0].formatter.update(format="0.[0000]" if board.is_series else "0%")
+            chart.yaxis.formatter = self._plain if board.is_series else self._percent
 
 
 def _span(errors: list[float]) -> dict[str, float]:

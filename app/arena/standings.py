@@ -12,6 +12,7 @@ from pytensor_wgpu.files.csv import as_csv
 from ..ui import Child, View, controls, embed, h, words
 from .contest import Contest
 from .plots import Plots
+from .records import Record
 
 _INTRODUCTION = (
     "Each layer goes into the same small model, and trains on the same batches with the same settings. "
@@ -26,37 +27,68 @@ class Standings(View):
         self._plots: Plots | None = None
 
     def render(self) -> Child:
-        board = self._contest.scoreboard
+        record = self._contest.record
         content = (
-            h("p.arena-empty", _INTRODUCTION) if board is None else [self._table(board), self._charts(board)]
+            h("p.arena-empty", _INTRODUCTION)
+            if record is None
+            else [self._chooser(), self._table(record), self._charts(record)]
         )
-        return h("section.card.arena-standings", self._bar(board), content, aria_label="Results")
+        return h("section.card.arena-standings", self._bar(record), content, aria_label="Results")
 
-    def _bar(self, board: Scoreboard | None) -> Child:
-        contest, arena = self._contest, self._contest.arena
+    def _bar(self, record: Record | None) -> Child:
+        contest = self._contest
         if contest.is_running:
             action = controls.button(
                 "Stop", contest.pause, "You can go on later.", icon="pause", kind="primary"
             )
         else:
-            label, about = "Go on" if contest.can_go_on else "Start", "Trains one layer after another."
+            label = "Go on" if contest.can_go_on else "Start"
+            about = "Trains one layer after another. Earlier results stay."
             action = controls.button(
                 label, self._start, about, icon="play", kind="primary", disabled=not contest.choice.layers
             )
-        state = "Getting ready" if contest.is_running else ""
-        if arena is not None and (arena.running or not contest.is_running):
-            doing = f"Training {arena.running.name}" if arena.running else "Stopped"
-            state = "Finished" if arena.is_done else f"{doing} · {arena.progress:.0%}"
-        downloads = board and [
+        small = partial(controls.button, kind="quiet.small")
+        actions = record and [
+            [
+                small(label, partial(self._download, name, record.scoreboard), about, icon="download")
+                for label, name, about in [
+                    ("CSV", "arena.csv", "The table's numbers."),
+                    ("SVG", "arena.svg", "The table as a picture."),
+                ]
+            ],
             controls.button(
-                label, partial(self._download, name, board), about, icon="download", kind="quiet.small"
-            )
-            for label, name, about in [
-                ("CSV", "arena.csv", "The table's numbers."),
-                ("SVG", "arena.svg", "The table as a picture."),
-            ]
+                "Delete these results",
+                contest.forget,
+                "Take this contest off the list.",
+                icon="trash",
+                kind="quiet.small.bare",
+                disabled=contest.is_running,
+            ),
         ]
-        return h("div.arena-bar", action, h("span.arena-state", state, aria_live="polite"), downloads)
+        state = h("span.arena-state", self._state(record), aria_live="off" if contest.is_running else "polite")
+        return h("div.arena-bar", action, state, actions and h("div.row", actions))
+
+    def _state(self, record: Record | None) -> str:
+        contest, arena = self._contest, self._contest.shown_arena
+        if contest.is_running:
+            if arena is None or arena.running is None:
+                return "Getting ready"
+            return f"Training {arena.running.name} · {int(100 * arena.progress)}%"
+        if record is None or record.is_done:
+            return "Finished" if record else ""
+        return f"Stopped · {int(100 * arena.progress)}%" if arena else "Stopped before the end"
+
+    def _chooser(self) -> Child:
+        contest = self._contest
+        titles = {at: f"{at + 1}. {each.scoreboard.title}" for at, each in enumerate(contest.records)}
+        return len(titles) > 1 and controls.select(
+            "Results to show",
+            contest.shown,
+            partial(setattr, contest, "shown"),
+            "Every contest stays until you delete it.",
+            titles,
+            disabled=contest.is_running,
+        )
 
     def _start(self) -> None:
         self.work.spawn(self._contest.run())
@@ -64,7 +96,9 @@ class Standings(View):
     async def _download(self, name: str, board: Scoreboard) -> None:
         await self.work.browser.download(name, plot(board) if name.endswith(".svg") else _as_csv(board))
 
-    def _table(self, board: Scoreboard) -> Child:
+    def _table(self, record: Record) -> Child:
+        board = record.scoreboard
+
         def bar(measure: Measure, result: Result) -> Child:
             share = (measure.of(result) or 0) / (max(measure.of(each) or 0 for each in board.results) or 1)
             track = h("span.arena-track", h("span", style=f"width:{100 * share:.1f}%;{colour(result)}"))
@@ -75,6 +109,8 @@ class Standings(View):
 
         def name(result: Result) -> Child:
             note = result.is_baseline and h("span.arena-note", "baseline")
+            if result.scores and record.awaits(result):
+                note = h("span.arena-note", f"{len(result.scores)} of {record.repeats} seeds")
             return h(
                 "span.arena-name", h("span.arena-dot", style=colour(result)), h("span", result.name), note
             )
@@ -86,9 +122,10 @@ class Standings(View):
             for each in board.results
             if each.problem
         )
-        return [h("p.arena-note", board.title), controls.table(header, rows, "Standings"), problems]
+        return [h("p.arena-note.arena-title", board.title), controls.table(header, rows, "Standings"), problems]
 
-    def _charts(self, board: Scoreboard) -> Child:
+    def _charts(self, record: Record) -> Child:
+        board, curves = record.scoreboard, "While training" + ", with the latest seed" * (record.repeats > 1)
         self._plots = plots = self._plots or Plots()
         plots.show(board, self._cost, self.work.layout.dark)
         costs = dict(zip(COSTS, ("Parameters", "Time", "Memory"), strict=True))
@@ -97,7 +134,7 @@ class Standings(View):
         )
         return h(
             "div.arena-charts",
-            h("figure", h("figcaption", h("h2", "While training")), embed(plots.curves, height=260)),
+            h("figure", h("figcaption", h("h2", curves)), embed(plots.curves, height=260)),
             h("figure", h("figcaption", h("h2", "Against cost"), chooser), embed(plots.costs, height=260)),
         )
 

@@ -19,6 +19,7 @@ from .sharing import OpenDialog, SaveDialog, ShareDialog
 from .transport import Transport
 
 _IDLE_HELP = "Point at a control, or reach it with Tab, and this line explains it."
+_OFFLINE = "The connection to the server is lost. Reload the page to go on."
 
 
 class Frame(View):
@@ -32,15 +33,13 @@ class Frame(View):
 
     def render(self) -> Child:
         layout = self.work.layout
+        waiting = h("main.waiting", h("span.spinner"), self.work.busy or "Starting")
         return h(
             "div.app",
-            self._header(),
-            self._body()
-            if self.is_ready
-            else h("main.waiting", h("span.spinner"), self.work.busy or "Starting"),
-            h("footer.help-line", data_idle=_IDLE_HELP, aria_hidden=True),
+            h("div.page", self._header(), self._body() if self.is_ready else waiting),
             self._dialog(layout.dialog) if layout.dialog else self._notices(),
-            h("div.offline-note", "The connection to the server is lost. Reload the page to go on."),
+            h("div.help-line", data_idle=_IDLE_HELP, data_busy=self.work.busy or None, aria_hidden=True),
+            h("div.offline-note", _OFFLINE, role="alert"),
             classes={"dark": layout.dark},
             on_files=self._data.take_files if self.is_ready and layout.shows("upload") else None,
         )
@@ -95,7 +94,7 @@ class Frame(View):
             h("nav", tabs, _demos(), aria_label="Pages"),
             h(
                 "span.busy",
-                work.busy and self.is_ready and [h("span.spinner"), f"{work.busy}…"],
+                work.busy and self.is_ready and [h("span.spinner"), h("span", f"{work.busy}…")],
                 aria_live="polite",
             ),
             h(
@@ -124,18 +123,20 @@ class Frame(View):
             "dialog",
             h(
                 "div.sheet",
-                h("header", h("h2", view.title), closer),
+                h("div.sheet-head", h("h2", view.title), closer),
                 h("div.sheet-body", view),
-                h("footer.help-line", data_idle=_IDLE_HELP, aria_hidden=True),
+                self._notices(),
+                h("div.help-line", data_idle=_IDLE_HELP, data_busy=self.work.busy or None, aria_hidden=True),
             ),
-            self._notices(),
             aria_label=view.title,
             key=type(view).__name__,
             on_close=close,
         )
 
     def _notices(self) -> Child:
-        return h("div.notices", map(self._notice, self.work.notices), aria_live="polite")
+        """Under all else, so that they cover nothing and what is above them stays in place."""
+        notices = map(self._notice, self.work.notices)
+        return h("section.notices", notices, aria_label="Notices", aria_live="polite")
 
     def _notice(self, notice: Notice) -> Child:
         def act(label: str) -> Any:
@@ -149,7 +150,7 @@ class Frame(View):
         return h(
             f"div.notice.tone-{notice.kind}",
             icon("info" if notice.kind == "info" else "warning"),
-            h("div", h("p", notice.text), actions and h("div.row", actions)),
+            h("div.notice-body", h("p", notice.text), actions and h("div.row", actions)),
             controls.button(
                 "Dismiss", dismiss, "Put this notice away.", icon="close", kind="quiet.bare.small"
             ),

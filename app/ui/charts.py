@@ -6,10 +6,20 @@ from typing import Any
 
 import numpy as np
 from bokeh import plotting
+from bokeh.models import CustomJSTickFormatter, DatetimeAxis, LinearAxis
 
 from . import palette
 
 FONT = '-apple-system, "Segoe UI", Roboto, "Helvetica Neue", "Liberation Sans", Arial, sans-serif'
+# As `words.figure`. Bokeh's own formatter writes 4.000e+5.
+_TICK_LABEL = """
+const size = Math.abs(tick)
+if (!size) return "0"
+if (size >= 1e-6 && size < 1e12) return tick.toLocaleString("en-US", {maximumSignificantDigits: 12})
+const [mantissa, exponent] = tick.toExponential(9).split("e")
+const raised = [...String(Number(exponent))].map((each) => "⁰¹²³⁴⁵⁶⁷⁸⁹"[each] ?? "⁻").join("")
+return `${Number(mantissa)} × 10${raised}`
+"""
 
 
 def figure(**options: Any) -> plotting.figure:
@@ -30,9 +40,15 @@ def figure(**options: Any) -> plotting.figure:
             axis_label_text_font_style="normal",
             axis_label_standoff=2,
         )
+        if isinstance(axis, LinearAxis) and not isinstance(axis, DatetimeAxis):
+            axis.formatter = tick_labels()
         if hasattr(axis.ticker, "desired_num_ticks"):
             axis.ticker.desired_num_ticks = 4
     return chart
+
+
+def tick_labels() -> CustomJSTickFormatter:
+    return CustomJSTickFormatter(code=_TICK_LABEL)
 
 
 def restyle(chart: plotting.figure, dark: bool) -> bool:

@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+
+from . import words
 from .elements import Child, Element, h
 from .icons import icon as drawn
 
 Handler = Callable[..., Any]
 Choices = Mapping[Any, str] | Sequence[Any]
+
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
+_DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+")
 
 
 def button(
@@ -94,11 +101,24 @@ def text(label: str, value: Any, on_change: Handler | None, help: str, **others:
 
 
 def number(label: str, value: float | None, on_change: Handler, help: str, **others: Any) -> Element:
-    """`on_change` gets the text as typed, or None for none: settings and options check their own values."""
-    shown = f"{value:g}" if isinstance(value, float) else value
-    return text(
-        label, shown, lambda typed: on_change(typed.strip() or None), help, inputmode="decimal", **others
-    )
+    """`on_change` gets text, or None for none: settings and options check their own values."""
+    shown = _in_full(value) if isinstance(value, float) else value
+    return text(label, shown, lambda typed: on_change(_plain(typed)), help, inputmode="decimal", **others)
+
+
+def _in_full(value: float) -> str:
+    """The shortest text that reads back as the same number."""
+    if value and not 1e-12 <= abs(value) < 1e15:
+        return np.format_float_scientific(value, trim="-").replace("+", "")
+    return np.format_float_positional(value, trim="-")
+
+
+def _plain(typed: str) -> str | None:
+    """The page itself writes 10,000, and many phones' number pads have a comma and no point."""
+    typed = typed.strip()
+    if _GROUPED.fullmatch(typed):
+        return typed.replace(",", "")
+    return typed.replace(",", ".") if _DECIMAL_COMMA.fullmatch(typed) else typed or None
 
 
 def slider(
@@ -107,7 +127,7 @@ def slider(
     on_change: Handler,
     help: str,
     stops: Sequence[float],
-    show: Callable[[float], str] = "{:g}".format,
+    show: Callable[[float], str] = partial(words.figure, digits=12),
 ) -> Element:
     """Moves along `stops`, which need not be evenly spaced."""
     stops = sorted({*stops, value})
@@ -150,7 +170,7 @@ def segments(
 
 
 def table(header: Sequence[Child], rows: Iterable[Sequence[Child]], label: str | None = None) -> Element:
-    head = h("thead", h("tr", (h("th", each, scope="col") for each in header)))
+    head = h("thead", h("tr", (h("th", each, scope="col") if each else h("td") for each in header)))
     body = h("tbody", (h("tr", (h("td", cell) for cell in row)) for row in rows))
     return h("div.scroller", h("table.table", head, body, aria_label=label), tabindex=0)
 

@@ -49,19 +49,64 @@ async function copy(text, button) {
     box.select()
     document.execCommand("copy")
     box.remove()
+    button.focus()
   }
   button.dataset.copied = ""
   setTimeout(() => delete button.dataset.copied, 1500)
 }
 
+const nameOf = (control) => `${control.localName} ${control.ariaLabel ?? control.textContent}`
+
+// A control, and what is around it, for finding the place again once it has gone.
+function placeOf(control) {
+  const around = []
+  for (let outer = control.parentElement; outer; outer = outer.parentElement) around.push(outer)
+  return {control, name: nameOf(control), around}
+}
+
+// The control itself; or one of its name that was drawn in its place; or else what held it, from where Tab goes on.
+function focusAt({control, name, around}) {
+  const takes = (element) => {
+    element.focus({preventScroll: true})
+    return element.getRootNode().activeElement === element
+  }
+  if (takes(control)) return
+  const holder = around.find((outer) => outer.isConnected && outer.offsetHeight)
+  if (!holder || [...holder.querySelectorAll(control.localName)].some((each) => nameOf(each) === name && takes(each))) return
+  if (takes(holder)) return
+  holder.tabIndex = -1
+  holder.addEventListener("blur", () => holder.removeAttribute("tabindex"), {once: true})
+  takes(holder)
+}
+
+// Gives a function that makes a change to the page, and puts the focus back if the change took it away.
+function keepFocus(root) {
+  let opener = null // the last place outside dialogs and notices
+  root.addEventListener("focusin", ({target}) => target.closest("dialog, .notices") || (opener = placeOf(target)))
+  return (change) => {
+    const active = () => root.getRootNode().activeElement
+    const place = active() && root.contains(active()) && placeOf(active()), dialog = root.querySelector("dialog")
+    const wasInNotice = place && place.control.closest(".notices")
+    change()
+    const now = root.querySelector("dialog")
+    if (now && now !== dialog) return // a new dialog takes the focus itself
+    if (dialog && !now) return opener && focusAt(opener)
+    if (!place || (active() === place.control && !place.control.matches(":disabled"))) return
+    focusAt(wasInNotice && !now && opener ? opener : place)
+  }
+}
+
 function actLocally(root) {
+  root.addEventListener("click", (event) => {
+    if (!event.target.closest("button")?.given?.disabled) return
+    event.preventDefault()
+    event.stopPropagation()
+  }, {capture: true})
   root.addEventListener("click", (event) => {
     const button = event.target.closest("button")
     if (button?.given?.chooses) button.nextSibling.click()
     if (button?.given?.copies) copy(button.given.copies, button)
   })
-  let opener = null
-  root.addEventListener("focusin", ({target}) => (opener = target.closest("dialog") ? opener : target))
   document.addEventListener("keydown", (event) => {
     const target = event.composedPath()[0]
     if (target.matches("input[type=text], input[type=search], textarea") || root.querySelector("dialog")) return
@@ -71,7 +116,6 @@ function actLocally(root) {
     event.preventDefault()
     button.click()
   })
-  return () => opener?.focus()
 }
 
 export function render({model, view: component}) {
@@ -99,16 +143,16 @@ export function render({model, view: component}) {
     send("answer", answer)
   }
 
-  const refocus = actLocally(root), explain = explainControls(root)
+  actLocally(root)
+  const keepingFocus = keepFocus(root), explain = explainControls(root)
   model.on("msg:custom", (text) => {
     const {views, handled, calls} = JSON.parse(text), app = () => root.querySelector(".app")
-    const wasDark = app()?.matches(".dark"), hadDialog = root.querySelector("dialog")
+    const wasDark = app()?.matches(".dark")
     isGreeted = true
     try {
-      trees.update(views, handled)
+      keepingFocus(() => trees.update(views, handled))
       parking.append(...holders.filter((holder) => !holder.isConnected))
       explain()
-      if (hadDialog && !root.querySelector("dialog")) refocus()
       if (app() && app().matches(".dark") !== wasDark) {
         readTheme(app())
         root.querySelectorAll("canvas").forEach(paint)

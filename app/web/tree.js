@@ -2,7 +2,7 @@
 // Nothing here parses markup, so text stays text.
 
 const SVG = "http://www.w3.org/2000/svg"
-const NOT_ATTRIBUTES = new Set(["key", "on", "paint", "readings", "value", "checked", "copies", "help"])
+const NOT_ATTRIBUTES = new Set(["key", "on", "paint", "readings", "value", "checked", "copies", "help", "disabled"])
 
 class Trees {
   constructor(root, holders, emit, relayout) {
@@ -106,6 +106,7 @@ class Trees {
         node.setAttribute(name, value === true ? "" : value)
       }
     }
+    if (given.disabled !== before.disabled) showDisabled(node)
   }
 
   showValue(control) {
@@ -120,6 +121,14 @@ class Trees {
     const number = this.emit(...handler, values)
     if (event === "change" || event === "input") this.awaiting.set((node.lastEvent = number), node)
   }
+}
+
+// A button that has the focus is only marked as disabled until the focus leaves, or the keyboard would lose its place.
+function showDisabled(node) {
+  const isDisabled = Boolean(node.given.disabled), waits = isDisabled && node.matches("button:focus")
+  node.toggleAttribute("disabled", isDisabled && !waits)
+  node.ariaDisabled = waits ? "true" : null
+  if (waits) node.addEventListener("blur", () => showDisabled(node), {once: true})
 }
 
 const kindOf = (child) => typeof child === "string" ? "" : `${child[0]} ${child[1].key ?? child[1].class?.split(" ")[0]}`

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from ..training.number_format import figure
+
 
 @dataclass
 class Result:
@@ -59,14 +61,14 @@ class Measure(NamedTuple):
 
 
 def _error(value: float) -> str:
-    return f"{value:.4f}" if value < 1000 else f"{value:.2e}"
+    return f"{value:.4f}" if 0.001 <= value < 1000 else figure(value)
 
 
 ACCURACY = Measure("quality", "accuracy", "{:.1%}".format, more_is_better=True)
 ERROR = Measure("quality", "squared error", _error)
 COSTS = (
     Measure("parameters", "parameters", "{:,}".format),
-    Measure("ms_per_step", "time per step", "{:.1f} ms".format),
+    Measure("ms_per_step", "time per step", "{:,.1f} ms".format),
     Measure("peak_bytes", "peak memory", lambda size: f"{size / 2**20:,.1f} MiB"),
 )
 

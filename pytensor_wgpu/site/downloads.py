@@ -59,30 +59,35 @@ def _run(command: Sequence[str], folder: Path, what: str, advice: str) -> None:
 def pyodide(folder: Path | None, say: Say) -> Files:
     if folder is not None:
         return _pyodide_in(folder)
-    path = site_cache() / f"pyodide-{pins.PYODIDE}.tgz"
-    if not _is_pinned_pyodide(path):
-        npm = shutil.which("npm")
-        if npm is None:
-            raise FileError(
-                f"npm is needed to get Pyodide, and was not found. Install Node.js (on Debian or Ubuntu: "
-                f"sudo apt-get install npm), or {_BY_HAND}."
-            )
-        say(f"Getting Pyodide {pins.PYODIDE} through npm")
-        advice = f"Check your connection and `npm config get registry`, and try again; or {_BY_HAND}."
-        with _landing() as landing:
-            _run([npm, "pack", f"pyodide@{pins.PYODIDE}"], landing, "Pyodide", advice)
-            if not _is_pinned_pyodide(landing / path.name):
-                raise FileError(f"the Pyodide that npm gave has the wrong checksum. {advice}")
-            os.replace(landing / path.name, path)
+    path = npm_package("Pyodide", pins.PYODIDE, pins.PYODIDE_SHA512, say, _BY_HAND)
     with tarfile.open(path) as archive:
         members = {name: archive.extractfile(f"package/{name}") for name in RUNTIME}
         return {name: member.read() for name, member in members.items() if member}
 
 
-def _is_pinned_pyodide(path: Path) -> bool:
-    return path.is_file() and hashlib.sha512(read_bytes(path)).digest() == base64.b64decode(
-        pins.PYODIDE_SHA512
-    )
+def npm_package(name: str, version: str, sha512: str, say: Say, by_hand: str) -> Path:
+    """The package's archive, in the cache. `sha512` is in base64, as npm gives it."""
+
+    def is_pinned(path: Path) -> bool:
+        return path.is_file() and hashlib.sha512(read_bytes(path)).digest() == base64.b64decode(sha512)
+
+    path = site_cache() / f"{name.lower()}-{version}.tgz"
+    if is_pinned(path):
+        return path
+    npm = shutil.which("npm")
+    if npm is None:
+        raise FileError(
+            f"npm is needed to get {name}, and was not found. Install Node.js (on Debian or Ubuntu: "
+            f"sudo apt-get install npm), or {by_hand}."
+        )
+    say(f"Getting {name} {version} through npm")
+    advice = f"Check your connection and `npm config get registry`, and try again; or {by_hand}."
+    with _landing() as landing:
+        _run([npm, "pack", f"{name.lower()}@{version}"], landing, name, advice)
+        if not is_pinned(landing / path.name):
+            raise FileError(f"the {name} that npm gave has the wrong checksum. {advice}")
+        os.replace(landing / path.name, path)
+    return path
 
 
 def _pyodide_in(folder: Path) -> Files:

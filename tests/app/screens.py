@@ -1,0 +1,218 @@
+"""Every screen of the playground, and how to reach it. It needs no pytest.
+
+A screen named "group/part" follows from those before it in its group. A group's first follows from any state.
+"""
+
+from playwright.sync_api import expect
+
+from . import samples
+
+SIZES = {390: 844, 820: 1180, 1280: 720, 1920: 1080}
+FILE = "Measurements_from_the_orchard_in_the_autumn_of_2024_final_corrected"
+COLUMN = "length_of_the_fruit_from_stalk_to_tip_in_centimetres"
+CLASSES = {"melon": "Cucumis melo var. cantalupensis, ripe", "plum": "Prunus_domestica_subsp_insititia"}
+LAYER = "the_first_hidden_layer_of_the_whole_network"
+
+_QUIET = """(app) => new Promise((resolve) => {
+  const later = () => setTimeout(() => resolve(watcher.disconnect()), 150)
+  const watcher = new MutationObserver(() => { clearTimeout(timer); timer = later() })
+  let timer = later()
+  watcher.observe(app, {subtree: true, childList: true, characterData: true})
+})"""
+
+
+def table():
+    content = samples.table(first=COLUMN).decode()
+    for short, long in CLASSES.items():
+        content = content.replace(short, f'"{long}"')
+    return content.encode()
+
+
+def images():
+    return samples.zipped(
+        {name.replace("/", f" bars on a dark ground/{FILE}_"): png for name, png in samples.images().items()}
+    )
+
+
+# Steps: each gives a function of a `Playground`.
+
+
+def click(*names):
+    return lambda playground: playground.click(*names)
+
+
+def fill(label, value):
+    return lambda playground: playground.fill(label, value)
+
+
+def select(label, option):
+    return lambda playground: playground.control(label).select_option(label=option)
+
+
+def see(selector, text=None):
+    return lambda playground: playground.page.locator(selector, has_text=text).first.wait_for()
+
+
+def pick(name):
+    """One of a row of tabs."""
+
+    def step(playground):
+        tab = playground.button(name).and_(playground.page.locator("[aria-pressed]")).first
+        tab.click()
+        expect(tab).to_have_attribute("aria-pressed", "true")
+
+    return step
+
+
+def inspect(*names):
+    return [*map(pick, names), see(".inside-view")]
+
+
+def dialog(*names):
+    return [click(*names), see("dialog[open] .sheet-body .view > *")]
+
+
+def close(playground):
+    if playground.page.locator("dialog").count():
+        playground.page.keyboard.press("Escape")
+        expect(playground.page.locator("dialog")).to_have_count(0)
+
+
+def dismiss(playground):
+    while count := playground.button("Dismiss").count():
+        playground.button("Dismiss").first.click()
+        expect(playground.button("Dismiss")).not_to_have_count(count)
+
+
+def home(playground):
+    """Out of any dialog, lesson or other tab, and without notices."""
+    close(playground)
+    playground.click("Playground")
+    playground.wait_until_ready()
+    if playground.button("Leave the lesson").count():
+        playground.click("Leave the lesson")
+    pick("Diagram")(playground)
+    dismiss(playground)
+
+
+def data(name):
+    def step(playground):
+        playground.control("Data set").select_option(label=name)
+        settle(playground)
+
+    return step
+
+
+def upload(name, content):
+    def step(playground):
+        playground.upload(name, content())
+        playground.expect_data(name)
+
+    return step
+
+
+def train(steps=3):
+    return lambda playground: playground.train(steps)
+
+
+def stroke(label):
+    return lambda playground: playground.stroke(label, (0.3, 0.2), (0.4, 0.8))
+
+
+def lesson(title):
+    return [click("Lessons", title), see(".lesson h2", title)]
+
+
+SCREENS = {
+    "first": [],
+    "first/trained": [train(20)],
+    "first/python": [pick("Python")],
+    "first/settings": dialog("More settings"),
+    "first/notice-in-dialog": [fill("Seed", "soon"), see("dialog .notice")],
+    "first/notices": [close, fill("Learning rate", COLUMN), see(".notice", "stalk")],
+    "first/open": [dismiss, *dialog("Open")],
+    "first/save": [close, *dialog("Save")],
+    "first/share": [close, *dialog("Share")],
+    "first/compare": [close, click("Reset"), see(".status-line", "step 0"), train(), *dialog("Compare runs")],
+    "drawing": [click("drawn"), pick("Class 1"), stroke("The plane")],
+    "table": [upload(f"{FILE}.csv", table), train()],
+    "table/classes": [pick("Classes")],
+    "table/row": [pick("Try a row"), see(".verdict")],
+    "table/reading": dialog("How it was read"),
+    "builder": [data("digits"), pick("Add layers")],
+    "builder/form": [
+        click("Add Linear", "All arguments"),
+        fill("Name", LAYER),
+        see(".layer-row", LAYER),
+        pick("Diagram"),
+    ],
+    "builder/mistake": [pick("Add layers"), click("Add Conv2d"), see(".mistake")],
+    "images": [upload(f"{FILE}.zip", images), select("Start from", "The suggested model"), train()],
+    "images/confusion": [pick("Confusion"), *inspect("Inspect", "Layer")],
+    "images/classes": [pick("Classes"), *inspect("Depth")],
+    "images/draw": [pick("Draw"), stroke("Drawing pad"), see(".verdict"), *inspect("Filters")],
+    "images/walk-through": inspect("Walk-through"),
+    "series": [upload(f"{FILE}_hourly.csv", samples.series), train()],
+    "series/errors": [pick("Errors"), *inspect("Inspect", "GPU", "Memory")],
+    "regression": [data("plane"), upload("sizes.csv", lambda: samples.series().replace(b"-", b"x")), train()],
+    "text": [upload(f"{FILE}.txt", samples.text), fill("Context", 8), see(".layers .end", "Input8"), train()],
+    "text/prompt": [pick("Prompt"), *inspect("Inspect", "Text")],
+    "text/embeddings": inspect("Embeddings"),
+    "text/pretrained": dialog("Open a pretrained GPT-2"),
+    "lessons": dialog("Lessons"),
+    "lessons/save": [click("Save as lesson"), see(".lesson-form")],
+    "lessons/card": [close, *lesson("Why not start at zero?")],
+    "lessons/samples": [*lesson("Diffusion: a shape out of noise"), see(".cloud")],
+    "lessons/banner": lesson("A GPT on your own text"),
+    "arena": [click("Arena"), see(".arena-offers button")],
+    "arena/results": [
+        click("Remove TransformerEncoder", "Remove GRU"),
+        *(fill(*each) for each in {"Steps": 2, "Width": 8, "Depth": 1}.items()),
+        click("Start"),
+        see(".arena-state", "Finished"),
+    ],
+    "gpu": [
+        data("xor"),
+        select("Device", "WebGPU, the server"),
+        see(".status-line", "WebGPU"),
+        train(1),
+        *inspect("Inspect", "GPU", "Shards"),
+    ],
+    "gpu/kernels": [*inspect("Kernels"), see(".kernels button")],
+    "gpu/wgsl": [lambda playground: playground.page.locator(".kernels button").first.click(), see(".wgsl")],
+}
+
+
+def settle(playground):
+    app = playground.page.locator(".app")
+    app.evaluate(_QUIET)
+    if app.locator(".spinner").count():
+        expect(app.locator(".spinner")).to_have_count(0)
+        app.evaluate(_QUIET)
+
+
+def visit(playground, wanted=SCREENS):
+    """Yields the name of each wanted screen while it shows, in the table's order."""
+    names = list(SCREENS)
+    for place, name in enumerate(names):
+        group = name.split("/")[0]
+        if not any(each in wanted and each.split("/")[0] == group for each in names[place:]):
+            continue
+        for step in [home] * (name == group) + SCREENS[name]:
+            step(playground)
+        settle(playground)
+        if name in wanted:
+            yield name
+
+
+def resize(page, width):
+    page.set_viewport_size({"width": width, "height": SIZES[width]})
+    page.evaluate("new Promise((resolve) => requestAnimationFrame(() => requestAnimationFrame(resolve)))")
+
+
+def set_theme(playground, is_dark):
+    """Also from under a dialog."""
+    app = playground.page.locator(".app.dark" if is_dark else ".app:not(.dark)")
+    if not app.count():
+        playground.page.locator(".masthead [aria-label$=' theme']").dispatch_event("click")
+        app.wait_for()
