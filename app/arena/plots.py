@@ -18,10 +18,13 @@ class Plots:
     def __init__(self) -> None:
         self._lines = ColumnDataSource({"xs": [], "ys": [], "colour": []})
         self._points = ColumnDataSource({"x": [], "y": [], "colour": [], "name": []})
+        self._ends = ColumnDataSource({"x": [], "y": [], "colour": []})
         self._levels = ColumnDataSource({"y": [], "colour": []})
         self.curves, self.costs = (charts.figure(x_range=Range1d(), y_range=Range1d()) for _ in range(2))
         self.curves.xaxis.axis_label = "step"
         self.curves.multi_line("xs", "ys", line_color="colour", line_width=2, source=self._lines)
+        self.curves.scatter("x", "y", color="colour", size=6, source=self._ends)
+        self.curves.xaxis[0].ticker.min_interval = 1
         dots = self.costs.scatter("x", "y", color="colour", size=12, source=self._points)
         self.costs.add_tools(HoverTool(renderers=[dots], tooltips="@name"))
         for chart in (self.curves, self.costs):
@@ -46,6 +49,8 @@ class Plots:
         _fill(
             self._points, x=prices, y=finals, colour=[c for _, c in scored], name=[x.name for x, _ in scored]
         )
+        ends = [(*each.curve[-1], colour) for each, colour in entered if each.curve]
+        _fill(self._ends, **{name: [end[at] for end in ends] for at, name in enumerate(("x", "y", "colour"))})
         _fill(self._levels, y=levels, colour=[colours.muted] * len(levels))
 
         self.costs.xaxis.axis_label = label

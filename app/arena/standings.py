@@ -65,7 +65,9 @@ class Standings(View):
                 disabled=contest.is_running,
             ),
         ]
-        state = h("span.arena-state", self._state(record), aria_live="off" if contest.is_running else "polite")
+        state = h(
+            "span.arena-state", self._state(record), aria_live="off" if contest.is_running else "polite"
+        )
         return h("div.arena-bar", action, state, actions and h("div.row", actions))
 
     def _state(self, record: Record | None) -> str:
@@ -122,7 +124,11 @@ class Standings(View):
             for each in board.results
             if each.problem
         )
-        return [h("p.arena-note.arena-title", board.title), controls.table(header, rows, "Standings"), problems]
+        return [
+            h("p.arena-note.arena-title", board.title),
+            controls.table(header, rows, "Standings"),
+            problems,
+        ]
 
     def _charts(self, record: Record) -> Child:
         board, curves = record.scoreboard, "While training" + ", with the latest seed" * (record.repeats > 1)

@@ -156,6 +156,7 @@ class Frame(View):
             ),
             role=None if notice.kind == "info" else "alert",
             key=str(id(notice)),
+            revealed=True,
         )
 
 

@@ -127,7 +127,7 @@ def slider(
     on_change: Handler,
     help: str,
     stops: Sequence[float],
-    show: Callable[[float], str] = partial(words.figure, digits=12),
+    show: Callable[[float], str] = lambda stop: words.figure(stop, 12),
 ) -> Element:
     """Moves along `stops`, which need not be evenly spaced."""
     stops = sorted({*stops, value})

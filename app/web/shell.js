@@ -41,6 +41,18 @@ function explainControls(root) {
   return explain
 }
 
+// Text that is cut short with an ellipsis shows in full under the pointer.
+function revealCutText(root) {
+  root.addEventListener("pointerover", ({target}) => {
+    for (const each of [target, target.parentElement]) {
+      if (!each?.given || "title" in each.given || each.matches("input, select, textarea, .help-line")) continue
+      const isCut = each.scrollWidth > each.clientWidth && getComputedStyle(each).textOverflow === "ellipsis"
+      if (isCut) each.title = each.textContent
+      else each.removeAttribute("title")
+    }
+  })
+}
+
 async function copy(text, button) {
   if (navigator.clipboard) await navigator.clipboard.writeText(text)
   else {
@@ -55,7 +67,7 @@ async function copy(text, button) {
   setTimeout(() => delete button.dataset.copied, 1500)
 }
 
-const nameOf = (control) => `${control.localName} ${control.ariaLabel ?? control.textContent}`
+const nameOf = (control) => `${control.localName} ${control.ariaLabel?.split(": ")[0] ?? control.textContent}`
 
 // A control, and what is around it, for finding the place again once it has gone.
 function placeOf(control) {
@@ -144,6 +156,7 @@ export function render({model, view: component}) {
   }
 
   actLocally(root)
+  revealCutText(root)
   const keepingFocus = keepFocus(root), explain = explainControls(root)
   model.on("msg:custom", (text) => {
     const {views, handled, calls} = JSON.parse(text), app = () => root.querySelector(".app")

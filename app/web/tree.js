@@ -68,7 +68,7 @@ class Trees {
       if (node.data !== child) node.data = child
       return
     }
-    const [tag, given, children] = child, before = node.given
+    const [tag, given, children] = withFullName(child), before = node.given
     node.given = given
     if (tag === "view") {
       node.className = "view"
@@ -121,6 +121,18 @@ class Trees {
     const number = this.emit(...handler, values)
     if (event === "change" || event === "input") this.awaiting.set((node.lastEvent = number), node)
   }
+}
+
+// A button's label hides its text from screen readers and voice control, so text that it lacks is added to it:
+// "Add Linear: Weighs and sums its inputs". Spaces keep the parts of that text apart.
+function withFullName([tag, given, children]) {
+  const label = tag === "button" && given["aria-label"]
+  const textsOf = (nodes) => nodes.flatMap((each) => (typeof each === "string" ? each : textsOf(each[2])))
+  const spaced = (nodes) => nodes.flatMap((each) => [typeof each === "string" ? each : [each[0], each[1], spaced(each[2])], " "])
+  const texts = label ? textsOf(children) : []
+  if (!label || label.includes(texts.join(""))) return [tag, given, children]
+  const rest = texts.slice(label.endsWith(texts[0]) ? 1 : 0).join(" ")
+  return [tag, {...given, "aria-label": `${label}: ${rest}`}, spaced(children)]
 }
 
 // A button that has the focus is only marked as disabled until the focus leaves, or the keyboard would lose its place.

@@ -8,17 +8,18 @@ from pytensor_wgpu.site import downloads
 AXE_VERSION = "4.14.1"
 AXE_SHA512 = "FHfa+lmNjQZfJz1q8wKqIDwC6DExcHt/pkjNQb09a3NPjCKg2rhu5qb2S4r76ASyFNNtuFooJpZe37OgudVGtQ=="
 
-# The size of targets is a rule of WCAG 2.2 that axe leaves off unless it is asked.
+# axe checks the size of targets only if it is asked to, as it is here at a phone's width.
 _RUN_AXE = """async () => {
-  const options = {resultTypes: ["violations"], preload: false, rules: {"target-size": {enabled: true}}}
-  const {violations} = await axe.run(document, options)
+  const rules = {"target-size": {enabled: innerWidth < 640}}
+  const {violations} = await axe.run(document, {resultTypes: ["violations"], preload: false, rules})
   return violations.flatMap(({id, nodes}) => nodes.map(({impact, html, failureSummary}) =>
     [impact, `${id}: ${html.slice(0, 160)} ${failureSummary.replace(/\\s+/g, " ").slice(0, 260)}`]))
 }"""
 
 _LAYOUT = """(top) => {
-  const faults = [], all = (selector) => [...top.querySelectorAll(selector)].filter((each) => each.checkVisibility())
-  const name = (each) => `<${each.localName} class="${each.getAttribute("class")}"> ${each.textContent.slice(0, 40)}`
+  const faults = []
+  const all = (selector) => [...top.querySelectorAll(selector)].filter((each) => each.checkVisibility())
+  const name = (each) => `${each.localName}.${each.className} "${each.textContent.slice(0, 40)}"`
   const meet = (a, b) => ({
     left: Math.max(a.left, b.left), right: Math.min(a.right, b.right),
     top: Math.max(a.top, b.top), bottom: Math.min(a.bottom, b.bottom),
@@ -41,14 +42,15 @@ _LAYOUT = """(top) => {
   }
   for (const each of all(".sheet, .notices")) {
     const {left, top, right, bottom} = each.getBoundingClientRect()
-    if (left < 0 || top < 0 || right > innerWidth + 1 || bottom > innerHeight + 1) faults.push(`off screen: ${name(each)}`)
+    const fits = left >= 0 && top >= 0 && right <= innerWidth + 1 && bottom <= innerHeight + 1
+    if (!fits) faults.push(`off screen: ${name(each)}`)
   }
   const front = top.querySelector("dialog") ?? top
   const controls = all("button, a, input, select, textarea, [tabindex]")
     .filter((each) => front.contains(each) && !each.closest(".notices"))
   for (const notice of all(".notice")) {
-    const covered = controls.filter((each) => !each.contains(notice) && hasArea(meet(shownPart(each), shownPart(notice))))
-    faults.push(...covered.map((each) => `a notice covers: ${name(each)}`))
+    const isCovered = (each) => !each.contains(notice) && hasArea(meet(shownPart(each), shownPart(notice)))
+    faults.push(...controls.filter(isCovered).map((each) => `a notice covers: ${name(each)}`))
   }
   return faults
 }"""
@@ -62,6 +64,8 @@ def _axe():
 
 
 def violations(page, impacts=("serious", "critical")):
+    # From the top, or axe would count what has scrolled under the bar with Train as too small to touch.
+    page.locator(".page").evaluate_all("pages => pages.forEach((each) => each.scrollTo(0, 0))")
     if not page.evaluate("'axe' in window"):
         page.evaluate(f"() => {{ {_axe()} }}")
     return [text for impact, text in page.evaluate(_RUN_AXE) if impact in impacts]

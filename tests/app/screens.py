@@ -28,6 +28,11 @@ def table():
     return content.encode()
 
 
+def prices():
+    rows = (f"{30 + at * 37 % 101},{4680 * (30 + at * 37 % 101) + at * 911 % 9973}" for at in range(100))
+    return "\n".join(["area,price", *rows]).encode()
+
+
 def images():
     return samples.zipped(
         {name.replace("/", f" bars on a dark ground/{FILE}_"): png for name, png in samples.images().items()}
@@ -154,7 +159,8 @@ SCREENS = {
     "images/walk-through": inspect("Walk-through"),
     "series": [upload(f"{FILE}_hourly.csv", samples.series), train()],
     "series/errors": [pick("Errors"), *inspect("Inspect", "GPU", "Memory")],
-    "regression": [data("plane"), upload("sizes.csv", lambda: samples.series().replace(b"-", b"x")), train()],
+    "regression": [upload("prices.csv", prices), train()],
+    "regression/errors": [pick("Errors")],
     "text": [upload(f"{FILE}.txt", samples.text), fill("Context", 8), see(".layers .end", "Input8"), train()],
     "text/prompt": [pick("Prompt"), *inspect("Inspect", "Text")],
     "text/embeddings": inspect("Embeddings"),

@@ -81,6 +81,50 @@ def test_stopping_and_going_on(tab):
     assert tab.all("Start") and not tab.all("Go on")
 
 
+def test_every_contest_stays_under_its_own_title(tab, open_tab):
+    small_arena(tab)
+    tab.click("Forecast")
+    tab.click("Start")
+    first = tab.text("arena-title"), tab.text("Standings")
+    assert all(each in first[0] for each in ("waves", "24 ahead from 96", "4 steps", "learning rate 0.003"))
+    tab.fill("Steps", 2)
+    tab.fill("Learning rate", "0.00001")
+    assert (tab.text("arena-title"), tab.text("Standings")) == first
+    tab.click("Start")
+    second = tab.text("arena-title"), tab.text("Standings")
+    assert "2 steps" in second[0] and "learning rate 0.00001" in second[0]
+    tab.click("Playground")
+    tab.click("moons")
+
+    reloaded = open_tab(storage=tab.storage)
+    reloaded.click("Arena")
+    assert (reloaded.text("arena-title"), reloaded.text("Standings")) == second
+    assert reloaded.text("arena-state") == "Finished"
+    reloaded.choose("Results to show", f"1. {first[0]}")
+    assert reloaded.text("Standings") == first[1]
+    reloaded.click("Delete these results")
+    assert reloaded.text("Standings") == second[1] and not reloaded.all("Results to show")
+    reloaded.click("Bring them back")
+    assert reloaded.text("Standings") == first[1]
+
+
+def test_an_unfinished_contest_says_so_after_a_reload(tab, open_tab):
+    small_arena(tab)
+    tab.click("Forecast")
+    tab.fill("Seeds", 100)
+    tab.fire("Start", "click")
+    tab.until(lambda: "of 100 seeds" in tab.text("Results"))
+    tab.fire("Playground", "click")
+    tab.until(lambda: tab.all("Train"))
+    tab.click("One step")
+    assert "The arena has stopped" in tab.notices[-1]
+
+    reloaded = open_tab(storage=tab.storage)
+    reloaded.click("Arena")
+    assert reloaded.text("arena-state") == "Stopped before the end"
+    assert "of 100 seeds" in reloaded.text("Standings")
+
+
 @pytest.mark.parametrize(
     ("kept", "words"),
     [(KEPT, "25.0% ± 7.1%"), (KEPT | {"format": 2}, "format 2"), (KEPT | {"scoreboard": [1]}, "damaged")],
