@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from bokeh import plotting
-from bokeh.models import CustomJSTickFormatter, DatetimeAxis, LinearAxis
+from bokeh.models import CustomJSTickFormatter, DatetimeAxis, LinearAxis, NoOverlap
 
 from . import palette
 
@@ -44,6 +44,7 @@ def figure(**options: Any) -> plotting.figure:
             axis.formatter = tick_labels()
         if hasattr(axis.ticker, "desired_num_ticks"):
             axis.ticker.desired_num_ticks = 4
+    chart.xaxis.major_label_policy = NoOverlap(min_distance=8)
     return chart
 
 
