@@ -20,7 +20,7 @@ def test_two_layers_meet_on_a_visitors_series(page, site):
     playground.click("Add IdentityKeyAttentionBlock", "Start")
     page.locator(".arena-state", has_text="Finished").wait_for()
 
-    expect(page.get_by_label("Results")).to_contain_text("WebGPU")
+    expect(page.get_by_label("Results", exact=True)).to_contain_text("WebGPU")
     cells = [row.locator("td").all_inner_texts() for row in page.locator(".arena tbody tr").all()]
     errors = {name.split()[0]: float(error) for name, error, *_ in cells}
     assert max(errors["MultiMixAttention"], errors["IdentityKeyAttentionBlock"]) < errors["last"]
