@@ -61,7 +61,7 @@ class Measure(NamedTuple):
 
 
 def _error(value: float) -> str:
-    return f"{value:.4f}" if 0.001 <= value < 1000 else figure(value)
+    return f"{value:.4f}" if value < 1000 else figure(value)
 
 
 ACCURACY = Measure("quality", "accuracy", "{:.1%}".format, more_is_better=True)
