@@ -12,6 +12,7 @@ import numpy as np
 
 from pytensor_wgpu.errors import ArgumentError
 
+from ..state.entry import Scores
 from ..state.recipe import Recipe, differences
 from ..ui import Child, Element, controls, h, palette, words
 from ..views import plots
@@ -156,16 +157,17 @@ def _curves(run: RunRecord) -> Child:
 
 def _other_runs(work: Workspace, run: RunRecord) -> Child:
     training, reported = work.training, Recipe.from_json(run["recipe"])
-    runs = [(each.number, each.recipe, each.step, each.curves) for each in training.earlier]
-    runs.append((training.number, work.recipe, training.step, training.attempt.curves()))
+    runs = [(each.number, each.recipe, each.step, each.scores) for each in training.earlier]
+    runs.append((training.number, work.recipe, training.step, Scores.of(training.attempt.report)))
     rows = [
         (
             number,
             ", ".join(differences(recipe, reported)) or "nothing",
             f"{step:,}",
-            *(words.number(curves[x][1][-1] if len(curves[x][1]) else None) for x in ("loss", "score")),
+            words.number(scores.loss),
+            "–" if scores.score is None else scores.in_words,
         )
-        for number, recipe, step, curves in runs
+        for number, recipe, step, scores in runs
         if step and number != run["number"]
     ]
     return rows and [

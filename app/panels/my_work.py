@@ -106,7 +106,9 @@ class MyWork(View):
                 h("p.muted", item.text("model")),
             ),
             h("p.work-facts", (h("span", each) for each in facts if each)),
-            self._question([item]) if self.doomed == [item.id] else self._actions(item, is_present),
+            self._question(1, f"Delete {item.id}")
+            if self.doomed == [item.id]
+            else self._actions(item, is_present),
             key=item.id,
         )
 
@@ -136,17 +138,15 @@ class MyWork(View):
             ),
         )
 
-    def _question(self, items: list[Item]) -> Child:
-        label = "Delete for good" if len(items) == 1 else f"Delete {len(items):,} for good"
+    def _question(self, count: int, key: str) -> Child:
+        """Keep takes the place and the key of the button that asked, so a double click deletes nothing."""
+        label = "Delete for good" if count == 1 else f"Delete {count:,} for good"
         return h(
             "div.row.work-actions",
             controls.button(label, self._delete, "This cannot be undone.", kind="small.danger"),
             controls.button(
-                "Keep", partial(self.set, "doomed", []), "Delete nothing.", kind="small", takes_focus=True
+                "Keep", partial(self.set, "doomed", []), "Delete nothing.", kind="small", key=key
             ),
-            role="group",
-            aria_label="Delete it?",
-            key="question",
         )
 
     def _footer(self, listing: Listing, found: list[Item]) -> Child:
@@ -161,6 +161,7 @@ class MyWork(View):
             partial(self.set, "doomed", [each.id for each in spare]),
             "All that is listed and is not open. Search first, to choose which.",
             kind="quiet.small",
+            key="all",
         )
         used = (
             listing.used
@@ -172,11 +173,12 @@ class MyWork(View):
             if listing.is_persistent
             else "The browser may clear it to make room, so download what matters."
         )
-        doomed = [each for each in listing.items if each.id in self.doomed]
         return h(
             "div.row.spread.work-footer",
             h("p.muted", f"This is stored in this browser only. {promise}", used or None),
-            self._question(doomed) if len(doomed) > 1 else len(spare) > 1 and many,
+            self._question(len(self.doomed), "all")
+            if len(self.doomed) > 1
+            else h("div.row.work-actions", len(spare) > 1 and many),
         )
 
     async def _open(self, item: Item) -> None:

@@ -115,9 +115,6 @@ class Entry:
     def weights(self) -> list[Run]:
         return [each for each in (self.run, self.inherited, self.start) if each]
 
-    def last(self, curve: str) -> float | None:
-        return {"train": self.scores.train_loss, "loss": self.scores.loss, "score": self.scores.score}[curve]
-
     def compares_with(self, choice: DataChoice, target: str | None) -> bool:
         if self.target is not None and target is not None:
             return self.target == target

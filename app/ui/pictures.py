@@ -31,7 +31,9 @@ def signed(values: np.ndarray, limit: Any = None) -> np.ndarray:
 
 def canvas(painter: str, label: str, attributes: dict[str, Any] | None = None, **picture: Any) -> Element:
     """`painter` names a function in web/painters.js."""
-    attributes = {"role": "img", "aria_label": label} | (attributes or {})
+    attributes = ({"role": "img", "aria_label": label} if label else {"aria_hidden": True}) | (
+        attributes or {}
+    )
     return h(f"canvas.{painter}", paint={"painter": painter, **picture}, **attributes)
 
 

@@ -24,7 +24,9 @@ class Playground:
         self.wait_until_ready()
 
     def button(self, name):
-        return self.page.get_by_role("button", name=name, exact=True)
+        """Any further text on a button follows its label, after a colon."""
+        label = re.escape(name).replace("/", r"\/")
+        return self.page.get_by_role("button", name=re.compile(f"^{label}(: |$)"))
 
     def click(self, *names):
         for name in names:

@@ -173,7 +173,7 @@ def test_the_diffusion_lesson_keeps_its_model_on_another_shape(open_tab):
 
 
 def test_a_report_plots_no_run_on_other_data(tab):
-    for name in ("hills", "circle", "circle"):
+    for name in ("hills", "circle", "Reset"):
         tab.click(name)
         tab.click("One step")
     tab.click("Lessons")

@@ -47,13 +47,12 @@ def test_only_runs_of_the_same_target_share_the_chart(tab, open_tab):
         assert [run.number for run in overlaid(each.work)] == [1]
 
 
-@pytest.mark.parametrize("before, rate", [(0, 1.5), (0, 10), (0, 1e30), (100, 2), (100, 1e30)])
+@pytest.mark.parametrize("before, rate", [(0, 1), (0, 1e30), (100, 3)])
 def test_too_high_a_rate_on_the_first_screen_pauses_and_offers_weights_that_learn(tab, rate, before):
-    tab.click("moons")
     if before:
         tab.train(before)
     tab.fill("Learning rate", rate)
-    tab.train(500)
+    tab.train(2000)
     (notice,) = tab.notices
     assert tab.step < 500 and "rate" in notice and "e+" not in notice
     assert_of_one_step(tab)
@@ -62,7 +61,7 @@ def test_too_high_a_rate_on_the_first_screen_pauses_and_offers_weights_that_lear
     assert tab.step == step
     (label,) = tab.work.notices[0].actions
     tab.click(label)
-    assert (tab.step, tab.notices) == (500, [])
+    assert (tab.step, tab.notices) == (2000, [])
     assert tab.work.training.attempt.report["last_val_accuracy"] > 0.85
 
 

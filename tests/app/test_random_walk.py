@@ -20,7 +20,7 @@ class Walk:
         self.open_tab, self.draws, self.tab = open_tab, random.Random(seed), open_tab()
         self.links = [self.tab.work.recipe.to_link()]
         self.trained = set()  # the losses of each run that the page has shown
-        self._opened = {}
+        self._opened, self.has_seen_mistakes = {}, False
 
     def pick(self, *choices):
         return self.draws.choice(choices)
@@ -159,8 +159,10 @@ class Walk:
             .text("score")
             .endswith(accuracy)
         )
-        if mistakes := re.search(r"([\d,]+) mistakes? in ([\d,]+)", tab.text()):
-            assert (int(mistakes[1]), int(mistakes[2])) == (len(targets) - right, len(targets))
+        texts = [each for node in tab.elements() for each in node[2] if isinstance(each, str)]
+        for said in filter(None, (re.match(r"(\d+) mistakes? in (\d+) \w+ at step (\d+)", x) for x in texts)):
+            assert tuple(map(int, said.groups())) == (len(targets) - right, len(targets), tab.step)
+            self.has_seen_mistakes = True
 
     def check_that_all_of_it_opens(self):
         for item in self.listed():
@@ -189,5 +191,5 @@ def test_a_random_walk_loses_no_run_and_its_views_agree(open_tab, seed):
         walk.note()
         walk.check_that_nothing_is_lost()
         walk.check_that_the_views_agree()
-    assert walk.trained
+    assert walk.trained and (walk.has_seen_mistakes or seed > 1)
     walk.check_that_all_of_it_opens()
