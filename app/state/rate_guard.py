@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 BLOCK, BLOCKS = 50, 3  # steps, and how many such blocks in a row must be worse than guessing
 WORSE = 1.05  # times the loss of knowing nothing
+CLEARLY_BETTER = 0.75  # times it: at too high a rate, saturated units do a little better now and then
 FEWEST_VALIDATIONS = 3
 
 
@@ -66,7 +67,9 @@ class RateGuard:
             self._rate, self._since, self._is_allowed = trainer.settings.lr, trainer.step, False
         if (run := trainer.checkpoint) and run is not self._good:
             chance = chance_loss(trainer)
-            names, share = (["train_loss"], 1) if is_new else (["train_loss", "last_val_loss"], 0.9)
+            names, share = (
+                (["train_loss"], 1) if is_new else (["train_loss", "last_val_loss"], CLEARLY_BETTER)
+            )
             if self._good is None or all(_is_below(run, name, share * chance) for name in names):
                 self._good = run
         self._losses = trainer.losses
