@@ -7,7 +7,7 @@ from functools import partial
 
 from ..state import Workspace, shelf
 from ..state.shelf import Item, Listing
-from ..ui import Child, View, controls, h, words
+from ..ui import Child, View, controls, h, icon, words
 
 _AT_FIRST = 30  # rows
 _SEARCHED_FROM = 6  # rows
@@ -98,7 +98,7 @@ class MyWork(View):
                 "div.work-about",
                 h(
                     "div.row",
-                    name,
+                    h("label.renamer", name, icon("pencil")),
                     state and h("span.badge.input", state),
                     not item.is_stored and h("span.badge.unstored", "only in this tab"),
                 ),

@@ -217,7 +217,7 @@ def _changed(one: Mapping[str, Any], other: Mapping[str, Any]) -> Iterator[str]:
                 shown = (
                     "default" if value is None else figure(value, 6) if isinstance(value, float) else value
                 )
-                yield f"{name.replace('_', ' ')} {shown}"
+                yield f"{'rate' if name == 'lr' else name.replace('_', ' ')} {shown}"
 
 
 def _of_data(one: DataChoice, other: DataChoice) -> list[str]:

@@ -88,6 +88,12 @@ def _key(name: str, colour: str) -> Child:
     return h("span", h("span.stroke", style=f"color:{colour}", classes={"dashed": name == "baseline"}), name)
 
 
+def _last_point(curve: Curve) -> Curve:
+    """As a line so short that its round ends make a dot."""
+    steps, values = curve
+    return steps[-1:].repeat(2) + [-1e-3, 0][: 2 * len(steps)], values[-1:].repeat(2)
+
+
 class _Line(NamedTuple):
     xs: Any
     ys: Any
@@ -126,18 +132,17 @@ class Chart(View):
     def _lines(self) -> list[_Line]:
         work, colours = self.work, palette.of(self.work.layout.dark)
         curves, scores = work.training.attempt.curves(), work.data.baseline.scores if work.data else {}
-        lines = [
-            _Line(*each.curves[self.curve], f"run {each.number}", colours.classes[_colour(each)], 1.2)
-            for each in overlaid(work)
-        ]
+        lines = []
+        for each in overlaid(work):
+            name, colour = f"run {each.number}", colours.classes[_colour(each)]
+            curve = each.curves[self.curve]
+            lines += [_Line(*curve, name, colour, 1.2), _Line(*_last_point(curve), name, colour, 4)]
         if self.curve == "loss":
             lines.append(_Line(*curves["train"], "training", colours.classes[0], 1.6))
             if (taken_back := _taken_back(work)) is not None:
                 lines.append(_Line(*taken_back, "taken back", colours.danger, 1.6))
-        steps, values = curves[self.curve]
-        lines.append(_Line(steps, values, "validation", colours.classes[1], 2.2))
-        dot = steps[-1:].repeat(2) + [-1e-3, 0][: 2 * len(steps)], values[-1:].repeat(2)
-        lines.append(_Line(*dot, "validation", colours.classes[1], 6))
+        lines.append(_Line(*curves[self.curve], "validation", colours.classes[1], 2.2))
+        lines.append(_Line(*_last_point(curves[self.curve]), "validation", colours.classes[1], 6))
         span = np.array([0, max(work.settings.steps or 100, *(line.xs.max(initial=0) for line in lines))])
         level = scores.get("loss") if self.curve == "loss" else scores.get("accuracy", scores.get("r2"))
         if level is not None:
