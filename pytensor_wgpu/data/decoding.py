@@ -14,7 +14,7 @@ from ..errors import ArgumentError
 from .formats.documents import document_text
 from .formats.records import json_records
 from .formats.signatures import file_format
-from .options import quoted
+from .options import OptionError, quoted
 from .sources import File
 
 # With more candidates, chardet takes a table with a few Spanish or French words for Russian or Japanese.
@@ -25,6 +25,10 @@ _OTHER_ENCODINGS = (
 )
 _BLOCK = 2**20
 _LONGEST_CARRY = 2**20
+
+
+class NotText(OptionError):
+    """No usual encoding fits, so the file is most likely of another kind."""
 
 
 class Text:
@@ -94,7 +98,7 @@ class Text:
             try:
                 yield from map(decoder.decode, chain([block], blocks))
             except UnicodeError as error:
-                raise ArgumentError(self._undecodable(error)) from None
+                raise OptionError(self._undecodable(error), "encoding") from None
             if decoder.getstate()[0]:
                 self.warnings.append(f"{quoted(self.file.name)} is cut short in the middle of a character.")
 
@@ -103,11 +107,12 @@ class Text:
 
         encoding = chardet.detect(block, max_bytes=len(block), include_encodings=_ENCODINGS)["encoding"]
         if encoding is None:
-            raise ArgumentError(
+            raise NotText(
                 f"{quoted(self.file.name)} is not text, nor a kind of data that can be read. Those are: "
                 "tables (csv, tsv, xlsx, xls, parquet, json), text (txt, md, jsonl, pdf, docx) and images "
                 "(png, jpg, IDX, npz), or a folder or zip of them. If it is text, set the option encoding: "
-                f"{_OTHER_ENCODINGS}."
+                f"{_OTHER_ENCODINGS}.",
+                "encoding",
             )
         if encoding == "Windows-1252":
             words = re.split(rb'[\s,;"]+', block)
@@ -138,4 +143,6 @@ def _known(encoding: str) -> str:
         "".encode(encoding)  # refuses codecs that are not for text, such as zlib
         return codecs.lookup(encoding).name
     except (LookupError, ValueError):
-        raise ArgumentError(f"there is no encoding {quoted(encoding)}; try utf-8, utf-16 or cp1252") from None
+        raise OptionError(
+            f"there is no encoding {quoted(encoding)}; try utf-8, utf-16 or cp1252", "encoding"
+        ) from None

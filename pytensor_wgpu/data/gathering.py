@@ -8,12 +8,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
-from ..errors import ArgumentError, Error
+from ..errors import Error
 from .array_files import is_array_file
 from .images.layout import is_picture_set
 from .images.pixels import is_image_file
 from .named_splits import find_parts, part_hinted, part_named, split_by_name
-from .options import Options, listing, quoted
+from .options import OptionError, Options, listing, quoted
 from .request import Request
 from .sources import (
     DOCUMENT_SUFFIXES,
@@ -63,9 +63,10 @@ def gather(source: Source, request: Request) -> Gathered:
     if val_files:
         kind, found.val_files = _choose(val_files, request)
         if kind != found.kind and "arrays" in (kind, found.kind):
-            raise ArgumentError(
+            raise OptionError(
                 f"the training data is {found.kind}, but the val_file {quoted(request.options.val_file)} "
-                f"is {kind}"
+                f"is {kind}",
+                "val_file",
             )
     if found.kind != "arrays" and request.options.split != "random":
         parts = find_parts(found.files)
@@ -218,9 +219,10 @@ def _use_of_texts(files: list[File], request: Request, warnings: list[str]) -> s
                 "to tell apart, set the option task to classification."
             )
     if predicts and not (asked or fitted) and len(files) > 1 and not _is_table(first, request):
-        raise ArgumentError(
+        raise OptionError(
             f"for the task {options.task}, texts need a folder for each class, as in spam/1.txt and "
-            f"ham/1.txt, and {quoted(request.name)} has fewer than two"
+            f"ham/1.txt, and {quoted(request.name)} has fewer than two",
+            "task",
         )
     if first.suffix in DOCUMENT_SUFFIXES or (writes and not options.text):
         return "text"

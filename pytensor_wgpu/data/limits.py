@@ -1,6 +1,7 @@
 """The sizes beyond which data is refused, before the work that they would cause is done."""
 
 from ..errors import ArgumentError
+from .options import OptionError
 
 GIB = 2**30
 
@@ -18,6 +19,8 @@ PIXELS = 64_000_000  # of one image
 VALUES = 2**29  # in the encoded arrays of one data set: 2 GiB of float32
 
 
-def check(what: str, amount: int, limit: int, unit: str, advice: str = "") -> None:
+def check(what: str, amount: int, limit: int, unit: str, advice: str = "", option: str | None = None) -> None:
+    """`option` is the one that `advice` says to change."""
     if amount > limit:
-        raise ArgumentError(f"{what} has {amount:,} {unit}, and the limit is {limit:,}. {advice}".strip())
+        message = f"{what} has {amount:,} {unit}, and the limit is {limit:,}. {advice}".strip()
+        raise OptionError(message, option) if option else ArgumentError(message)

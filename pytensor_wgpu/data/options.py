@@ -19,6 +19,17 @@ COLUMN_TYPES = ("number", "category", "date", "text", "ignore")
 FEATURES = ("x", "y", "x²", "y²", "xy", "sin x", "sin y")
 
 
+class OptionError(ArgumentError):
+    """The data cannot be read until one of `options` is set or changed. The likeliest comes first.
+
+    With the option "types", `column` says whose type.
+    """
+
+    def __init__(self, message: str, *options: str, column: str | None = None) -> None:
+        super().__init__(message)
+        self.options, self.column = options, column
+
+
 def option(kind: type, help: str, **rules: Any) -> Any:
     """The metadata serve the checks below, and whoever builds a form or a command line from the fields."""
     return dataclasses.field(default=None, metadata={"kind": kind, "help": help, **rules})
@@ -106,9 +117,10 @@ def numbered(noun: str, numbers: Sequence[int]) -> str:
     return f"{noun}{'s' * (len(numbers) > 1)} " + listing(numbers).replace("'", "")
 
 
-def quoted(value: object) -> str:
+def quoted(value: object, ending: str = "") -> str:
+    """A long value is cut short, but keeps its `ending`."""
     text = str(value)
-    return repr(text if len(text) <= 60 else text[:59] + "…")
+    return repr((text if len(text) <= 60 else text[:59] + "…") + ending)
 
 
 def checked(name: str, value: Any, rules: Mapping[str, Any]) -> Any:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from ..errors import ArgumentError
-from .options import Options, quoted
+from .options import OptionError, Options, quoted
 from .preprocessor import Preprocessor
 from .progress import Progress
 from .tokenizers import Tokenizer
@@ -60,7 +60,8 @@ class Request:
 
     def expect_task(self, *tasks: str) -> None:
         if self.options.task not in (None, *tasks):
-            raise ArgumentError(
+            raise OptionError(
                 f"{quoted(self.name)} is for {' or '.join(tasks)}, not {self.options.task}; "
-                "change the option task"
+                "change the option task",
+                "task",
             )

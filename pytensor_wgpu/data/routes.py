@@ -14,7 +14,7 @@ from .dataset import Dataset
 from .gathering import Gathered
 from .images import datasets as images
 from .named_splits import set_aside
-from .options import Options, quoted
+from .options import OptionError, Options, quoted
 from .request import Request
 from .sources import JSON_SUFFIXES, TABLE_SUFFIXES, File, hash_files
 from .tables import unlabelled
@@ -65,8 +65,9 @@ def _from_arrays(request: Request, found: Gathered, classes: tuple[str, ...] | N
         assert pair.targets is not None and held.targets is not None
         inputs, targets = (pair.inputs, held.inputs), (pair.targets, held.targets)
         if len({each.shape[1:] for each in inputs}) > 1 or len({each.shape[1:] for each in targets}) > 1:
-            raise ArgumentError(
-                f"the option split cannot join the parts of {quoted(request.name)}: their shapes differ"
+            raise OptionError(
+                f"the option split cannot join the parts of {quoted(request.name)}: their shapes differ",
+                "split",
             )
         pair, held = Labelled(np.concatenate(inputs), np.concatenate(targets)), None
     held = newest(found.val_files, needs_targets=True) if found.val_files else held
@@ -113,9 +114,10 @@ def _from_records(request: Request, found: Gathered) -> Dataset:
         is_table = first.suffix in TABLE_SUFFIXES + JSON_SUFFIXES or isinstance(error, UntrainableTable)
         if is_table or not asked or options.separator or looks_like_table(first, options.encoding):
             raise
-        raise ArgumentError(
+        raise OptionError(
             f"the option {asked[-1]} needs a table, and {quoted(first.name)} looks like plain text. To learn "
-            f"to write such text, leave the option out. Read as a table, {error}"
+            f"to write such text, leave the option out. Read as a table, {error}",
+            asked[-1],
         ) from None
 
 
@@ -161,7 +163,7 @@ def _from_table(request: Request, found: Gathered, table: Table, sample: Sample 
     except ArgumentError as error:
         asked = [name for name in request.given if name in OF_KIND["series"] - OF_KIND["table"]]
         why = f" (with the option {asked[0]}, it is read as a series)" if asked and not options.task else ""
-        raise UntrainableTable(str(error) + why, request.name, survey) from None
+        raise UntrainableTable(error, why, request.name, survey) from None
     if not fitted and options.missing is None:
         used = (each for name, each in survey.columns.items() if name not in survey.unused)
         dataset.warnings += placeholder_notes(used)
@@ -178,9 +180,11 @@ def _only_text(table: Table, options: Options) -> Options:
         replace(table, warnings=[]), options.replace(types={name: "text"}), Options()
     ).target_names
     if name in targets or types.get(name, "text") != "text":
-        raise ArgumentError(
+        raise OptionError(
             f"the option text makes {quoted(name)} the text to predict from, so it can be neither the target "
-            "nor of another type"
+            "nor of another type",
+            "text",
+            "target",
         )
     others = {column: "ignore" for column in table.names if column not in targets}
     return options.replace(types=others | types | {name: "text"})

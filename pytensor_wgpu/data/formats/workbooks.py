@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from ...errors import ArgumentError, Error
 from .. import limits
 from ..decoding import Text
-from ..options import Options, listing, quoted, suggestion
+from ..options import OptionError, Options, listing, quoted, suggestion
 from ..sources import CHUNK, File, open_zip, unreadable
 from ..tables.cells import name_key
 
@@ -60,7 +60,7 @@ def _choose_sheet(sheets: list[_Sheet], wanted: str | None, notes: list[str]) ->
         titles = [sheet.title for sheet in sheets]
         named = [sheet for sheet in sheets if name_key(sheet.title) == name_key(wanted)]
         if not named:
-            raise ArgumentError(f"there is no sheet {quoted(wanted)}. {suggestion(wanted, titles)}")
+            raise OptionError(f"there is no sheet {quoted(wanted)}. {suggestion(wanted, titles)}", "sheet")
         return sheets[titles.index(wanted)] if wanted in titles else named[0]
 
     def fullness(sheet: _Sheet) -> tuple[bool, int]:

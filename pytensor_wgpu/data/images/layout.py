@@ -23,7 +23,7 @@ from ..named_splits import (
     part_named,
     words_of,
 )
-from ..options import Options, listing, quoted
+from ..options import OptionError, Options, listing, quoted
 from ..sources import File
 from .label_tables import LabelTable, read_label_tables
 from .pixels import is_image_file
@@ -123,11 +123,12 @@ class Layout:
         if wants_table:
             wanted = options.target or (known and ",".join(known.names))
             why = "; ".join(self._reasons[:3]) or "there is none"
-            raise ArgumentError(
+            raise OptionError(
                 f"{f'the target {quoted(wanted)}' if wanted else 'regression'} needs a table beside the "
                 f"images, with a column of their names, such as {quoted(self.pictures[0].name)}; but {why}"
                 + ". To learn from a table alone, give its own path."
-                * bool(self._reasons)
+                * bool(self._reasons),
+                "target" if wanted else "task",
             )
         if folders and not known:
             self._check_inner_folders(folders)
@@ -140,13 +141,16 @@ class Layout:
                 )
             return labels
         tried = "".join(f"; {reason}" for reason in self._reasons[:2])
-        if len(self.part(TRAIN)) < len(self.pictures):
-            tried += (
-                ". If the folders named for training and testing are classes, set the option split to random"
-            )
-        raise ArgumentError(
+        problem = (
             "images need a folder for each class, as in cats/1.png and dogs/1.png, or a table of their names "
             f"and labels. These are all in one: {listing((f.name for f in self.part(TRAIN)), 3)}{tried}"
+        )
+        if len(self.part(TRAIN)) == len(self.pictures):
+            raise ArgumentError(problem)
+        raise OptionError(
+            f"{problem}. If the folders named for training and testing are classes, set the option split to "
+            "random",
+            "split",
         )
 
     def _cover_training(self, tables: list[LabelTable]) -> bool:

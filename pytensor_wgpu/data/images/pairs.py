@@ -6,9 +6,8 @@ import re
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
-from ...errors import ArgumentError
 from ..named_splits import part_hinted, part_named, words_of
-from ..options import quoted
+from ..options import OptionError, quoted
 from ..sources import File
 
 _INPUT = re.compile(r"(jpeg|rgb|input)?(images?|imgs?)|inputs?|rgb")
@@ -59,8 +58,9 @@ def _refuse_same_names(inputs: list[File], answers: list[File]) -> None:
     pairs = [(named[key], file) for file in answers if (key := _key(file)) in named]
     if len(pairs) >= max(2, 0.8 * min(len(inputs), len(answers))):
         first, second = (quoted(file.name) for file in pairs[0])
-        raise ArgumentError(
+        raise OptionError(
             f"the images come in pairs, such as {first} and {second}, as for segmentation. A model here "
             "predicts a class or numbers from an image, and not another image. If these folders are classes "
-            "after all, set the option task to classification."
+            "after all, set the option task to classification.",
+            "task",
         )

@@ -235,7 +235,9 @@ def white_of(pixels: np.ndarray) -> float:
 
 def check_size(count: int, shape: Sequence[int]) -> None:
     values = count * math.prod(shape)
-    limits.check("the set of images", values, limits.VALUES, "values", "Lower the option image_size.")
+    limits.check(
+        "the set of images", values, limits.VALUES, "values", "Lower the option image_size.", "image_size"
+    )
 
 
 def conform(images: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...errors import ArgumentError
 from ..named_splits import TRAIN, words_of
-from ..options import Options, listing, quoted
+from ..options import OptionError, Options, listing, quoted
 from ..sources import File
 from ..tables.cells import Cells, Table
 from ..tables.datasets import settle_task
@@ -127,8 +127,8 @@ def _target_names(
             names = [wanted] if each.table.match(wanted) else [name.strip() for name in wanted.split(",")]
             if all(found := [each.table.match(name) or "" for name in names]):
                 if each.column in found:
-                    raise ArgumentError(
-                        f"{quoted(each.column)} names the pictures, so it cannot be the target"
+                    raise OptionError(
+                        f"{quoted(each.column)} names the pictures, so it cannot be the target", "target"
                     )
                 return list(dict.fromkeys(found)), each
         if options.target or not (known and known.names == ["label"] and label_columns(main)):
@@ -142,8 +142,8 @@ def _target_names(
         table = Table(main.table.name, {name: main.table.cells[name] for name in choices}, main.table.lines)
         choices = Survey(table, options.replace(types=None), Options()).target_names
     if not (names := names or choices):
-        raise ArgumentError(
-            f"give the option target: which of {listing(main.others, 12)} is to be predicted?"
+        raise OptionError(
+            f"give the option target: which of {listing(main.others, 12)} is to be predicted?", "target"
         )
     if names != main.others:
         guesses.append(

@@ -13,8 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import ArgumentError
-from ..options import Options, quoted
+from ..options import OptionError, Options, quoted
 from .amounts import NOTES, MixedUnits, Style
 from .categories import has_codes, parse_categories, recode
 from .cells import MISSING, Cells, Table, is_missing, is_value
@@ -116,11 +115,13 @@ class ColumnReader:
                 if inferred:
                     self.table.warnings.append(
                         f"The numbers in {quoted(name)} are read as dates: {found[1]}. If they are amounts, "
-                        f"set the option types to {quoted(name + ':number')}."
+                        f"set the option types to {quoted(name, ':number')}."
                     )
             elif kind == "date":
-                raise ArgumentError(
-                    f"{quoted(name)} holds numbers that are not dates, such as {self._first(name)}"
+                raise OptionError(
+                    f"{quoted(name)} holds numbers that are not dates, such as {self._first(name)}",
+                    "types",
+                    column=name,
                 )
         self._account_for_gaps(column)
         return column
@@ -217,7 +218,7 @@ class ColumnReader:
             )
             self.table.warnings.append(
                 f"{quoted(name)} is not read as numbers, because of the likes of {quoted(odd)}. "
-                f"If it should be, set the option types to {quoted(name + ':number')}."
+                f"If it should be, set the option types to {quoted(name, ':number')}."
             )
         words = sum(len(cell.split()) for cell in sample) / len(sample)
         varied = len(counts) > max(20, (0.5 if words > 1.5 else 0.95) * len(sample))
@@ -251,10 +252,12 @@ class ColumnReader:
             values = self._values(name, value_of, MISSING - zeros)
         except MixedUnits as error:
             where = self.table.where_first(name, str(error))
-            raise ArgumentError(
+            raise OptionError(
                 f"in the column {quoted(name)}, {where} cannot be converted to "
                 f"{quoted(style.unit)}. Convert such cells, or give the column another type in the "
-                "option types."
+                "option types.",
+                "types",
+                column=name,
             ) from None
         for number in filter(None, map(parse_number, self._named_gaps or ())):  # such as -999
             values[values == number.with_point] = math.nan
@@ -320,9 +323,10 @@ class ColumnReader:
             number = annotated_number(cell)[0]
             assert number is not None
             where = self.table.where_first(name, cell)
-            raise ArgumentError(
+            raise OptionError(
                 f"in the column {quoted(name)}, {where} could be {number.with_point:g} or "
-                f"{number.with_comma:g}. Set the option decimal to '.' for the first, or ',' for the other."
+                f"{number.with_comma:g}. Set the option decimal to '.' for the first, or ',' for the other.",
+                "decimal",
             )
         self.settled.setdefault("decimal", mark)
         return mark
@@ -352,7 +356,7 @@ class ColumnReader:
             unread = [row for row, cell in enumerate(column.cells) if cell in odd]
             first = f"{self.table.where(column.name, unread[0])} in the column {quoted(column.name)}"
             if column.missing.all():
-                raise ArgumentError(f"{first} is not a {column.type}")
+                raise OptionError(f"{first} is not a {column.type}", "types", column=column.name)
             others = f", like {len(unread) - 1:,} more" * (len(unread) > 1)
             self.table.warnings.append(f"{first} is not a {column.type}, and counts as missing{others}.")
 

@@ -9,7 +9,7 @@ from .. import limits
 from ..dataset import Dataset
 from ..draws import split_indices
 from ..named_splits import TEST, TRAIN, VALIDATION
-from ..options import listing, quoted
+from ..options import OptionError, listing, quoted
 from ..request import Request
 from ..scaling import Scaling, Targets
 from ..sources import File, hash_files
@@ -105,12 +105,17 @@ def settle_task(survey: Survey, task: str | None) -> str:
                 "If they are amounts, set the option task to regression."
             )
     if task == "classification" and len(survey.targets) > 1:
-        raise ArgumentError(f"classification takes one target, not {listing(survey.target_names)}")
+        raise OptionError(
+            f"classification takes one target, not {listing(survey.target_names)}", "target", "task"
+        )
     kind = "category" if task == "classification" else "number"
     for target in survey.targets:
         if kind == "number" and survey.types.get(target.name) == "category" and survey.table.profile == NEW:
-            raise ArgumentError(
-                f"the option types makes {quoted(target.name)} a category, but the task {task} needs numbers"
+            raise OptionError(
+                f"the option types makes {quoted(target.name)} a category, but the task {task} needs numbers",
+                "task",
+                "types",
+                column=target.name,
             )
         if target.type != kind:
             survey.retype(target.name, kind)
@@ -146,9 +151,11 @@ def _fit(survey: Survey, train: np.ndarray) -> TablePreprocessor:
         reasons = "".join(
             f"; {quoted(name)} is left out, as {why}" for name, why in list(survey.unused.items())[:5]
         )
-        raise ArgumentError(
+        raise OptionError(
             f"{quoted(survey.table.name)} has no column to predict {listing(survey.target_names)} from"
-            f"{reasons}. Check the option separator, or set the option task to forecast for a series."
+            f"{reasons}. Check the option separator, or set the option task to forecast for a series.",
+            "separator",
+            "task",
         )
     profile = survey.profile([field.name for field in fields], train)
     return TablePreprocessor(targets, survey.habits(), fields, profile=profile)
@@ -165,7 +172,7 @@ def _without_copies(survey: Survey, columns: list[Column], train: np.ndarray) ->
         return columns
     for name, target in copies.items():
         survey.leave_out(name, f"it is a copy of the target {quoted(target)}")
-        keeping = quoted(f"{name}:{survey.columns[name].type}")
+        keeping = quoted(name, f":{survey.columns[name].type}")
         survey.table.warnings.append(
             f"{quoted(name)} is only the target {quoted(target)} in another form, so it is left out. To keep "
             f"it, set the option types to {keeping}."
@@ -181,5 +188,5 @@ def _warn_of_leaks(survey: Survey, columns: list[Column], train: np.ndarray) -> 
                 survey.table.warnings.append(
                     f"{quoted(column.name)} gives the target {quoted(target.name)} away. If it would not be "
                     "known when predicting, leave it out: set the option types to "
-                    f"{quoted(column.name + ':ignore')}."
+                    f"{quoted(column.name, ':ignore')}."
                 )

@@ -10,8 +10,7 @@ from functools import cache, lru_cache
 
 import numpy as np
 
-from ...errors import ArgumentError
-from ..options import Options, quoted
+from ..options import OptionError, Options, quoted
 from .cells import Table
 from .dates import CENTURY, a_century_late, format_date, parse_date
 from .profiles import ColumnProfile
@@ -57,9 +56,10 @@ class DateReader:
             doubtful = next((c for c in cells if len({parse_date(c).get(each) for each in orders}) > 1), None)
             if order not in orders and doubtful:
                 where = self.table.where_first(name, doubtful)
-                raise ArgumentError(
+                raise OptionError(
                     f"in the column {quoted(name)}, {where} could have the day or the "
-                    "month first. Set the option date_order to dmy or mdy."
+                    "month first. Set the option date_order to dmy or mdy.",
+                    "date_order",
                 )
             orders = [order] if order in orders else orders
         self.settled.setdefault("date_order", orders[0])
@@ -90,8 +90,9 @@ class DateReader:
         values = np.fromiter(map(time_of, cells), float)
         in_another = (cell for cell in cells if (found := parse_date(cell)) and order not in found)
         if np.isnan(values).any() and (wrong := next(in_another, None)) and self._options.date_order:
-            raise ArgumentError(
-                f"in {quoted(name)}, {self.table.where_first(name, wrong)} is not a date in {order} order"
+            raise OptionError(
+                f"in {quoted(name)}, {self.table.where_first(name, wrong)} is not a date in {order} order",
+                "date_order",
             )
         if not self._is_format_1:
             self._settle_century(name, values, trained)

@@ -18,7 +18,7 @@ from ..decoding import Text
 from ..formats.parquet import Parquet
 from ..formats.signatures import file_format
 from ..formats.workbooks import workbook_rows
-from ..options import Options, quoted
+from ..options import OptionError, Options, quoted
 from ..sources import JSON_SUFFIXES, File
 from .cells import is_value
 from .numbers import parse_number
@@ -90,8 +90,8 @@ def delimited_rows(
             )
     separator = separator or sniff_separator(sample)
     if len(separator) != 1 or separator in '"\n\r':
-        raise ArgumentError(
-            f"the option separator must be one character, 'tab' or 'space', not {separator!r}"
+        raise OptionError(
+            f"the option separator must be one character, 'tab' or 'space', not {separator!r}", "separator"
         )
     layout["separator"] = separator
     quoting = not _has_stray_quotes(sample, separator)

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ...errors import ArgumentError
+from ..options import OptionError
 from .cells import is_missing, is_value, name_key
 from .grids import Row
 from .marks import annotated_number, is_letter_mark, is_office_mark
@@ -38,7 +38,9 @@ def find_heading(rows: list[Row], line: int | None, expected: Sequence[str], by_
     if line is not None:
         header = next((place for place, row in enumerate(rows) if row[0] == line), None)
         if header is None:
-            raise ArgumentError(f"the option header names line {line}, which is empty or past the end")
+            raise OptionError(
+                f"the option header names line {line}, which is empty or past the end", "header"
+            )
     elif (header := _row_naming(grid, expected)) is None:
         full = _full_rows(grid)
         if by_words and _are_numbered(grid, full[0], valued):

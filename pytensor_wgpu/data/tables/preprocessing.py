@@ -166,7 +166,7 @@ class TablePreprocessor(Tabular):
     def encode_columns(self, columns: Sequence[Column], warnings: list[str]) -> np.ndarray:
         rows, width, start = len(columns[0].values), sum(each.width for each in self.inputs), 0
         advice = "Use fewer rows, or set some columns to 'ignore' in the option types."
-        limits.check("the encoded table", rows * width, limits.VALUES, "values", advice)
+        limits.check("the encoded table", rows * width, limits.VALUES, "values", advice, "types")
         out = np.zeros((rows, width), np.float32)
         named = {each.name: column for each, column in zip(self.inputs, columns, strict=True)}
         for each in self.inputs:

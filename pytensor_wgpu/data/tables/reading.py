@@ -18,7 +18,7 @@ import numpy as np
 from ...errors import ArgumentError
 from .. import limits
 from ..named_splits import words_of
-from ..options import Options, numbered, quoted
+from ..options import OptionError, Options, numbered, quoted
 from ..sources import File
 from .cells import Cells, Table, clean, is_missing, is_value, name_key
 from .footer import notes_start, totals_start
@@ -341,10 +341,12 @@ def _drop_empty_excess(table: Table, line: int, cells: list[str], width: int) ->
         if "separator" in table.layout and not (
             table.layout["separator"] == " " and _has_remark(cells, width)
         ):
-            raise ArgumentError(
+            raise OptionError(
                 f"line {line} of {quoted(table.name)} has {len(cells)} cells, but the header has {width}. "
                 f"Put quotes round a cell that holds {table.layout['separator']!r}, or set the option "
-                "separator or header."
+                "separator or header.",
+                "separator",
+                "header",
             )
         if "separator" in table.layout:
             table.warnings += [_REMARKS] * (_REMARKS not in table.warnings)

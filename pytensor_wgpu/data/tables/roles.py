@@ -10,7 +10,7 @@ import numpy as np
 
 from ...errors import ArgumentError
 from .. import limits
-from ..options import quoted
+from ..options import OptionError, quoted
 from .cells import name_key
 from .columns import Column
 from .marks import LETTER_FLAG
@@ -104,10 +104,13 @@ def task_for(targets: list[Column]) -> str:
         if target.missing.all():
             raise ArgumentError(f"the target {quoted(target.name)} has no values")
         if target.type in ("date", "text"):
-            raise ArgumentError(
+            raise OptionError(
                 f"the target {quoted(target.name)} is of the type {target.type}, not numbers or classes. "
                 "If each value is a class, set the option task to classification; "
-                "to learn to write such text, name the column in the option text."
+                "to learn to write such text, name the column in the option text.",
+                "task",
+                "target",
+                "text",
             )
     target, *others = targets
     count = int((~target.missing).sum())

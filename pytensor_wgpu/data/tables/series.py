@@ -8,7 +8,7 @@ import numpy as np
 
 from ...errors import ArgumentError
 from ..dataset import Dataset
-from ..options import Options, listing, quoted
+from ..options import OptionError, Options, listing, quoted
 from ..request import Request
 from ..scaling import Scaling, Targets
 from ..sources import File, hash_files
@@ -144,8 +144,8 @@ def _settle_layout(survey: Survey, options: Options) -> Layout:
                 "forecast. If they are classes, set the option task to classification."
             )
     if layout.usual_length < FEWEST_STEPS and not options.window:
-        raise ArgumentError(
-            f"{_too_short(layout)}. To split its rows at random, set the option task to regression."
+        raise OptionError(
+            f"{_too_short(layout)}. To split its rows at random, set the option task to regression.", "task"
         )
     return layout
 
@@ -193,10 +193,13 @@ def _windows(
     kept = [[each for each in part if len(each) >= needed] for part in (train, held)]
     if not all(kept):
         most = "at most " * (len(train) > 1)
-        raise ArgumentError(
+        is_horizon = kept[0] or fitted.horizon >= fitted.window  # validation looks back into training
+        culprits = ("horizon", "window") if is_horizon else ("window", "horizon")
+        raise OptionError(
             f"{quoted(name)} has {most}{max(map(len, train)):,} steps to train on and "
             f"{max(0, max(map(len, held)) - fitted.window):,} to validate on, too few for a window of "
-            f"{fitted.window} and a horizon of {fitted.horizon}. Lower those options."
+            f"{fitted.window} and a horizon of {fitted.horizon}. Lower those options.",
+            *culprits,
         )
     trained, scored = ({each.name for each in part} for part in kept)
     if short := list(dict.fromkeys(each.name for each in train + held if each.name not in trained)):

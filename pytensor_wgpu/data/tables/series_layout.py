@@ -9,8 +9,7 @@ from itertools import combinations
 
 import numpy as np
 
-from ...errors import ArgumentError
-from ..options import Options, listing, quoted
+from ..options import OptionError, Options, listing, quoted
 from .calendars import Calendar
 from .cells import Table
 from .columns import Column
@@ -154,10 +153,12 @@ class Layout:
         if self.repeats.size:
             first = table.where(time.first.name, self.repeats[0])
             if self.repeats.size > max(2, 0.05 * len(self.rows)):
-                raise ArgumentError(
+                raise OptionError(
                     f"{name} repeats {self.repeats.size:,} times, as with {first}, so there may be several "
                     "series. Name the columns that tell them apart in the option series, or set the option "
-                    "task to regression."
+                    "task to regression.",
+                    "series",
+                    "task",
                 )
             table.warnings.append(f"{name} repeats, as with {first}; each row counts as a step.")
         before, after = self.pairs
@@ -223,8 +224,8 @@ def find_layout(survey: Survey, options: Options) -> Layout | None:
     }
     for (one, names), (other, others) in combinations([*named.items(), ("target", targets)], 2):
         for name in set(names) & set(others):
-            raise ArgumentError(
-                f"{quoted(name)} cannot be both the {one} and the {other}; name another {other}"
+            raise OptionError(
+                f"{quoted(name)} cannot be both the {one} and the {other}; name another {other}", other, one
             )
     keys = [key_column(name, read) for name in named.get("series", [])]
     columns = [column for column in columns if column.name not in named.get("series", [])]

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...errors import ArgumentError
 from ..named_splits import TRAIN, split_column
-from ..options import Options, quoted
+from ..options import OptionError, Options, quoted
 from .cells import Table
 from .checks import convert, profile_of
 from .columns import Column, ColumnReader
@@ -72,8 +72,10 @@ class Survey:
 
     def leave_out(self, name: str, why: str) -> None:
         if self.types.get(name, "ignore") != "ignore":
-            raise ArgumentError(
-                f"the option types makes {quoted(name)} a {self.types[name]}, but it cannot be used: {why}"
+            raise OptionError(
+                f"the option types makes {quoted(name)} a {self.types[name]}, but it cannot be used: {why}",
+                "types",
+                column=name,
             )
         self.unused[name] = why
 
@@ -170,11 +172,12 @@ def _target_names(table: Table, target: str | None) -> list[str]:
     return list(dict.fromkeys(table.find(name, "the target") for name in names))
 
 
-class UntrainableTable(ArgumentError):
+class UntrainableTable(OptionError):
     """The table was read, and `report` says how, but it makes no data set."""
 
-    def __init__(self, problem: str, name: str, survey: Survey) -> None:
-        super().__init__(problem)
+    def __init__(self, cause: ArgumentError, remark: str, name: str, survey: Survey) -> None:
+        asked = cause if isinstance(cause, OptionError) else OptionError("", "target")
+        super().__init__(problem := f"{cause}{remark}", *asked.options, column=asked.column)
         inputs = {column: "input" for column in survey.columns if column not in survey.unused}
         self.report = {"name": name, "kind": "table", "task": None, **survey.report(inputs)}
         self.report |= {

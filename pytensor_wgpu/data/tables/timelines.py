@@ -10,8 +10,7 @@ from itertools import islice
 
 import numpy as np
 
-from ...errors import ArgumentError
-from ..options import listing, quoted
+from ..options import OptionError, listing, quoted
 from .calendars import WEEK
 from .cells import is_missing
 from .columns import Column
@@ -159,9 +158,10 @@ def named_time(columns: Sequence[Column]) -> list[TimePart]:
             return parts
     if len(columns) == 1:
         return [TimePart(columns[0].name, "number" if columns[0].type == "number" else "date")]
-    raise ArgumentError(
+    raise OptionError(
         f"the option time names {listing(units)}, which make no time together. Name a date and a time of "
-        "day, or a year with a quarter, a week, or a month, day and hour, in columns that are called so."
+        "day, or a year with a quarter, a week, or a month, day and hour, in columns that are called so.",
+        "time",
     )
 
 
@@ -225,7 +225,7 @@ def _numbers(column: Column, unit: str) -> np.ndarray:
     if None in numbers:
         odd = column.labels[numbers.index(None)]
         what = {"clock": "time of day", "two years": "year such as 2023/24"}.get(unit, unit)
-        raise ArgumentError(f"{quoted(odd)} in the column {quoted(column.name)} is not a {what}")
+        raise OptionError(f"{quoted(odd)} in the column {quoted(column.name)} is not a {what}", "time")
     return np.array([*numbers, np.nan], float)[column.values]
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ...errors import ArgumentError
 from .. import named_splits
-from ..options import listing, quoted
+from ..options import OptionError, listing, quoted
 from ..request import Request
 from ..sources import File
 from .cells import Table, name_key
@@ -39,9 +39,10 @@ def set_aside(
             survey.choose_target(among=lacking, reason=f"{quoted(files[0].name)} lacks it")
         if absent := [name for name in survey.target_names if name in lacking]:
             if is_named:
-                raise ArgumentError(
+                raise OptionError(
                     f"the validation data, {quoted(files[0].name)}, have no values for the target "
-                    f"{listing(absent)}. Leave out the option val_file (--val), and use predict on them."
+                    f"{listing(absent)}. Leave out the option val_file (--val), and use predict on them.",
+                    "val_file",
                 )
             unlabelled += files
             _leave_out(survey, request, files[0], lacking)

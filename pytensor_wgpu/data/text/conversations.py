@@ -178,7 +178,14 @@ def encode_exchanges(conversations: Iterable[Conversation], tokenizer: Tokenizer
                 rows.append((row_inputs[start : start + context], unscored[start : start + context].copy()))
                 unscored[start : start + context] = IGNORE
     width = max(len(row) for row, _ in rows)
-    limits.check("the encoded text", 2 * len(rows) * width, limits.VALUES, "values", "Use a shorter context.")
+    limits.check(
+        "the encoded text",
+        2 * len(rows) * width,
+        limits.VALUES,
+        "values",
+        "Use a shorter context.",
+        "context",
+    )
     inputs, targets = np.zeros((len(rows), width), np.int32), np.full((len(rows), width), IGNORE, np.int32)
     for place, (row_inputs, row_targets) in enumerate(rows):
         inputs[place, : len(row_inputs)], targets[place, : len(row_targets)] = row_inputs, row_targets

@@ -11,7 +11,7 @@ from ...errors import ArgumentError
 from ..builtin import sequences
 from ..dataset import Dataset, hash_of
 from ..draws import Draws, split_indices
-from ..options import quoted
+from ..options import OptionError, quoted
 from ..request import Request
 from ..sources import File, hash_files
 from ..splits import Examples, TokenStream
@@ -47,10 +47,11 @@ def text_dataset(
     tokens, context = corpus.tokens(tokenizer), _context(request, 64)
     cut = int(len(tokens) * share)
     if cut <= context:
-        raise ArgumentError(
+        problem = (
             f"{quoted(request.name)} has {cut:,} tokens to train on, too few for a context of {context}. "
             "Give more text, or a smaller context."
         )
+        raise OptionError(problem, "context") if cut > 1 else ArgumentError(problem)
     held_tokens = held.tokens(tokenizer) if held else tokens[cut:]
     validation = scored_stream(held_tokens, context, val_files[0].name if held else request.name)
     facts = dict(corpus.facts)

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...errors import ArgumentError, Error
+from ...errors import Error
 from ..decoding import Text
-from ..options import Options, listing, quoted
+from ..options import OptionError, Options, listing, quoted
 from ..sources import DOCUMENT_SUFFIXES, JSON_SUFFIXES, TABLE_SUFFIXES, File
 from ..tables.grids import looks_like_table
 from ..tables.profiles import NEW
@@ -89,9 +89,11 @@ class Documents:
                 skipped.append(line)
         where = f"{quoted(file.name)}" + (f" under {quoted(name)}" if name else "")
         if skipped and not found:
-            raise ArgumentError(
+            raise OptionError(
                 f"there is no text in {where}. Name its field with the option text, or give a target "
-                "to read the records as a table."
+                "to read the records as a table.",
+                "text",
+                "target",
             )
         if skipped:
             self.warnings.append(

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...errors import ArgumentError
 from ..downloads import fetch
-from ..options import quoted
+from ..options import OptionError, quoted
 from ..request import Request
 from ..tokenizers import BPETokenizer, CharTokenizer, Tokenizer
 from ..tokenizers.characters import CODE_POINTS, code_points
@@ -35,7 +35,9 @@ def given_tokenizer(request: Request) -> Tokenizer | None:
         return BPETokenizer.from_folder(fetch("gpt2", request.allow_downloads, request.progress))
     if not (request.allow_paths and os.path.isdir(os.path.expanduser(name))):
         folder = ", or a folder with vocab.json and merges.txt" if request.allow_paths else ""
-        raise ArgumentError(f"there is no tokenizer {quoted(name)}; choose char, bpe or gpt2{folder}")
+        raise OptionError(
+            f"there is no tokenizer {quoted(name)}; choose char, bpe or gpt2{folder}", "tokenizer"
+        )
     return BPETokenizer.from_folder(os.path.expanduser(name))
 
 

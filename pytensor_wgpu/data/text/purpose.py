@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import ArgumentError
-from ..options import Options, listing, quoted
+from ..options import OptionError, Options, listing, quoted
 from ..sources import JSON_SUFFIXES, TABLE_SUFFIXES, File
 from ..tables.cells import Cells, Table, is_value, name_key
 from ..tables.roles import is_named_as_id
@@ -140,9 +140,11 @@ def layout_for(sample: Sample, options: Options, writes_text: bool, notes: list[
     else:
         layout = _corpus(sample, wanted, bool(options.context))
         if must and not layout:
-            raise ArgumentError(
+            raise OptionError(
                 f"a language model learns text, and no column of {quoted(sample.name)} holds any. "
-                "If one does, name it in the option text; or choose another task."
+                "If one does, name it in the option text; or choose another task.",
+                "text",
+                "task",
             )
     if layout:
         note_others(sample, layout, notes)
@@ -216,10 +218,12 @@ def _with_target(sample: Sample, options: Options, writes_text: bool) -> Layout 
         return Layout(chat=True)
     if options.task != "language" and not (sample.is_prose(reply) and sample.is_varied(reply)):
         if writes_text:
-            raise ArgumentError(
+            raise OptionError(
                 f"the model is a language model, which cannot predict the target {quoted(reply)}. To predict "
                 "it, train a new model, without --init. To have this one write it as a reply, set the option "
-                "task to language."
+                "task to language.",
+                "task",
+                "target",
             )
         return None
     if options.text:
@@ -231,7 +235,9 @@ def _with_target(sample: Sample, options: Options, writes_text: bool) -> Layout 
         return Layout(True, asks[0], reply)
     if not must:
         return None
-    raise ArgumentError(
+    raise OptionError(
         f"the target {quoted(reply)} would be the reply to a prompt: name the prompts' column in the option "
-        f"text. To learn the text of {quoted(reply)} alone, name it in the option text, with no target."
+        f"text. To learn the text of {quoted(reply)} alone, name it in the option text, with no target.",
+        "text",
+        "target",
     )
