@@ -10,8 +10,10 @@ import numpy as np
 
 from pytensor_wgpu import data as datasets
 from pytensor_wgpu.data import Dataset, Preprocessor, Upload, format_1
+from pytensor_wgpu.data.decoding import NotText
 from pytensor_wgpu.data.images.pixels import IMAGE_SUFFIXES
-from pytensor_wgpu.data.sources import list_source, open_source
+from pytensor_wgpu.data.options import OptionError
+from pytensor_wgpu.data.sources import JSON_SUFFIXES, TABLE_SUFFIXES, TEXT_SUFFIXES, list_source, open_source
 from pytensor_wgpu.data.tables.survey import UntrainableTable
 from pytensor_wgpu.errors import Error
 from pytensor_wgpu.site import hosted
@@ -19,20 +21,38 @@ from pytensor_wgpu.training import Run
 from pytensor_wgpu.training.waiting import IN_BROWSER, off_loop
 
 from .design import Design
+from .outline import Outline
 from .recipe import DataChoice
 from .review import review
 
 LARGEST_SIDE = 256  # of an image as a browser decodes it
-NEEDS_A_CHOICE = (UntrainableTable,)  # errors with a `report`, on which the visitor can choose
 
 
-@dataclass(frozen=True)
+class NeedsChoice(OptionError):
+    """Its `report` has what is known of the data, the "problem", and the options that are "asked" for."""
+
+    def __init__(self, cause: OptionError, known: dict[str, Any]) -> None:
+        super().__init__(str(cause), *cause.options, column=cause.column)
+        self.report = known | {"problem": str(cause), "asked": cause.options, "asked_column": cause.column}
+        is_named_as_data = known["name"].lower().endswith(TABLE_SUFFIXES + TEXT_SUFFIXES + JSON_SUFFIXES)
+        self.report["may_be_data"] = is_named_as_data or not isinstance(cause, NotText)
+
+
+NEEDS_A_CHOICE = (NeedsChoice,)
+
+
+@dataclass
 class Unusable:
-    """A table that was read but cannot be trained on yet. Its `report` lets the visitor mend that."""
+    """Data that cannot be trained on yet. Its `report` lets the visitor mend that.
+
+    Attributes:
+        is_correction: of the present data, whose model is to stay.
+    """
 
     choice: DataChoice
     uploads: list[Upload]
     report: dict[str, Any]
+    is_correction: bool = False
 
 
 async def load(choice: DataChoice, uploads: list[Upload], fitted: Preprocessor | None = None) -> Dataset:
@@ -51,7 +71,14 @@ async def load(choice: DataChoice, uploads: list[Upload], fitted: Preprocessor |
         assert data.baseline  # which is cached, and too slow for a render
         return data
 
-    return await off_loop(read)
+    try:
+        return await off_loop(read)
+    except UntrainableTable as error:
+        raise NeedsChoice(error, error.report | {"warnings": error.report["warnings"][:-1]}) from None
+    except OptionError as error:
+        outline = Outline() if isinstance(source, str) else await off_loop(Outline.of, source, choice.options)
+        known = {"name": choice.name, "task": None, "warnings": []} | await off_loop(outline.report)
+        raise NeedsChoice(error, known) from None
 
 
 async def load_saved(
@@ -61,17 +88,17 @@ async def load_saved(
     if run and choice.is_upload and format_1.wrote(run.data):
         choice = choice.with_options(**await off_loop(format_1.options_for, uploads, choice.options))
     data = await load(choice, uploads, run.preprocessor if run else None)
-    if run or data.kind != "series" or "task" in choice.options or await _fits(design, data):
+    if run or data.kind != "series" or "task" in choice.options or await fits(design, data):
         return choice, data
     # Format 1 took a yearly, short or long table for plain rows, and did not save that choice.
     with suppress(Error):
         as_rows = choice.with_options(task="regression")
-        if await _fits(design, rows := await load(as_rows, uploads)):
+        if await fits(design, rows := await load(as_rows, uploads)):
             return as_rows, rows
     return choice, data
 
 
-async def _fits(design: Design, data: Dataset) -> bool:
+async def fits(design: Design, data: Dataset) -> bool:
     return (await off_loop(review, design, data, 2)).spec is not None
 
 

@@ -3,25 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from pytensor_wgpu.data import Options
 from pytensor_wgpu.data.builtin.catalog import Entry
 
 from ...state import Workspace
+from ...state.intake import change_options
 from ...ui import Child, controls, h
 from ...ui.browser import IN_BROWSER
+from ...ui.wording import CHOICE_LABELS, in_page_words, label_of
 
 _FIELDS = {field.name: field.metadata for field in dataclasses.fields(Options)}
-_LABELS = {
-    "val_share": "Held out",
-    "vocab_size": "Vocabulary",
-    "header": "Header line",
-    "val_file": "Validation file",
-    "missing": "Marks for a gap",
-    "text": "Text column",
-}
 _TOKENIZERS = {"char": "characters", "bpe": "learnt BPE"} | (
     {} if IN_BROWSER else {"gpt2": "GPT-2's (download)"}
 )
@@ -32,7 +26,13 @@ _TASKS = {
     "text": ("language", "classification"),
     "points": ("classification", "regression", "generation"),
 }
+_HELP = {
+    "tokenizer": "How text is cut into tokens: by character, or into common pieces of words.",
+    "val_file": "One of your files, to check the model on and not to learn from.",
+}
 _SHARES = tuple(step / 20 for step in range(1, 19))
+_MOST_FILES = 50  # in a list to choose from
+_PROBLEM = "reading-problem"  # the id of what the marked controls are described by
 _EVERYDAY = {
     "table": ("target", "task"),
     "series": ("target", "window", "horizon"),
@@ -41,37 +41,74 @@ _EVERYDAY = {
 }
 
 
-def option_control(work: Workspace, name: str, chosen: Mapping[str, Any], report: Mapping[str, Any]) -> Child:
+def option_control(
+    work: Workspace,
+    name: str,
+    chosen: Mapping[str, Any],
+    report: Mapping[str, Any],
+    on_change: Callable[[Any], Any] | None = None,
+    **attributes: Any,
+) -> Child:
     """`report` says what the reader decided, which shows where nothing was chosen."""
     rules, value, decided = _FIELDS[name], chosen.get(name), report.get(name)
-    label, help = _LABELS.get(name, name.replace("_", " ").capitalize()), rules["help"]
+    label, help = label_of(name), _HELP.get(name, rules["help"])
     columns = [each["name"] for each in report.get("columns", [])] or report.get("label_columns", [])
 
     async def change(given: Any) -> None:
-        await work.change_data(**_with_others(name, given, chosen, report))
+        await (
+            on_change(given)
+            if on_change
+            else change_options(work, **_with_others(name, given, chosen, report))
+        )
 
-    choices = rules.get("choices")
+    choices = CHOICE_LABELS.get(name) or rules.get("choices")
     if name in ("target", "time", "series", "text") and columns:
         choices = list(dict.fromkeys([*columns, *filter(None, [value, decided])]))  # as with "year,month"
         help = help.replace(", or several with commas between", "")
     elif name == "task":
         choices = _TASKS.get(report["kind"], _TASKS["table"])
-        if report["kind"] == "table" and has_text(report):
+        if report["kind"] == "table" and (has_text(report) or "text" in report.get("asked", ())):
             choices = ("classification", "language") if "files" in report else (*choices, "language")
     elif name == "tokenizer":
-        choices, help = (
-            _TOKENIZERS,
-            "How text is cut into tokens: by character, or into common pieces of words.",
-        )
+        choices = _TOKENIZERS
+    elif name == "val_file":
+        uploads = work.unusable.uploads if work.unusable else work.uploads
+        choices = [each.name for each in uploads] if len(uploads) <= _MOST_FILES else None
     if choices is not None:
         labels = dict(choices) if isinstance(choices, dict) else {each: str(each) for each in choices}
         if value is None and decided in labels:
-            return controls.select(label, decided, change, help, labels)
-        return controls.select(label, value, change, help, {None: "automatic"} | labels)
+            return controls.select(label, decided, change, help, labels, **attributes)
+        unset = "choose…" if attributes.get("autofocus") and value is None else "automatic"
+        return controls.select(label, value, change, help, {None: unset} | labels, **attributes)
     shown = "automatic" if decided is None else {"\t": "tab", " ": "space"}.get(decided, str(decided))
     if rules["kind"] is str:
-        return controls.text(label, value, lambda text: change(text or None), help, placeholder=shown)
-    return controls.number(label, value, change, help, placeholder=shown)
+        return controls.text(
+            label, value, lambda text: change(text or None), help, placeholder=shown, **attributes
+        )
+    return controls.number(label, value, change, help, placeholder=shown, **attributes)
+
+
+def marked_control(
+    work: Workspace,
+    name: str,
+    chosen: Mapping[str, Any],
+    report: Mapping[str, Any],
+    asked: Sequence[str],
+    on_change: Callable[[Any], Any] | None = None,
+) -> Child:
+    control = option_control(work, name, chosen, report, on_change, **marks_for(name, asked))
+    return h("div.option", control, key=name, classes={"asked": name in asked})
+
+
+def marks_for(name: str, asked: Sequence[str]) -> dict[str, Any]:
+    """For the controls that could settle the problem. The likeliest gets the focus."""
+    if name not in asked:
+        return {}
+    return {"aria_invalid": True, "aria_describedby": _PROBLEM, "autofocus": name == asked[0]}
+
+
+def problem_callout(problem: str, remark: str = "") -> Child:
+    return h("div", controls.callout("error", in_page_words(problem), remark), id=_PROBLEM, role="alert")
 
 
 def has_text(report: Mapping[str, Any]) -> bool:
@@ -127,4 +164,5 @@ def everyday(work: Workspace, entry: Entry | None) -> Child:
     fields = [
         option_control(work, name, work.choice.options, report) for name in names if work.layout.shows(name)
     ]
-    return h("div.pair", fields, len(fields) % 2 == 1 and work.layout.shows("val_share") and held_out(work))
+    has_room = len(fields) % 2 == 1 or not work.layout.shows("data")  # which leads to the dialog
+    return h("div.pair", fields, has_room and work.layout.shows("val_share") and held_out(work))

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from functools import partial
-
 from pytensor_wgpu.data import Upload, catalog
 from pytensor_wgpu.site import hosted
 
 from ...state import DataChoice, Workspace
 from ...state.intake import take_data
-from ...state.runs import is_run, open_run
 from ...ui import Child, View, controls, h, words
-from ...ui.browser import IN_BROWSER, Files
+from ...ui.browser import IN_BROWSER
+from ...ui.wording import in_page_words
 from . import options, points
+from .opening import choosers
 from .previews import preview
 from .reading import ReadingDialog, baseline_text
 
@@ -25,7 +24,7 @@ class DataPanel(View):
         super().__init__(work)
         self._entries = {entry.name: entry for entry in catalog() if not (entry.download and IN_BROWSER)}
         self._preview: tuple[object, Child] = (None, None)
-        work.on("unusable", self._show_reading)
+        work.on("unusable", self._ask)
 
     def render(self) -> Child:
         work, layout = self.work, self.work.layout
@@ -82,9 +81,9 @@ class DataPanel(View):
             with work.doing(f"Fetching {name}"):
                 path = await hosted.fetch(name)
             files = sorted(each for each in path.rglob("*") if each.is_file()) if path.is_dir() else [path]
-            await take_data(
-                work, [Upload(str(each.relative_to(path.parent)), each.read_bytes()) for each in files]
-            )
+            uploads = [Upload(str(each.relative_to(path.parent)), each.read_bytes()) for each in files]
+            if not await work.supply_data(uploads):
+                await take_data(work, uploads)
         elif work.upload_choice:
             await work.choose_data(work.upload_choice)
 
@@ -113,52 +112,34 @@ class DataPanel(View):
                 "What guessing scores without a model. A model should beat it.",
             ),
         ]
-        warnings = controls.button(
+        notes = [in_page_words(each) for each in data.warnings]
+        opener = controls.button(
             f"{words.plural(len(data.warnings), 'note')} on this data",
             self._show_reading,
-            " ".join(data.warnings),
+            " ".join(notes),
             icon="warning",
             kind="quiet.small.warned",
         )
         rows = (h("div", h("dt", name), h("dd", value), help=help) for name, value, help in facts)
-        notes = h("ul.data-notes", (h("li", each) for each in data.warnings[:_NOTES_SHOWN]))
-        return h("dl.facts", rows), bool(data.warnings) and [notes, warnings]
+        first = h("ul.data-notes", (h("li", each) for each in notes[:_NOTES_SHOWN]))
+        return h("dl.facts", rows), bool(notes) and [first, opener]
 
     def _drop_zone(self) -> Child:
-        choose = partial(controls.file_button, on_files=self.take_files, kind="small")
-        return h(
-            "div.drop-zone",
-            h("p", "Drop a table, images or text"),
-            h(
-                "div.row",
-                choose(
-                    "Choose files",
-                    help="CSV, Excel, Parquet, JSON, text, PDF, Word, NumPy arrays, or a zip of images.",
-                    icon="upload",
-                ),
-                choose(
-                    "Folder",
-                    help="A folder for each class of images or texts, images with a table, or a corpus.",
-                    folder=True,
-                    icon="folder",
-                ),
-            ),
-        )
+        buttons = choosers(self.work, ("Choose files", "Folder"), ("small", "small"))
+        return h("div.drop-zone", h("p", "Drop data, a run or a lesson"), buttons)
 
-    async def take_files(self, files: Files) -> None:
-        work = self.work
+    def _ask(self) -> None:
+        work, waiting = self.work, self.work.unusable
+        if waiting is None or waiting.report["may_be_data"] or isinstance(work.layout.dialog, ReadingDialog):
+            return self._show_reading()
 
-        def progress(share: float) -> None:
-            work.busy = f"Receiving, {share:.0%}"
-            work.changed()
+        def choose() -> None:
+            work.unusable = waiting
+            self._show_reading()
 
-        work.is_receiving = True
-        try:
-            with work.doing("Receiving"):
-                uploads = await work.browser.receive(files, progress)
-            await (open_run(work, uploads) if is_run(uploads) else take_data(work, uploads))
-        finally:
-            work.is_receiving = False
+        work.unusable = None
+        work.notify(waiting.report["problem"], "error", {"Choose its encoding": choose}, work.next_change())
+        return None
 
     def _show_reading(self) -> None:
         if not isinstance(self.work.layout.dialog, ReadingDialog):

@@ -7,7 +7,7 @@ import numpy as np
 from pytensor_wgpu.data import IGNORE, Dataset, Windows
 from pytensor_wgpu.data.images.datasets import ImagePreprocessor
 
-from ...ui import Child, controls, h, pictures
+from ...ui import Child, controls, h, pictures, words
 
 _IMAGES, _ROWS, _COLUMNS, _STEPS, _SIDE = 10, 5, 12, 400, 64
 
@@ -31,7 +31,7 @@ def preview(data: Dataset) -> Child:
 
 def _captions(fitted: ImagePreprocessor, targets: np.ndarray) -> list[str]:
     if fitted.targets.scaling:
-        return [f"{amounts[0]:.4g}" for amounts in fitted.targets.scaling.undo(targets)]
+        return [words.figure(float(amounts[0]), 4) for amounts in fitted.targets.scaling.undo(targets)]
     return [fitted.classes[each] if fitted.classes and targets.ndim == 1 else "" for each in targets]
 
 

@@ -10,8 +10,10 @@ from pytensor_wgpu.data import Dataset
 from pytensor_wgpu.data.options import COLUMN_TYPES
 
 from ...state import DataChoice
+from ...state.intake import change_options
 from ...ui import Child, View, controls, h, words
-from .options import has_text, option_control, report_of
+from ...ui.wording import in_page_words, label_of
+from .options import has_text, marked_control, marks_for, problem_callout, report_of
 
 _MOST_COLUMNS = 100
 _FORM = ("separator", "decimal", "missing", "date_order", "encoding", "header", "sheet")
@@ -20,8 +22,10 @@ _ORDER = (
     *("image_size", "channels", "tokenizer", "vocab_size", "context", "text"),
     *("val_share", "split", "val_file", *_FORM),
 )
-_OF_UNUSABLE = {"target", "task", "val_share", *_FORM} - {"sheet"}
-_OF_SERIES = {"time", "series", "window", "horizon"}
+_OF_TABLES = {"target", "task", "val_share", "val_file", "time", "series", "window", "horizon", *_FORM} - {
+    "sheet"
+}
+_OF_LINES = {"separator", "header", "encoding"}
 
 
 def baseline_text(data: Dataset) -> str:
@@ -41,23 +45,18 @@ class ReadingDialog(View):
         choice, report = (
             (work.unusable.choice, work.unusable.report) if work.unusable else (work.choice, report_of(work))
         )
-        problem = report.get("problem")
+        problem, asked = report.get("problem"), [*filter(work.layout.shows, report.get("asked", ()))]
+        names = [name for name in self._options(choice, report) if work.layout.shows(name)]
+        fields = [marked_control(work, name, choice.options, report, asked) for name in names]
+        stays = " Until then, your earlier data stays." * (work.data is not None)
         return h(
             "div.reading-sheet",
-            h("p", h("strong", report["name"]), f" · {_summary(report)}"),
-            problem
-            and controls.callout(
-                "error", words.sentence(problem), " Until this is mended, your earlier data stays."
-            ),
-            [controls.callout("warning", each) for each in report["warnings"][: -1 if problem else None]],
-            h(
-                "div.fields",
-                [
-                    option_control(work, name, choice.options, report)
-                    for name in self._options(choice, report)
-                ],
-            ),
-            "columns" in report and "files" not in report and self._columns(choice, report),
+            h("p", h("strong", report["name"]), [f" · {each}" for each in _summary(report)]),
+            problem and problem_callout(problem, stays),
+            fields and h("div.fields", fields),
+            [controls.callout("warning", in_page_words(each)) for each in report["warnings"]],
+            "columns" in report and "files" not in report and self._columns(choice, report, asked),
+            "lines" in report and _lines(report["lines"]),
             _classes(report),
             "credit" in report and h("p.muted", f"Data: {report['credit']}"),
         )
@@ -66,8 +65,11 @@ class ReadingDialog(View):
         """Those that apply to the data as they are read."""
         work = self.work
         if work.unusable or work.data is None:
-            usable = _OF_UNUSABLE | _OF_SERIES | ({"sheet"} & report.keys()) | choice.options.keys()
-            usable |= {"val_file"}
+            usable = set(choice.options) | ({"sheet"} & report.keys())
+            if report["kind"] == "table" and choice.is_upload:
+                usable |= _OF_TABLES if "columns" in report else _OF_LINES
+            if "sheet" in usable:
+                usable -= {"separator", "encoding"}
         else:
             usable = set(work.data.options)
             usable |= {"target"} if choice.is_upload and "text" in usable else set()
@@ -85,43 +87,60 @@ class ReadingDialog(View):
             usable -= {"target"}
         if report["kind"] == "table" and not has_text(report):
             usable -= {"text"}
-        return [name for name in _ORDER if name in usable]
+        if choice.is_upload:  # a note may advise an option that would have the files read in another way
+            notes = " ".join(map(in_page_words, report["warnings"]))
+            usable |= {name for name in _ORDER if f"“{label_of(name)}”" in notes and name != "val_file"}
+        return [name for name in _ORDER if name in usable or name in report.get("asked", ())]
 
-    def _columns(self, choice: DataChoice, report: Mapping[str, Any]) -> Child:
-        types = choice.options.get("types", {})
+    def _columns(self, choice: DataChoice, report: Mapping[str, Any], asked: list[str]) -> Child:
+        types, is_read = choice.options.get("types", {}), "role" in report["columns"][0]
+        wanted = report.get("asked_column") or report["columns"][0]["name"]
 
-        async def retype(name: str, kind: str) -> None:
-            await self.work.change_data(types=types | {name: kind})
+        async def retype(name: str, kind: str | None) -> None:
+            changed = {each: given for each, given in (types | {name: kind}).items() if given}
+            await change_options(self.work, types=changed or None)
 
-        def row(place: int, column: Mapping[str, Any]) -> list[Child]:
+        def type_of(column: Mapping[str, Any]) -> Child:
             name = column["name"]
+            kind = types.get(name, column["type"])
+            if not self.work.layout.shows("types"):
+                return kind
+            marks = marks_for("types", asked) if name == wanted else {}
             chooser = controls.bare_select(
                 f"Type of {name}",
-                types.get(name, column["type"]),
+                kind,
                 partial(retype, name),
                 "How this column becomes inputs; 'ignore' leaves it out.",
-                COLUMN_TYPES,
+                COLUMN_TYPES if is_read else {None: "automatic"} | {each: each for each in COLUMN_TYPES},
+                **marks,
             )
-            role = h(f"span.badge.{column['role']}", column["role"])
-            first = " · ".join(cells[place] or "–" for cells in report["preview"][:3])
-            return [
-                h("strong", name),
-                chooser,
-                role,
-                f"{column['missing']:,}",
-                h("span.muted", _facts(column)),
-                first,
-            ]
+            return h("div.option", chooser, classes={"asked": bool(marks)})
 
-        columns = report["columns"]
-        rows = (row(*each) for each in enumerate(columns[:_MOST_COLUMNS]))
-        table = controls.table(("Column", "Type", "Use", "Missing", "Values", "First rows"), rows, "Columns")
-        return table, len(columns) > _MOST_COLUMNS and h(
-            "p.muted", f"And {len(columns) - _MOST_COLUMNS:,} more columns."
+        def row(place: int, column: Mapping[str, Any]) -> list[Child]:
+            cells = [h("strong.column-name", column["name"]), type_of(column)]
+            if is_read:
+                role = h(f"span.badge.{column['role']}", column["role"])
+                cells += [role, f"{column['missing']:,}", h("span.muted", _facts(column))]
+            return [*cells, " · ".join(each[place] or "–" for each in report["preview"][:3])]
+
+        shown = [
+            each
+            for each in enumerate(report["columns"])
+            if each[0] < _MOST_COLUMNS or each[1]["name"] == wanted
+        ]
+        header = ("Column", "Type", *("Use", "Missing", "Values") * is_read, "First rows")
+        others = len(report["columns"]) - len(shown)
+        return (
+            controls.table(header, (row(*each) for each in shown), "Columns"),
+            others > 0 and h("p.muted", f"And {words.plural(others, 'more column')}."),
         )
 
 
-def _summary(report: Mapping[str, Any]) -> str:
+def _lines(lines: list[str]) -> Child:
+    return controls.table(("Line", "As the file has it"), list(enumerate(lines, 1)), "The first lines")
+
+
+def _summary(report: Mapping[str, Any]) -> list[str]:
     parts = [
         words.plural(report[name], name[:-1])
         for name in ("rows", "images", "files", "conversations")
@@ -134,12 +153,12 @@ def _summary(report: Mapping[str, Any]) -> str:
         ]
     if "split" in report:
         parts.append(f"split: {report['split']}")
-    return " · ".join(parts)
+    return parts
 
 
 def _facts(column: Mapping[str, Any]) -> str:
     if "why" in column:
-        return f"left out: {column['why']}"
+        return in_page_words(f"left out: {column['why']}").rstrip(".")
     if "categories" in column:
         return (
             f"{column['distinct']:,}: {', '.join(column['categories'][:4])}{', …' * (column['distinct'] > 4)}"
@@ -147,7 +166,7 @@ def _facts(column: Mapping[str, Any]) -> str:
     if column.get("min") is None:
         return ""
     low, high = (
-        f"{each:.5g}" if isinstance(each, float) else each for each in (column["min"], column["max"])
+        words.figure(each, 5) if isinstance(each, float) else each for each in (column["min"], column["max"])
     )
     return f"{low} to {high}"
 
