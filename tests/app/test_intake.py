@@ -267,7 +267,7 @@ NEEDY = {
     "Date order": ("a.csv", dated(), "day first"),
     "Decimal mark": ("a.csv", rows("x;label", lambda n: f"{n + 1},{n + 200};{'ab'[n % 2]}"), "comma"),
     "Separator": ("a.csv", rows("x~label", lambda n: f"{'pqrs'[n % 4]}~{'ab'[n % 2]}"), "~"),
-    "Encoding": ("a.csv", houses().decode().encode("cp037"), "cp037"),
+    "Encoding": ("a.csv", houses().decode().encode("utf-32-le"), "utf-32-le"),
     "Context": ("a.txt", b"the quick brown fox jumps over the lazy dog", "2"),
     "Type of w": (
         "a.csv",
@@ -295,6 +295,15 @@ def test_one_choice_leads_to_the_next(tab):
     tab.choose(focused(tab), "month first")
     tab.choose(focused(tab), "comma")
     assert tab.work.choice.options == {"date_order": "mdy", "decimal": ","}
+
+
+def test_the_arena_asks_for_the_choice_too(tab):
+    days = rows("day,level", lambda n: f"{n % 12 + 1}/{n // 12 % 12 + 1}/{2000 + n // 144},{n % 7}.5", 288)
+    tab.click("Arena")
+    tab.click("My series")
+    tab.upload({"days.csv": days}, "Choose a table")
+    tab.choose(focused(tab), "day first")
+    assert tab.all("days.csv") and tab.work.layout.dialog is None
 
 
 def test_the_longer_of_window_and_horizon_is_asked_for(tab):

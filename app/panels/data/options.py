@@ -165,4 +165,5 @@ def everyday(work: Workspace, entry: Entry | None) -> Child:
         option_control(work, name, work.choice.options, report) for name in names if work.layout.shows(name)
     ]
     has_room = len(fields) % 2 == 1 or not work.layout.shows("data")  # which leads to the dialog
-    return h("div.pair", fields, has_room and work.layout.shows("val_share") and held_out(work))
+    share = has_room and work.layout.shows("val_share") and held_out(work)
+    return h("div.pair", fields, share, classes={"stacked": work.data.kind == "table"})  # for long names

@@ -47,6 +47,7 @@ class ReadingDialog(View):
         )
         problem, asked = report.get("problem"), [*filter(work.layout.shows, report.get("asked", ()))]
         names = [name for name in self._options(choice, report) if work.layout.shows(name)]
+        names.sort(key=lambda name: asked.index(name) if name in asked else len(asked))
         fields = [marked_control(work, name, choice.options, report, asked) for name in names]
         stays = " Until then, your earlier data stays." * (work.data is not None)
         return h(
