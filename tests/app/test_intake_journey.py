@@ -24,8 +24,8 @@ def test_dropped_files_lead_to_no_dead_end(playground):
     def drop(name, content, on=".app"):
         page.locator(on).evaluate(DROP, [name, base64.b64encode(content).decode()])
 
-    page.set_viewport_size({"width": 390, "height": 800})
     playground.click("Open")
+    page.set_viewport_size({"width": 390, "height": 800})
     drop("people.csv", dated(), on="dialog")
     expect(playground.control("Date order")).to_be_focused()
     expect(playground.control("Date order")).to_be_in_viewport(ratio=1)

@@ -8,7 +8,7 @@ from pytensor_wgpu.data.sources import name_of
 from ...state import Workspace
 from ...state.intake import Offer, take_data
 from ...ui import Child, View, controls, h, words
-from ..results.predictions import predict_uploads
+from ..results import predictions  # as a module, since it imports this package too
 
 
 class OfferDialog(View):
@@ -45,7 +45,7 @@ class OfferDialog(View):
         return h("div.narrow.offer", h("p", said), choices and h("ul.offers", rows))
 
     async def _predict(self) -> None:
-        await predict_uploads(self.work, self._offer.uploads)
+        await predictions.predict_uploads(self.work, self._offer.uploads)
 
     async def _train(self) -> None:
         work = self.work
