@@ -10,7 +10,9 @@ from typing import Any
 from pytensor_wgpu.arena import TASKS, Plan
 from pytensor_wgpu.arena.contenders import Contender, can_enter, candidates
 
+from ..panels.data.asking import asking
 from ..ui import Child, View, controls, h
+from ..ui.wording import in_page_words
 from .contest import OWN, Contest
 
 _TASKS = {"reverse": "Reverse", "recall": "Recall", "forecast": "Forecast", OWN: "My series"}
@@ -78,7 +80,8 @@ class Setup(View):
             controls.number("Window", details["window"], change("window"), "Steps that a model sees."),
             controls.number("Horizon", details["horizon"], change("horizon"), "Steps that it forecasts."),
         ]
-        warnings = [controls.callout("warning", x) for x in series.warnings if not x.startswith("No target")]
+        notes = [in_page_words(each) for each in series.warnings if not each.startswith("No target")]
+        warnings = [controls.callout("warning", each) for each in notes]
         return [
             chooser,
             h("div.arena-fields", fields),
@@ -86,7 +89,14 @@ class Setup(View):
         ]
 
     async def _take(self, files: dict[str, Any]) -> None:
-        await self._contest.read_series(await self.work.browser.receive(files))
+        uploads = await self.work.browser.receive(files)
+
+        async def read(**options: Any) -> None:
+            with asking(self.work, options, read):
+                await self._contest.read_series(uploads, **options)
+                self.work.layout.show_dialog(None)
+
+        await read()
 
     def _entered(self, name: str) -> Child:
         remove = partial(self._contest.remove, name)

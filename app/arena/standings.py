@@ -9,7 +9,8 @@ from pytensor_wgpu.arena.plot import plot
 from pytensor_wgpu.arena.results import COSTS, Measure
 from pytensor_wgpu.files.csv import as_csv
 
-from ..ui import Child, View, controls, embed, h, words
+from ..ui import Child, View, controls, embed, h
+from ..ui.wording import in_page_words
 from .contest import Contest
 from .plots import Plots
 from .records import Record
@@ -120,7 +121,7 @@ class Standings(View):
         header = ["Layer", *(each.label.capitalize() for each in board.measures)]
         rows = [[name(result), *(bar(each, result) for each in board.measures)] for result in board.ranking()]
         problems = (
-            controls.callout("warning", f"{each.name}: {words.sentence(each.problem)}")
+            controls.callout("warning", f"{each.name}: {in_page_words(each.problem)}")
             for each in board.results
             if each.problem
         )

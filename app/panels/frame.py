@@ -10,12 +10,12 @@ from pytensor_wgpu.site import hosted
 from ..state import Workspace
 from ..state.notices import Notice
 from ..ui import Child, View, controls, h, icon
-from .data import DataPanel
+from .data import DataPanel, OpenDialog, take_files
 from .model import ModelPanel
 from .my_work import MyWorkButton
 from .plane import Survey
 from .results import ResultsPanel
-from .sharing import OpenDialog, SaveDialog, ShareDialog
+from .sharing import SaveDialog, ShareDialog
 from .transport import Transport
 
 _IDLE_HELP = "Point at a control, or reach it with Tab, and this line explains it."
@@ -41,7 +41,7 @@ class Frame(View):
             h("div.help-line", data_idle=_IDLE_HELP, data_busy=self.work.busy or None, aria_hidden=True),
             h("div.offline-note", _OFFLINE, role="alert"),
             classes={"dark": layout.dark},
-            on_files=self._data.take_files if self.is_ready and layout.shows("upload") else None,
+            on_files=partial(take_files, self.work) if self.is_ready else None,
         )
 
     def _body(self) -> Child:
@@ -74,7 +74,7 @@ class Frame(View):
                     "Open",
                     OpenDialog,
                     "folder",
-                    "Open a run that was downloaded, or made by the command line.",
+                    "Open a run, a lesson or data.",
                 ),
                 ("Save", SaveDialog, "download", "Download the run, or export it to ONNX, PyTorch and more."),
                 ("Share", ShareDialog, "link", "Get a link to this data choice, model and settings."),

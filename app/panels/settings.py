@@ -12,14 +12,9 @@ from pytensor_wgpu.training.settings import ADJUSTABLE
 from ..state import Workspace
 from ..state.workspace import FINE_TUNING
 from ..ui import Child, View, controls, h
+from ..ui.wording import label_of
 
 _FIELDS = {field.name: field.metadata for field in dataclasses.fields(Settings)}
-_LABELS = {
-    "lr": "Learning rate", "steps": "Stop at step", "minutes": "Stop after minutes", "l1": "L1 penalty",
-    "weight_decay": "L2 penalty", "clip": "Gradient clip", "warmup": "Warm-up steps", "beta2": "Beta 2",
-    "final_lr_share": "Final share", "val_batches": "Validation batches", "lora_rank": "LoRA rank",
-    "lora_alpha": "LoRA alpha", "lora_targets": "LoRA targets", "order": "Batch order",
-}  # fmt: skip
 _UNSET = dict.fromkeys(["steps", "minutes"], "never")
 _UNSET |= dict.fromkeys(["lora_rank", "patience", "divergence_factor"], "off")
 _NAMES = {"adamw": "AdamW", "adam": "Adam", "sgd": "SGD", "adam-mini": "Adam-mini"}
@@ -41,10 +36,6 @@ _GROUPS = {
     "Length": ("steps", "minutes", "patience", "validate_every", "val_batches", "checkpoint_every"),
     "Fine-tuning": FINE_TUNING,
 }
-
-
-def label_of(name: str) -> str:
-    return _LABELS.get(name, name.replace("_", " ").capitalize())
 
 
 def setting_control(work: Workspace, name: str) -> Child:

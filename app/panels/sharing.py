@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from functools import partial
 
-from ..state.runs import download_export, download_run, open_run
+from ..state.runs import download_export, download_run
 from ..ui import Child, View, controls, h
-from ..ui.browser import Files
 
 _FORMAT_NAMES = {"onnx": "ONNX", "safetensors": "Safetensors", "python": "Python", "pytorch": "PyTorch"}
 _LONG_LINK = 8000  # characters, from which mail and chat programs may cut it
@@ -98,41 +97,3 @@ class SaveDialog(View):
             h("p", f"With {run.weights_in_words()}.") if run else note,
             h("ul.offers", rows),
         )
-
-
-class OpenDialog(View):
-    title = "Open a run"
-
-    def render(self) -> Child:
-        return h(
-            "div.narrow",
-            h(
-                "p",
-                "A run holds a model, its weights and its settings. It comes from Save, or from ",
-                h("code", "pytensor-wgpu train --out"),
-                ". Opening one runs no code, and your present run stays for comparison.",
-            ),
-            h(
-                "div.row",
-                controls.file_button(
-                    "Choose a zip",
-                    self._open,
-                    "A run in one file.",
-                    accept=".zip",
-                    icon="upload",
-                    kind="primary",
-                ),
-                controls.file_button(
-                    "Choose a run's folder",
-                    self._open,
-                    "The folder that holds run.json.",
-                    folder=True,
-                    icon="folder",
-                ),
-            ),
-        )
-
-    async def _open(self, files: Files) -> None:
-        with self.work.doing("Reading the run"):
-            uploads = await self.work.browser.receive(files)
-        await open_run(self.work, uploads)

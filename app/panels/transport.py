@@ -8,7 +8,8 @@ from ..state import Workspace
 from ..state.training import WATCHABLE
 from ..ui import Child, View, controls, h, words
 from ..ui.browser import IN_BROWSER
-from .settings import SettingsDialog, label_of, setting_control
+from ..ui.wording import label_of
+from .settings import SettingsDialog, setting_control
 
 WHOSE = "this device" if IN_BROWSER else "the server"
 _AT_HAND = ("lr", "optimizer", "weight_decay", "batch_size", "steps")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..ui import words
+from ..ui.wording import in_page_words
 
 MOST_NOTICES = 3
 NOTICE_SECONDS = 10  # for news that asks for nothing
@@ -47,7 +47,7 @@ class Notices:
         until: Callable[[], bool] | None = None,
     ) -> Notice:
         """It goes as soon as `until()` is true."""
-        notice = Notice(words.sentence(text), kind, actions or {}, until)
+        notice = Notice(in_page_words(text), kind, actions or {}, until)
         self.notices = [*(each for each in self.notices if each.text != notice.text), notice][-MOST_NOTICES:]
         if kind == "info" and not actions:
             asyncio.get_running_loop().call_later(NOTICE_SECONDS, self._expire, notice)

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from pytensor_wgpu import Error
 from pytensor_wgpu.inspection import Inspector
 
-from ..ui import Child, View, controls, h, words
+from ..ui import Child, View, controls, h
+from ..ui.wording import in_page_words
 from .lens import Lens
 
 if TYPE_CHECKING:
@@ -80,7 +81,7 @@ class Probing(View, Generic[Reading]):
             if self._source() is inspector:  # or a newer run's probe has overtaken this one
                 self.reading, self._answered, self._problem = reading, asked, ""
         except Error as error:
-            self._problem, self._problem_revision = words.sentence(error), self.work.revision
+            self._problem, self._problem_revision = in_page_words(error), self.work.revision
 
     def render(self) -> Child:
         inspector = self.lens.current

@@ -94,6 +94,7 @@ class Trees {
     if (tag === "select" || given.value !== before.value || given.checked !== before.checked) this.showValue(node)
     if (given.paint) paint(node)
     if (given.revealed && !before.revealed) requestAnimationFrame(() => node.scrollIntoView({block: "nearest"}))
+    if (given.autofocus && !before.autofocus) requestAnimationFrame(() => node.focus()) // its dialog may be open already
     if (tag === "dialog" && !node.open) queueMicrotask(() => node.isConnected && node.showModal())
   }
 

@@ -73,7 +73,7 @@ def test_the_spiral_export_a_reload_and_a_link(playground):
     visitor.expect_notice("cut short")
     assert visitor.step == 40
     visitor.click("Open")
-    visitor.upload("run.zip", run, "Choose a zip")
+    visitor.upload("run.zip", run, "Choose a file")
     expect(visitor.status).to_contain_text(f"step {step} ")
 
 

@@ -62,7 +62,7 @@ def test_a_broken_link_gets_a_message_and_the_work_stays(tab):
         packed(good | {"phases": [{"until": 9, "settings": {"steps": 8}}]}): "damaged",
         packed(good | {"data": {}}): "damaged",
         packed(good | {"model": {"layers": [3]}}): "a layer is",
-        packed(good | {"settings": {"lr": "x"}}): "lr must be",
+        packed(good | {"settings": {"lr": "x"}}): "“Learning rate” must be",
         packed(good | {"data": good["data"] | {"name": "nothing"}}): "no built-in",
         packed(good | {"padding": " " * 2**22}): "damaged",
     }

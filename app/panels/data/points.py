@@ -20,15 +20,13 @@ _NOISES = tuple(step / 20 for step in range(21))
 
 def choice_for(work: Workspace, name: str) -> DataChoice:
     """Noise, size, features and generation carry over from the last set. Drawn points wait until wanted."""
-    if work.choice.name == "drawn" and not work.choice.is_upload:
-        work.extras["points"] = work.choice.options.get("points", [])
     was_plane = not work.choice.is_upload and (work.data is None or work.data.kind == "points")
     carried = ("features", "val_share") if name == "drawn" else ("features", "val_share", "noise", "size")
     options = {key: value for key, value in work.choice.options.items() if key in carried and was_plane}
     if was_plane and work.choice.options.get("task") == "generation":  # the one task that suits every set
         options["task"] = "generation"
     if name == "drawn":
-        options["points"] = work.extras.get("points", [])
+        options["points"] = work.choice.options.get("points", work.extras.get("points", []))
     return DataChoice(name, options, work.choice.seed)
 
 

@@ -11,7 +11,8 @@ from typing import Literal
 from pytensor_wgpu import Error
 
 from ...state import Workspace
-from ...ui import Child, View, controls, h, words
+from ...ui import Child, View, controls, h
+from ...ui.wording import in_page_words
 
 _LIBRARIES = {"pytensor_wgpu": "pytensor-wgpu", "pytorch": "PyTorch"}
 _TOKENS = re.compile(
@@ -37,7 +38,7 @@ class Code(View):
             try:
                 self._source = await self.work.off_loop(spec.to_python, self.library)
             except Error as error:
-                self._problem = words.sentence(error)
+                self._problem = in_page_words(error)
 
     def render(self) -> Child:
         source, download = self._source, partial(self.work.browser.download, "model.py", self._source)

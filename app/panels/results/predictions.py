@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ from ...state.provenance import Provenance, predicting
 from ...state.runs import file_stem
 from ...ui import Child, View, controls, h, pictures, words
 from ...ui.browser import Files
+from ...ui.wording import in_page_words
+from ..data.asking import asking
 
 Columns = dict[str, list[Any]]
 
@@ -28,9 +31,10 @@ _TOP_CLASSES, _DIGITS = 3, 5
 _THUMBNAIL = 64  # pixels a side, at most
 
 
-async def predict_uploads(work: Workspace, uploads: list[Upload]) -> None:
+async def predict_uploads(work: Workspace, uploads: list[Upload], **options: Any) -> None:
     """Predicts with the best weights, and shows the answer in a dialog."""
-    work.layout.show_dialog(await _predict(work, uploads))
+    with asking(work, options, partial(predict_uploads, work, uploads)):
+        work.layout.show_dialog(await _predict(work, uploads, **options))
     work.changed()
 
 
@@ -38,15 +42,16 @@ def predict_file_button(work: Workspace, label: str, help: str) -> Child:
     async def predict(files: Files) -> None:
         with work.doing("Reading the files"):
             uploads = await work.browser.receive(files)
-        work.layout.show_dialog(shown := await _predict(work, uploads))
-        work.changed()
-        await shown.download()
+        with asking(work, {}, partial(predict_uploads, work, uploads)):
+            work.layout.show_dialog(shown := await _predict(work, uploads))
+            work.changed()
+            await shown.download()
 
     help = f"{help} The best weights' predictions are shown, and download as CSV."
     return controls.file_button(label, predict, help, icon="upload", kind="small")
 
 
-async def _predict(work: Workspace, uploads: list[Upload]) -> Predictions:
+async def _predict(work: Workspace, uploads: list[Upload], **options: Any) -> Predictions:
     with work.doing("Predicting"):
         name, uploads = name_of(uploads), await decoded(uploads)
         async with predicting(work, "best") as (predictor, provenance):
@@ -55,7 +60,7 @@ async def _predict(work: Workspace, uploads: list[Upload]) -> Predictions:
                 raise ArgumentError("this model continues text, so it predicts no files; use Prompt")
             if run.data["task"] == "generation":
                 raise ArgumentError("this model draws new points, so it predicts no files")
-            encoded = await work.off_loop(lambda: fitted.read(uploads, allow_paths=False))
+            encoded = await work.off_loop(lambda: fitted.read(uploads, allow_paths=False, **options))
             outputs = await predictor.outputs_async(encoded.inputs)
         predicted = await work.off_loop(fitted.decode, outputs)
         columns = beside(encoded, predicted)
@@ -69,7 +74,7 @@ async def _predict(work: Workspace, uploads: list[Upload]) -> Predictions:
             body = _table(shown, own, predicted, fitted)
         some = f"The first {shown:,} of " * (shown < count) + words.plural(count, noun)
         about = f"{some}{f' for {name}' * (noun == 'row')}, from {_best_weights(run, provenance)}."
-        notes = [controls.callout("warning", words.sentence(each)) for each in encoded.warnings]
+        notes = [controls.callout("warning", in_page_words(each)) for each in encoded.warnings]
         return Predictions(work, provenance, columns, about, [notes, body])
 
 

@@ -20,7 +20,8 @@ from pytensor_wgpu.errors import ArgumentError
 
 from ...state import Workspace
 from ...state.provenance import predicting
-from ...ui import Child, controls, h, pictures, words
+from ...ui import Child, controls, h, pictures
+from ...ui.wording import in_page_words
 from .checkpoint import OfCheckpoint
 from .predictions import predict_file_button, prediction
 
@@ -62,7 +63,7 @@ class _Trial(OfCheckpoint):
                 else:
                     inputs = preprocessor.encode(example)
             except Error as error:
-                self.verdict = controls.callout("error", words.sentence(error))
+                self.verdict = controls.callout("error", in_page_words(error))
             else:
                 columns = preprocessor.decode(await predictor.outputs_async(inputs))
                 self.verdict = prediction(columns, preprocessor.classes)
