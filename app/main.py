@@ -1,5 +1,12 @@
 """Runs once for each visitor, under `panel serve app` and in the static site alike."""
 
+import panel as pn
+
+from .access import REFUSAL, may_visit
 from .page import TITLE, Page
 
-Page().shell.servable(title=TITLE, location=False)
+document = pn.state.curdoc
+if document is None or may_visit(document.session_context):
+    Page().shell.servable(title=TITLE, location=False)
+else:
+    document.template = REFUSAL

@@ -37,6 +37,7 @@ PER_VISITOR = 0.02  # seconds between frames for each tab of the process that is
 TURNS_PER_FRAME = 50
 # Each read and write of a socket gives the interpreter to a training thread, by default for 5 ms.
 SWITCH_INTERVAL = 3e-4
+CONNECTION_PERIOD = 1.0  # seconds between two looks at whether the browser is still there
 MOST_UNSHOWN = 3  # messages that the browser has not finished with
 
 
@@ -85,6 +86,7 @@ class Page:
             case {"type": "hello"} if not self._is_greeted:
                 self._is_greeted = True
                 self.work.spawn(self._begin(message))
+                self._watch_connection()
             case {"type": "link", "link": str(link)}:
                 self.work.spawn(self._open_link(link))
             case {"type": "leave"}:
@@ -99,6 +101,7 @@ class Page:
         frame = Frame(work)
         self._screen = Screen(frame, self.shell.hold, self._wake)
         self._wake()
+        await work.admitted()
         for name in EXTENSIONS:
             with work.guarded():
                 _register(name, work)
@@ -114,6 +117,16 @@ class Page:
             work.following = work.spawn(follow(work, followed))
         frame.is_ready = True
         work.emit("ready")
+
+    def _watch_connection(self) -> None:
+        """Bokeh would keep the session for half a minute. A browser that comes back reloads the page."""
+        context = self._document and self._document.session_context
+        if self.work.is_closed or not (context and context.server_context):
+            return
+        if context.session.connection_count:
+            asyncio.get_running_loop().call_later(CONNECTION_PERIOD, self._watch_connection)
+        else:
+            self.close()
 
     async def _open_link(self, link: str) -> None:
         if not link.startswith(LINK_PREFIX):
@@ -197,7 +210,7 @@ class Page:
         self._schedule()
 
     def close(self) -> None:
-        """Stops training and frees the tab's memory."""
+        """Ends its work and frees the tab's memory."""
         self.work.close()
         self._screen = None
         Page._open.discard(self)

@@ -3,6 +3,7 @@
 overhead  gpt-small's speed with the page's plots live, against the trainer alone; and Pause
 plots     how often the spiral's pictures and curves change; and Pause
 crowd     many visitors training the spiral on one server
+heavy     one visitor on the spiral, while four others record a huge step, and after they have left
 endurance the server's and the page's memory while one tab trains
 tabs      the server's memory while tabs are opened, trained in and closed
 """
@@ -10,7 +11,6 @@ tabs      the server's memory while tabs are opened, trained in and closed
 import argparse
 import asyncio
 import statistics
-import subprocess
 import sys
 import time
 from collections.abc import Iterator
@@ -20,11 +20,12 @@ from typing import Any
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+import psutil
 from playwright.sync_api import expect, sync_playwright
 
 import pytensor_wgpu as pw
 from tests.app.journey import Playground
-from tests.app.remote import Remote
+from tests.app.remote import Remote, deep_link
 from tests.app.servers import Server
 from tests.browser import driving
 
@@ -172,8 +173,52 @@ def crowd(args: argparse.Namespace) -> None:
         asyncio.run(_crowd(args, server.url))
 
 
+async def _watch(light: Remote, server: Server, seconds: float, when: str) -> None:
+    """The light visitor trains, and clicks twice a second."""
+    process, started = psutil.Process(server.process.pid), time.perf_counter()
+    step, answers = light.step, []
+    while (clicked := time.perf_counter()) < started + seconds:
+        await light.act("Learning rate", "change", ("0.03", "0.01")[len(answers) % 2])
+        answers.append(time.perf_counter() - clicked)
+        await asyncio.sleep(0.5)
+    print(
+        f"{when}: {(light.step - step) / (time.perf_counter() - started):.0f} steps a second; a click takes "
+        f"{statistics.median(answers):.2f} s, and at worst {max(answers):.2f} s; "
+        f"the server has {process.memory_info().rss / 2**20:.0f} MiB",
+        flush=True,
+    )
+
+
+async def _heavy(args: argparse.Namespace, server: Server) -> None:
+    light = await Remote().open(server.url)
+    others = [await Remote().open(server.url, link=deep_link(50, 256)) for _ in range(4)]
+    for each in others:
+        await each.wait_for(lambda visitor=each: visitor.all("Block deep"), 0.1)
+    await light.act("Stop at step", "change", "")
+    light.fire("Train", "click")
+    await light.wait_for(lambda: light.step > 20, 0.1)
+    await _watch(light, server, args.seconds, "alone")
+    for each in others:
+        each.fire("Train", "click")
+    await asyncio.sleep(2)
+    await _watch(light, server, 3 * args.seconds, "beside four heavy visitors")
+    for each in others:
+        each.close()
+    await asyncio.sleep(2)
+    await _watch(light, server, args.seconds, "after they have left")
+    light.close()
+    await asyncio.sleep(2)
+    busy = await asyncio.to_thread(psutil.Process(server.process.pid).cpu_percent, 2)
+    print(f"2 s after all have left, the server uses {busy:.0f}% of a core", flush=True)
+
+
+def heavy(args: argparse.Namespace) -> None:
+    with Server(args.device) as server:
+        asyncio.run(_heavy(args, server))
+
+
 def resident_mib(server: Server) -> float:
-    return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(server.process.pid)])) / 1024
+    return psutil.Process(server.process.pid).memory_info().rss / 2**20
 
 
 def endurance(args: argparse.Namespace) -> None:
@@ -203,14 +248,14 @@ def tabs(args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts: dict[str, Any] = {each.__name__: each for each in (overhead, plots, crowd, endurance, tabs)}
+    parts: dict[str, Any] = {each.__name__: each for each in (overhead, plots, crowd, heavy, endurance, tabs)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--device", choices=("cpu", "webgpu"), default="cpu", help="the server's")
     parser.add_argument("--url", help="for plots: a static site that is being served, in the server's place")
     parser.add_argument("--steps", type=int, default=420, help="for overhead")
     parser.add_argument("--rounds", type=int, default=3, help="for overhead")
-    parser.add_argument("--seconds", type=float, default=10, help="for plots and crowd")
+    parser.add_argument("--seconds", type=float, default=10, help="for plots, crowd and heavy")
     parser.add_argument("--visitors", type=int, default=30)
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--tabs", type=int, default=50)

@@ -6,20 +6,22 @@ import asyncio
 import contextvars
 import inspect
 import logging
-import os
 from collections import defaultdict
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from pytensor_wgpu import Error
-from pytensor_wgpu.backends.scope import BUDGET_VARIABLE, GIB, Scope, active_scope
+from pytensor_wgpu.backends.scheduler import scheduler
+from pytensor_wgpu.backends.scope import active_scope
+from pytensor_wgpu.backends.tenants import Reservation
 from pytensor_wgpu.training.waiting import off_loop
 
 from ..ui.browser import Browser
+from .budgets import tab_scope
 from .notices import Notices
 
-VISITORS_BUDGET = 2 * GIB  # unless the variable says otherwise
+ADMISSION_PERIOD = 0.5  # seconds between two tries to enter a full server
 
 log = logging.getLogger("pytensor_wgpu.app")
 
@@ -29,12 +31,35 @@ class Tab(Notices):
 
     def __init__(self) -> None:
         super().__init__()
-        self.scope = Scope(budget=None if os.environ.get(BUDGET_VARIABLE) else VISITORS_BUDGET)
-        self.browser = Browser(lambda: self.emit("call"))
+        self.scope = tab_scope()
+        self.browser = Browser(lambda: self.emit("call"), self.reserve)
         self.busy: str | None = None  # what the tab is waiting for
         self.is_closed = False
         self._listeners: dict[str, list[Callable[[], Any]]] = defaultdict(list)
         self._tasks: set[asyncio.Task[Any]] = set()
+
+    async def admitted(self) -> None:
+        """Returns once the server has room for this tab."""
+        tenant = self.scope.tenant
+        if tenant is not None and not tenant.admit():
+            text = "The server is full. This page opens by itself when another visitor leaves."
+            self.notify(text, "warning", until=lambda: tenant.guaranteed > 0)
+            while not tenant.admit():
+                await asyncio.sleep(ADMISSION_PERIOD)
+            self.changed()
+
+    def hold(self, thing: object, what: str) -> None:
+        """Counts the arrays in a run, a data set or a container toward the budget, until each is freed.
+
+        An array counts once, however often it is held. Without room, this raises an `OutOfMemoryError` that
+        names `what`, and counts nothing. Received uploads and loaded data are counted already.
+        """
+        if self.scope.tenant is not None:
+            self.scope.tenant.hold(thing, what)
+
+    def reserve(self, nbytes: int, what: str) -> Reservation:
+        """As `hold`, for any other memory. It counts for as long as the result lives."""
+        return Reservation(self.scope.tenant, nbytes, what)
 
     def on(self, event: str, listener: Callable[[], Any]) -> None:
         """The events are "data", "model", "settings", "select", "step", "pause", "change" and "close"."""
@@ -98,6 +123,8 @@ class Tab(Notices):
     def close(self) -> None:
         if not self.is_closed:
             self.is_closed = True
+            if self.scope.tenant is not None:
+                scheduler.dismiss(self.scope.tenant)
             self.emit("close")
             self._listeners.clear()
             self.notices = []

@@ -7,9 +7,12 @@ import base64
 import itertools
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass, field
+from io import BytesIO
 from typing import Any
 
 from pytensor_wgpu import Error
+from pytensor_wgpu.backends.tenants import Reservation
 from pytensor_wgpu.data import Upload
 
 from . import words
@@ -18,8 +21,16 @@ from .pictures import packed
 IN_BROWSER = sys.platform == "emscripten"
 CHUNK = 2**21  # a Bokeh server drops any message over 20 MiB
 LARGEST_UPLOAD = 2**30
+FILE_BYTES = 1000  # that Python takes for a file, beside its content
 
 Files = dict[str, Any]  # "blob" stands for their bytes, end to end, and "files" has each name and size
+
+
+@dataclass(frozen=True, eq=False)
+class CountedUpload(Upload):
+    """It counts toward its tab's budget for as long as it is kept."""
+
+    reservation: Reservation | None = field(default=None, repr=False)
 
 
 class Received(list[Upload]):
@@ -35,10 +46,10 @@ class BrowserError(Error):
 class Browser:
     """Calls the functions in `services` of web/shell.js."""
 
-    def __init__(self, wake: Callable[[], None]) -> None:
+    def __init__(self, wake: Callable[[], None], reserve: Callable[[int, str], Reservation]) -> None:
         self.address = self.query = ""  # of the page: up to the ?, and from it to the #
         self.outbox: list[list[Any]] = []
-        self._wake = wake
+        self._wake, self._reserve = wake, reserve
         self._numbers = itertools.count()
         self._waiting: dict[int, asyncio.Future[Any]] = {}
 
@@ -75,24 +86,33 @@ class Browser:
 
     async def receive(self, files: Files, progress: Callable[[float], None] | None = None) -> Received:
         sizes = [max(int(size), 0) for _, size in files["files"]]
-        content, total = bytearray(), sum(sizes)
+        total = sum(sizes)
         if total > LARGEST_UPLOAD:
             raise BrowserError(
                 f"that is {words.size(total)}, and the page takes up to {words.size(LARGEST_UPLOAD)}. "
                 "The command `pytensor-wgpu train --data PATH` reads larger data."
             )
-        for start in range(0, total, CHUNK):
-            length = min(CHUNK, total - start)
-            content += base64.b64decode(await self.call("read", files["blob"], start, length))[:length]
-            if progress:
-                progress(len(content) / total)
-        ends, whole = itertools.accumulate(sizes), memoryview(content)
-        uploads = Received(
-            Upload(str(name), bytes(whole[end - size : end]))
-            for (name, _), size, end in zip(files["files"], sizes, ends, strict=True)
-        )
+        reservation = self._reserve(total + FILE_BYTES * len(sizes), "this upload")
+        uploads, chunk, received = Received(), memoryview(b""), 0
+        for (name, _), size in zip(files["files"], sizes, strict=True):
+            content = BytesIO()  # which gives up its bytes without a copy
+            while missing := size - content.tell():
+                if not chunk:
+                    chunk = await self._read(files["blob"], received, min(CHUNK, total - received))
+                    received += len(chunk)
+                    if progress:
+                        progress(received / total)
+                chunk = chunk[content.write(chunk[:missing]) :]
+            share = reservation.split(size + FILE_BYTES)
+            uploads.append(CountedUpload(str(name), content.getvalue(), reservation=share))
         uploads.files = files
         return uploads
+
+    async def _read(self, blob: int, start: int, length: int) -> memoryview:
+        chunk = base64.b64decode(await self.call("read", blob, start, length))
+        if len(chunk) != length:
+            raise BrowserError("the file changed while it was being read; choose it again")
+        return memoryview(chunk)
 
     async def files_of(self, uploads: list[Upload]) -> Files:
         """The inverse of `receive`."""

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections import defaultdict
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from ..errors import ArgumentError, OutOfMemoryError
+from .tenants import TENSOR_SHARE, Tenant, counting
+from .tenants import format_bytes as format_bytes
 
 if TYPE_CHECKING:
     from .base import Backend
@@ -25,20 +26,20 @@ class Ledger:
         self.live = self.peak = 0
 
 
-_counting = threading.RLock()  # re-entrant: a finalizer may run while it is held
-
-
 class Charge:
-    """Bytes counted against a device and against the current run, for as long as this object lives."""
+    """Bytes counted against a device, the current run and its tenant, for as long as this object lives."""
 
-    __slots__ = ("_device", "_nbytes", "_run")
+    __slots__ = ("_device", "_nbytes", "_run", "_tenant")
 
     def __init__(self, backend: Backend, nbytes: int) -> None:
         scope, self._nbytes = current_scope(), 0
+        tenant = self._tenant = scope.tenant
         device, run = self._device, self._run = backend.ledger, scope.ledgers[backend]
         if run.live + nbytes > (scope.budget or 0):
             scope.check_room(backend, nbytes)
-        with _counting:
+        if tenant is not None:
+            tenant.take(nbytes, "the model's tensors", TENSOR_SHARE)
+        with counting:
             self._nbytes = nbytes
             device.live += nbytes
             run.live += nbytes
@@ -48,17 +49,22 @@ class Charge:
                 device.peak = device.live
 
     def __del__(self) -> None:
-        with _counting:
+        with counting:
             self._device.live -= self._nbytes
             self._run.live -= self._nbytes
+            if self._tenant is not None:
+                self._tenant.give_back(self._nbytes)
 
 
 class Scope:
     """A default device, a generator, a memory budget, and the errors that wait for the next read-back."""
 
-    def __init__(self, backend: Backend | None = None, budget: int | None = None) -> None:
+    def __init__(
+        self, backend: Backend | None = None, budget: int | None = None, tenant: Tenant | None = None
+    ) -> None:
         self.backend = backend
         self.budget = budget
+        self.tenant = tenant  # whose memory and time it uses, where several users share the process
         self.generator: Any = None  # the tensor core makes it on first use
         self.ledgers: dict[Backend, Ledger] = defaultdict(Ledger)
         self.faults: dict[Backend, Any] = {}
@@ -66,7 +72,7 @@ class Scope:
 
     def memory_budget(self) -> int:
         if self.budget is None:
-            self.budget = _budget_from_environment()
+            self.budget = bytes_from_environment(BUDGET_VARIABLE) or DEFAULT_BUDGET
         return self.budget
 
     def check_room(self, backend: Backend, nbytes: int) -> None:
@@ -80,25 +86,18 @@ class Scope:
             )
 
 
-def _budget_from_environment() -> int:
-    setting = os.environ.get(BUDGET_VARIABLE)
+def bytes_from_environment(variable: str) -> int | None:
+    """Of a variable that gives GiB, if it is set."""
+    setting = os.environ.get(variable)
     if not setting:
-        return DEFAULT_BUDGET
+        return None
     try:
         budget = int(float(setting) * GIB)
     except (ValueError, OverflowError):
         budget = 0
     if budget <= 0:
-        raise ArgumentError(f"{BUDGET_VARIABLE} must be a positive number of GiB, not {setting!r}")
+        raise ArgumentError(f"{variable} must be a positive number of GiB, not {setting!r}")
     return budget
-
-
-def format_bytes(nbytes: float) -> str:
-    for unit in ("bytes", "KiB", "MiB", "GiB"):
-        if nbytes < 1024:
-            return f"{nbytes:.4g} {unit}"
-        nbytes /= 1024
-    return f"{nbytes:.4g} TiB"
 
 
 PROCESS_SCOPE = Scope()

@@ -19,7 +19,7 @@ from pathlib import Path
 from ..errors import ArgumentError, FileError
 from ..site.playground import app_module
 from ..training import Run, run_files
-from . import arguments
+from . import access_key, arguments
 from .terminal import say
 
 LOOPBACK = "127.0.0.1"
@@ -37,9 +37,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--host",
-        default=LOOPBACK,
-        help="this machine's name or address on the network, or 0.0.0.0 for all of them, to let others in "
-        "(default: this machine only)",
+        help="this machine's name or address on the network, or 0.0.0.0 for all of them, to let in "
+        "whoever has the link (default: this machine only)",
     )
     add("--port", type=int, default=5006, help="default: %(default)s; 0 takes a free one")
     add(
@@ -49,6 +48,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="another address that visitors type, such as a proxy's; may be repeated",
     )
+    keys = parser.add_mutually_exclusive_group()
+    keys.add_argument(
+        "--key",
+        help=f"the access key in the link, to keep it across restarts (default: {access_key.VARIABLE}, or a "
+        "new one, with --host or --origin)",
+    )
+    keys.add_argument(
+        "--no-key", action="store_true", help="ask for no key, as behind a proxy with a log-in of its own"
+    )
     add("--lessons", metavar="DIR", type=arguments.path, help="a folder of your own lessons")
     add("--open", action="store_true", help="open the page in a browser")
 
@@ -57,32 +65,38 @@ def run(args: argparse.Namespace) -> None:
     from panel.io.server import get_server
 
     followed = args.run and _checked_run(args.run)
-    port, names = _free_port(args.host, args.port), visitors_names(args.host)
+    is_shared, host = args.host is not None or bool(args.origin), LOOPBACK if args.host is None else args.host
+    key = None if args.no_key else access_key.choose(args.key, is_shared)
+    port, names = _free_port(host, args.port), visitors_names(host)
     if args.lessons:
         library = app_module("lessons.library")
         library.read_folder(args.lessons)
         os.environ[library.FOLDER_VARIABLE] = str(args.lessons.resolve())
     page = app_module("page")
-    local = (
-        ["localhost", LOOPBACK] if args.host == "localhost" or names[0] == LOOPBACK or len(names) > 1 else []
-    )
+    app_module("state.budgets").server_pool()  # a mistake in its variables shows now
+    local = ["localhost", LOOPBACK] if host == "localhost" or names[0] == LOOPBACK or len(names) > 1 else []
     origins = [f"{name}:{port}" for name in dict.fromkeys(names + local)] + _checked_origins(args.origin)
 
     async def serve() -> None:
         server = get_server(
             dict.fromkeys(("/", "/app"), lambda: page.Page(followed).shell),
             port=port,
-            address=args.host,
+            address=host,
             websocket_origin=origins,
             title=page.TITLE,
             location=False,
         )
         stopping = _stop_requested()  # after Panel has set a handler of its own, which halts the loop
+        if key:
+            access_key.require(server._tornado, key, port)
         server.start()
-        addresses = [f"http://{name}:{port}/" for name in names]
+        query = access_key.query(key) if key else ""
+        addresses = [f"http://{name}:{port}/{query}" for name in names]
         say(f"The playground is at {' and '.join(addresses)} until Ctrl-C")
-        if args.host not in (LOOPBACK, "localhost") or args.origin:
-            say("There is no log-in: whoever can reach that address can train on this machine.")
+        if key:
+            say(f"Whoever has its access key can train on this machine. `--key={key}` keeps it next time.")
+        elif is_shared:
+            say("There is no access key: whoever can reach that address can train on this machine.")
         if args.open:
             webbrowser.open(addresses[0])
         await stopping.wait()

@@ -144,7 +144,8 @@ def new_scope(
     `kernels`, from `Device.kernels`, is used if it belongs to the family that the adapter runs.
     """
     backend = backend_for(device) if adapter is None else _open(device or "auto", None, adapter)
-    return Scope(with_kernels(backend, kernels), budget or current_scope().budget)
+    outer = current_scope()
+    return Scope(with_kernels(backend, kernels), budget or outer.budget, outer.tenant)
 
 
 def one_submit() -> Mode:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeGuard, TypeVar
 import numpy as np
 
 from ..backends.base import Backend
+from ..backends.scheduler import yield_point
 from ..errors import DeviceError, DTypeError, ShapeError
 from ..ir.dtypes import DType, float16
 from ..ir.graph import Attrs, Input, Operand, Scalar, Spec
@@ -117,6 +118,7 @@ def emit_many(
     if recording:
         values = recording.add(op, operands, attrs, results)
         return [wrap(recording.new_storage(backend, value)) for value in values]
+    yield_point()
     if backend.supports(op, operands, attrs):
         return [wrap(Storage(backend, memory)) for memory in backend.run(op, operands, attrs, results)]
     return run_composed(op, inputs, attrs, results)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..backends.base import Backend
+from ..backends.scheduler import yielding
 from ..ir.graph import Graph, Input, Node, Operand, Scalar, Value
 from .dispatch import operand, run_composed, wrap
 from .recording import Recording, recording_into
@@ -47,7 +48,7 @@ def expand(graph: Graph, backend: Backend) -> tuple[Graph, list[Storage]]:
         return recording.nodes, results
 
     with recording_into(recording):
-        for node in graph.nodes:
+        for node in yielding(graph.nodes):
             add(node)
     expanded = Graph(
         graph.arguments,

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..backends.base import Backend, DeferringBackend, Memory
+from ..backends.scheduler import yield_point
 from ..backends.scope import Scope, active_scope, current_scope
 from ..errors import Error
 from ..ir.dtypes import float16, float64
@@ -194,6 +195,7 @@ class PendingGraph:
             self.flush()
 
     def _start_or_flush(self, nbytes: int) -> None:
+        yield_point()
         self.make_room(nbytes)
         if self._scope is not None and len(self._ops) >= self._most_ops and self._has_enough_ops():
             self.flush()

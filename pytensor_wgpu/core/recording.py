@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING
 from weakref import WeakSet, ref
 
 from ..backends.base import Backend
+from ..backends.scheduler import STRIDE, yield_point
+from ..backends.scope import current_scope
+from ..backends.tenants import Reservation
 from ..errors import CompileError
 from ..ir.graph import Attrs, Input, Node, Spec, Value
 from ..ir.layout import Layout
@@ -17,6 +20,8 @@ from .storage import Storage
 
 if TYPE_CHECKING:
     from .tensor import Tensor
+
+NODE_BYTES = 2500  # of Python's objects for one op, in the recording and in its plan
 
 Placement = tuple[Storage, Layout, bool, bool, tuple[int, ...]]
 
@@ -31,6 +36,7 @@ class Recording:
     def __init__(self) -> None:
         self.backend: Backend | None = None
         self.nodes: list[Node] = []
+        self.reservation = Reservation(current_scope().tenant)  # for the nodes
         self.path = ""  # of the running module; every node is tagged with it
         self.module_paths: dict[int, str] = {}  # by id(module)
         self.made: WeakSet[Storage] = WeakSet()
@@ -85,6 +91,9 @@ class Recording:
     def add(self, op: str, inputs: Sequence[Input], attrs: Attrs, results: Sequence[Spec]) -> list[Value]:
         outputs = [Value(*spec) for spec in results]
         self.nodes.append(Node(op, tuple(inputs), attrs, tuple(outputs), self.path))
+        if not len(self.nodes) % STRIDE:
+            yield_point()
+            self.reservation.grow_to(NODE_BYTES * len(self.nodes), "so many operations in one step")
         return outputs
 
     def before_read(self) -> None:

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from ..backends.scheduler import Interrupted, interruptible
 from ..errors import DivergenceError
 from . import divergence
 from .destination import Destination
@@ -158,7 +159,7 @@ class _Leg:
             else:
                 stop = min(last, settings.next_validation(step), step + period - step % period)
                 most = min(stop - step, loop.longest_burst)
-                await self._send(session.train, self._receive_losses, loop.speed, int(most))
+                await self._send_steps(int(most))
 
     async def _end(self) -> None:
         """The last validation may take ten times as long, if the run was long enough to pay for it."""
@@ -195,6 +196,21 @@ class _Leg:
             await outcome
 
     # Steps
+
+    async def _send_steps(self, most: int) -> None:
+        """Recording the first step may take minutes, so a tenant's pause does not wait for that."""
+        loop, session, start = self._loop, self._session, self._loop.checkpoint
+        if start is None or start.step != session.submitted or session.compiled_step.explain().calls:
+            return await self._send(session.train, self._receive_losses, loop.speed, most)
+
+        def train(turns: Iterator[int]) -> Reading:
+            with interruptible(lambda: loop.pause_wanted and session.submitted == start.step):
+                return session.train(turns)
+
+        try:
+            return await self._send(train, self._receive_losses, loop.speed, most)
+        except Interrupted:
+            return await session.do(session.discard_step, start)
 
     async def _receive_losses(self, news: tuple[int, np.ndarray]) -> None:
         loop, (step, losses) = self._loop, news

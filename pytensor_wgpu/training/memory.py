@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 
+from ..backends.scheduler import yielding
 from ..backends.scope import BUDGET_VARIABLE, current_scope, format_bytes
 from ..backends.select import default_backend
 from ..core import Tensor
@@ -34,7 +35,7 @@ def working_bytes(results: Sequence[Tensor], as_float32: bool = False) -> int:
     made = {value for node in graph.nodes for value in node.outputs}
     live: set[Value] = made.intersection(graph.results)
     peak = held = nbytes(live)
-    for node in reversed(graph.nodes):
+    for node in yielding(reversed(graph.nodes)):
         needed = made.intersection([*node.outputs, *(each.value for each in node.operands())]) - live
         live |= needed
         held += nbytes(needed)

@@ -105,6 +105,11 @@ class Session:
         self.feed.prepare(self.position)
         return reading
 
+    def discard_step(self, checkpoint: Run) -> None:
+        """Undoes a first step that was interrupted. Merely recording it has moved the optimizer's counts."""
+        self.compiled_step = Compiled(self.step, Options(is_atomic=True))
+        self.restore(checkpoint)
+
     def _note_phase(self, settings: Settings) -> None:
         self._noted, values = settings, {name: getattr(settings, name) for name in OF_UPDATES}
         if not self.phases or self.phases[-1] | values != self.phases[-1]:

@@ -8,65 +8,52 @@ import sys
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Executor, Future, wait
-from functools import cache
-from time import monotonic, sleep
+from contextlib import nullcontext
+from functools import cache, partial
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
+from ..backends.scheduler import Cancelled, active_job, scheduler
+from ..backends.scope import current_scope
+from ..backends.tenants import Tenant
 from ..errors import DeviceError
 
 T = TypeVar("T")
 
 IN_BROWSER = sys.platform == "emscripten"
-WORKERS = 4
-TURN = 0.06  # seconds for which a piece of work has the others wait
-BREATH = 0.5  # of a turn's time: while every worker has work, the event loop then has the interpreter alone
+WORKERS = 4  # jobs at once, of each tenant or of a process that has none
+MAX_THREADS = 1024  # for all tenants: a job keeps its thread while it waits for its turn
 
-
-class _Turns:
-    """Lets short pieces of work run one at a time, and long ones side by side.
-
-    Threads that all want the interpreter's lock slow one another tenfold, and starve the event loop.
-    """
-
-    def __init__(self) -> None:
-        self._line = threading.Lock()
-        self._latest: tuple[threading.Event, float] = threading.Event(), 0.0  # is it done, and its start
-        self._in_line: set[threading.Event] = set()
-
-    def take(self, work: Callable[[], T]) -> T:
-        is_done = threading.Event()
-        self._in_line.add(is_done)
-        with self._line:
-            other_is_done, since = self._latest
-            if other_is_done.wait(max(since + TURN - monotonic(), 0)) and len(self._in_line) >= WORKERS - 1:
-                sleep(BREATH * min(monotonic() - since, TURN))
-            self._in_line.remove(is_done)
-            self._latest = is_done, monotonic()
-        try:
-            return work()
-        finally:
-            is_done.set()
-
-
-_turns = _Turns()
+_slots: WeakKeyDictionary[Tenant, asyncio.Semaphore] = WeakKeyDictionary()
 
 
 @cache
-def _workers() -> Executor:
+def _workers(count: int) -> Executor:
     from concurrent.futures import ThreadPoolExecutor
 
-    return ThreadPoolExecutor(WORKERS, "pytensor-wgpu")
+    return ThreadPoolExecutor(count, "pytensor-wgpu")
 
 
 async def off_loop(work: Callable[..., T], *args: Any) -> T:
-    """Runs `work` in the caller's context. In a browser it runs at once, after other tasks had a turn."""
+    """Runs `work` in the caller's context. In a browser it runs at once, after other tasks had a turn.
+
+    The caller is cancelled if its tenant leaves.
+    """
     if IN_BROWSER:
         await asyncio.sleep(0)
         return work(*args)
-    context = contextvars.copy_context()
-    return await asyncio.get_running_loop().run_in_executor(
-        _workers(), _turns.take, lambda: context.run(work, *args)
-    )
+    tenant, context = current_scope().tenant, contextvars.copy_context()
+    slots = None  # a job that waits for jobs of its own has taken its slot
+    if tenant is not None and active_job() is None:
+        slots = _slots.setdefault(tenant, asyncio.Semaphore(WORKERS))
+    workers, job = _workers(MAX_THREADS if tenant else WORKERS), partial(work, *args)
+    try:
+        async with slots or nullcontext():
+            return await asyncio.get_running_loop().run_in_executor(
+                workers, context.run, scheduler.run, tenant, job
+            )
+    except Cancelled:
+        raise asyncio.CancelledError from None
 
 
 def blocking(coroutine: Coroutine[Any, Any, T], on_interrupt: Callable[[], None] | None = None) -> T:

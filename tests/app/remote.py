@@ -8,7 +8,19 @@ import re
 from tornado.httpclient import AsyncHTTPClient, HTTPRequest
 from tornado.websocket import websocket_connect
 
+from app.state import DataChoice, Recipe
+from app.state.design import Design
+from pytensor_wgpu.training import Settings
+
 from .visitor import Visitor
+
+
+def deep_link(repeat, accumulate):
+    """A link to many tiny layers on the spiral. Recording their step is long work for Python."""
+    pair = [{"type": "Linear", "out_features": 4}, "Tanh"]
+    block = {"type": "Block", "name": "deep", "repeat": repeat, "layers": pair}
+    design = Design([block, {"type": "Linear", "out_features": "$outputs"}])
+    return Recipe(DataChoice("spiral"), design, Settings(accumulate=accumulate)).to_link()
 
 
 class Remote(Visitor):
@@ -19,11 +31,12 @@ class Remote(Visitor):
         self._socket = self._shell = self._listening = None
         self._messages = itertools.count()
 
-    async def open(self, url, origin=None):
-        html = (await AsyncHTTPClient().fetch(url, connect_timeout=120, request_timeout=120)).body.decode()
-        origin = origin or re.match(r"http://[^/]+", url)[0]
+    async def open(self, url, origin=None, link="", cookie=""):
+        headers = {"Cookie": cookie} if cookie else {}
+        page = await AsyncHTTPClient().fetch(url, headers=headers, connect_timeout=120, request_timeout=120)
+        html, headers["Origin"] = page.body.decode(), origin or re.match(r"http://[^/]+", url)[0]
         request = HTTPRequest(
-            f"{url.replace('http', 'ws', 1).rstrip('/')}/ws", headers={"Origin": origin}, request_timeout=120
+            f"{url.replace('http', 'ws', 1).rstrip('/')}/ws", headers=headers, request_timeout=120
         )
         token = re.search(r'"token":\s*"([^"]+)"', html)[1]
         self._socket = await websocket_connect(request, subprotocols=["bokeh", token], max_message_size=2**30)
@@ -33,7 +46,7 @@ class Remote(Visitor):
             pass
         self._shell = next(each["id"] for each in message[1]["doc"]["roots"] if "ReactiveESM" in each["name"])
         self._listening = asyncio.ensure_future(self._listen())
-        self.greet()
+        self.greet(link)
         await self.wait_for(lambda: self.all("status-line"), 0.05)
         return self
 

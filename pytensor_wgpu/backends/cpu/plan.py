@@ -11,6 +11,7 @@ import numpy as np
 from ...ir.dtypes import bool_
 from ...ir.graph import Graph, Input, Node, Operand, Scalar, Value
 from ..base import Memory
+from ..scheduler import yielding
 from .kernels import bound_kernel, strided
 from .memory import view_of
 from .running import run_calls
@@ -26,7 +27,7 @@ class CpuPlan:
         sizes, slots = _slots_by_lifetime(graph, nodes, originals)
         self._memories = [*(backend.allocate((size,), bool_) for size in sizes), *state]
         arrays = {value: view_of(memory.whole()) for value, memory in zip(graph.state, state, strict=True)}
-        for value, slot in slots.items():
+        for value, slot in yielding(slots.items()):
             raw = view_of(self._memories[slot].whole())[: _nbytes(value)]
             arrays[value] = raw.view(value.dtype.numpy).reshape(value.shape)
 
@@ -39,7 +40,7 @@ class CpuPlan:
         self._nodes = [node for node in nodes if node.outputs[0].size]
         self._calls = [
             bound_kernel(node.op, [seen(each) for each in node.inputs], arrays[node.outputs[0]], node.attrs)
-            for node in self._nodes
+            for node in yielding(self._nodes)
         ]
         self._results = [(seen(value.whole()), value.dtype) for value in graph.results]
         self._writes = [
@@ -70,7 +71,7 @@ def _without_plain_copies(graph: Graph) -> tuple[list[Node], dict[Value, Value]]
     Copies of state stay, because the state is overwritten at the end.
     """
     nodes, originals, state = [], dict[Value, Value](), set(graph.state)
-    for node in graph.nodes:
+    for node in yielding(graph.nodes):
         source = node.inputs[0] if node.op == "copy" else None
         if (
             isinstance(source, Operand)
@@ -87,13 +88,13 @@ def _slots_by_lifetime(
     graph: Graph, nodes: Sequence[Node], originals: dict[Value, Value]
 ) -> tuple[list[int], dict[Value, int]]:
     """Sizes in bytes of some slots, and each value's slot. Values that never live at once may share one."""
-    last_reader = {originals.get(x.value, x.value): node for node in nodes for x in node.operands()}
+    last_reader = {originals.get(x.value, x.value): node for node in yielding(nodes) for x in node.operands()}
     for value in [*graph.results, *graph.writes.values()]:
         last_reader.pop(originals.get(value, value), None)
     sizes = [_nbytes(value) for value in graph.arguments]
     slots = {value: slot for slot, value in enumerate(graph.arguments)}
     free: list[tuple[int, int]] = []  # sizes and slots, in order
-    for node in nodes:
+    for node in yielding(nodes):
         needed = _nbytes(node.outputs[0])
         at = bisect_left(free, (needed, 0))
         if at < len(free) and free[at][0] <= 2 * needed:

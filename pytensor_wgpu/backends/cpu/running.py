@@ -10,16 +10,19 @@ import numpy as np
 
 from ...ir.graph import Node
 from ..profiling import KernelTime, Measured, active_timings
+from ..scheduler import yielding
 
 
 def run_calls(calls: Sequence[Callable[[], object]], nodes: Callable[[], Sequence[Node]]) -> None:
     timings = active_timings()
     with np.errstate(all="ignore"):  # inf and NaN are results, as in PyTorch
         if timings is None:
-            for call in calls:
+            for call in yielding(calls):
                 call()
         else:
-            timings.append(Measured([_timed(call, node) for call, node in zip(calls, nodes(), strict=True)]))
+            timings.append(
+                Measured([_timed(call, node) for call, node in yielding(zip(calls, nodes(), strict=True))])
+            )
 
 
 def _timed(call: Callable[[], object], node: Node) -> KernelTime:

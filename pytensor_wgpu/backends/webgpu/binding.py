@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import struct
 from bisect import bisect
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property, lru_cache
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...ir.randomness import normal_table
+from ..scheduler import active_job, yielding
 from .device import Device, Dispatch, Handle, Span
 from .faults import FaultLog
 from .joining import Placed, joined, with_packs_writable
@@ -23,6 +24,7 @@ from .shaders import Shader
 from .target import WORD, Target, aligned
 
 KEPT_PIPELINES = 2048
+TENANTS_BATCH = 1024  # dispatches, after which others may use the device
 UNIFORM_BUFFER = 2**16  # bytes: the least that a device may limit a buffer to
 
 
@@ -71,7 +73,7 @@ class Prepared:
         self.logs_faults = any(launch.shader.logs_faults for launch in recipe.launches)
         self._recipe, self._workshop = recipe, workshop
         # Now, since binding may hold a lock that other threads need.
-        alone = (launch.shader for launch in recipe.launches if launch.bundle is None)
+        alone = (launch.shader for launch in yielding(recipe.launches) if launch.bundle is None)
         self._pipelines = {shader: workshop.pipeline(shader) for shader in alone}
         self.groups = list(at_once(recipe.launches))
         self._uniforms: dict[Uniforms, Span] = {}
@@ -87,23 +89,28 @@ class Prepared:
         given: Sequence[Block | Part],
         faults: FaultLog | None,
         known: dict[Hashable, Bound] | None = None,
+        may_yield: bool = False,
     ) -> Bound:
-        """`known` remembers each dispatch by its memory, so that only what has changed is bound again."""
+        """`known` remembers each dispatch by its memory, so that only what has changed is bound again.
+
+        `may_yield` says that the device's lock is not held.
+        """
+        each_of: Callable[[Iterable[Any]], Iterable[Any]] = yielding if may_yield else iter
         launches, numbers, _, parts, _ = self._recipe
         known = {} if known is None else known
         blocks = [*given, *(Part(given[n].whole, offset, size) for n, offset, size in parts)]
         keys = [
             (together[0], faults, *[blocks[number].resource for n in together for number in numbers[n]])
-            for together in self.groups
+            for together in each_of(self.groups)
         ]
         new: dict[Hashable, list[Placed]] = {}
-        for key, together in zip(keys, self.groups, strict=True):
+        for key, together in each_of(zip(keys, self.groups, strict=True)):
             if key not in known:
                 members = [Placed(launches[n], [blocks[number] for number in numbers[n]]) for n in together]
                 some = joined(members, self._workshop.target) if len(members) > 1 else members
                 new[key] = [with_packs_writable(each) for each in some]
         self._upload([each.launch.uniforms for placed in new.values() for each in placed])
-        for name, placed in new.items():
+        for name, placed in each_of(new.items()):
             known[name] = Bound([self._dispatch(x, faults) for x in placed], [x.launch for x in placed])
         found = [known[key] for key in keys]
         return Bound(
@@ -161,8 +168,9 @@ class Batch(NamedTuple):
 def recorded(bound: Bound, device: Device) -> list[Batch]:
     batches: list[list[Dispatch]] = []
     works: list[int] = []
+    longest = TENANTS_BATCH if active_job() else len(bound.dispatches)
     for dispatch, launch in zip(*bound, strict=True):
-        if not batches or works[-1] + launch.work > MOST_WORK:
+        if not batches or works[-1] + launch.work > MOST_WORK or len(batches[-1]) == longest:
             batches.append([])
             works.append(0)
         batches[-1].append(dispatch)

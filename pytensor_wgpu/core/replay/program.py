@@ -48,7 +48,7 @@ class Program:
         writes, inputs = recording.state_writes(self._backend), [each.input for each in recording.stand_ins]
         graph = Graph(inputs, list(recording.initial.values()), recording.nodes, results.values, writes)
         self.graph = graph.without_dead_nodes()
-        self._state = recording.initial
+        self._state, self._reservation = recording.initial, recording.reservation
         self._written = {storage for storage, value in self._state.items() if value in writes}
         leave_homes(self._state)
         self._plan = lower(self.graph, self._backend, self._state)

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from ....ir.graph import Graph, Value
+from ...scheduler import yielding
 from ..kernels import BUILDERS
 from ..kernels.elementwise import copy_whole
 from ..kernels.texels import write_texels
@@ -34,7 +35,7 @@ def lower(graph: Graph, target: Target, in_textures: Collection[Value] = ()) -> 
     results = [Value(each.shape, each.dtype) for each in graph.results]
     graph = with_early_updates(simplified(graph, target))
     tasks = []
-    for node in graph.nodes:
+    for node in yielding(graph.nodes):
         for task in BUILDERS[node.op](node, target):
             if 0 not in task.shape:
                 task.path = node.path
@@ -56,13 +57,13 @@ def lower(graph: Graph, target: Target, in_textures: Collection[Value] = ()) -> 
         write_texels(value, tiled[home]) if home in tiled else copy_whole(value, home)
         for value, home in deliveries
     ]
-    tasks = [stage for task in reading_tiles(tasks, tiled) for stage in staged(task, target)]
+    tasks = [stage for task in yielding(reading_tiles(tasks, tiled)) for stage in staged(task, target)]
     outside = [tiled.get(value, value) for value in [*graph.arguments, *graph.state, *results]]
     calls = placed(tasks, set(outside), {x: home for x, home in deliveries if home not in tiled}, target)
-    drafts = [drafted(piece, target) for call in calls for piece in pieces(call, target)]
+    drafts = [drafted(piece, target) for call in yielding(calls) for piece in pieces(call, target)]
     drafts, packs = bundled(
         drafts, set(graph.arguments), set(outside) & set(graph.state), set(results), target
     )
     drafts, textures = with_textures(drafts, set(outside).union(*packs), target)
-    launches = [launch(draft, textures, target) for draft in drafts]
+    launches = [launch(draft, textures, target) for draft in yielding(drafts)]
     return with_shared_scratch(launches, outside, textures, packs, target)

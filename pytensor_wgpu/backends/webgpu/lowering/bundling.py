@@ -12,6 +12,7 @@ from collections.abc import Collection, Hashable, Iterator, Sequence
 from itertools import groupby
 
 from ....ir.graph import Value
+from ...scheduler import yielding
 from ..kernels.elementwise import Elementwise
 from ..kernels.reduce import Reduce
 from ..target import WORD, Target, Tiled, aligned, element_bytes
@@ -41,7 +42,7 @@ def bundled(
 
     ordered: list[Draft] = []
     roles: list[list[Value]] = []
-    for stretch, may_move in _stretches(drafts, {*state, *results}):
+    for stretch, may_move in yielding(_stretches(drafts, {*state, *results})):
         groups: dict[Hashable, list[Draft]] = defaultdict(list)
         for level, draft in _by_level(stretch) if may_move else ():
             groups[level, variant_of(draft, (), target), *map(role, draft.distinct_chunks())].append(draft)
@@ -66,7 +67,7 @@ def _stretches(drafts: Sequence[Draft], lasting: Collection[Value]) -> Iterator[
             yield run, False
             continue
         waiting, uses = [], _Uses()
-        for draft in run:
+        for draft in yielding(run):
             # Of two failures, the first is reported.
             if math.prod(draft.call.shape) <= LARGEST and not draft.call.can_fail:
                 waiting.append(draft)
@@ -82,7 +83,7 @@ def _stretches(drafts: Sequence[Draft], lasting: Collection[Value]) -> Iterator[
 def _by_level(drafts: list[Draft]) -> list[tuple[int, Draft]]:
     """Each as late as it can be, with the number of steps that must follow it. A level's are independent."""
     uses, levels = _Uses(), []
-    for draft in reversed(drafts):
+    for draft in yielding(reversed(drafts)):
         levels.append(max(uses.in_the_way_of(draft), default=-1) + 1)
         uses.add(draft, levels[-1])
     return sorted(zip(reversed(levels), drafts, strict=True), key=lambda pair: -pair[0])

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from ....ir.graph import Operand, Value
 from ....ir.layout import Layout
+from ...scheduler import yielding
 from ..kernels.elementwise import ELEMENTWISE
 from ..kernels.matmul import Matmul
 from ..target import Target
@@ -58,7 +59,7 @@ def _chosen(tasks: Sequence[Task], kept: set[Value], target: Target) -> dict[Val
     if not waiting:
         return {}
     uses: defaultdict[Value, list[tuple[Task, Layout]]] = defaultdict(list)
-    for task in tasks:
+    for task in yielding(tasks):
         for value, layout in _operands(task):
             uses[value].append((task, layout))
     free = {x.value for task in tasks for x in task.outputs() if x.value.size <= target.capacity} - kept

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from ....ir.graph import Operand, Value
 from ....ir.layout import Layout, coalesce
+from ...scheduler import yielding
 from ..kernels.elementwise import plain_copy
 from ..target import Target
 from ..tasks import Task
@@ -18,7 +19,7 @@ def forwarded(tasks: Sequence[Task], kept: set[Value], target: Target) -> list[T
     uses.update(kept)
     copied: Counter[Value] = Counter()
     writers = Counter(each.value for task in tasks for each in task.outputs())
-    for task in tasks:
+    for task in yielding(tasks):
         if found := plain_copy(task):
             copied[found[1].value] += found[1].layout.size
             writers[found[1].value] -= 1
@@ -29,7 +30,7 @@ def forwarded(tasks: Sequence[Task], kept: set[Value], target: Target) -> list[T
 
     groups: list[list[Task]] = []  # a task, and copies that were moved up to it
     made_by: dict[Value, tuple[list[Task], str | None]] = {}  # with its name among the task's `writes`
-    for task in tasks:
+    for task in yielding(tasks):
         found = plain_copy(task)
         if found and found[0].value in made_by and is_early_safe(found[0].value, home := found[1].value):
             group, name = made_by[found[0].value]

@@ -12,6 +12,7 @@ from functools import lru_cache
 
 from ....ir.graph import Operand, Value
 from ....ir.layout import Layout
+from ...scheduler import yielding
 from ..kernels.elementwise import ELEMENTWISE
 from ..target import Target
 from ..tasks import Contraction, Step, Task
@@ -37,7 +38,7 @@ def fused(tasks: Sequence[Task], kept: set[Value], target: Target) -> list[Task]
             if open_tasks.get(product.value) is task:
                 del open_tasks[product.value]
 
-    for task in tasks:
+    for task in yielding(tasks):
         for output in task.outputs():
             if earlier := open_tasks.get(output.value):  # a second write to one value
                 close(earlier)
@@ -70,7 +71,7 @@ def fused(tasks: Sequence[Task], kept: set[Value], target: Target) -> list[Task]
 def _future_terms(tasks: Sequence[Task], uses: Counter[Value]) -> set[Value]:
     """Elementwise results that lead to nothing but the prologue of one reduction."""
     wanted, found = set[Value](), set[Value]()
-    for task in reversed(tasks):
+    for task in yielding(reversed(tasks)):
         if task.prologue:
             wanted.update(x.value for x in task.term_inputs() if uses[x.value] == 1)
         elif task.kernel is ELEMENTWISE and task.products()[0].value in wanted:

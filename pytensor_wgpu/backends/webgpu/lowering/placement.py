@@ -9,6 +9,7 @@ from functools import partial
 from ....ir.dtypes import float16
 from ....ir.graph import Input, Operand, Value
 from ....ir.layout import Layout
+from ...scheduler import yield_point
 from ..kernels.elementwise import ELEMENTWISE, plain_copy
 from ..target import Target
 from ..tasks import FAILING, Body, Call, Step, Task, in_memory, relaid
@@ -34,6 +35,7 @@ class _Placement:
     def calls(self) -> list[Call]:
         calls = []
         while self.queue:
+            yield_point()
             whole = self.queue.popleft()
             self.readers.subtract(whole.values_read())
             task, stored, homes = self._longest_that_fits(whole)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ....ir.dtypes import float32, int32
 from ....ir.graph import Value
+from ...scheduler import yielding
 from ..target import WORD, Target, Tiled, aligned, element_bytes
 from ..tasks import ceil_div
 from .launches import SCRATCH_PITCH, Chunk, Launch
@@ -49,7 +50,7 @@ def with_shared_scratch(
             offset += size
 
     lifetimes: dict[Chunk, range] = {}
-    for time, together in enumerate(at_once(launches)):
+    for time, together in yielding(enumerate(at_once(launches))):
         for used in (chunk for number in together for chunk in launches[number].chunks):
             if (chunk := within[used][0] if used in within else used) not in numbers:
                 lifetimes[chunk] = range(lifetimes[chunk].start if chunk in lifetimes else time, time + 1)

@@ -6,6 +6,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from ....ir.graph import Graph, Node, Value
+from ...scheduler import yielding
 from ..kernels.elementwise import FUNCTIONS
 
 _LIGHT = frozenset((*FUNCTIONS, "cat", "iota"))
@@ -15,7 +16,7 @@ def with_early_updates(graph: Graph) -> Graph:
     """Only elementwise ops move, and only those on which no other kind of op depends."""
     movable: dict[Value, Node] = {}
     needed = set(graph.results)
-    for node in reversed(graph.nodes):
+    for node in yielding(reversed(graph.nodes)):
         if node.op in _LIGHT and node.outputs[0] not in needed:
             movable[node.outputs[0]] = node
         else:
@@ -24,7 +25,7 @@ def with_early_updates(graph: Graph) -> Graph:
     ready: dict[Value, int] = defaultdict(int)  # after how many of the fixed nodes
     last_read: dict[Value, int] = defaultdict(int)
     fixed: list[Node] = []
-    for node in graph.nodes:
+    for node in yielding(graph.nodes):
         if node.outputs[0] in movable:
             ready[node.outputs[0]] = max((ready[each.value] for each in node.operands()), default=0)
             continue

@@ -12,6 +12,7 @@ from dataclasses import replace
 from ....ir.dtypes import float32
 from ....ir.graph import Operand, Value
 from ....ir.layout import dense
+from ...scheduler import yielding
 from ..kernels.elementwise import ELEMENTWISE
 from ..target import TEXEL, Target, Tiled
 from ..tasks import Body, Call, ceil_div
@@ -34,7 +35,7 @@ def with_textures(
         return value.dtype is float32 and SMALLEST <= value.size <= largest and not isinstance(value, Tiled)
 
     textures = {x for draft in drafts for x, _ in draft.chunks.values() if fits(x) and x not in outside}
-    for draft in drafts:
+    for draft in yielding(drafts):
         written = dict.fromkeys(chunk for name, chunk in draft.chunks.items() if name in draft.call.written)
         for count, chunk in enumerate(written):
             is_read = draft.call.kernel.reads_output or not draft.call.written >= set(draft.names_of(chunk))
@@ -43,7 +44,7 @@ def with_textures(
 
     changed: list[Draft] = []
     copies: dict[Value, Value] = {}
-    for draft in drafts:
+    for draft in yielding(drafts):
         chunks = dict(draft.chunks)
         for name, times in draft.setup.rereads.items():
             value = chunks[name][0] if name in chunks else None

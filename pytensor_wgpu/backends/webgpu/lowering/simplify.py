@@ -8,6 +8,7 @@ from dataclasses import replace
 from ....ir.dtypes import float16, float32
 from ....ir.graph import Graph, Input, Node, Operand, Scalar, Value
 from ....ir.layout import dense
+from ...scheduler import yielding
 from ..kernels.elementwise import ELEMENTWISE
 from ..target import Target
 from ..tasks import POSITION, Step, Task
@@ -21,7 +22,7 @@ def simplified(graph: Graph, target: Target) -> Graph:
     same: dict[Value, Value] = {}
     behind_barrier: dict[Value, Value] = {}  # the same too, but only once repeats have been merged
     seen: dict[Hashable, Node] = {}
-    for node in graph.nodes:
+    for node in yielding(graph.nodes):
         node = _renamed(node, same)
         if _changes_nothing(node, target):
             (behind_barrier if node.op == "barrier" else same)[node.outputs[0]] = node.operands()[0].value
@@ -78,7 +79,7 @@ def with_constants_inlined(tasks: list[Task], kept: set[Value]) -> list[Task]:
         return tuple(step._replace(inputs=tuple(map(inlined, step.inputs))) for step in steps)
 
     changed = []
-    for task in tasks:
+    for task in yielding(tasks):
         if not constants.keys().isdisjoint(task.values_read()):
             reads = {name: inlined(each) for name, each in task.reads.items()}
             task = replace(task, reads=reads).with_steps(*map(inlined_steps, (task.prologue, task.epilogue)))

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from ....ir.graph import Operand, Value
 from ....ir.layout import Layout, dense
+from ...scheduler import yielding
 from ..kernels.elementwise import copy
 from ..target import TEXEL, WIDEST_TEXTURE, Target, Tiled
 from ..tasks import Task
@@ -19,7 +20,7 @@ def reading_tiles(tasks: Sequence[Task], tiled: Mapping[Value, Tiled]) -> list[T
     if not tiled:
         return list(tasks)
     waiting, changed = dict(tiled), []
-    for task in tasks:
+    for task in yielding(tasks):
         for value, layout in [*task.term_inputs(), *task.epilogue_inputs()]:
             if value in waiting and not (task.kernel.reads_tiles and _follows_grid(layout, value.shape[1])):
                 unpacking = copy(Operand(waiting.pop(value), dense(value.shape)), value.whole())

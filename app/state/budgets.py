@@ -1,0 +1,44 @@
+"""How much memory a tab may take, and all the tabs of a server together."""
+
+from __future__ import annotations
+
+import math
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from pytensor_wgpu.backends.scope import BUDGET_VARIABLE, GIB, Scope, bytes_from_environment
+from pytensor_wgpu.backends.tenants import DATA_SHARE, MemoryPool, Tenant
+
+from ..ui.browser import IN_BROWSER
+
+TAB_BUDGET = 2 * GIB
+TOTAL_VARIABLE = "PYTENSOR_WGPU_SERVER_MEMORY_GIB"
+MACHINE_SHARE = 0.5  # the rest is for what is not counted, and for other programs
+CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+def tab_scope() -> Scope:
+    """A static site runs on its visitor's own machine, so there the budget is only for each model."""
+    budget = _tab_budget()
+    return Scope(budget=budget, tenant=None if IN_BROWSER else Tenant(budget, server_pool()))
+
+
+@cache
+def server_pool() -> MemoryPool:
+    """By default, it has room for at least one tab's whole budget."""
+    usual = max(MACHINE_SHARE * _machine_memory(), _tab_budget() / DATA_SHARE)
+    return MemoryPool(bytes_from_environment(TOTAL_VARIABLE) or math.ceil(usual))
+
+
+def _tab_budget() -> int:
+    return bytes_from_environment(BUDGET_VARIABLE) or TAB_BUDGET
+
+
+def _machine_memory() -> int:
+    import psutil  # which a static site lacks
+
+    memory: int = psutil.virtual_memory().total
+    with suppress(OSError, ValueError):  # outside a container, or in one without a limit
+        memory = min(memory, int(CONTAINER_LIMIT.read_text()))
+    return memory
