@@ -1,6 +1,7 @@
 """The playground's servers as processes, on loopback. It needs no pytest."""
 
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -12,9 +13,11 @@ ROOT = Path(__file__).parents[2]
 
 
 class Server:
-    """Plain `panel serve app`, or with `arguments`, `pytensor-wgpu serve`."""
+    """Plain `panel serve app`, or with `arguments`, `pytensor-wgpu serve` or another `program`'s."""
 
-    def __init__(self, device, arguments=None, host="127.0.0.1", program=("-m", "pytensor_wgpu")):
+    def __init__(
+        self, device, arguments=None, host="127.0.0.1", program=("-m", "pytensor_wgpu"), variables=None
+    ):
         with socket.create_server((host, 0)) as probe:
             self.port = probe.getsockname()[1]
         self.url = f"http://{host}:{self.port}/app"
@@ -27,7 +30,7 @@ class Server:
         self.process = subprocess.Popen(
             [sys.executable, *command, "--port", str(self.port)],
             cwd=ROOT,
-            env=os.environ | {"PYTENSOR_WGPU_DEVICE": device},
+            env=os.environ | {"PYTENSOR_WGPU_DEVICE": device} | (variables or {}),
             stdout=self._log,
             stderr=self._log,
         )
@@ -42,6 +45,13 @@ class Server:
     @property
     def log(self):
         return os.pread(self._log.fileno(), 2**20, 0).decode()
+
+    def link(self):
+        """As it is printed, with any access key."""
+        while not (found := re.search(r"is at (\S+)", self.log)):
+            assert self.process.poll() is None, self.log
+            time.sleep(0.05)
+        return found[1]
 
     def __enter__(self):
         return self

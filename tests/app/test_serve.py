@@ -24,6 +24,8 @@ def test_mistakes_end_with_status_2(tmp_path, capsys):
             "from 0 to 65535": ["--port", 70000],
             "without a port": ["--host", "127.0.0.1:80"],
             "--origin takes": ["--port", 0, "--origin", "localhost:x"],
+            "--key takes": ["--port", 0, "--key", "short"],
+            "not allowed with": ["--key", "long-enough", "--no-key"],
             "missing": ["--port", 0, "--lessons", tmp_path / "missing"],
         }
         for message, arguments in mistakes.items():
@@ -50,21 +52,21 @@ def test_it_listens_on_loopback_and_follows_a_run(tmp_path):
 
     with Server("cpu", [tmp_path / "run"]) as server:
         asyncio.run(visit(server.url.removesuffix("app")))
-        assert f"http://127.0.0.1:{server.port}/" in server.log and "log-in" not in server.log
+        assert f"http://127.0.0.1:{server.port}/" in server.log and "key" not in server.log
         with socket.socket() as probe:
             assert probe.connect_ex(("127.0.0.2", server.port)) != 0
 
 
 @pytest.mark.long
-def test_host_sets_the_allowed_origins_and_warns():
+def test_host_sets_the_allowed_origins_and_warns_if_there_is_no_key():
     async def visit(url):
         (await Remote().open(url)).close()
         with pytest.raises(HTTPClientError, match="403"):
             await Remote().open(url, origin="http://localhost:1")
 
-    with Server("cpu", ["--host", "127.0.0.2"], host="127.0.0.2") as server:
+    with Server("cpu", ["--host", "127.0.0.2", "--no-key"], host="127.0.0.2") as server:
         asyncio.run(visit(server.url))
-        assert f"http://127.0.0.2:{server.port}/" in server.log and "There is no log-in" in server.log
+        assert f"http://127.0.0.2:{server.port}/" in server.log and "There is no access key" in server.log
 
 
 SIGNALLED_WHILE_ANSWERING = """

@@ -2,6 +2,7 @@ import asyncio
 import threading
 import time
 
+from pytensor_wgpu.backends import scheduler
 from pytensor_wgpu.training import waiting
 
 
@@ -13,7 +14,7 @@ def together(*jobs):
 
 
 def test_work_within_its_turn_runs_alone(monkeypatch):
-    monkeypatch.setattr(waiting, "TURN", 60)
+    monkeypatch.setattr(scheduler, "TURN", 60)
     events = []
 
     def job():
