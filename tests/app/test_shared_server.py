@@ -5,7 +5,6 @@ import gzip
 import io
 import re
 import zipfile
-from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import psutil
@@ -25,6 +24,7 @@ from pytensor_wgpu.backends.scheduler import scheduler
 from pytensor_wgpu.backends.scope import BUDGET_VARIABLE, GIB
 from pytensor_wgpu.backends.tenants import GUARANTEED, MemoryPool
 from pytensor_wgpu.cli import access_key
+from pytensor_wgpu.training.waiting import blocking
 
 from .journey import Playground
 from .remote import Remote, deep_link
@@ -279,8 +279,8 @@ def test_a_class_shares_a_server(page):
         assert student.step == 40
         page.close()
         student.page.close()
-        with ThreadPoolExecutor() as threads, pytest.raises(HTTPClientError, match="403"):
-            threads.submit(asyncio.run, connect(server.url)).result()
+        with pytest.raises(HTTPClientError, match="403"):
+            blocking(connect(server.url))
 
 
 @pytest.mark.long
@@ -296,7 +296,7 @@ def test_work_ends_when_a_connection_drops():
             await asyncio.sleep(0.1)
 
     with Server("cpu", [], program=("-u", "-c", TELLS_OF_ENDS)) as server:
-        asyncio.run(asyncio.wait_for(visit(server), 120))
+        blocking(asyncio.wait_for(visit(server), 120))
 
 
 TELLS_OF_ENDS = """
