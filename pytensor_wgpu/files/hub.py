@@ -9,7 +9,8 @@ import os
 import re
 import sys
 from collections.abc import Awaitable, Callable, Mapping
-from functools import partial
+from concurrent.futures import Executor
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -171,9 +172,17 @@ def _getter(source: str, progress: Progress) -> tuple[str, Callable[[str], Await
 
     async def get(file: str) -> Chunk:
         progress(f"Downloading {file}", 0, 0)
-        return await asyncio.to_thread(files.read, file)
+        return await asyncio.get_running_loop().run_in_executor(_downloaders(), files.read, file)
 
     return files.name, get
+
+
+@cache
+def _downloaders() -> Executor:
+    """Not the event loop's own threads, on which every read-back from a GPU waits."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(thread_name_prefix="pytensor-wgpu-download")
 
 
 async def _streamed(folder: str, progress: Progress, file: str) -> Chunk:

@@ -20,7 +20,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from ..data import limits
-from ..errors import ArgumentError, FileError
+from ..errors import ArgumentError, FileError, OutOfMemoryError
 from ..files.atomic import PARTIAL_SUFFIX, Chunk, StrPath, read_bytes, write_atomically
 
 FORMAT, VERSION = "pytensor-wgpu run", 2
@@ -175,7 +175,7 @@ def _read_zip(
 def _zip_errors(name: str) -> Iterator[None]:
     try:
         yield
-    except ArgumentError:
+    except (ArgumentError, OutOfMemoryError):
         raise
     except _ZIP_ERRORS as error:
         raise ArgumentError(f"{name} is not a run's folder, nor a whole zip of one ({error})") from None

@@ -24,6 +24,7 @@ from pytensor_wgpu.backends.scheduler import scheduler
 from pytensor_wgpu.backends.scope import BUDGET_VARIABLE, GIB
 from pytensor_wgpu.backends.tenants import GUARANTEED, MemoryPool
 from pytensor_wgpu.cli import access_key
+from pytensor_wgpu.training import Run
 from pytensor_wgpu.training.waiting import blocking
 
 from .journey import Playground
@@ -106,6 +107,8 @@ def test_data_over_the_budget_are_refused_and_nothing_is_lost(open_tab, pool, mo
     }.items():
         tab.upload({name: content})
         expect_refusal(f".*{name[:8]}")
+    tab.run(tab.work.off_loop(Run.open, zipped(large)))
+    expect_refusal("")
     tab.run(tab.work.change_data(size=10**6))
     expect_refusal("1,000,000 examples")
 
