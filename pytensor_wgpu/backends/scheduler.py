@@ -16,6 +16,7 @@ from itertools import chain, islice
 from time import monotonic
 from typing import TypeVar
 
+from ..errors import OutOfMemoryError
 from .tenants import Reservation, Tenant
 
 T = TypeVar("T")
@@ -44,6 +45,7 @@ class Job:
         self.since = self.until = self.seconds = 0.0  # of its present turn, and of all its turns
         self.should_stop: Callable[[], bool] | None = None
         self.reserved: dict[str, Reservation] = {}
+        self.refusal: str | None = None  # of memory
 
     @property
     def is_cancelled(self) -> bool:
@@ -192,11 +194,17 @@ def reserve_for_job(purpose: str, nbytes: int, what: str) -> None:
     """A yield point that also counts working memory until the job ends: the most asked for each purpose."""
     if (job := active_job()) is not None:
         yield_point()
-        job.reserved.setdefault(purpose, Reservation(job.tenant)).grow_to(nbytes, what)
+        try:
+            job.reserved.setdefault(purpose, Reservation(job.tenant)).grow_to(nbytes, what)
+        except OutOfMemoryError as error:
+            job.refusal = str(error)
+            raise
 
 
 def hold_result(result: object, what: str) -> None:
     """Counts its arrays in place of the job's working memory, for as long as they live."""
     if (job := active_job()) is not None and job.tenant is not None:
+        if job.refusal:  # which a reader took for one bad file among many
+            raise OutOfMemoryError(job.refusal)
         job.reserved.clear()
         job.tenant.hold(result, what)

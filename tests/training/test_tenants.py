@@ -1,8 +1,11 @@
 """Users who share a process: their turns, their end, and their memory."""
 
 import asyncio
+import contextlib
 import itertools
 import threading
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -161,6 +164,32 @@ def test_an_array_counts_once_and_until_it_is_freed():
     assert tenant.live == 1000
     del array
     assert tenant.live == 0
+
+
+def test_a_result_is_refused_if_a_part_of_it_was_left_out_for_lack_of_room():
+    def read():
+        with contextlib.suppress(pw.Error):
+            scheduling.reserve_for_job("bytes", 2 * MIB, "one file")
+        scheduling.hold_result(np.zeros(1), "the rest")
+
+    (tenant,) = tenants(1, budget=MIB)
+    with pytest.raises(pw.Error, match="no room for one file"):
+        scheduler.run(tenant, read)
+
+
+def test_the_heap_is_frozen_for_a_long_job_beside_other_tenants_until_its_own_leaves(monkeypatch):
+    calls, (heavy, other) = [], tenants(2)
+    collector = SimpleNamespace(get_count=lambda: (0, 0, scheduling.GROWING), collect=lambda generation: 0)
+    collector.freeze, collector.unfreeze = partial(calls.append, "freeze"), partial(calls.append, "unfreeze")
+    monkeypatch.setattr(scheduling, "gc", collector)
+    monkeypatch.setattr(scheduling, "LONG_JOB", -1)
+    scheduler = scheduling.Scheduler()
+    for each, expected in ((heavy, []), (other, ["freeze"])):
+        each.admit()
+        scheduler.run(heavy, lambda: scheduler.give_way(scheduling.active_job()))
+        assert calls == expected
+    scheduler.dismiss(heavy)
+    assert calls == ["freeze", "unfreeze"]
 
 
 def test_the_total_leaves_room_for_runs_under_way_and_for_newcomers():
