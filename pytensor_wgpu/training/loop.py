@@ -200,7 +200,7 @@ class _Leg:
     async def _send_steps(self, most: int) -> None:
         """Recording the first step may take minutes, so a tenant's pause does not wait for that."""
         loop, session, start = self._loop, self._session, self._loop.checkpoint
-        if start is None or start.step != session.submitted or session.compiled_step.explain().calls:
+        if start is None or start.step != session.submitted or session.has_stepped:
             return await self._send(session.train, self._receive_losses, loop.speed, most)
 
         def train(turns: Iterator[int]) -> Reading:

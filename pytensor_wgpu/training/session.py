@@ -57,6 +57,7 @@ class Session:
         self.parameters = sum(param.numel() for param in model.parameters())
         self._lock = threading.RLock()
         self.submitted = self.position = 0  # steps, and examples
+        self.has_stepped = False  # since it was made, so its step has been recorded
         self.phases: list[Phase] = []
         self._noted: Settings | None = None
         self.step_to_profile: int | None = None
@@ -101,12 +102,13 @@ class Session:
                 self.groups.apply(settings, self.submitted)
                 self._take_step(self.feed.at(self.position))
                 self.submitted, self.position = self.submitted + 1, self.position + self.feed.size
+                self.has_stepped = True
         reading = Reading((self.submitted, self.step.losses))
         self.feed.prepare(self.position)
         return reading
 
     def discard_step(self, checkpoint: Run) -> None:
-        """Undoes a first step that was interrupted. Merely recording it has moved the optimizer's counts."""
+        """Undoes a first step that was interrupted. A part of it may have run on the device."""
         self.compiled_step = Compiled(self.step, Options(is_atomic=True))
         self.restore(checkpoint)
 
