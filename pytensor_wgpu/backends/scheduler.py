@@ -61,13 +61,17 @@ class Scheduler:
         self._clock = 0.0  # the `seconds` of the tenant whose turn came last
         self._frozen_for: set[Tenant] = set()
 
-    def run(self, tenant: Tenant | None, work: Callable[[], T]) -> T:
-        """In the calling thread, once it is its turn. Only a tenant's job has yield points."""
+    @contextmanager
+    def job(self, tenant: Tenant | None) -> Iterator[None]:
+        """The block begins once it is its turn. Only a tenant's job has yield points.
+
+        It takes no function to call, since `pw.compile` traces nothing that a backend has called.
+        """
         job = Job(tenant, self._lock)
         token = _active.set(job if tenant else None)
         try:
             self._wait_for_turn(job, TURN)
-            return work()
+            yield
         finally:
             _active.reset(token)
             with self._lock:

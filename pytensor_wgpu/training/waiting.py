@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Executor, Future, wait
 from contextlib import nullcontext
-from functools import cache, partial
+from functools import cache
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -46,12 +46,15 @@ async def off_loop(work: Callable[..., T], *args: Any) -> T:
     slots = None  # a job that waits for jobs of its own has taken its slot
     if tenant is not None and active_job() is None:
         slots = _slots.setdefault(tenant, asyncio.Semaphore(WORKERS))
-    workers, job = _workers(MAX_THREADS if tenant else WORKERS), partial(work, *args)
+    workers = _workers(MAX_THREADS if tenant else WORKERS)
+
+    def job() -> T:
+        with scheduler.job(tenant):
+            return work(*args)
+
     try:
         async with slots or nullcontext():
-            return await asyncio.get_running_loop().run_in_executor(
-                workers, context.run, scheduler.run, tenant, job
-            )
+            return await asyncio.get_running_loop().run_in_executor(workers, context.run, job)
     except Cancelled:
         raise asyncio.CancelledError from None
 

@@ -84,7 +84,7 @@ def test_a_tenant_with_many_jobs_gets_no_more_turns_than_one_with_a_single_job(m
             now[0] += 1
             shared.give_way(job)
 
-    threads = [threading.Thread(target=shared.run, args=[each, work]) for each in (many, many, many, single)]
+    threads = [threading.Thread(target=shared.job(each)(work)) for each in (many, many, many, single)]
     for each in threads:
         each.start()
     for each in threads:
@@ -173,8 +173,8 @@ def test_a_result_is_refused_if_a_part_of_it_was_left_out_for_lack_of_room():
         scheduling.hold_result(np.zeros(1), "the rest")
 
     (tenant,) = tenants(1, budget=MIB)
-    with pytest.raises(pw.Error, match="no room for one file"):
-        scheduler.run(tenant, read)
+    with pytest.raises(pw.Error, match="no room for one file"), scheduler.job(tenant):
+        read()
 
 
 def test_the_heap_is_frozen_for_a_long_job_beside_other_tenants_until_its_own_leaves(monkeypatch):
@@ -186,7 +186,8 @@ def test_the_heap_is_frozen_for_a_long_job_beside_other_tenants_until_its_own_le
     scheduler = scheduling.Scheduler()
     for each, expected in ((heavy, []), (other, ["freeze"])):
         each.admit()
-        scheduler.run(heavy, lambda: scheduler.give_way(scheduling.active_job()))
+        with scheduler.job(heavy):
+            scheduler.give_way(scheduling.active_job())
         assert calls == expected
     scheduler.dismiss(heavy)
     assert calls == ["freeze", "unfreeze"]
