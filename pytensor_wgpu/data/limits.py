@@ -1,5 +1,6 @@
 """The sizes beyond which data is refused, before the work that they would cause is done."""
 
+from ..backends.scheduler import reserve_for_job
 from ..errors import ArgumentError
 from .options import OptionError
 
@@ -17,10 +18,13 @@ CATEGORIES = 200  # of an input column; rarer ones share one input
 WORDS = 1_000  # of a text column; rarer ones are left out
 PIXELS = 64_000_000  # of one image
 VALUES = 2**29  # in the encoded arrays of one data set: 2 GiB of float32
+_WORKING_BYTES = {"bytes": 1, "cells": 32, "values": 8, "pixels": 8}  # for each, while it is read
 
 
 def check(what: str, amount: int, limit: int, unit: str, advice: str = "", option: str | None = None) -> None:
-    """`option` is the one that `advice` says to change."""
+    """`option` is the one that `advice` says to change. On a server, the amount counts toward a budget."""
     if amount > limit:
         message = f"{what} has {amount:,} {unit}, and the limit is {limit:,}. {advice}".strip()
         raise OptionError(message, option) if option else ArgumentError(message)
+    kind = unit.partition(" ")[0]
+    reserve_for_job(kind, amount * _WORKING_BYTES.get(kind, 0), what)

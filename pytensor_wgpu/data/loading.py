@@ -9,6 +9,7 @@ from dataclasses import replace
 from importlib.resources import files as package_files
 from typing import Any
 
+from ..backends.scheduler import hold_result, reserve_for_job
 from ..errors import Error
 from . import format_1, points
 from .builtin.catalog import CLOTHES, PREFIX, Entry, catalog, entry_for
@@ -31,6 +32,7 @@ from .tokenizers import Tokenizer
 from .usage import OF_KIND, refuse_changes, refuse_unused, settled_by
 
 _SHIPPED = {"wine": "wine.csv", "digits": "digits.npz"}
+_EXAMPLE_BYTES = {"points": 160, "series": 320, "text": 1800}  # while a built-in set is generated
 
 
 def load(
@@ -69,6 +71,7 @@ def load(
     if not entry or options.val_file:
         note_repeats(dataset, _has_own_validation(dataset))
     dataset.origin = _origin(source, entry, request, dataset.options)
+    hold_result(dataset, "this data set")
     return dataset
 
 
@@ -137,6 +140,8 @@ def _origin(source: Source, entry: Entry | None, request: Request, usable: set[s
 
 def _built_in(entry: Entry, request: Request) -> Dataset:
     usable = {"task", "val_share", *entry.options}
+    if "size" in usable and (size := request.options.size):
+        reserve_for_job("examples", size * _EXAMPLE_BYTES[entry.kind], f"{size:,} examples")
     what = f"the built-in set {entry.name}, which is for {request.options.task or entry.task}"
     if entry.kind == "points" or entry.task == "sequence":
         usable -= {"features"} if request.options.task == "generation" else set()

@@ -6,6 +6,8 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from ..backends.scheduler import yield_point
+
 Progress = Callable[[str, int, int], None]  # the stage, how much is done, and of how much (0 if unknown)
 
 
@@ -24,6 +26,7 @@ def stage(name: str, total: int, unit: str, progress: Progress | None) -> Iterat
 
     def advance(amount: int) -> None:
         nonlocal done
+        yield_point()
         done += amount
         if progress:
             progress(name, done, total and max(total, done))

@@ -13,6 +13,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
+from ...backends.scheduler import yielding
 from ..draws import Draws
 
 _SLOT = re.compile(r"<(\w+)>|\{(\w+)(?:\.(\w+))?\}|\[([^\[\]]*)\]")
@@ -25,7 +26,7 @@ def _grammar() -> dict[str, Any]:
 
 def stories(draws: Draws, count: int) -> str:
     numbers = _endless(draws)
-    return "\n\n".join(_Story(numbers).tell() for _ in range(count)) + "\n"
+    return "\n\n".join(_Story(numbers).tell() for _ in yielding(range(count))) + "\n"
 
 
 def _endless(draws: Draws) -> Iterator[float]:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ...backends.scheduler import yield_point
 from ...errors import ArgumentError
 from ..options import listing, quoted, suggestion
 from .dates import parse_date
@@ -64,7 +65,9 @@ class Cells:
     def blocks(self, having: str = "") -> Iterator[list[str]]:
         """All blocks, or only those with one of the characters in `having`."""
         wanted = (block for block in self._blocks if not having or any(each in block for each in having))
-        return (block.split("\0") for block in wanted)
+        for block in wanted:
+            yield_point()
+            yield block.split("\0")
 
     def __iter__(self) -> Iterator[str]:
         return chain.from_iterable(self.blocks())

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from ...backends.scheduler import yielding
 from ...errors import ArgumentError
 from .. import limits
 from ..options import Options, listing, quoted
@@ -167,7 +168,7 @@ def _exchanges(messages: list[Any] | None, where: str) -> Conversation:
 def encode_exchanges(conversations: Iterable[Conversation], tokenizer: Tokenizer, context: int) -> Examples:
     """Rows as wide as the longest conversation, or as `context`. A longer one makes overlapping rows."""
     end, rows = end_of_document(tokenizer), []
-    for conversation in conversations:
+    for conversation in yielding(conversations):
         ids, labels = [], []
         for given, reply in conversation:
             ids += [prompt := tokenizer.encode(given), answer := tokenizer.encode(reply), end]

@@ -7,6 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
 
+from ...backends.scheduler import yield_point
+
 Pair = tuple[int, int]
 
 
@@ -23,6 +25,7 @@ def learn_merges(counts: Mapping[bytes, int]) -> Iterator[Pair]:
     heapq.heapify(queue)
     token = 256
     while queue and queue[0][0] <= -2:
+        yield_point()
         queued, best = heapq.heappop(queue)
         if -queued != totals[best]:  # an old pair's total only falls, so it can be put right when it surfaces
             heapq.heappush(queue, (-totals[best], best))
