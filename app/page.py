@@ -14,6 +14,7 @@ from typing import Any, ClassVar
 from weakref import WeakSet
 
 import panel as pn
+from panel.io import unlocked
 
 from pytensor_wgpu import Error
 from pytensor_wgpu.backends.select import device_notice
@@ -191,6 +192,11 @@ class Page:
         return max(usual, PER_VISITOR * crowd, TURNS_PER_FRAME * Page._turn_seconds * (crowd > 1))
 
     def _flush(self) -> None:
+        # As one message: Panel and Bokeh each queue their own, and a chart's data could overtake the chart.
+        with unlocked():
+            self._send_changes()
+
+    def _send_changes(self) -> None:
         self._is_scheduled = False
         if self._screen is None:
             return

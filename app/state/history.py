@@ -6,7 +6,7 @@ import asyncio
 import weakref
 from typing import TYPE_CHECKING
 
-from pytensor_wgpu.errors import ArgumentError
+from pytensor_wgpu.errors import ArgumentError, OutOfMemoryError
 
 from .attempt import Attempt, held_bytes
 from .entry import Entry, new_id
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from .workspace import Workspace
 
 MOST_UNDONE = 100
+LARGEST_AT_HAND = 2**24  # bytes of the latest kept work that stay in memory, so that Undo is quick
 MOST_UNSTORED = 2**29  # bytes of kept work that stay in memory, beside the latest, if storing fails
 
 
@@ -78,6 +79,8 @@ class History:
             self.keep(entry)
             self.id, self.name = new_id(), ""
             self.is_edited = self.is_listed = False
+        else:
+            entry.uploads = None  # the next work has the same, and Undo comes back through that
         self._work.training.replace(attempt, entry)
         return entry
 
@@ -107,17 +110,26 @@ class History:
         self.is_edited = entry.is_edited
 
     def release_memory(self) -> None:
-        """All but the latest kept work is read from the storage when it is wanted."""
-        older = list(self.kept.values())[:-1]
-        for entry in older:
-            if entry.id not in self.unsaved and entry.id != self.id:
+        """Kept work is read from the storage when it is wanted."""
+        entries = [each for each in self.kept.values() if each.id != self.id]
+        for entry in entries:
+            if entry.id not in self.unsaved and (
+                entry is not entries[-1] or held_bytes([entry]) > LARGEST_AT_HAND
+            ):
                 entry.unload()
-        unstored = [each for each in older if each.id in self.unsaved]
-        while held_bytes(unstored) > MOST_UNSTORED:
+        unstored = [each for each in entries[:-1] if each.id in self.unsaved]
+        while unstored and not self._has_room_for(unstored):
             entry = unstored.pop(0)
             self.forget(str(entry.id))
             text = f"Run {entry.number} is gone: it could not be stored, and this tab has no room for it."
             self._work.notify(text, "warning")
+
+    def _has_room_for(self, entries: list[Entry]) -> bool:
+        try:
+            self._work.hold([each.weights for each in entries], "earlier runs")
+        except OutOfMemoryError:
+            return False
+        return held_bytes(entries) <= MOST_UNSTORED
 
     def forget(self, id: str) -> None:
         self.kept.pop(id, None)

@@ -5,18 +5,28 @@ from __future__ import annotations
 import json
 import re
 import zipfile
+import zlib
 from contextlib import suppress
 from io import BytesIO
 
+from pytensor_wgpu.backends.scheduler import reserve_for_job
 from pytensor_wgpu.data import Upload
-from pytensor_wgpu.errors import ArgumentError
+from pytensor_wgpu.errors import ArgumentError, Error
 
 from ..ui.browser import LARGEST_UPLOAD
 
 FOLDER = "playground/"
 RECORD, NAME, DATA = f"{FOLDER}work.json", f"{FOLDER}name.json", f"{FOLDER}data/"
 _WEIGHTS = {"inherited": f"{FOLDER}inherited.zip", "start": f"{FOLDER}start.zip"}
-_UNREADABLE = (zipfile.BadZipFile, ValueError, NotImplementedError, RuntimeError, EOFError, OSError)
+_UNREADABLE = (
+    zipfile.BadZipFile,
+    ValueError,
+    NotImplementedError,
+    RuntimeError,
+    EOFError,
+    OSError,
+    zlib.error,
+)
 
 Parts = dict[str, list[Upload]]
 
@@ -62,9 +72,9 @@ def unpacked(uploads: list[Upload]) -> tuple[bytes, str, Parts]:
         prefix = _prefix(list(files)) or ""
         files = {name.removeprefix(prefix): each for name, each in files.items() if name.startswith(prefix)}
         name = str(json.loads(files.get(NAME, '""')))
-    except ArgumentError:
+    except Error:
         raise
-    except (*_UNREADABLE, zipfile.zlib.error):  # type: ignore[attr-defined]
+    except _UNREADABLE:
         raise ArgumentError("it is damaged") from None
     parts = {part: [Upload(path, files[path])] for part, path in _WEIGHTS.items() if path in files}
     parts["uploads"] = [Upload(n.removeprefix(DATA), each) for n, each in files.items() if n.startswith(DATA)]
@@ -78,8 +88,9 @@ def _files_in(uploads: list[Upload]) -> dict[str, bytes]:
         return {each.name: each.content for each in uploads}
     with zipfile.ZipFile(content) as archive:
         members = [each for each in archive.infolist() if not each.is_dir()]
-        if sum(each.file_size for each in members) > LARGEST_UPLOAD:
+        if (size := sum(each.file_size for each in members)) > 2 * LARGEST_UPLOAD:
             raise ArgumentError("it unpacks to more than the page takes")
+        reserve_for_job("unpacking", size, "that work")
         return {each.filename: archive.read(each) for each in members}
 
 

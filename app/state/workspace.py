@@ -131,7 +131,10 @@ class Workspace(Tab):
             choice, data = recipe.data, entry.data() if entry.data else None
             if uploads is None and self.upload_choice and self.upload_choice.hash == choice.hash:
                 uploads = self.uploads
-            if data is None and (uploads or not (choice.is_upload or _lacks_points(choice))):
+            self.hold(entry.weights, "that run")
+            if choice.is_upload and not uploads:
+                data = None
+            elif data is None and not _lacks_points(choice):
                 choice, data = await self._load_for(entry, uploads or [])
             is_other_visit = entry.extras is not None and entry.extras is not self.extras
             history.is_edited |= is_other_visit and bool(self.extras)
@@ -175,6 +178,7 @@ class Workspace(Tab):
     async def start_from(self, run: Run) -> None:
         """Takes a pretrained model, to use and to fine-tune on the current data if that is of its kind."""
         async with self.lock:
+            self.hold(run, "that model")
             is_alike = self.data is not None and self.data.kind == run.preprocessor.kind
             choice = self.choice if is_alike or run.preprocessor.kind != "text" else DataChoice("stories")
             choice = choice.with_options(tokenizer=None, vocab_size=None)
