@@ -21,6 +21,7 @@ from .workspace import Workspace
 SHARE, SHORTEST_PERIOD = 0.02, 3  # seconds
 LONGEST_PERIOD, SMALL_MODEL = 4, 2**23  # seconds, up to so many bytes of weights; beyond, in proportion
 LONGEST_OF_ALL = 120  # seconds
+GATHERING = 0.05  # seconds in which changes gather for the next save
 RETRY = 5  # seconds after a failure
 
 
@@ -111,7 +112,7 @@ class Autosave:
                 if work.is_saving and not self._is_stale:
                     work.is_saving = False
                     work.changed()
-                await asyncio.sleep(0 if work.is_saving else 0.05)
+                await asyncio.sleep(0 if work.is_saving else GATHERING)
         finally:
             self._is_saving = work.is_saving = False
 

@@ -28,7 +28,8 @@ class Mistakes(OfHeldOut):
         return self.listed
 
     def show(self, data: Dataset, evaluation: Evaluation) -> Child:
-        about = caption(f"{words.plural(evaluation.wrong, 'mistake')} in {evaluation.caption}")
+        order = ", worst first" * (evaluation.wrong > 1)
+        about = caption(f"{words.plural(evaluation.wrong, 'mistake')} in {evaluation.caption}{order}")
         if not evaluation.mistakes:
             some = "all" if evaluation.examples == evaluation.total else "these"
             return h("p.empty", f"It gets {some} {evaluation.examples:,} held-out images right."), about
