@@ -77,7 +77,9 @@ async def load(choice: DataChoice, uploads: list[Upload], fitted: Preprocessor |
         raise NeedsChoice(error, error.report | {"warnings": error.report["warnings"][:-1]}) from None
     except OptionError as error:
         outline = Outline() if isinstance(source, str) else await off_loop(Outline.of, source, choice.options)
-        known = {"name": choice.name, "task": None, "warnings": []} | await off_loop(outline.report)
+        known: dict[str, Any] = {"name": choice.name, "task": None, "warnings": []} | await off_loop(
+            outline.report
+        )
         raise NeedsChoice(error, known) from None
 
 

@@ -179,9 +179,7 @@ ACTIONS = {
 }  # fmt: skip
 
 
-@pytest.mark.parametrize(
-    "seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(2, 6))]
-)
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(1, 6))])
 def test_a_random_walk_loses_no_run_and_its_views_agree(open_tab, seed):
     walk = Walk(open_tab, seed)
     for action in walk.draws.choices(list(ACTIONS), list(ACTIONS.values()), k=40):
