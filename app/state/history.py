@@ -173,11 +173,11 @@ class History:
         async with self._travelling:
             while entries := getattr(self, source):
                 entry = entries[-1]
-                if entry.renamed:
-                    left = await rename_layer(work, entry.renamed[0], entry.renamed[1], is_undoable=False)
-                elif entry.is_kept and entry.id == self.id:  # the tab has gone back to it since
+                if self._is_outdated(entry):
                     entries.pop()
                     continue
+                if entry.renamed:
+                    left = await rename_layer(work, entry.renamed[0], entry.renamed[1], is_undoable=False)
                 else:
                     try:
                         left = await self._return_to(entry, is_undoable=False)
@@ -188,6 +188,15 @@ class History:
                 getattr(self, target).append(left)
                 self._action = None
                 return
+
+    def _is_outdated(self, entry: Entry) -> bool:
+        """As when the tab has gone back to that work since, and perhaps on from there."""
+        if entry.renamed is None:
+            return entry.is_kept and entry.id == self.id
+        try:
+            return self._work.design.renamed(*entry.renamed)[0] != entry.recipe.design
+        except ArgumentError:
+            return True
 
     async def go_back(self, entry: Entry) -> None:
         if not (entry.is_kept and entry.id == self.id):

@@ -40,6 +40,16 @@ class DataChoice:
     def is_upload(self) -> bool:
         return self.hash is not None
 
+    @property
+    def lacks_points(self) -> bool:
+        """A drawing that has too few to train on."""
+        if self.is_upload or self.name != "drawn":
+            return False
+        points = self.options.get("points", [])
+        return len(points) < 4 or (
+            len({each[2] for each in points}) < 2 and self.options.get("task") != "generation"
+        )
+
     def with_options(self, **changes: Any) -> DataChoice:
         """An option of None goes back to its default."""
         return replace(self, options=Options.from_dict(self.options).replace(**changes).to_dict())

@@ -134,7 +134,7 @@ class Workspace(Tab):
             self.hold(entry.weights, "that run")
             if choice.is_upload and not uploads:
                 data = None
-            elif data is None and not _lacks_points(choice):
+            elif data is None and not choice.lacks_points:
                 choice, data = await self._load_for(entry, uploads or [])
             is_other_visit = entry.extras is not None and entry.extras is not self.extras
             history.is_edited |= is_other_visit and bool(self.extras)
@@ -229,8 +229,8 @@ class Workspace(Tab):
             if start is not None:
                 with suppress(pw.Error):
                     data = await self._load(choice, uploads, start.preprocessor)
-            if data is None and not (_lacks_points(choice) and _sort_of(self.data, self.choice) == "points"):
-                sample = replace(choice, name="spiral") if _lacks_points(choice) else choice
+            if data is None and not (choice.lacks_points and _sort_of(self.data, self.choice) == "points"):
+                sample = replace(choice, name="spiral") if choice.lacks_points else choice
                 start, data = None, await self._load(sample, uploads, None)
         except NEEDS_A_CHOICE as error:
             self.unusable = Unusable(choice, uploads, error.report)
@@ -247,7 +247,7 @@ class Workspace(Tab):
             design, settings = suggested(data)
             self.settings = settings.replace(seed=self.settings.seed)
             self._replace_design(design)
-        return self._replace_data(choice, None if _lacks_points(choice) else data, uploads)
+        return self._replace_data(choice, None if choice.lacks_points else data, uploads)
 
     def _leave(self, coming: DataChoice | None = None, is_whole: bool = False) -> None:
         self.history.leave(Attempt(), coming, is_whole)
@@ -393,17 +393,8 @@ class Workspace(Tab):
         self.layout, self.history = Layout(), History(self)
 
 
-def _lacks_points(choice: DataChoice) -> bool:
-    if choice.is_upload or choice.name != "drawn":
-        return False
-    points = choice.options.get("points", [])
-    return len(points) < 4 or (
-        len({point[2] for point in points}) < 2 and choice.options.get("task") != "generation"
-    )
-
-
 def _sort_of(data: Dataset | None, choice: DataChoice) -> str | None:
     """Models can be exchanged between data of one sort."""
     if data is None:
-        return "points" if _lacks_points(choice) else None
+        return "points" if choice.lacks_points else None
     return "generation" if data.task == "generation" else data.kind
