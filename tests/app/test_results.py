@@ -125,7 +125,7 @@ def test_mistakes_name_their_classes_and_files_from_one_evaluation(tab, monkeypa
     tab.run(tab.work.change_data(val_share=0.5))
     tab.train(15)
     items, about = tab.find("Worst mistakes")[2][0][2], tab.text("caption")
-    assert about == f"{len(items)} mistakes in 20 examples at step 15"
+    assert about == f"{len(items)} mistakes in 20 examples at step 15, worst first"
     for item in items:
         actual, predicted, name = re.fullmatch(
             r"Actual (.*)Predicted (.*) \(\d+%\)(.*)", tab._text(item[2])
@@ -136,7 +136,7 @@ def test_mistakes_name_their_classes_and_files_from_one_evaluation(tab, monkeypa
     before = len(passes)
     tab.click("Confusion")
     assert_agrees(tab)
-    assert tab.text("caption") == about and len(passes) == before
+    assert about == tab.text("caption") + ", worst first" and len(passes) == before
 
 
 def test_a_validation_folder_keeps_the_names_of_the_images_that_could_be_read():
