@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable
 from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from ..state import Workspace
 
 KEPT, LEFT, FOLLOWED = "lesson", "lesson_left", "lesson_link"  # keys of the workspace's extras
+REACHED, MOST_REACHED = "lessons_reached", 20  # earlier lessons, for when they are opened again
 
 
 class Course:
@@ -107,8 +109,15 @@ class Course:
             self._work.layout.tab = None
             self._work.layout.show_dialog(None)
             return
-        left = self.last_left()
-        await self._start(lesson, left if left and left.is_of(lesson) else None)
+        earlier = map(Progress.from_json, self._reached())
+        await self._start(lesson, next((each for each in earlier if each and each.is_of(lesson)), None))
+
+    def _reached(self) -> list[dict[str, Any]]:
+        """Of the lessons that have been left with their goal reached, the latest first."""
+        extras = self._work.extras
+        earlier = extras[REACHED] if isinstance(extras.get(REACHED), list) else []
+        found = [extras.get(KEPT), extras.get(LEFT), *earlier]
+        return [each for each in found if isinstance(each, dict) and each.get("reached")]
 
     async def open_file(self, file: Upload) -> None:
         failure = f"the lesson {quoted(file.name)} cannot be opened"
@@ -137,6 +146,10 @@ class Course:
         implied = {
             name: x for name, x in work.choice.options.items() if name not in progress.start.data.options
         }
+        others = {
+            json.dumps(x.get("file")): x for x in self._reached()[::-1] if x.get("file") != lesson.outline
+        }
+        work.extras[REACHED] = list(others.values())[::-1][:MOST_REACHED]
         work.extras.pop(LEFT, None)
         self._begin(replace(progress, implied=implied).with_goal_of(earlier))
 

@@ -68,7 +68,7 @@ class MyWork(View):
         )
 
     def _matches(self, item: Item) -> bool:
-        text = " ".join([item.title, *map(item.text, ("data", "model", "lesson"))]).casefold()
+        text = " ".join([item.title, *map(item.text, ("data", "model", "context"))]).casefold()
         return all(word in text for word in self.query.casefold().split())
 
     def _row(self, item: Item) -> Child:
@@ -102,7 +102,7 @@ class MyWork(View):
                     state and h("span.badge.input", state),
                     not item.is_stored and h("span.badge.unstored", "only in this tab"),
                 ),
-                h("p", h("span.work-data", item.text("data")), _lesson(item)),
+                h("p", h("span.work-data", item.text("data")), _context(item)),
                 h("p.muted", item.text("model")),
             ),
             h("p.work-facts", (h("span", each) for each in facts if each)),
@@ -194,8 +194,8 @@ class MyWork(View):
             await shelf.delete(self.work, id)
 
 
-def _lesson(item: Item) -> Child:
-    return item.text("lesson") and h("span.muted", f" · in the lesson {item.text('lesson')}")
+def _context(item: Item) -> Child:
+    return item.text("context") and h("span.muted", f" · {item.text('context')}")
 
 
 def _age(item: Item) -> str:

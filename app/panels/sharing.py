@@ -19,11 +19,7 @@ class ShareDialog(View):
         attempt = work.training.attempt
         recipe = work.recipe.as_trained(attempt.phases, attempt.step)
         link = f"{work.browser.address}#{recipe.to_link()}"
-        has_other_start = bool(
-            work.start
-            or attempt.inherited
-            or (attempt.run and (attempt.run.state or {}).get("is_pretrained"))
-        )
+        has_other_start = work.training.is_warm
         box = controls.text(
             "Link", link, None, "All that it holds comes after the #, which no server sees.", readonly=True
         )

@@ -130,7 +130,7 @@ class Status(View):
             if training.has_stopped_early and training.run:
                 return f"Finished early · the best was step {training.run.best_step:,}"
             state = (
-                "Ready"
+                "Ready" + ", with trained weights" * training.is_warm
                 if not training.step
                 else "Finished"
                 if training.step >= (planned or 2**31)

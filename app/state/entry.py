@@ -103,6 +103,7 @@ class Entry:
     extras_then: dict[str, Any] | None = None
     renamed: tuple[str, str] | None = None
     is_pretrained: bool = False
+    is_warm: bool = False
     is_edited: bool = False
     is_kept: bool = False
     is_unloaded: bool = False
@@ -129,7 +130,7 @@ class Entry:
             name: [[float(f"{each:.7g}") if np.isfinite(each) else None for each in axis] for axis in curve]
             for name, curve in self.curves.items()
         }
-        plain = {name: getattr(self, name) for name in ("id", "number", "step", "target")}
+        plain = {name: getattr(self, name) for name in ("id", "name", "number", "step", "target", "is_warm")}
         return plain | {"recipe": self.recipe.to_json(), "curves": curves, "scores": asdict(self.scores)}
 
     @classmethod
@@ -146,6 +147,7 @@ class Entry:
             entry.scores = Scores(None, loss, step and int(step), "", score)
             return entry
         entry.id, entry.target = (None if saved[key] is None else str(saved[key]) for key in ("id", "target"))
+        entry.name, entry.is_warm = str(saved["name"]), bool(saved["is_warm"])
         entry.scores = Scores.from_json(saved["scores"])
         entry.is_kept = entry.is_unloaded = entry.id is not None
         return entry

@@ -61,6 +61,7 @@ class History:
             extras=work.extras,
             extras_then=dict(work.extras),
             is_pretrained=work.start is not None,
+            is_warm=work.training.is_warm,
             is_edited=self.is_edited,
         )
 
@@ -140,6 +141,10 @@ class History:
             for entries in (self.undone, self.redone, training.earlier)
         )
 
+    async def move_if_overtaken(self, id: str) -> None:
+        if await self._work.storage.is_overtaken(id):
+            self.move(id, new_id())
+
     def move(self, id: str, other: str) -> None:
         """Another tab has written under that id, so this tab's version goes on as a copy."""
         self._work.storage.forget(id)
@@ -157,8 +162,10 @@ class History:
     def rename(self, id: str, name: str) -> None:
         if id == self.id:
             self.name = name
-        if id in self.kept:
-            self.kept[id].name = name
+        for entry in (*self.kept.values(), *self._work.training.earlier):
+            if entry.id == id:
+                entry.name = name
+                vars(entry).pop("as_json", None)
 
     # Returning
 
@@ -179,11 +186,7 @@ class History:
                 if entry.renamed:
                     left = await rename_layer(work, entry.renamed[0], entry.renamed[1], is_undoable=False)
                 else:
-                    try:
-                        left = await self._return_to(entry, is_undoable=False)
-                    except Gone:
-                        self.forget(str(entry.id))
-                        raise
+                    left = await self._return_to(entry, is_undoable=False)
                 setattr(self, source, [each for each in getattr(self, source) if each is not entry])
                 getattr(self, target).append(left)
                 self._action = None
@@ -208,8 +211,14 @@ class History:
         if entry.is_kept:
             entry = self.kept.get(str(entry.id), entry)  # which may have been trained further since
         if entry.is_unloaded:
-            with work.doing("Bringing your work back"):
-                entry = await work.storage.reload(entry)
+            try:
+                with work.doing("Bringing your work back"):
+                    entry = await work.storage.reload(entry)
+            except Gone:
+                self.forget(str(entry.id))
+                raise
+        elif entry.is_kept:
+            await self.move_if_overtaken(str(entry.id))
         return await work.restore(entry, is_undoable)
 
 

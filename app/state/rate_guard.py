@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 BLOCK, BLOCKS = 50, 3  # steps, and how many such blocks in a row must be worse than guessing
 WORSE = 1.05  # times the loss of knowing nothing
 CLEARLY_BETTER = 0.75  # times it: at too high a rate, saturated units do a little better now and then
+SOARING = 4  # times it, after a single step
 FEWEST_VALIDATIONS = 3
 
 
@@ -31,6 +32,11 @@ def chance_loss(trainer: Trainer) -> float:
 
 def _is_below(run: Run, name: str, loss: float) -> bool:
     return not isinstance(found := run.report.get(name), float) or found <= loss
+
+
+def _lower_loss(trainer: Trainer) -> float:
+    """An outlier raises only the training loss, and overfitting only the other."""
+    return min(trainer.report()[name] or 0.0 for name in ("train_loss", "last_val_loss"))
 
 
 def unstable_loss(trainer: Trainer, since: int) -> float | None:
@@ -56,6 +62,7 @@ class RateGuard:
         self._work = work
         self._good: Run | None = None  # the latest checkpoint that is worth going back to
         self._rate, self._since = -1.0, 0  # and the step from which that has applied
+        self._stepped_to: int | None = None  # by One step, which keeps the weights whatever they are
         self._is_allowed = False  # the visitor has been told of this rate
         self._losses: np.ndarray | None = None  # as last heard: a run that diverges takes its own back
         self._unstable: float | None = None
@@ -66,15 +73,21 @@ class RateGuard:
         if is_new or self._since > trainer.step:
             self._rate, self._since, self._is_allowed = trainer.settings.lr, trainer.step, False
         if (run := trainer.checkpoint) and run is not self._good:
-            chance = chance_loss(trainer)
-            names, share = (
-                (["train_loss"], 1) if is_new else (["train_loss", "last_val_loss"], CLEARLY_BETTER)
-            )
-            if self._good is None or all(_is_below(run, name, share * chance) for name in names):
+            bound = CLEARLY_BETTER * chance_loss(trainer)
+            is_clearly_good = all(_is_below(run, name, bound) for name in ("train_loss", "last_val_loss"))
+            if is_clearly_good or ((is_new or self._good is None) and not self._is_bad(run, trainer)):
                 self._good = run
+        if trainer._loop.is_stepping:
+            self._stepped_to = trainer.step
         self._losses = trainer.losses
         self._unstable = None if self._is_allowed else unstable_loss(trainer, self._since)
         return self._unstable is not None
+
+    def _is_bad(self, run: Run, trainer: Trainer) -> bool:
+        """A step's loss is that of the weights before it, so only validation shows what a single step did."""
+        chance = chance_loss(trainer)
+        has_soared = run.step == self._stepped_to and not _is_below(run, "last_val_loss", SOARING * chance)
+        return has_soared or not _is_below(run, "train_loss", WORSE * chance)
 
     def review(self, trainer: Trainer) -> None:
         """At a pause. The trainer takes no checkpoint of weights that are going bad."""
@@ -92,6 +105,9 @@ class RateGuard:
                 f"{words.figure(unstable)}, and guessing has {chance}. Train would go on as it is.",
                 "warning",
             )
+        elif trainer._loop.is_stepping and (loss := _lower_loss(trainer)) > SOARING * chance_loss(trainer):
+            text = f"The loss has risen to {words.number(loss)}, and guessing has {chance}."
+            self._offer_lower_rate(f"{text} A rate of {rate} is too high for this model.", "warning")
 
     def recover(self, trainer: Trainer, cause: str, cure: str) -> None:
         """Goes back to the last good weights, so that everything on the page is of those."""
@@ -99,29 +115,35 @@ class RateGuard:
         assert run is not None
         if run.step != trainer.step:
             training.rehouse()
-        if self._good and not _is_below(run, "train_loss", 1.1 * chance_loss(trainer)):
-            self._go_back_to(run := self._good)
-        self._good, training.attempt.taken_back = run, self._losses
+        if self._is_bad(run, trainer):
+            self._go_back()
+        else:
+            self._good = run
+        training.attempt.taken_back = self._losses
         work.settle("model")
-        where = f"from step {run.step:,}" if run.step else "those that it started with"
+        where = f"from step {training.step:,}" if training.step else "those that it started with"
+        cure = cure if work.layout.only is None else "Try a lower learning rate."  # a lesson hides the rest
         self._offer_lower_rate(f"{cause} The page is back at the last good weights, {where}. {cure}", "error")
 
-    def _go_back_to(self, good: Run) -> None:
+    @property
+    def _good_step(self) -> int:
+        return self._good.step if self._good else 0
+
+    def _go_back(self) -> None:
         """The later weights are kept, as a run of their own."""
         training = self._work.training
-        if good.step != training.step:
-            self._work.history.leave(Attempt(good, inherited=training.attempt.inherited))
+        if self._good_step != training.step:
+            self._work.history.leave(Attempt(self._good, inherited=training.attempt.inherited))
 
     def _offer_lower_rate(self, text: str, kind: str) -> None:
-        work, good = self._work, self._good
+        work = self._work
         rate = float(f"{min(work.settings.lr / 10, 0.03):.2g}")
 
         async def go_on() -> None:
             await work.training.rest()
-            if good:
-                self._go_back_to(good)
+            self._go_back()
             work.change_settings(lr=rate)
             await work.training.train()
 
-        label = f"Go on from step {good.step if good else work.training.step:,} at rate {words.figure(rate)}"
+        label = f"Go on from step {self._good_step:,} at rate {words.figure(rate)}"
         work.notify(text, kind, {label: go_on} if work.layout.shows("lr") else {}, until=work.next_change())

@@ -222,11 +222,13 @@ def _changed(one: Mapping[str, Any], other: Mapping[str, Any]) -> Iterator[str]:
         if (value := one.get(name)) != other.get(name) and name != "layers":
             if name == "points":
                 yield f"{len(value or [])} points"
+            elif isinstance(value if value is not None else other.get(name), bool):
+                is_on = not other.get(name) if value is None else value
+                yield "not " * (not is_on) + name.replace("_", " ")
             else:
                 value = ", ".join(map(str, value)) if isinstance(value, list | dict) else value
-                shown = (
-                    "default" if value is None else figure(value, 6) if isinstance(value, float) else value
-                )
+                unset = "unlimited" if name == "steps" else "default"
+                shown = unset if value is None else figure(value, 6) if isinstance(value, float) else value
                 yield f"{'rate' if name == 'lr' else name.replace('_', ' ')} {shown}"
 
 

@@ -60,6 +60,7 @@ class Listing:
 async def listing(work: Workspace) -> Listing:
     """The latest first. It includes what could not be stored, and so is only in this tab."""
     history, found = work.history, Listing()
+    await history.move_if_overtaken(history.id)
     try:
         stored = await work.browser.call("listWork")
         found = Listing([], bool(stored["is_persistent"]), stored["used"], stored["quota"])

@@ -6,6 +6,7 @@ import asyncio
 import json
 import weakref
 import zlib
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,7 @@ from pytensor_wgpu.data import Upload
 from pytensor_wgpu.errors import ArgumentError
 from pytensor_wgpu.training import Run
 
-from ..ui.browser import Files
+from ..ui.browser import BrowserError, Files
 from .attempt import weight_bytes
 from .entry import Entry, Scores
 from .history import Gone
@@ -76,22 +77,32 @@ def summary_of(entry: Entry) -> dict[str, Any]:
     """What My work lists. The score is of the weights that are stored."""
     run, choice = entry.run, entry.recipe.data
     points = len(choice.options.get("points", []))
-    extras = entry.extras_then or {}
+    scores, (lesson, has_arena) = Scores.of(run.report if run else {}), _about_extras(entry.extras_then or {})
+    titles = {
+        f"Run {entry.number}": run,
+        "Drawing": points,
+        "Ready to fine-tune": entry.inherited or entry.start,
+        "Arena results": has_arena,
+        "Not trained yet": True,
+    }
     return {
-        "title": f"Run {entry.number}" if run else "Drawing" if points else "Not trained yet",
+        "title": next(title for title, applies in titles.items() if applies),
         "data": f"{points:,} drawn points" if points else choice.name,
         "model": outline(entry.recipe),
         "step": run.step if run else 0,
-        "score": Scores.of(run.report).in_words if run else "",
-        "lesson": _lesson_title(extras),
+        "score": scores.in_words
+        + (f" at step {scores.step:,}" if run and scores.step not in (None, run.step) else ""),
+        "context": " · ".join(filter(None, [lesson, "with arena results" * has_arena])),
     }
 
 
-def _lesson_title(extras: dict[str, Any]) -> str:
+def _about_extras(extras: dict[str, Any]) -> tuple[str, bool]:
+    """The lesson in words, and whether the arena has results."""
+    has_arena = isinstance(arena := extras.get("arena"), dict) and bool(arena.get("scoreboard"))
     match extras:
-        case {"lesson": {"file": {"title": str(title)}}}:
-            return title
-    return ""
+        case {"lesson": {"file": {"title": str(title)}, "reached": reached}}:
+            return f"in the lesson {title}{', with its goal reached' * bool(reached)}", has_arena
+    return "", has_arena
 
 
 def fits(run: Run) -> bool:
@@ -145,6 +156,15 @@ class Storage:
         if (found := await self._work.browser.call("findWork", id)) is None:
             raise Gone("that work is no longer in this browser's storage")
         return found
+
+    async def is_overtaken(self, id: str) -> bool:
+        """Whether another tab has written or deleted a record that this one knows."""
+        async with self.lock:
+            if (known := self._known.get(id)) is None:
+                return False
+            with suppress(BrowserError):
+                return (await self._work.browser.call("findWork", id) or {}).get("time") != known.time
+            return False
 
     async def read(self, id: str, found: dict[str, Any]) -> Record:
         """With its weights and uploads."""

@@ -68,6 +68,12 @@ class Training:
         return not self.is_running and not self._fitting.locked()
 
     @property
+    def is_warm(self) -> bool:
+        """Whether the run starts from trained or pretrained weights, not from the seed."""
+        was = self.run and (self.run.state or {}).get("is_pretrained")
+        return bool(was or self.attempt.inherited or self._work.start)
+
+    @property
     def has_stopped_early(self) -> bool:
         return bool(self.attempt.report.get("stopped_early"))
 
@@ -153,6 +159,7 @@ class Training:
                 self._lengthen(trainer, steps)
             attempt, first, self._news = self.attempt, trainer.step, [(perf_counter(), trainer.step)]
             phase_end, attempt.taken_back = work.recipe.phase_at(first)[0], None
+            trainer._loop.is_stepping = steps == 1
             self._guard.watch(trainer)
             self._size_bursts(trainer)
             try:

@@ -62,6 +62,7 @@ class Loop:
         self.earlier_checkpoint: Run | None = None
         self.activity = "paused"  # or "training", "validating"
         self.pause_wanted = self.checkpoint_wanted = False
+        self.is_stepping = False  # by hand, to watch: the weights are then kept, however high the loss
         self.longest_burst = LONGEST_BURST  # steps between two pieces of news
         self._baseline, self._is_text = baseline, is_text
         self._validation_speed = Speed()
@@ -76,6 +77,10 @@ class Loop:
         if self.speed.overall is None:
             return self.checkpoint.report.get("ms_per_step") if self.checkpoint else None
         return 1000 * self.speed.overall
+
+    @property
+    def is_guarded(self) -> bool:
+        return self.session.settings.divergence_factor is not None and not self.is_stepping
 
     @property
     def judge(self) -> Judge:
@@ -342,8 +347,7 @@ class _Leg:
         history.add_validation(validation.scores, validation.size, weights, validation.is_planned)
         is_done = validation.may_stop and loop.judge.is_done
         is_finished = is_done or history.step == self._session.settings.steps
-        is_guarded = self._session.settings.divergence_factor is not None
-        if is_guarded and (failure := loop.judge.failure(loop.checkpoint.step, is_finished)):
+        if loop.is_guarded and (failure := loop.judge.failure(loop.checkpoint.step, is_finished)):
             raise _Diverged(failure.step, failure.cause)
         history.stopped_early |= is_done
 
@@ -356,7 +360,7 @@ class _Leg:
         is_finished = history.stopped_early or history.step == self._session.settings.steps
         if not is_last:
             return is_finished or not judge.may_be_failing(good)
-        if self._session.settings.divergence_factor is None:
+        if not loop.is_guarded:
             return True
         if judge.looks_high and (loss := float(np.median(await self._training_losses()))) > judge.ceiling:
             if is_finished and history.is_validated and history.latest_scores["loss"] > judge.ceiling:

@@ -128,7 +128,8 @@ def test_a_run_that_is_replaced_in_mid_step_is_kept_to_its_last(tab):
     tab.start()
     trainer = tab.work.trainer
     tab.click("moons")
-    assert f"step {trainer.step:,}" in rows(tab)["Run 1"]
+    row, scored = rows(tab)["Run 1"], trainer.validations[-1:]
+    assert f"step {trainer.step:,}" in row and all(f"step {each['step']:,}" in row for each in scored)
     tab.click("Undo")
     assert tab.step == trainer.step > 0
 
@@ -217,6 +218,27 @@ def test_two_tabs_that_go_on_with_one_run_both_keep_theirs(tab, open_tab):
     summaries = [each["summary"] for key, each in tab.storage.items() if key[1:] == ("about",)]
     assert sorted(each["step"] for each in summaries) == [3, 5]
     assert sum(key[0] == "files" for key in tab.storage) == 1
+
+
+def test_undo_after_another_tab_went_on_with_the_run_keeps_both(tab, open_tab):
+    tab.train(2)
+    tab.click("Reset")
+    other = open_tab(storage=tab.storage, is_new=True)
+    other.click("Open it")
+    other.train(5)
+    tab.click("Undo")
+    tab.click("My work")
+    assert tab.step == 2 and all(f"step {step}" in tab.text("works") for step in (2, 5))
+
+
+def test_a_lessons_goal_outlasts_another_lesson(tab):
+    tab.click("Lessons")
+    tab.click("Too high a rate")
+    tab.work.extras["lesson"] |= {"reached": "in run 1"}
+    for title in ("Dead ReLUs", "Why not start at zero?", "Too high a rate"):
+        tab.click("Lessons")
+        tab.click(title)
+    assert tab.work.extras["lesson"]["reached"] == "in run 1"
 
 
 def test_work_that_was_deleted_under_an_open_tab_is_stored_again_whole(tab, open_tab):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from app.panels.results.curves import overlaid
+from app.panels.results.curves import Chart, overlaid
 from app.state import Recipe
 from pytensor_wgpu.training.number_format import figure
 
@@ -80,15 +80,40 @@ def test_train_goes_on_at_a_high_rate_if_the_visitor_insists_and_a_low_one_is_le
 def test_single_steps_into_a_blow_up_never_leave_the_views_apart(tab):
     tab.click("hills")
     tab.choose("Optimizer", "SGD")
-    tab.train(20)
+    tab.train(100)
     tab.fill("Learning rate", 30)
     tab.fill("Stop at step", 1000)
-    said = []
-    for _ in range(6):
+    for _ in range(4):
         tab.click("One step")
         assert_of_one_step(tab)
-        said += tab.notices
-    assert "last good weights" in said[0]
+    assert tab.step == 104 and "too high" in tab.notices[0]
+    tab.click("Train")
+    assert_of_one_step(tab)
+    assert tab.step == 100 and "last good weights, from step 100" in tab.notices[0]
+
+
+def test_the_chart_shows_a_high_validation_loss_as_it_is(tab, monkeypatch):
+    monkeypatch.setattr("app.panels.results.curves._CEILING", 0.01)
+    tab.train(40)
+    chart = Chart(tab.work)
+    shown = next(line.ys for line in chart._lines() if line.name == "validation")
+    assert shown == [round(each["loss"], 5) for each in tab.work.trainer.validations]
+    assert chart._range.end > max(shown)
+
+
+def test_compare_tells_a_start_from_trained_weights_and_uses_a_runs_name(tab):
+    tab.train(2)
+    tab.click("Linear linear1")
+    tab.fill("Frozen", True)
+    assert "with trained weights" in tab.text("pace")
+    tab.train(2)
+    tab.click("Reset")
+    tab.click("My work")
+    tab.fill("Name of Run 1", "first")
+    tab.click("Compare runs")
+    assert "Run 2from trained weights" in tab.text("Runs") and "Run 1, firstlinear1 not frozen" in tab.text(
+        "Runs"
+    )
 
 
 def test_a_link_repeats_a_run_that_was_extended_and_changed_as_it_went(tab, open_tab):

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from bokeh.models import ColumnDataSource, HoverTool, NumeralTickFormatter
+from bokeh.models import ColumnDataSource, HoverTool, NumeralTickFormatter, Range1d
 
 from ...state import Workspace
 from ...state.attempt import MOST_POINTS
@@ -15,6 +15,7 @@ from ...state.recipe import differences
 from ...ui import Child, View, charts, controls, embed, h, palette, words
 
 _CEILING = 4  # times an untrained model's loss: a run that blew up must not flatten the others
+_FAR = 100  # times the chart's height, beyond which a canvas could not draw a line
 _IN_LEGEND = 2
 
 
@@ -23,7 +24,14 @@ def _colour(earlier: Entry) -> int:
 
 
 def _difference(work: Workspace, earlier: Entry) -> str:
-    return ", ".join(differences(earlier.recipe, work.recipe)) or "the same as now"
+    found = differences(earlier.recipe, work.recipe)
+    if earlier.is_warm != work.training.is_warm:
+        found.append("from trained weights" if earlier.is_warm else "from the seed")
+    return ", ".join(found) or "the same as now"
+
+
+def _name(run: Entry) -> str:
+    return f"Run {run.number}{f', {run.name}' * bool(run.name)}"
 
 
 def overlaid(work: Workspace) -> list[Entry]:
@@ -64,7 +72,7 @@ class Curves(View):
         runs = (
             h(
                 "li",
-                _key(f"Run {each.number}", f"var(--c{_colour(each)})"),
+                _key(_name(each), f"var(--c{_colour(each)})"),
                 h("span.muted", _difference(work, each)),
                 help=f"The validation curve of run {each.number}: {_difference(work, each)}.",
             )
@@ -118,6 +126,7 @@ class Chart(View):
         figure.add_tools(HoverTool(tooltips=tooltip, line_policy="nearest"))
         figure.xaxis.formatter = NumeralTickFormatter(format="0,0")
         figure.x_range.range_padding = 0.025
+        figure.y_range = self._range = Range1d(0, 1)
         figure.xgrid.visible = False
 
     def render(self) -> Child:
@@ -150,11 +159,20 @@ class Chart(View):
         if level is not None or work.training.step:
             lines.insert(0, _Line(span, np.full(2, float(self.curve != "loss")), "perfect", colours.line, 1))
         top = _CEILING * max(scores.get("loss", 1), *curves["train"][1][:1], 0.25)
+        self._fit_range(lines, max(top, np.nanmax(curves[self.curve][1], initial=0)))
+        far = _FAR * (self._range.end - self._range.start)
         return [  # as lists, since each array would travel as websocket frames of its own
-            line._replace(xs=line.xs.tolist(), ys=line.ys.clip(-1, top).round(5).tolist())
+            line._replace(xs=line.xs.tolist(), ys=line.ys.clip(-far, far).round(5).tolist())
             for line in lines
             if len(line.xs)
         ]
+
+    def _fit_range(self, lines: list[_Line], top: float) -> None:
+        """A line that goes beyond it leaves the chart. Cutting it off would draw a plateau."""
+        values = np.concatenate([[0.0], *(line.ys for line in lines)])
+        low, high = max(np.nanmin(values), -1.0), min(np.nanmax(values), top) or 1.0
+        margin = 0.05 * (high - low)
+        self._range.update(start=float(low - margin), end=float(high + margin))
 
 
 class Comparison(View):
@@ -162,7 +180,7 @@ class Comparison(View):
 
     def render(self) -> Child:
         work, training = self.work, self.work.training
-        now = Entry(work.recipe, number=training.number, step=training.step)
+        now = Entry(work.recipe, name=work.history.name, number=training.number, step=training.step)
         now.scores = Scores.of(training.attempt.report)
         header = ("Run", "Where it differs from now", "Steps", "Training loss", "Validation loss", "Score")
         rows = [self._row(now, "var(--c1)", "this is the present run", None)]
@@ -193,7 +211,7 @@ class Comparison(View):
         loss = words.number(scores.loss), is_earlier and h("span.muted", f" at step {scores.step:,}")
         figures = f"{run.step:,}", words.number(scores.train_loss), loss
         score = "–" if scores.score is None else scores.in_words
-        return [_key(f"Run {run.number}", colour), difference, *figures, score, action]
+        return [_key(_name(run), colour), difference, *figures, score, action]
 
     async def _restore(self, earlier: Entry) -> None:
         await self.work.history.go_back(earlier)

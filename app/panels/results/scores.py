@@ -103,7 +103,7 @@ class Scores(View):
         if _number(report.get("train_loss")) is not None:
             last = report["steps"]
             first = last - averaged_steps(last) + 1
-            steps = f"mean of steps {first:,}–{last:,}" if first < last else f"of step {last:,}"
+            steps = f"mean of steps {first:,}–{last:,}" if first < last else f"step {last:,} alone"
             about = "Each step's loss is that of one batch, before the weights were changed by it."
             notes.append(h("span", f"training loss: {steps}", help=about))
         return notes
