@@ -16,7 +16,7 @@ from pytensor_wgpu.training import Run, Settings, default_preset
 from pytensor_wgpu.training.number_format import figure
 from pytensor_wgpu.training.settings import MOST_STEPS, OF_UPDATES, Phase
 
-from .design import Design, kind_of
+from .design import Design, is_block, kind_of
 from .review import OUTPUT
 
 FORMAT = 2  # adds phases; a recipe without any is written as format 1
@@ -239,7 +239,8 @@ def _of_data(one: DataChoice, other: DataChoice) -> list[str]:
 
 
 def _unnamed(layer: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: len(value) if key == "layers" else value for key, value in layer.items() if key != "name"}
+    inner = {"layers": len(layer["layers"])} if is_block(dict(layer)) else {}
+    return {**layer, "name": None, **inner}
 
 
 def _of_designs(one: Design, other: Design) -> list[str]:

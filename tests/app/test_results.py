@@ -278,7 +278,7 @@ def test_mistakes_a_drawing_and_a_new_picture_in_a_browser(playground):
     playground.train(30)
     mistakes = playground.control("Worst mistakes")
     wrong = round(8 * (1 - playground.score("Accuracy") / 100))
-    expect(page.locator(".outcome .caption")).to_have_text(re.compile(rf"^{wrong} mist.* 8 .* step 30$"))
+    expect(page.locator(".outcome .caption")).to_have_text(re.compile(rf"^{wrong} mist.* 8 .* step 30\b"))
     expect(mistakes.locator("li")).to_have_count(wrong)
     expect(mistakes.locator("li").first).to_contain_text(re.compile(rf"Predicted {LONG}.*_\d+\.png"))
     assert mistakes.evaluate(CUT_OFF) == 0

@@ -262,7 +262,9 @@ def test_a_class_shares_a_server(page):
             page.get_by_role("button", name="Open").click()
             if typed != key:
                 expect(page.get_by_text("That key is wrong")).to_be_visible()
-        expect(page.get_by_label("Block deep", exact=True)).to_be_visible()  # the link outlasted the form
+        expect(
+            page.get_by_role("button", name="Block deep", exact=True)
+        ).to_be_visible()  # the link outlasted the form
         forgive_refusals(page)
 
         page.context.clear_cookies()
