@@ -14,7 +14,6 @@ from typing import Any, ClassVar
 from weakref import WeakSet
 
 import panel as pn
-from panel.io import unlocked
 
 from pytensor_wgpu import Error
 from pytensor_wgpu.backends.select import device_notice
@@ -172,7 +171,7 @@ class Page:
             self._timer = asyncio.get_running_loop().call_later(wait, self._on_timer)
         elif (context := self._document and self._document.session_context) and context.server_context:
             self._is_scheduled = True
-            self._document.add_next_tick_callback(self._flush)
+            self._document.add_next_tick_callback(self._flush_to_socket)
             asyncio.get_running_loop().call_soon(self._time_turn, perf_counter())
         else:
             self._is_scheduled = True
@@ -191,12 +190,19 @@ class Page:
         usual = LIVELY if self.work.training.can_be_slowed else CALM
         return max(usual, PER_VISITOR * crowd, TURNS_PER_FRAME * Page._turn_seconds * (crowd > 1))
 
-    def _flush(self) -> None:
-        # As one message: Panel and Bokeh each queue their own, and a chart's data could overtake the chart.
-        with unlocked():
-            self._send_changes()
+    def _flush_to_socket(self) -> None:
+        """Under a hold, Bokeh sends everything in order.
 
-    def _send_changes(self) -> None:
+        Panel's own queue can let a chart's data overtake the chart, and can leave the last message unsent.
+        """
+        assert self._document is not None
+        self._document.hold("collect")
+        try:
+            self._flush()
+        finally:
+            self._document.unhold()
+
+    def _flush(self) -> None:
         self._is_scheduled = False
         if self._screen is None:
             return

@@ -16,7 +16,8 @@ pytestmark = pytest.mark.long
 WIDTHS = (390, 1280)
 NAME_OF_FOCUS = """(app) => {
   const focused = app.getRootNode().activeElement
-  return focused && getComputedStyle(focused).outlineStyle !== "none" ? focused.outerHTML.slice(0, 200) : null
+  const isOutlined = (part) => getComputedStyle(focused, part).outlineStyle !== "none"
+  return focused && (isOutlined(null) || isOutlined("::after")) ? focused.outerHTML.slice(0, 200) : null
 }"""
 
 
