@@ -105,8 +105,8 @@ class RateGuard:
                 f"{words.figure(unstable)}, and guessing has {chance}. Train would go on as it is.",
                 "warning",
             )
-        elif trainer._loop.is_stepping and (loss := _lower_loss(trainer)) > SOARING * chance_loss(trainer):
-            text = f"The loss has risen to {words.number(loss)}, and guessing has {chance}."
+        elif trainer._loop.is_stepping and (lower := _lower_loss(trainer)) > SOARING * chance_loss(trainer):
+            text = f"The loss has risen to {words.number(lower)}, and guessing has {chance}."
             self._offer_lower_rate(f"{text} A rate of {rate} is too high for this model.", "warning")
 
     def recover(self, trainer: Trainer, cause: str, cure: str) -> None:
