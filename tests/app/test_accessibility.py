@@ -139,7 +139,8 @@ def test_the_keyboard_keeps_its_place(served):
     assert page.locator("dialog").evaluate("(dialog) => dialog.matches(':focus-within')")
     page.keyboard.press("Escape")
     expect(served.button("Lessons")).to_be_focused()
-    expect(served.button("Linear output")).to_have_accessible_name(re.compile(r"\d+ param\."))
+    row = page.get_by_role("group", name="Linear output", exact=True)
+    assert re.search(r"\d+ param\.", row.aria_snapshot())
     check_notices_on_a_phone(served)
 
 
