@@ -23,6 +23,7 @@ def small_arena(tab):
         tab.fill(label, value)
 
 
+@pytest.mark.long
 def test_the_page_gives_the_librarys_results_and_keeps_them(tab, open_tab):
     small_arena(tab)
     tab.click("Forecast")

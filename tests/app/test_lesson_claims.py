@@ -12,7 +12,9 @@ from pytensor_wgpu.errors import DivergenceError
 from pytensor_wgpu.inspection import Inspector, Splitting
 from pytensor_wgpu.training import Settings
 
-pytestmark = pytest.mark.parametrize("seed", [0, 1, 2])
+pytestmark = pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(seed, marks=pytest.mark.long) for seed in (1, 2))]
+)
 
 
 def prepared(name, seed, has_webgpu=False, **labels):

@@ -164,6 +164,7 @@ def test_a_choice_takes_back_what_only_the_last_option_set(tab):
     assert (tab.work.choice.options, tab.work.settings) == ({"size": 50}, Settings(lr=1e-4))
 
 
+@pytest.mark.long
 def test_the_diffusion_lesson_keeps_its_model_on_another_shape(open_tab):
     tab = open_tab(query="?lesson=diffusion")
     design = tab.work.design

@@ -168,6 +168,7 @@ def test_a_frozen_layer_has_its_trained_weights_after_a_reload(tab, open_tab, tr
     assert "trains differently" in again.text() and "as yours does" not in again.text()
 
 
+@pytest.mark.long
 def test_a_pretrained_model_is_kept_across_a_reload_and_other_data(tab, open_tab):
     tab.run(tab.work.start_from(pw.training.pretrained_run(tiny_gpt2.files())))
     pretrained = weights(tab)

@@ -48,6 +48,7 @@ def test_only_runs_of_the_same_target_share_the_chart(tab, open_tab):
 
 
 @pytest.mark.parametrize("before, rate", [(0, 1), (0, 1e30), (100, 3)])
+@pytest.mark.long
 def test_too_high_a_rate_on_the_first_screen_pauses_and_offers_weights_that_learn(tab, rate, before):
     if before:
         tab.train(before)

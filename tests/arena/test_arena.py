@@ -99,6 +99,7 @@ def test_a_layer_that_does_not_fit_in_memory_does_not_stop_the_others(monkeypatc
     assert board.table()[-1][1] == "failed" and board.results[1].quality is not None
 
 
+@pytest.mark.long
 def test_attention_recalls_and_a_layer_that_mixes_no_tokens_cannot():
     layers, plan = ["PerTokenFeedForward", "TransformerEncoder"], {"steps": 300, "depth": 1, "lr": 6e-3}
     ranking = Arena(layers, "recall", options={"length": 3, "size": 3000}, **plan).run().ranking()

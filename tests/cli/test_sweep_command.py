@@ -216,6 +216,7 @@ class Alive:
     log = Path(os.devnull)
 
 
+@pytest.mark.long
 def test_a_killed_sweep_takes_its_trial_along_and_goes_on_without_repeating(cli, spawn, wait_for, gated):
     sweep = spawn("pytensor_wgpu sweep search.toml --out out")
     ((_, trial),) = wait_for(gated, sweep)

@@ -135,6 +135,7 @@ def test_grad_of_several_by_several():
         pw.autograd.grad(x.sum(), unused)
 
 
+@pytest.mark.long
 def test_a_graph_100000_ops_deep_runs_and_is_freed(no_collector):
     y = x = leaf(1.0)
     for _ in range(100_000):

@@ -84,7 +84,9 @@ def run(source, wrap):
     return np.concatenate([np.ravel(each) for each in results]), namespace["f"]
 
 
-@pytest.mark.parametrize(("where", "count"), [("cpu", 150), ("webgpu", 15)])
+@pytest.mark.parametrize(
+    ("where", "count"), [("cpu", 30), ("webgpu", 15), pytest.param("cpu", 150, marks=pytest.mark.long)]
+)
 def test_compiled_programs_equal_uncompiled_ones(request, where, count):
     if where == "webgpu":
         request.getfixturevalue("webgpu")

@@ -87,6 +87,7 @@ def test_more_elements_than_one_dimension_of_workgroups_reaches(call):
     )
 
 
+@pytest.mark.long
 def test_a_batch_of_65536_products(call):
     a, b = np.random.default_rng(0).integers(-9, 9, (2, 65536, 2, 2)).astype(np.float32)
     assert_array_equal(call(pw.matmul, a, b), a @ b)

@@ -170,6 +170,7 @@ def test_saving_and_loading_restores_weights_and_state(entry, tmp_path):
 
 
 @entries_where(lambda module: list(module.parameters()))
+@pytest.mark.long
 def test_overfits_one_batch(entry):
     """The targets come from the same layer with other weights: a normalised output cannot be anything."""
     pw.manual_seed(0)
