@@ -43,11 +43,7 @@ def recipe_of(setup: Setup) -> Recipe:
 
 def departures(work: Workspace, lesson: Lesson, start: Recipe, has_its_files: bool) -> list[str]:
     """What the page has that the lesson's controls cannot make of `start`."""
-    trainer, run = work.trainer, work.training.run
-    phases = trainer.phases if trainer else run.phases if run else []
-    is_warm = (
-        trainer._loop.history.is_pretrained if trainer else run and (run.state or {}).get("is_pretrained")
-    )
+    phases, is_warm = work.training.attempt.phases, work.training.is_warm
     is_allowed = {
         DATA: _allows_data(lesson, start.data, work.choice, has_its_files),
         MODEL: lesson.shows("builder") or _is_same_model(work.design, start.design),

@@ -38,9 +38,6 @@ class NeedsChoice(OptionError):
         self.report["may_be_data"] = is_named_as_data or not isinstance(cause, NotText)
 
 
-NEEDS_A_CHOICE = (NeedsChoice,)
-
-
 @dataclass
 class Unusable:
     """Data that cannot be trained on yet. Its `report` lets the visitor mend that.

@@ -24,7 +24,7 @@ from .design import Design
 from .entry import Entry, target_of
 from .history import History
 from .layout import Layout
-from .loading import NEEDS_A_CHOICE, Unusable, load, load_saved
+from .loading import NeedsChoice, Unusable, load, load_saved
 from .recipe import DataChoice, Phases, Recipe, suggested
 from .review import Review, review
 from .storage import Storage
@@ -232,7 +232,7 @@ class Workspace(Tab):
             if data is None and not (choice.lacks_points and _sort_of(self.data, self.choice) == "points"):
                 sample = replace(choice, name="spiral") if choice.lacks_points else choice
                 start, data = None, await self._load(sample, uploads, None)
-        except NEEDS_A_CHOICE as error:
+        except NeedsChoice as error:
             self.unusable = Unusable(choice, uploads, error.report)
             return self.touch("unusable")
         if choice.is_upload and data is not None:
