@@ -33,6 +33,15 @@ def prices():
     return "\n".join(["area,price", *rows]).encode()
 
 
+def ambiguous_dates():
+    rows = (f"{1 + at % 12}/{1 + at * 5 % 11}/2024,{at * 37 % 101},{'ab'[at % 2]}" for at in range(60))
+    return "\n".join(["sold,amount,kind", *rows]).encode()
+
+
+def picture():
+    return next(iter(samples.images().values()))
+
+
 def images():
     return samples.zipped(
         {name.replace("/", f" bars on a dark ground/{FILE}_"): png for name, png in samples.images().items()}
@@ -108,6 +117,11 @@ def data(name):
     return step
 
 
+def drop(name, content):
+    """A file that the page asks about."""
+    return lambda playground: playground.upload(name, content())
+
+
 def upload(name, content):
     def step(playground):
         playground.upload(name, content())
@@ -152,6 +166,9 @@ SCREENS = {
     "table/classes": [pick("Classes")],
     "table/row": [pick("Try a row"), see(".verdict")],
     "table/reading": dialog("How it was read"),
+    "table/offer": [close, drop("new.csv", table), see("dialog .offer")],
+    "table/predictions": [click("Predict"), see("dialog .predictions")],
+    "table/matrix": [close, pick("Confusion"), *dialog("Enlarge")],
     "table/my-work": [close, *dialog("My work"), see(".works"), fill("Name of Run 1", FILE)],
     "table/delete": [click(f"Delete {FILE}"), see(".danger")],
     "builder": [data("digits"), pick("Add layers")],
@@ -167,6 +184,8 @@ SCREENS = {
     "images/classes": [pick("Classes"), *inspect("Depth")],
     "images/draw": [pick("Draw"), stroke("Drawing pad"), see(".verdict"), *inspect("Filters")],
     "images/walk-through": inspect("Walk-through"),
+    "images/predictions": [drop(f"{FILE}.png", picture), click("Predict"), see("dialog .predictions")],
+    "choice": [drop("sales.csv", ambiguous_dates), see("dialog .reading-sheet")],
     "series": [upload(f"{FILE}_hourly.csv", samples.series), train()],
     "series/errors": [pick("Errors"), *inspect("Inspect", "GPU", "Memory")],
     "regression": [upload("prices.csv", prices), train()],
