@@ -1,5 +1,6 @@
 """A page and its visitor in one process. Each action returns once the page has come to rest."""
 
+import gc
 import json
 
 from app.page import Page
@@ -22,6 +23,15 @@ class Tab(Visitor):
 
     def until(self, condition):
         self.loop.run_until_complete(self.wait_for(condition))
+
+    def until_freed(self, reference):
+        """A worker thread holds its job's arguments and result for a moment after it has answered."""
+
+        def is_freed():
+            gc.collect()
+            return reference() is None
+
+        self.until(is_freed)
 
     def rest(self):
         """Training may go on."""

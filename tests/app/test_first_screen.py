@@ -1,7 +1,6 @@
 """Training on the plane: the buttons, the settings, the pictures, and earlier runs."""
 
 import base64
-import gc
 import re
 import weakref
 
@@ -176,8 +175,8 @@ def test_tabs_are_independent_and_a_closed_one_frees_its_model(open_tab):
     model = weakref.ref(one.work.model)
     one.close()
     other.train(5)
-    gc.collect()
-    assert model() is None and other.step == 5
+    other.until_freed(model)
+    assert other.step == 5
 
 
 def test_an_oversized_model_is_refused_on_its_layer(open_tab):

@@ -1,6 +1,7 @@
 """A server that its visitors cannot hurt: who gets in, what they may take, and when their work ends."""
 
 import asyncio
+import gc
 import gzip
 import io
 import re
@@ -130,8 +131,12 @@ def test_uploads_and_data_count_until_they_are_let_go(open_tab, pool):
     data = tab.work.data
     tab.close()
     assert tenant.live >= data.train.inputs.nbytes + data.validation.inputs.nbytes
-    del data
-    assert pool.taken == 0
+    gc.disable()
+    try:
+        del data
+        tab.until(lambda: pool.taken == 0)  # a worker thread holds its result for a moment longer
+    finally:
+        gc.enable()
 
 
 def test_the_total_refuses_an_upload_until_another_tab_closes(open_tab, pool):

@@ -1,7 +1,6 @@
 """The views, as a visitor uses them. tests/inspection checks their numbers in full."""
 
 import base64
-import gc
 import json
 import re
 import weakref
@@ -195,8 +194,7 @@ def test_a_closed_view_probes_nothing_and_holds_nothing(tab, monkeypatch):
     assert not inspector._probes
     trainer, inspector = weakref.ref(tab.work.trainer), None
     tab.click("Reset")
-    gc.collect()
-    assert trainer() is None
+    tab.until_freed(trainer)
 
 
 def test_a_model_with_a_mistake_or_huge_numbers_is_explained(tab):
