@@ -268,7 +268,11 @@ class Training:
         self.pause()
         if self.step or self.attempt.inherited:
             self._work.history.leave(Attempt(), is_whole=True)
-            self._work.settle("model")
+        elif self._fitting.locked():  # a first step may be on its way, though there is nothing to keep
+            self.begin(Attempt())
+        else:
+            return
+        self._work.settle("model")
 
     def replace(self, attempt: Attempt, ended: Entry) -> None:
         """For `History`: ends the run, which stays for comparison if it took a step."""

@@ -13,6 +13,7 @@ from app.panels.results.boundary import Boundary
 from app.state.training import WATCHABLE
 from pytensor_wgpu.errors import DeviceError
 from pytensor_wgpu.training import flight
+from pytensor_wgpu.training.history import History
 
 
 def picture(tab, label):
@@ -55,6 +56,26 @@ def test_step_pause_go_on_and_reset(tab):
     tab.click("Reset")
     assert tab.step == 0
     assert "Run 1the same as now" in tab.text("earlier")
+
+
+@pytest.mark.parametrize("button", ["Train", "One step"])
+def test_reset_drops_a_first_step_that_is_still_on_its_way(tab, monkeypatch, button):
+    receive = History.extend
+
+    def reset_then_receive(history, losses):
+        monkeypatch.setattr(History, "extend", receive)
+        tab.work.training.reset()
+        receive(history, losses)
+
+    monkeypatch.setattr(History, "extend", reset_then_receive)
+    tab.click(button)
+    tab.until(lambda: History.extend is receive and tab.work.training.is_at_rest)
+    tab.rest()
+    assert (tab.step, tab.work.history.undone, tab.work.training.earlier) == (0, [], [])
+    tab.train(5)
+    alone = pw.Trainer(tab.work.spec, tab.work.data, **tab.work.settings.to_dict())
+    alone.fit(progress=False)
+    np.testing.assert_array_equal(alone.losses, tab.work.trainer.losses)
 
 
 def test_rate_and_penalties_apply_while_it_runs_and_other_settings_start_anew(tab):
