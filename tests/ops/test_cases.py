@@ -19,19 +19,19 @@ def check(name, mode):
         pytest.fail("\n".join(lines), pytrace=False)
 
 
-@pytest.mark.parametrize(
-    ("name", "mode"), [(n, mode) for n, case in CASES.items() for mode in modes_of(case) if mode != "strided"]
-)
-def test_case(device, name, mode):
-    check(name, mode)
-
-
 @pytest.mark.parametrize("name", CASES)
+def test_case(device, name):
+    check(name, "eager")
+
+
+@pytest.mark.parametrize(
+    ("name", "mode"), [(n, mode) for n, case in CASES.items() for mode in modes_of(case) if mode != "eager"]
+)
 @pytest.mark.parametrize(
     "device", ["cpu", "webgpu-software", pytest.param("webgpu-gpu", marks=pytest.mark.long)], indirect=True
 )
-def test_strided_case(device, name):
-    check(name, "strided")
+def test_strided_or_compiled_case(device, name, mode):
+    check(name, mode)
 
 
 def test_every_public_op_has_a_case():

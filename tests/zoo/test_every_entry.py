@@ -102,6 +102,7 @@ def assert_matches_finite_differences(module, inputs, objective, start_pass):
             assert estimate == pytest.approx(exact, rel=1e-5, abs=1e-6)
 
 
+@pytest.mark.long
 @every_entry
 def test_gradients_match_finite_differences(entry):
     module, inputs = example(entry)
@@ -119,6 +120,7 @@ def test_gradients_match_finite_differences(entry):
             assert_matches_finite_differences(module, inputs, with_auxiliary_losses, start_pass)
 
 
+@pytest.mark.long
 @every_entry
 def test_compiled_equals_eager(entry):
     for found, wanted in zip(two_steps(entry, pw.compile), two_steps(entry), strict=True):
