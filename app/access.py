@@ -16,6 +16,7 @@ REFUSAL = """<!doctype html>
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta name="color-scheme" content="light dark">
 <title>This playground is not shared</title>
+<style>code { display: inline-block } /* or a line may break inside an option */</style>
 <main style="font: 1rem/1.5 system-ui, sans-serif; max-width: 36rem; margin: 15vh auto; padding: 0 1rem">
 <h1 style="font-size: 1.5rem">This playground is not shared</h1>
 <p>It serves only the machine that it runs on, since visitors use that machine's processor and memory.</p>

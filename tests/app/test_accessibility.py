@@ -5,11 +5,14 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from app.access import REFUSAL
 from app.ui import charts, words
 
 from ..browser import driving
 from . import audit, screens
 from .journey import Playground
+from .servers import Server
+from .test_shared_server import forgive_refusals
 
 pytestmark = pytest.mark.long
 
@@ -84,6 +87,19 @@ def test_the_static_sites_pages(page, site):
     playground.click("Demos")
     found += faults_at_each_width(page, ".app")
     check_notices_on_a_phone(playground)
+    assert not found, "\n".join(found)
+
+
+def test_the_pages_that_keep_visitors_out(page):
+    page.set_content(REFUSAL)
+    found = faults_at_each_width(page, "body")
+    with Server("cpu", ["--host", "127.0.0.1"]) as server:
+        address = server.link().partition("?")[0]
+        for query, text in [("", "Ask whoever started it"), ("?key=a-wrong-key", "That key is wrong")]:
+            page.goto(address + query)
+            expect(page.get_by_text(text)).to_be_visible()
+            found += faults_at_each_width(page, "body")
+    forgive_refusals(page)
     assert not found, "\n".join(found)
 
 
