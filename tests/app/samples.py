@@ -19,6 +19,17 @@ def table(rows=120, first="length"):
     return "\n".join(lines).encode()
 
 
+def rows(header, row, count=60):
+    return "\n".join([header, *map(row, range(count))]).encode()
+
+
+def dated(count=60):
+    """No day is above 12, so either part could be the month."""
+    return rows(
+        "born,size,label", lambda n: f"{n % 12 + 1}/{n % 5 + 2}/19{n + 10},{n % 7},{'ab'[n % 2]}", count
+    )
+
+
 def series():
     hours = np.arange(400)
     times = np.datetime64("2024-01-01T00:00") + hours.astype("timedelta64[h]")

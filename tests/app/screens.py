@@ -33,11 +33,6 @@ def prices():
     return "\n".join(["area,price", *rows]).encode()
 
 
-def ambiguous_dates():
-    rows = (f"{1 + at % 12}/{1 + at * 5 % 11}/2024,{at * 37 % 101},{'ab'[at % 2]}" for at in range(60))
-    return "\n".join(["sold,amount,kind", *rows]).encode()
-
-
 def picture():
     return next(iter(samples.images().values()))
 
@@ -185,7 +180,7 @@ SCREENS = {
     "images/draw": [pick("Draw"), stroke("Drawing pad"), see(".verdict"), *inspect("Filters")],
     "images/walk-through": inspect("Walk-through"),
     "images/predictions": [drop(f"{FILE}.png", picture), click("Predict"), see("dialog .predictions")],
-    "choice": [drop("sales.csv", ambiguous_dates), see("dialog .reading-sheet")],
+    "choice": [drop("people.csv", samples.dated), see("dialog .reading-sheet")],
     "series": [upload(f"{FILE}_hourly.csv", samples.series), train()],
     "series/errors": [pick("Errors"), *inspect("Inspect", "GPU", "Memory")],
     "regression": [upload("prices.csv", prices), train()],

@@ -16,6 +16,12 @@ from pytensor_wgpu.training import flight
 from pytensor_wgpu.training.history import History
 
 
+def assert_losses_are_those_of_a_plain_trainer(tab):
+    alone = pw.Trainer(tab.work.spec, tab.work.data, **tab.work.settings.to_dict())
+    alone.fit(progress=False)
+    np.testing.assert_array_equal(alone.losses, tab.work.trainer.losses)
+
+
 def picture(tab, label):
     return tab.find(label)[1]["paint"]
 
@@ -39,9 +45,7 @@ def test_one_click_learns_the_spiral_and_the_boundary_shows_it(tab):
 
 def test_the_page_changes_no_result(tab):
     tab.train(60)
-    alone = pw.Trainer(tab.work.spec, tab.work.data, **tab.work.settings.to_dict())
-    alone.fit(progress=False)
-    np.testing.assert_array_equal(alone.losses, tab.work.trainer.losses)
+    assert_losses_are_those_of_a_plain_trainer(tab)
 
 
 def test_step_pause_go_on_and_reset(tab):
@@ -73,9 +77,7 @@ def test_reset_drops_a_first_step_that_is_still_on_its_way(tab, monkeypatch, but
     tab.rest()
     assert (tab.step, tab.work.history.undone, tab.work.training.earlier) == (0, [], [])
     tab.train(5)
-    alone = pw.Trainer(tab.work.spec, tab.work.data, **tab.work.settings.to_dict())
-    alone.fit(progress=False)
-    np.testing.assert_array_equal(alone.losses, tab.work.trainer.losses)
+    assert_losses_are_those_of_a_plain_trainer(tab)
 
 
 def test_rate_and_penalties_apply_while_it_runs_and_other_settings_start_anew(tab):

@@ -15,20 +15,10 @@ from pytensor_wgpu.training import Settings
 from pytensor_wgpu.training.divergence import cure
 
 from . import samples
+from .samples import dated, rows
 
 LESSON = (Path(__file__).parent / "fixtures" / "lesson-format-1.json").read_bytes()
 NEW_ROWS = b"length,colour\n29,green\n6,green\n"
-
-
-def rows(header, row, count=60):
-    return "\n".join([header, *map(row, range(count))]).encode()
-
-
-def dated(count=60):
-    """No day is above 12, so either part could be the month."""
-    return rows(
-        "born,size,label", lambda n: f"{n % 12 + 1}/{n % 5 + 2}/19{n + 10},{n % 7},{'ab'[n % 2]}", count
-    )
 
 
 def drop(tab, files):

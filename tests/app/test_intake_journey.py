@@ -7,7 +7,8 @@ import pytest
 from playwright.sync_api import expect
 
 from . import samples
-from .test_intake import LESSON, dated
+from .samples import dated
+from .test_intake import LESSON
 
 pytestmark = pytest.mark.long
 
