@@ -78,19 +78,25 @@ if _typing.TYPE_CHECKING:
     from . import tasks as tasks
     from . import training as training
     from . import zoo as zoo
+    from .compat import install_as_torch as install_as_torch
     from .export import load_graph as load_graph
     from .export import save_graph as save_graph
     from .training import Trainer as Trainer
 else:
     # These load on first use, so that a page that needs none of them starts sooner.
     _LAZY_PACKAGES = ("arena", "data", "export", "inspection", "tasks", "training", "zoo")
-    _LAZY_NAMES = {"load_graph": "export", "save_graph": "export", "Trainer": "training"}
+    _LAZY_NAMES = {
+        "load_graph": "export",
+        "save_graph": "export",
+        "Trainer": "training",
+        "install_as_torch": "compat",
+    }
 
     def __getattr__(name: str) -> object:
         if name in _LAZY_PACKAGES:
             return _importlib.import_module(f".{name}", __name__)
         if name in _LAZY_NAMES:
-            return getattr(__getattr__(_LAZY_NAMES[name]), name)
+            return getattr(_importlib.import_module(f".{_LAZY_NAMES[name]}", __name__), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__() -> list[str]:

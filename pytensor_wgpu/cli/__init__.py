@@ -20,6 +20,7 @@ from .terminal import printable, redirect_as_utf8, say
 
 COMMANDS = [
     "train",
+    "run",
     "generate",
     "predict",
     "evaluate",
