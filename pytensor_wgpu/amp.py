@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from .core import Tensor
@@ -12,13 +13,17 @@ from .core.ops.arithmetic import where
 from .core.ops.checks import as_int
 from .core.ops.creation import tensor
 from .core.ops.joining import stack
-from .core.recording import active_recording, cannot_replay, outside_recording, writing_if
-from .errors import ArgumentError, GradientError
+from .core.recording import active_recording, cannot_replay, outside_recording, watch, writing_if
+from .errors import ArgumentError, CannotWaitError, GradientError
+from .ir.dtypes import float64
 from .optim import Optimizer
+from .optim.fused import steps_on_device
+from .optim.optimizer import watched_groups
 
 __all__ = ["GradScaler", "autocast"]
 
 _MIN_SCALE, _MAX_SCALE = 2.0**-14, 2.0**40
+_SETTINGS = ("growth_factor", "backoff_factor", "growth_interval")
 
 
 class GradScaler:
@@ -28,9 +33,9 @@ class GradScaler:
         scaler.step(optimizer)  # divides the gradients again; does nothing if one of them overflowed
         scaler.update()         # shrinks the factor after an overflow, and grows it after a run without one
 
-    All of this happens on the device, with no read-back, and works inside `pw.compile`. To clip gradients,
-    call `unscale_(optimizer)` first. Unlike PyTorch's, it ignores `device`, scales only a single tensor,
-    keeps the factor between 2⁻¹⁴ and 2⁴⁰, and neither saves nor loads the growth and backoff settings.
+    With a built-in optimizer, all of this happens on the device, with no read-back, and works inside
+    `pw.compile`. For any other, `step` reads back whether to skip. To clip gradients, call
+    `unscale_(optimizer)` first. Unlike PyTorch's, it ignores `device`, and keeps the factor between 2⁻¹⁴ and 2⁴⁰.
     The factor starts at `init_scale`. An overflow multiplies it by `backoff_factor`, and `growth_interval`
     steps without one by `growth_factor`. Unless `enabled`, nothing is scaled.
     """
@@ -44,17 +49,28 @@ class GradScaler:
         growth_interval: int = 2000,
         enabled: bool = True,
     ) -> None:
-        if not (init_scale > 0 and growth_factor > 1 and 0 < backoff_factor < 1):
-            raise ArgumentError(
-                "GradScaler: init_scale must be positive, growth_factor above 1 and backoff_factor between 0 "
-                f"and 1, got {init_scale}, {growth_factor} and {backoff_factor}"
-            )
+        if not init_scale > 0:
+            raise ArgumentError(f"GradScaler: init_scale must be positive, got {init_scale}")
         cannot_replay("it makes a GradScaler")
-        self._growth, self._backoff, self._enabled = growth_factor, backoff_factor, enabled
-        self._interval = as_int("GradScaler", "growth_interval", growth_interval, minimum=1)
+        self._configure(growth_factor, backoff_factor, growth_interval)
+        self._enabled = enabled
         self._initial = [float(init_scale), 0.0]
         self._state: Tensor | None = None  # the factor, and the steps since it last changed
         self._finite: dict[Optimizer, Tensor] = {}  # for those unscaled since the last update
+
+    def _configure(self, growth_factor: float, backoff_factor: float, growth_interval: int) -> None:
+        if not (growth_factor > 1 and 0 < backoff_factor < 1):
+            raise ArgumentError(
+                "GradScaler: growth_factor must be above 1 and backoff_factor between 0 and 1, "
+                f"got {growth_factor} and {backoff_factor}"
+            )
+        cannot_replay("it changes a GradScaler's settings")
+        interval = as_int("GradScaler", "growth_interval", growth_interval, minimum=1)
+        self._settings = float(growth_factor), float(backoff_factor), interval
+
+    def _watched_settings(self) -> tuple[float, float, int]:
+        watch(self, "_settings")
+        return self._settings
 
     def _state_on(self, device: str) -> Tensor:
         with outside_recording():
@@ -65,9 +81,15 @@ class GradScaler:
             recording.ungated.add(self._state._storage)
         return self._state
 
-    def scale(self, outputs: Tensor) -> Tensor:
+    def scale(self, outputs: Any) -> Any:
+        """A tensor times the factor, or a list or tuple of such."""
+        if isinstance(outputs, list | tuple):
+            return type(outputs)(map(self.scale, outputs))
         expect_tensors("GradScaler.scale", outputs)
-        return outputs.float() * self._state_on(outputs.device)[0].clone() if self._enabled else outputs
+        if not self._enabled:
+            return outputs
+        wide = outputs if outputs.dtype is float64 else outputs.float()
+        return wide * self._state_on(outputs.device)[0].clone()
 
     @no_grad()
     def unscale_(self, optimizer: Optimizer) -> None:
@@ -77,7 +99,8 @@ class GradScaler:
             raise GradientError(
                 "GradScaler: these gradients are unscaled already; call update() after each step"
             )
-        grads = [g for group in optimizer.param_groups for x in group["params"] if (g := x.grad) is not None]
+        params = [param for group in watched_groups(optimizer) for param in group["params"]]
+        grads = [grad for param in params if (grad := param.grad) is not None]
         if self._state is None or not grads:
             raise GradientError(
                 "GradScaler: there are no scaled gradients; call scale(loss).backward() first"
@@ -85,19 +108,33 @@ class GradScaler:
         factor = self._state[0]
         self._finite[optimizer] = stack([grad.div_(factor).isfinite().all() for grad in grads]).all()
 
-    def step(self, optimizer: Optimizer) -> Any:
+    def step(self, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
         if not self._enabled:
-            return optimizer.step()
+            return optimizer.step(*args, **kwargs)
+        if kwargs.get("closure") is not None:
+            raise ArgumentError("GradScaler: a closure's gradients could not be unscaled; step without one")
         if optimizer not in self._finite:
             self.unscale_(optimizer)
         if not self._finite[optimizer]._storage.is_symbolic:
             cannot_replay("it steps with gradients that were unscaled outside")
+        watch(optimizer, "steps on the device", lambda owner, _: steps_on_device(owner))
+        if not steps_on_device(optimizer):  # it may count steps in Python, or make its state from a gradient
+            with suppress(CannotWaitError):  # a browser can only hold back the writes
+                if not self._finite[optimizer]:
+                    return None
         with writing_if(self._finite[optimizer]):
-            return optimizer.step()
+            return optimizer.step(*args, **kwargs)
 
     @no_grad()
-    def update(self) -> None:
+    def update(self, new_scale: float | Tensor | None = None) -> None:
+        """Ends a step. A `new_scale` takes the place of the usual growth or backoff."""
         if not self._enabled:
+            return
+        if new_scale is not None:
+            if self._state is None:
+                raise GradientError("GradScaler: call scale(loss) before update()")
+            self._state[0].copy_(new_scale.reshape(()) if isinstance(new_scale, Tensor) else new_scale)
+            self._finite.clear()
             return
         if self._state is None or not self._finite:
             raise GradientError("GradScaler: call step(optimizer) before update()")
@@ -106,8 +143,9 @@ class GradScaler:
         finite = stack(list(self._finite.values())).all()
         self._finite.clear()
         factor, good_steps = self._state[0], where(finite, self._state[1] + 1, 0.0)
-        grows = good_steps >= self._interval
-        factor = factor * where(finite, where(grows, self._growth, 1.0), self._backoff)
+        growth, backoff, interval = self._watched_settings()
+        grows = good_steps >= interval
+        factor = factor * where(finite, where(grows, growth, 1.0), backoff)
         self._state.copy_(stack([factor.clamp(_MIN_SCALE, _MAX_SCALE), where(grows, 0.0, good_steps)]))
 
     def is_enabled(self) -> bool:
@@ -117,10 +155,29 @@ class GradScaler:
         """The current factor, read back from the device."""
         return float(self.state_dict().get("scale", 1.0))
 
+    def get_growth_factor(self) -> float:
+        return self._watched_settings()[0]
+
+    def get_backoff_factor(self) -> float:
+        return self._watched_settings()[1]
+
+    def get_growth_interval(self) -> int:
+        return self._watched_settings()[2]
+
+    def set_growth_factor(self, new_factor: float) -> None:
+        self._configure(new_factor, *self._settings[1:])
+
+    def set_backoff_factor(self, new_factor: float) -> None:
+        self._configure(self._settings[0], new_factor, self._settings[2])
+
+    def set_growth_interval(self, new_interval: int) -> None:
+        self._configure(*self._settings[:2], new_interval)
+
     def state_dict(self) -> dict[str, Any]:
-        """The factor and its step count. Once training has begun they are tensors, to avoid a read-back."""
+        """Once training has begun, the factor and its step count are tensors, to avoid a read-back."""
         scale, good_steps = self._initial if self._state is None else self._state.clone()
-        return {"scale": scale, "_growth_tracker": good_steps} if self._enabled else {}
+        settings = dict(zip(_SETTINGS, self._watched_settings(), strict=True))
+        return {"scale": scale, **settings, "_growth_tracker": good_steps} if self._enabled else {}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         if not self._enabled:
@@ -128,6 +185,7 @@ class GradScaler:
         if not {"scale", "_growth_tracker"} <= state_dict.keys():
             raise ArgumentError(f"GradScaler: expected 'scale' and '_growth_tracker', got {list(state_dict)}")
         cannot_replay("it loads a GradScaler's state")
+        self._configure(*map(state_dict.get, _SETTINGS, self._settings))  # release 0.1 saved none
         self._initial = [float(state_dict["scale"]), float(state_dict["_growth_tracker"])]
         if self._state is not None:
             self._state.copy_(self._initial)

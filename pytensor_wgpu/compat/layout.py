@@ -17,8 +17,26 @@ MODULES: dict[str, list[str]] = {
     "torch.nn.utils": ["nn.utils"],
     "torch.nn.utils.rnn": ["nn.utils.rnn"],
     # Optimizers
-    "torch.optim": ["optim"],
-    "torch.optim.lr_scheduler": ["optim.lr_scheduler"],
+    "torch.optim": ["optim", "compat.pytorch.optim: Adafactor SparseAdam"],
+    "torch.optim.optimizer": ["compat.pytorch.optim"],
+    "torch.optim.lr_scheduler": ["optim.lr_scheduler", "optim.lr_scheduler: _LRScheduler Optimizer"],
+    "torch.optim.swa_utils": ["optim.swa_utils"],
+    **{
+        f"torch.optim.{name.lower()}": [f"optim: {name} Optimizer"]
+        for name in (
+            "SGD",
+            "ASGD",
+            "Adam",
+            "AdamW",
+            "Adamax",
+            "NAdam",
+            "RAdam",
+            "RMSprop",
+            "Adadelta",
+            "Adagrad",
+            "Rprop",
+        )
+    },
     # Distributions
     "torch.distributions": ["distributions"],
     # Data

@@ -10,6 +10,10 @@ from ..errors import Error
 
 # By a name, or by the module that holds it.
 ADVICE: dict[str, str] = {
+    "torch.optim.Adafactor": "Use AdamMini, which also keeps less state than Adam, or AdamW.",
+    "torch.optim.Muon": "Use AdamW, or a Muon that is written as a subclass of Optimizer.",
+    "torch.optim.SparseAdam": "Gradients are dense here: use Adam.",
+    "torch.optim._functional": "Use the optimizer's class.",
     "torch.sparse": "Use a dense tensor, or index_add over the list of entries.",
 }
 

@@ -215,6 +215,10 @@ class Recording:
         """Leaves a change of Python's state to each replay. It writes these attributes or items."""
         self.before_replay.append(change)
 
+    def may_have_changed(self, container: object) -> bool:
+        """Whether the function's own code has left other items in a dict or a list than it found there."""
+        return False
+
     def read_grad(self, tensor: Tensor) -> Tensor | None:
         """`.grad` as the call found it. An alias, so that any other way to the same tensor shows."""
         if tensor not in self.grads_read:

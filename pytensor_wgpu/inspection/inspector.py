@@ -20,7 +20,7 @@ from ..data.text.datasets import TextPreprocessor
 from ..errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError
 from ..models.sampler import sampling_controls
 from ..models.snapshot import preserved
-from ..optim.optimizer import DeviceOptimizer
+from ..optim.fused import steps_on_device
 from ..profiler import Profile, profile
 from ..tasks.language import as_text
 from ..training import Trainer
@@ -72,7 +72,7 @@ class Inspector:
         if getattr(trainer.data.preprocessor, "parts", None):
             raise ArgumentError("Inspector: this model takes several inputs, and the views follow only one")
         self.trainer = trainer
-        optimizer = trainer.optimizer if type(trainer.optimizer).step is DeviceOptimizer.step else None
+        optimizer = trainer.optimizer if steps_on_device(trainer.optimizer) else None
         self._context = ProbeContext(trainer.model, trainer.objective, optimizer, trainer.settings.clip)
         self._is_stateful = carries_state(trainer.model)
         self.examples = self._spread_examples() if examples is None else self._checked(examples)

@@ -1,8 +1,13 @@
 """Optimizers, like `torch.optim`. Their updates, settings and step counts live on the device."""
 
-from . import lr_scheduler
-from .adam import Adadelta, Adam, AdamMini, AdamW, RMSprop
+from . import lr_scheduler, swa_utils
+from .adam import Adam, AdamMini, AdamW
+from .adam_variants import Adamax, NAdam, RAdam
+from .adaptive import Adadelta, Adagrad, RMSprop, Rprop
 from .optimizer import Optimizer
-from .sgd import SGD
+from .sgd import ASGD, SGD
 
-__all__ = ["SGD", "Adam", "AdamW", "AdamMini", "RMSprop", "Adadelta", "Optimizer", "lr_scheduler"]
+__all__ = [
+    "SGD", "ASGD", "Adam", "AdamW", "AdamMini", "Adamax", "NAdam", "RAdam",
+    "RMSprop", "Adadelta", "Adagrad", "Rprop", "Optimizer", "lr_scheduler", "swa_utils",
+]  # fmt: skip

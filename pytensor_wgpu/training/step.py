@@ -28,7 +28,7 @@ from ..ir.graph import Graph, Value
 from ..nn import Collector, Module
 from ..nn.utils import clip_grad_norm_
 from ..optim import SGD, Adam, AdamMini, AdamW, Optimizer
-from ..optim.optimizer import DeviceOptimizer
+from ..optim.fused import steps_on_device
 from .batches import Arguments, Batches, Inputs
 from .objective import Objective, can_fuse, fused_loss
 from .pacing import MAX_BURST_STEPS, MAX_BURSTS
@@ -167,7 +167,7 @@ class TrainStep:
 
     def _update_if(self, is_finite: Tensor, buffers: list[tuple[Tensor, Tensor]]) -> None:
         """Steps the optimizer if all is finite. Otherwise each of `buffers` gets its earlier values back."""
-        is_custom = type(self._optimizer).step is not DeviceOptimizer.step  # it may keep its state in Python
+        is_custom = not steps_on_device(self._optimizer)  # it may keep its state in Python
         if recording := active_recording():
             recording.ungated.add(self.losses._storage)
             states = [(state, dict(state)) for state in self._optimizer.state.values() if is_custom]

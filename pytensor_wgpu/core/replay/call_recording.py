@@ -76,6 +76,11 @@ class CallRecording(Recording):
         self.changed_by_replays.update((id(owner), name) for owner, name in changed)
         self._run_callbacks()
 
+    def may_have_changed(self, container: object) -> bool:
+        if self.refusal is not None or self.reads is None:  # then the tracer no longer follows
+            return True
+        return not all(_holds(each) for each in self.reads.guards.values() if each.owner is container)
+
     def _run_callbacks(self) -> None:
         with outside_recording():
             while self.callbacks_run < len(self.before_replay):
