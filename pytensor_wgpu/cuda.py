@@ -11,13 +11,14 @@ from .core.devices import cuda_device
 from .core.generator import default_generator
 from .core.modes import Mode, autocast
 from .core.ops.creation import zeros
+from .core.pending import flush
 from .ir.dtypes import DType, float16
 
 # fmt: off
 __all__ = [
     "amp", "current_device", "device_count", "empty_cache", "get_device_name", "is_available",
     "is_bf16_supported", "manual_seed", "manual_seed_all", "max_memory_allocated", "memory_allocated",
-    "set_device", "synchronize",
+    "reset_peak_memory_stats", "set_device", "synchronize",
 ]
 # fmt: on
 
@@ -48,9 +49,9 @@ def get_device_name(device: str | int | None = None) -> str:
     return cuda_device(device).adapter
 
 
-def is_bf16_supported() -> bool:
-    """False: there is no bfloat16."""
-    return False
+def is_bf16_supported(including_emulation: bool = True) -> bool:
+    """True if `including_emulation`: bfloat16 is a way to store, and kernels compute in float32."""
+    return including_emulation
 
 
 def synchronize(device: str | int | None = None) -> None:
@@ -75,6 +76,14 @@ def memory_allocated(device: str | int | None = None) -> int:
 def max_memory_allocated(device: str | int | None = None) -> int:
     """The peak of `memory_allocated`."""
     return cuda_device(device)._backend.stats().peak_bytes if is_available() else 0
+
+
+def reset_peak_memory_stats(device: str | int | None = None) -> None:
+    """Starts `max_memory_allocated` again from what is in use on the `device` now."""
+    if is_available():
+        flush()
+        counter = cuda_device(device)._backend.memory_counter
+        counter.peak = counter.live
 
 
 def empty_cache() -> None:

@@ -62,8 +62,9 @@ def _parser(names: Sequence[str]) -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Gives the exit status. A user's mistake is a message and 2; only a fault of ours is a traceback."""
-    redirect_as_utf8()
     argv = sys.argv[1:] if argv is None else argv
+    if list(argv[:1]) != ["run"]:
+        redirect_as_utf8()
     parser = _parser(argv[:1] if argv and argv[0] in COMMANDS else COMMANDS)  # loading them all takes a while
     try:
         if not argv:
@@ -72,7 +73,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         args = parser.parse_args(argv)
         with warnings.catch_warnings(), _sigterm_as_interrupt():
             warnings.showwarning = lambda message, *where, **others: say(f"warning: {message}")
-            args.command(args)
+            script = args.command(args)
             sys.stdout.flush()
     except SystemExit as stop:
         return stop.code if isinstance(stop.code, int) else int(stop.code is not None)
@@ -91,6 +92,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         cause = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
         say("\n".join([f"pytensor-wgpu: {place}{cause}", *getattr(error, "__notes__", [])]))
         return MISTAKE
+    if script is not None:  # its errors, signals and exit status are its own
+        script()
     return 0
 
 

@@ -6,12 +6,16 @@ import importlib
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
+from importlib.metadata import Distribution, DistributionFinder
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from ..core.tensor import Tensor
 from ..errors import Error
+from . import placement, tracebacks
 from .layout import MODULES
-from .missing import MissingModuleError, MissingNameError, message
+from .missing import ADVICE, MissingMethod, MissingModuleError, MissingNameError, message
 
 _LIBRARY = __name__.partition(".")[0]
 PACKAGES = ("torch", "torchvision")
@@ -36,7 +40,24 @@ def children_of(module: str) -> list[str]:
     return [name for parent, _, name in (each.rpartition(".") for each in MODULES) if parent == module]
 
 
+class _Installed(Distribution):
+    """What `importlib.metadata` finds. Packages ask it for PyTorch's version before they import it."""
+
+    def __init__(self, package: str) -> None:
+        self._package = package
+
+    def read_text(self, filename: str) -> str | None:
+        version = importlib.import_module(self._package).__version__
+        return f"Name: {self._package}\nVersion: {version}\n" if filename == "METADATA" else None
+
+    def locate_file(self, path: Any) -> Any:
+        return Path(__file__).parent / path
+
+
 class _Finder:
+    def find_distributions(self, context: DistributionFinder.Context) -> list[Distribution]:
+        return [_Installed(name) for name in PACKAGES if name == context.name]
+
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: Any = None
     ) -> ModuleSpec | None:
@@ -87,4 +108,27 @@ def install_as_torch() -> None:
             f"install_as_torch: the real {loaded[0]} is imported already. Call this before anything imports "
             "it, or start the program with `pytensor-wgpu run`."
         )
+    for name in PACKAGES:
+        sys.modules.pop(name, None)  # a None there would block the import
     sys.meta_path.insert(0, _FINDER)
+    placement.install()
+    for owner, _, name in (each.rpartition(".") for each in ADVICE):
+        if owner == "torch.Tensor" and not hasattr(Tensor, name):
+            setattr(Tensor, name, MissingMethod(f"{owner}.{name}"))
+    if sys.excepthook is sys.__excepthook__:
+        sys.excepthook = tracebacks.print_error
+    if sys.platform != "emscripten":
+        _install_in_new_processes()
+
+
+class _InstallsWhenUnpickled:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return install_as_torch, ()
+
+
+def _install_in_new_processes() -> None:
+    """On Windows and macOS, a worker of `multiprocessing` imports the script again, in a new Python."""
+    from multiprocessing import spawn
+
+    prepare = spawn.get_preparation_data
+    spawn.get_preparation_data = lambda name: {**prepare(name), _LIBRARY: _InstallsWhenUnpickled()}

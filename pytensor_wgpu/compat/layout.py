@@ -4,13 +4,22 @@ from __future__ import annotations
 
 # A source is a module of this library, which gives its `__all__`, or "module: some names". Later ones win.
 MODULES: dict[str, list[str]] = {
-    "torch": ["", "compat.pytorch.toplevel"],
+    "torch": [
+        "",
+        "compat.pytorch.factories",
+        "compat.pytorch.settings",
+        "compat.pytorch.version: __version__",
+        "compat.pytorch.random: seed initial_seed get_rng_state set_rng_state",
+        "compat.pytorch.compiler: compile _assert _assert_async _check sym_int sym_float sym_max sym_min",
+        "compat.pytorch.cuda: OutOfMemoryError Event Stream set_default_device",
+        "compat.pytorch.absent: SymInt SymFloat SymBool",
+    ],
     # Autograd
     "torch.autograd": ["autograd"],
     # Maths
     "torch.linalg": ["linalg"],
     # Layers
-    "torch.nn": ["nn"],
+    "torch.nn": ["nn", "compat.pytorch.distributed: DataParallel"],
     "torch.nn.functional": ["functional"],
     "torch.nn.init": ["nn.init"],
     "torch.nn.parameter": ["nn.parameter"],
@@ -28,6 +37,72 @@ MODULES: dict[str, list[str]] = {
     "torch.utils.checkpoint": ["utils.checkpoint"],
     # Devices
     "torch.amp": ["amp"],
-    "torch.cuda": ["cuda"],
+    "torch.amp.autocast_mode": ["amp"],
+    "torch.amp.grad_scaler": ["amp: GradScaler"],
+    "torch.cuda": [
+        "cuda",
+        "compat.pytorch.cuda",
+        "compat.pytorch.random: seed initial_seed get_rng_state set_rng_state",
+        "compat.pytorch.random: get_rng_state_all set_rng_state_all",
+    ],
+    "torch.cuda.amp": ["amp", "compat.pytorch.cuda: autocast GradScaler"],
+    "torch.cuda.amp.autocast_mode": ["amp", "compat.pytorch.cuda: autocast"],
+    "torch.cuda.amp.grad_scaler": ["compat.pytorch.cuda: GradScaler"],
+    "torch.cuda.nvtx": ["compat.pytorch.cuda: range_push range_pop mark"],
+    "torch.accelerator": [
+        "cuda: is_available device_count synchronize empty_cache memory_allocated max_memory_allocated",
+        "cuda: reset_peak_memory_stats",
+        "compat.pytorch.cuda: current_accelerator current_stream current_device_index current_device_idx",
+        "compat.pytorch.cuda: set_device_index set_device_idx",
+    ],
+    "torch.mps": ["compat.pytorch.settings: is_available device_count"],
+    "torch.xpu": ["compat.pytorch.settings: is_available device_count"],
+    "torch.backends": [],
+    "torch.backends.cuda": [
+        "compat.pytorch.settings: is_built matmul sdp_kernel SDPBackend flash_sdp_enabled",
+        "compat.pytorch.settings: mem_efficient_sdp_enabled enable_flash_sdp enable_math_sdp",
+        "compat.pytorch.settings: enable_mem_efficient_sdp enable_cudnn_sdp",
+    ],
+    "torch.backends.cudnn": [
+        "compat.pytorch.settings: is_available version flags enabled",
+        "compat.pytorch.settings: benchmark deterministic allow_tf32 conv rnn",
+    ],
+    **{
+        f"torch.backends.{name}": ["compat.pytorch.settings: is_available is_built enabled"]
+        for name in ("mps", "mkl", "mkldnn", "openmp", "opt_einsum")
+    },
+    "torch.nn.attention": ["compat.pytorch.settings: SDPBackend sdpa_kernel"],
+    "torch.random": ["compat.pytorch.random"],
+    "torch.version": ["compat.pytorch.version"],
+    "torch.torch_version": ["compat.pytorch.version: TorchVersion __version__"],
+    # One process
+    "torch.distributed": ["compat.pytorch.distributed"],
+    "torch.distributed.distributed_c10d": ["compat.pytorch.distributed"],
+    "torch.distributed.nn": [],
+    "torch.distributed.fsdp": ["compat.pytorch.absent: FullyShardedDataParallel"],
+    "torch.distributed.tensor": ["compat.pytorch.absent: DTensor"],
+    "torch.multiprocessing": [
+        "compat.pytorch.distributed: spawn set_sharing_strategy cpu_count current_process",
+        "compat.pytorch.distributed: set_start_method get_start_method",
+    ],
+    "torch.nn.parallel": ["compat.pytorch.distributed: DataParallel DistributedDataParallel data_parallel"],
+    "torch.nn.parallel.distributed": ["compat.pytorch.distributed: DistributedDataParallel"],
+    # Compilers
+    "torch.jit": ["compat.pytorch.jit"],
+    "torch.jit.annotations": ["compat.pytorch.jit: List Dict Tuple Optional"],
+    "torch.compiler": ["compat.pytorch.compiler"],
+    "torch._dynamo": ["compat.pytorch.compiler"],
+    "torch._dynamo.eval_frame": ["compat.pytorch.compiler: OptimizedModule"],
+    "torch._inductor": ["compat.pytorch.compiler: config"],
+    "torch._C": [
+        "compat.pytorch.compiler: _log_api_usage_once _get_tracing_state _are_functorch_transforms_active",
+        "compat.pytorch.absent: Value",
+    ],
+    "torch.fx": [
+        "compat.pytorch.compiler: wrap",
+        "compat.pytorch.absent: Proxy Node Graph GraphModule Tracer symbolic_trace",
+    ],
+    "torch.nested": ["compat.pytorch.absent: nested_tensor"],
+    "torch.profiler": ["compat.pytorch.absent: profile ProfilerActivity"],
     # torchvision
 }

@@ -10,7 +10,37 @@ from ..errors import Error
 
 # By a name, or by the module that holds it.
 ADVICE: dict[str, str] = {
-    "torch.sparse": "Use a dense tensor, or index_add over the list of entries.",
+    **dict.fromkeys(
+        [
+            "torch.sparse",
+            "torch.sparse_coo_tensor",
+            "torch.sparse_csr_tensor",
+            "torch.spmm",
+            "torch.Tensor.to_sparse",
+        ],
+        "Use a dense tensor, or index_add over the list of entries.",
+    ),
+    "torch.nested": "Pad the sequences to one length, and pass a mask.",
+    **dict.fromkeys(
+        ["torch.jit.save", "torch.jit.load", "torch.export", "torch.fx"],
+        "To keep a model as a graph, use pytensor_wgpu.save_graph and load_graph, or torch.onnx.export.",
+    ),
+    **dict.fromkeys(
+        ["torch.cuda.CUDAGraph", "torch.cuda.graph"], "torch.compile records and replays a step."
+    ),
+    **dict.fromkeys(
+        ["torch.library", "torch.ops", "torch.utils.cpp_extension"],
+        "Write the op with tensors in an autograd.Function, or in WGSL with pytensor_wgpu.custom_op.",
+    ),
+    **dict.fromkeys(
+        ["torch.ao", "torch.quantization", "torch.qint8", "torch.float8_e4m3fn", "torch.float8_e5m2"],
+        "For smaller weights, use float16 or bfloat16.",
+    ),
+    "torch.nn.attention": "Use F.scaled_dot_product_attention, which takes any mask.",
+    "torch.profiler": "Use `with pytensor_wgpu.profile() as p:`, and then p.table().",
+    "torch.distributed": "It runs one process on one device. Train without sharding.",
+    "torch.multiprocessing": "Processes cannot share its tensors. Do the work in one process.",
+    **dict.fromkeys(["torch.mps", "torch.xpu"], "Use torch.cuda, which means WebGPU on any maker's GPU."),
 }
 
 
@@ -35,6 +65,16 @@ def message(name: str, neighbours: Iterable[str] = ()) -> str:
         advice = f"Did you mean {close[0]}? " if close else ""
         advice += "Build it from the names that docs/pytorch-names.md lists, or use PyTorch itself."
     return f"pytensor-wgpu, which stands in for PyTorch here, has no {name}. {advice}"
+
+
+class MissingMethod:
+    """Stands on a class for a name that has advice. `hasattr` is still false."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, instance: object, owner: type | None = None) -> NoReturn:
+        raise MissingNameError(message(self._name))
 
 
 def unsupported(name: str) -> Any:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ..backends.base import Backend, Shard, Stats, shares_submits
 from ..backends.scope import Scope, active_scope, current_scope
 from ..backends.select import (
+    PLACEMENT,
     Limits,
     backend_named,
     default_backend,
@@ -47,7 +48,7 @@ class Device(str):
     _backend: Backend
 
     def __new__(cls, name: str | Backend, index: int | None = None) -> Device:
-        if index is not None and name != "cpu":
+        if index is not None and name not in ("cpu", "webgpu"):
             name = f"{name}:{index}"
         backend = name if isinstance(name, Backend) else backend_for(name)
         device = super().__new__(cls, backend.name)
@@ -57,7 +58,12 @@ class Device(str):
     @property
     def type(self) -> str:
         name = self._backend.name
-        return _WebGpuType(name) if name == "webgpu" else name
+        return _WebGpuType("cuda" if PLACEMENT.choose else name) if name == "webgpu" else name
+
+    @property
+    def index(self) -> int | None:  # type: ignore[override]
+        """0 for WebGPU, as for PyTorch's first GPU, and None for NumPy."""
+        return 0 if self._backend.name == "webgpu" else None
 
     @property
     def adapter(self) -> str:
@@ -76,6 +82,18 @@ class Device(str):
 
     def __deepcopy__(self, memo: Any) -> Device:
         return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Device, (str(self),)
+
+    def __enter__(self) -> Device:
+        """In a `with` block, new tensors are made on this device."""
+        vars(self).setdefault("_outer", []).append(current_scope().backend)
+        current_scope().backend = self._backend
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        current_scope().backend = vars(self)["_outer"].pop()
 
 
 def backend_for(device: str | None) -> Backend:

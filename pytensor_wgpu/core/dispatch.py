@@ -13,6 +13,7 @@ import numpy as np
 
 from ..backends.base import Backend
 from ..backends.scheduler import yield_point, yielding
+from ..backends.select import PLACEMENT
 from ..errors import DeviceError, DTypeError, ShapeError
 from ..ir.dtypes import DType, float16
 from ..ir.graph import Attrs, Graph, Input, Node, Operand, Scalar, Spec, Value
@@ -102,6 +103,23 @@ def shared_backend(op: str, inputs: Sequence[Tensor | Scalar]) -> Backend:
     return first
 
 
+def moved(tensor: Tensor, backend: Backend) -> Tensor:
+    """The tensor, or a copy on that backend that is unknown to autograd. What is repeated travels once."""
+    if tensor._storage.backend is backend:
+        return tensor
+    shape, strides, offset = tensor._layout
+    distinct = tuple(size if stride else min(size, 1) for size, stride in zip(shape, strides, strict=True))
+    array = tensor._storage.backend.read(readable(alias(tensor, Layout(distinct, strides, offset))))
+    return wrap(uploaded(array, tensor.dtype, backend), dense(distinct).expanded(shape))
+
+
+def _together(inputs: Sequence[Tensor | Scalar], error: DeviceError) -> tuple[list[Tensor | Scalar], Backend]:
+    if PLACEMENT.choose is None:
+        raise error
+    backend = PLACEMENT.choose([each for each in inputs if not isinstance(each, Scalar)])
+    return [each if isinstance(each, Scalar) else moved(each, backend) for each in inputs], backend
+
+
 def is_deferring(backend: Backend) -> bool:
     """Whether ops on it join a pending graph now."""
     return backend.defers and active_recording() is None
@@ -115,7 +133,11 @@ def emit_many(
     **attrs: Any,
 ) -> list[Tensor]:
     """Applies a primitive op, whose arguments its caller has checked. Autograd is the caller's job too."""
-    backend, recording = on or shared_backend(op, inputs), active_recording()
+    try:
+        backend = on or shared_backend(op, inputs)
+    except DeviceError as error:
+        inputs, backend = _together(inputs, error)
+    recording = active_recording()
     if backend.defers and recording is None:
         return [wrap(each) for each in pending_graph(backend).add(op, inputs, attrs, tuple(results))]
     operands: list[Input] = [each if isinstance(each, Scalar) else operand(each) for each in inputs]
@@ -136,7 +158,10 @@ def emit(
     on: Backend | None = None,
     **attrs: Any,
 ) -> Tensor:
-    backend = on or shared_backend(op, inputs)
+    try:
+        backend = on or shared_backend(op, inputs)
+    except DeviceError as error:
+        inputs, backend = _together(inputs, error)
     if backend.defers and active_recording() is None:  # the commonest case, spared a call
         return wrap(pending_graph(backend).add(op, inputs, attrs, ((shape, dtype),))[0], dense(shape))
     return emit_many(op, inputs, [(shape, dtype)], backend, **attrs)[0]
@@ -184,6 +209,8 @@ def run_composed(
 def write(target: Tensor, source: Tensor | Scalar) -> None:
     """Overwrites `target`, unknown to autograd. `source` has its dtype and broadcasts to its shape."""
     storage, layout = target._storage, target._layout
+    if PLACEMENT.choose and not isinstance(source, Scalar):
+        source = moved(source, storage.backend)
     shared_backend("copy_", [target, source])
     if (flag := write_condition()) is not None:
         choices = [

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -11,11 +12,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from ..backends.base import Backend
-from ..backends.scope import current_scope
+from ..backends.scope import PROCESS_SCOPE, current_scope
+from ..backends.select import CPU, PLACEMENT
 from ..errors import ShapeError
 from ..ir.dtypes import float32, int32
 from ..ir.layout import Shape
-from .devices import backend_for
+from .devices import Device, backend_for
 from .dispatch import emit
 from .ops.checks import as_int
 from .ops.creation import as_tensor, from_array
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from .tensor import Tensor
 
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15
+_SECOND_DEVICE = 0xD1B54A32D192ED03
 
 State: TypeAlias = "tuple[Tensor, Tensor]"  # the key, and the count of draws
 # Each sees the state that a draw is about to use, and may give another: so a function can repeat itself.
@@ -51,9 +54,18 @@ class Generator:
             self._state(recording.backend or backend_for(self._device))
         for backend, (key, draws) in self._states.items():
             if not recording or backend is (recording.backend or backend):
-                key.copy_(self._key())
+                key.copy_(self._key(backend))
                 draws.zero_()
         return self
+
+    @property
+    def device(self) -> Device:
+        return Device(backend_for(self._device))
+
+    def seed(self) -> int:
+        """Takes a seed from the system, and returns it."""
+        cannot_replay("it takes a seed from the system")
+        return self.manual_seed(int.from_bytes(os.urandom(8), "little")).initial_seed()
 
     def initial_seed(self) -> int:
         watch(self, "_seed")
@@ -75,8 +87,23 @@ class Generator:
         draws.copy_(state[2])
         return self
 
-    def _key(self) -> np.ndarray:
-        return np.array([self._seed & 0xFFFFFFFF, self._seed >> 32], np.uint32).view(np.int32)
+    @contextmanager
+    def preserved(self) -> Iterator[None]:
+        """After this block, the stream goes on as if the block had not run, on every device."""
+        cannot_replay("it restores a generator")
+        seed, states = self._seed, self._states
+        self._states = {backend: (key.clone(), draws.clone()) for backend, (key, draws) in states.items()}
+        try:
+            yield
+        finally:
+            self._seed, self._states = seed, states
+
+    def _key(self, backend: Backend) -> np.ndarray:
+        seed = self._seed
+        # A PyTorch program may draw on two devices where it means one. No numbers may come twice.
+        if PLACEMENT.choose and backend is not (PROCESS_SCOPE.backend or backend):
+            seed = (seed + (1 if backend is CPU else 2) * _SECOND_DEVICE) % 2**64
+        return np.array([seed & 0xFFFFFFFF, seed >> 32], np.uint32).view(np.int32)
 
     def _state(self, backend: Backend) -> tuple[Tensor, Tensor]:
         if self._is_fresh_each_call:
@@ -85,7 +112,7 @@ class Generator:
         if backend not in self._states:
             with outside_recording():
                 self._states[backend] = (
-                    from_array(self._key(), int32, backend),
+                    from_array(self._key(backend), int32, backend),
                     from_array(np.array(0), int32, backend),
                 )
         state = self._states[backend]

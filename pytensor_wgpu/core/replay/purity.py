@@ -16,7 +16,14 @@ _SELF_GUARDING = {
     "ir", "linalg", "models", "nn", "optim", "tasks", "training", "utils.checkpoint", "zoo",
 }  # fmt: skip
 _LIBRARY_EFFECTS = frozenset(
-    {"max_memory_allocated", "memory_allocated", "set_device", "stats", "synchronize"}
+    {
+        "max_memory_allocated",
+        "memory_allocated",
+        "reset_peak_memory_stats",
+        "set_device",
+        "stats",
+        "synchronize",
+    }
 )
 _STDLIB = os.path.dirname(getattr(os, "__file__", ""))
 

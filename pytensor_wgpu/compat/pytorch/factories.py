@@ -1,0 +1,61 @@
+"""The functions that make tensors, with PyTorch's rules for float64."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ...core.devices import backend_for
+from ...core.ops import creation
+from ...core.tensor import Tensor
+from ...ir.dtypes import DType, float64
+from ..placement import float64_device
+
+_SIZED = ("zeros", "ones", "empty", "full", "arange", "linspace", "logspace", "eye", "rand", "randn")
+__all__ = ["tensor", "as_tensor", "from_numpy", *_SIZED]
+
+_library = importlib.import_module(__name__.partition(".")[0])
+
+
+def _holds_float64(data: Any) -> bool:
+    while isinstance(data, list | tuple) and data:
+        data = data[0]
+    return isinstance(data, np.ndarray | np.generic) and data.dtype == np.float64
+
+
+def _placed(data: Any, dtype: Any, device: str | None) -> dict[str, Any]:
+    """An array's float64 is rarely meant, so on WebGPU it becomes float32. One that is named stays."""
+    if dtype in (float64, float) and device is None and not isinstance(data, Tensor):
+        device = float64_device()
+    elif dtype is None and _holds_float64(data) and backend_for(device).name == "cpu":
+        dtype = float64
+    return {"dtype": dtype, "device": device}
+
+
+def tensor(data: Any, *, dtype: DType | None = None, device: str | None = None, **options: Any) -> Tensor:
+    return _library.tensor(data, **_placed(data, dtype, device), **options)
+
+
+def as_tensor(data: Any, dtype: DType | None = None, device: str | None = None) -> Tensor:
+    return creation.as_tensor(data, **_placed(data, dtype, device))
+
+
+def from_numpy(array: np.ndarray) -> Tensor:
+    return as_tensor(array)
+
+
+def _sized(factory: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    @functools.wraps(factory)
+    def make(*args: Any, **options: Any) -> Tensor:
+        if options.get("dtype") in (float64, float) and options.get("device") is None:
+            options["device"] = float64_device()
+        return factory(*args, **options)
+
+    return make
+
+
+globals().update({name: _sized(getattr(_library, name, _library.zeros)) for name in _SIZED})
