@@ -11,7 +11,18 @@ from .amp import GradScaler
 from .autograd import gradcheck
 from .core.boundary import guard_ops as _guard_ops
 from .core.compile import compile
-from .core.conversions import ByteTensor, FloatTensor, IntTensor, LongTensor
+from .core.conversions import (
+    BFloat16Tensor,
+    BoolTensor,
+    ByteTensor,
+    CharTensor,
+    DoubleTensor,
+    FloatTensor,
+    HalfTensor,
+    IntTensor,
+    LongTensor,
+    ShortTensor,
+)
 from .core.devices import Device as device
 from .core.devices import get_default_device, set_device, set_device_async, shards, stats
 from .core.dispatch import is_tensor
@@ -19,6 +30,7 @@ from .core.generator import Generator, manual_seed
 from .core.modes import (
     autocast,
     enable_grad,
+    get_autocast_dtype,
     inference_mode,
     is_autocast_enabled,
     is_grad_enabled,
@@ -28,6 +40,7 @@ from .core.modes import (
 from .core.ops.arithmetic import *
 from .core.ops.creation import *
 from .core.ops.derived import *
+from .core.ops.dtypes import *
 from .core.ops.indexing import *
 from .core.ops.joining import *
 from .core.ops.matmul import *
@@ -42,8 +55,22 @@ from .custom import custom_op
 from .errors import Error
 from .files import load, save
 from .ir.dtypes import DType as dtype
+from .ir.dtypes import (
+    bfloat16,
+    finfo,
+    float16,
+    float32,
+    float64,
+    get_default_dtype,
+    iinfo,
+    int8,
+    int16,
+    int32,
+    int64,
+    set_default_dtype,
+    uint8,
+)
 from .ir.dtypes import bool_ as bool
-from .ir.dtypes import finfo, float16, float32, int32, int64, uint8
 from .ir.layout import Size
 from .profiler import profile
 
@@ -51,7 +78,9 @@ __version__ = "0.1.0"
 
 # PyTorch's other spellings.
 float = float32
+double = float64
 half = float16
+short = int16
 int = int32
 long = int64
 
@@ -59,6 +88,9 @@ __all__ = [
     "amp", "autograd", "cuda", "distributions", "functional", "linalg", "models", "nn", "optim", "utils",
     "Tensor", "Size", "Generator", "Error", "device", "dtype", "finfo", "is_tensor",
     "float32", "float16", "int64", "int32", "uint8", "bool", "float", "half", "int", "long",
+    "bfloat16", "float64", "int8", "int16", "double", "short", "iinfo", "get_default_dtype",
+    "set_default_dtype", "get_autocast_dtype",
+    "BFloat16Tensor", "BoolTensor", "CharTensor", "DoubleTensor", "HalfTensor", "ShortTensor",
     "FloatTensor", "LongTensor", "IntTensor", "ByteTensor", "inf", "nan", "pi",
     "set_device", "set_device_async", "get_default_device", "stats", "profile", "shards",
     "manual_seed", "compile", "gradcheck", "custom_op", "save", "load",

@@ -2,23 +2,71 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from .core import Tensor
 from .core.dispatch import expect_tensors
-from .core.modes import autocast, no_grad
+from .core.modes import active_autocast, autocast, is_autocast_available, no_grad
 from .core.ops.arithmetic import where
 from .core.ops.checks import as_int
 from .core.ops.creation import tensor
 from .core.ops.joining import stack
+from .core.ops.pointwise import widened
 from .core.recording import active_recording, cannot_replay, outside_recording, writing_if
 from .errors import ArgumentError, GradientError
+from .ir.dtypes import DType, float32
 from .optim import Optimizer
 
-__all__ = ["GradScaler", "autocast"]
+__all__ = ["GradScaler", "autocast", "custom_bwd", "custom_fwd", "is_autocast_available"]
 
 _MIN_SCALE, _MAX_SCALE = 2.0**-14, 2.0**40
+
+
+def custom_fwd(
+    fwd: Callable[..., Any] | None = None, *, device_type: str | None = None, cast_inputs: DType | None = None
+) -> Any:
+    """Decorates `fwd`, the `forward` of an `autograd.Function`, so that `custom_bwd` knows its autocast.
+
+    With `cast_inputs`, a call under autocast gets its floating point tensors in that dtype, and runs with
+    autocast off. One autocast holds for every `device_type`.
+    """
+    if fwd is None:
+        return functools.partial(custom_fwd, device_type=device_type, cast_inputs=cast_inputs)
+
+    @functools.wraps(fwd)
+    def forward(ctx: Any, *args: Any, **kwargs: Any) -> Any:
+        ctx._autocast = None if cast_inputs else active_autocast()
+        if not (cast_inputs and active_autocast()):
+            return fwd(ctx, *args, **kwargs)
+        with autocast(enabled=False):
+            return fwd(ctx, *_cast_floats(args, cast_inputs), **_cast_floats(kwargs, cast_inputs))
+
+    return forward
+
+
+def _cast_floats(thing: Any, dtype: DType) -> Any:
+    if isinstance(thing, Tensor):
+        return thing.to(dtype) if thing.dtype is float32 or thing.dtype.is_half else thing
+    if type(thing) in (list, tuple):
+        return type(thing)(_cast_floats(each, dtype) for each in thing)
+    return {key: _cast_floats(x, dtype) for key, x in thing.items()} if type(thing) is dict else thing
+
+
+def custom_bwd(bwd: Callable[..., Any] | None = None, *, device_type: str | None = None) -> Any:
+    """Decorates `bwd`, a `backward`, to run in the autocast of its `custom_fwd`, for any `device_type`."""
+    if bwd is None:
+        return custom_bwd
+
+    @functools.wraps(bwd)
+    def backward(ctx: Any, *args: Any, **kwargs: Any) -> Any:
+        if not hasattr(ctx, "_autocast"):
+            raise GradientError("custom_bwd: decorate this function's forward with custom_fwd")
+        with autocast(dtype=ctx._autocast, enabled=ctx._autocast is not None):
+            return bwd(ctx, *args, **kwargs)
+
+    return backward
 
 
 class GradScaler:
@@ -58,16 +106,16 @@ class GradScaler:
 
     def _state_on(self, device: str) -> Tensor:
         with outside_recording():
-            self._state = (
-                tensor(self._initial, device=device) if self._state is None else self._state.to(device)
-            )
+            if self._state is None:
+                self._state = tensor(self._initial, dtype=float32, device=device)
+            self._state = self._state.to(device)
         if recording := active_recording():  # the factor must also shrink in steps that are skipped
             recording.ungated.add(self._state._storage)
         return self._state
 
     def scale(self, outputs: Tensor) -> Tensor:
         expect_tensors("GradScaler.scale", outputs)
-        return outputs.float() * self._state_on(outputs.device)[0].clone() if self._enabled else outputs
+        return widened(outputs) * self._state_on(outputs.device)[0].clone() if self._enabled else outputs
 
     @no_grad()
     def unscale_(self, optimizer: Optimizer) -> None:

@@ -13,7 +13,7 @@ from .core import Tensor, tape
 from .core.devices import Device, inside, new_scope
 from .core.dispatch import expect_tensors
 from .core.generator import manual_seed
-from .core.modes import enable_grad, no_grad
+from .core.modes import enable_grad, keeps_float64, no_grad, setting
 from .core.ops.creation import from_array, zeros
 from .errors import GradientError
 from .ir.dtypes import DType, float64
@@ -189,7 +189,8 @@ def _widened(tensors: Sequence[Tensor]) -> Iterator[None]:
             requires_grad = each.requires_grad
             each.detach_().data = wide
             each.requires_grad = requires_grad
-        yield
+        with setting(keeps_float64, True):
+            yield
     finally:
         for each, original in zip(tensors, originals, strict=True):
             each.__dict__ = original

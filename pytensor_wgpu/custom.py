@@ -13,7 +13,7 @@ from .core.ops.checks import as_dtype, as_shape
 from .core.ops.pointwise import cast, dtype_of, scalar
 from .core.tape import expect_like, needs_grad, track_many
 from .errors import ArgumentError, DeviceError, DTypeError, GradientError, ShapeError
-from .ir.dtypes import DType, int32, uint8
+from .ir.dtypes import DType, int32
 
 # What the frame in wgsl/custom.wgsl declares, and the builtins that it calls.
 _TAKEN = re.compile(
@@ -39,7 +39,7 @@ def custom_op(
         shape: takes the op's arguments and gives the result's shape. Its parameters name the arguments.
         gradient: takes the result's gradient, the result and the op's arguments. It gives a gradient, or
             None, for each tensor among those arguments.
-        dtype: of the result; that of the first tensor by default. In WGSL, float16 is f32, bool is u32,
+        dtype: of the result; that of the first tensor by default. In WGSL, a half is f32, bool is u32,
             and every integer is i32.
         reference: the same op written with other ops. NumPy and the exports need it, since they run no WGSL.
     """
@@ -75,7 +75,9 @@ def custom_op(
         if 0 not in size and not all(each.numel() for each in tensors):
             raise ShapeError(f"{name}: a result of shape {size} cannot be computed from an empty tensor")
         wanted = as_dtype(name, dtype, tensors[0].dtype)
-        out = cast(emit("custom", inputs, size, int32 if wanted is uint8 else wanted, **attrs), wanted)
+        out = cast(
+            emit("custom", inputs, size, int32 if wanted.is_small_integer else wanted, **attrs), wanted
+        )
         if any(map(needs_grad, tensors)):
             track_many(name, [out], tensors, rule, out, *arguments)
         return out

@@ -124,15 +124,22 @@ fn checked_cast_f32(code: i32, x: f32) -> i32 {
   return fitting(code, is_finite(x) & (x >= -2147483648.0) & (x < 2147483648.0), cast_f32_to_i32(x));
 }
 
-// uint8 is held in an i32, and wraps at 256.
-{% for name in ("add", "sub", "mul", "pow") %}
-fn byte_{{ name }}_i32(a: i32, b: i32) -> i32 { return {{ name }}_i32(a, b) & 255; }
+// A small integer is computed in an i32, and wraps to its own bits.
+fn from_uint8(bits: u32) -> i32 { return i32(bits & 0xffu); }
+fn from_int8(bits: u32) -> i32 { return i32((bits & 0xffu) ^ 0x80u) - 0x80; }
+fn from_int16(bits: u32) -> i32 { return i32((bits & 0xffffu) ^ 0x8000u) - 0x8000; }
+{% for T, mask in {"uint8": "0xffu", "int8": "0xffu", "int16": "0xffffu"}.items() %}
+fn {{ T }}_bits(x: i32) -> u32 { return bitcast<u32>(x) & {{ mask }}; }
+fn {{ T }}_cast_i32(x: i32) -> i32 { return from_{{ T }}(bitcast<u32>(x)); }
+fn {{ T }}_cast_u32(x: u32) -> i32 { return i32(x); }
+fn {{ T }}_cast_f32(x: f32) -> i32 { return select({{ T }}_cast_i32(cast_f32_to_i32(x)), 0, x >= 2147483648.0); }
+  {% for name in ("add", "sub", "mul", "pow", "floor_divide", "trunc_divide") %}
+fn {{ T }}_{{ name }}_i32(a: i32, b: i32) -> i32 { return {{ T }}_cast_i32({{ name }}_i32(a, b)); }
+  {% endfor %}
+  {% for name in ("neg", "abs", "not") %}
+fn {{ T }}_{{ name }}_i32(x: i32) -> i32 { return {{ T }}_cast_i32({{ name }}_i32(x)); }
+  {% endfor %}
 {% endfor %}
-fn byte_neg_i32(x: i32) -> i32 { return -x & 255; }
-fn byte_not_i32(x: i32) -> i32 { return x ^ 255; }
-fn byte_cast_i32(x: i32) -> i32 { return x & 255; }
-fn byte_cast_u32(x: u32) -> i32 { return i32(x); }
-fn byte_cast_f32(x: f32) -> i32 { return select(cast_f32_to_i32(x) & 255, 0, x >= 2147483648.0); }
 
 fn eq_f32(a: f32, b: f32) -> u32 { return u32(are_numbers(a, b) & (a == b)); }
 fn ne_f32(a: f32, b: f32) -> u32 { return eq_f32(a, b) ^ 1u; }
@@ -207,3 +214,11 @@ fn from_half(bits: u32) -> f32 {
   return from_bits(select(normal, bitcast<u32>(f32(size) * 0x1p-24f), size < 0x400u) | ((bits & 0x8000u) << 16u));
 }
 fn half_f32(x: f32) -> f32 { return from_half(half_bits(x)); }
+
+// bfloat16 is the upper half of a float32. This is the nearest, ties to even.
+fn bfloat_bits(x: f32) -> u32 {
+  let bits = bitcast<u32>(x);
+  return select((bits + 0x7fffu + ((bits >> 16u) & 1u)) >> 16u, 0x7fc0u, is_nan(x));
+}
+fn from_bfloat(bits: u32) -> f32 { return from_bits(bits << 16u); }
+fn bfloat_f32(x: f32) -> f32 { return from_bfloat(bfloat_bits(x)); }

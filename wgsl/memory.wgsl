@@ -1,6 +1,16 @@
 {# The forms that memory takes. A binding is a buffer, or a texture if it has a `pitch`, the elements in one
    of its rows. It is "packed" if it is only ever reached four aligned elements at a time. float16 has the
-   type "f16" where the adapter has that, and "pairs" elsewhere. #}
+   type "f16" where the adapter has that. #}
+
+{# The types of which several elements share a word: their bits, their type in registers, the function that
+   reads one from the low bits of a word, and the one that gives its bits. #}
+{% set NARROW = {
+  "float16": (16, "f32", "from_half", "half_bits"),
+  "bfloat16": (16, "f32", "from_bfloat", "bfloat_bits"),
+  "int16": (16, "i32", "from_int16", "int16_bits"),
+  "int8": (8, "i32", "from_int8", "int8_bits"),
+  "uint8": (8, "i32", "from_uint8", "uint8_bits"),
+} %}
 
 {# Four 32-bit elements as they are stored, and the ways from and to that. #}
 {% macro four(type) %}{{ "vec2<u64>" if long_words else "vec4<%s>" % type }}{% endmacro %}
@@ -12,8 +22,10 @@
   {% if binding.pitch %}
 var memory{{ number }}: {{ "texture_storage_2d<rgba32float, write>" if binding.is_written else "texture_2d<f32>" }};
   {% else %}
-    {% if type == "pairs" %}
-      {% set element = "vec2<u32>" if binding.is_packed else "atomic<u32>" if binding.is_written else "u32" %}
+    {% if type in NARROW and binding.is_packed %}
+      {% set element = "vec2<u32>" if NARROW[type][0] == 16 else "u32" %}
+    {% elif type in NARROW %}
+      {% set element = "atomic<u32>" if binding.is_written else "u32" %}
     {% elif binding.is_packed %}
       {% set element = "vec4<f16>" if type == "f16" else four(type) %}
     {% else %}
@@ -29,7 +41,7 @@ var<storage, {{ "read_write" if binding.is_written else "read" }}> memory{{ numb
 {# read_N and write_N: four elements if the binding is packed, and otherwise one. #}
 {% macro accessors(number, binding) %}
   {% set memory = "memory%d" % number %}
-  {% set scalar = "f32" if binding.type in ("f16", "pairs") else binding.type %}
+  {% set bits, scalar, decode, encode = NARROW.get(binding.type, (0, "f32" if binding.type == "f16" else binding.type, "", "")) %}
   {% set type = "vec4<%s>" % scalar if binding.is_packed or (binding.pitch and binding.is_written) else scalar %}
   {% set element = memory ~ ("[at >> 2u]" if binding.is_packed else "[at]") %}
 fn read_{{ number }}(at: u32) -> {{ type }} {
@@ -39,12 +51,15 @@ fn read_{{ number }}(at: u32) -> {{ type }} {
   let texel = textureLoad({{ memory }}, {{ texel(binding) }}, 0);
   let pair = select(texel.xy, texel.zw, (at & 2u) != 0u);
   return select(pair.x, pair.y, (at & 1u) != 0u);
-  {% elif binding.type == "pairs" and binding.is_packed %}
+  {% elif bits == 16 and binding.is_packed %}
   let words = {{ element }};
-  return vec4(from_half(words.x), from_half(words.x >> 16u), from_half(words.y), from_half(words.y >> 16u));
-  {% elif binding.type == "pairs" %}
-  let word = {{ ("atomicLoad(&%s[at / 2u])" if binding.is_written else "%s[at / 2u]") % memory }};
-  return from_half(word >> (at % 2u * 16u));
+  return vec4({{ decode }}(words.x), {{ decode }}(words.x >> 16u), {{ decode }}(words.y), {{ decode }}(words.y >> 16u));
+  {% elif bits and binding.is_packed %}
+  let word = {{ element }};
+  return vec4({{ decode }}(word), {{ decode }}(word >> 8u), {{ decode }}(word >> 16u), {{ decode }}(word >> 24u));
+  {% elif bits %}
+  let word = {{ ("atomicLoad(&%s[at / %du])" if binding.is_written else "%s[at / %du]") % (memory, 32 // bits) }};
+  return {{ decode }}(word >> (at % {{ 32 // bits }}u * {{ bits }}u));
   {% elif binding.type != "f16" and binding.is_packed %}
   return {{ from_four(scalar, element) }};
   {% else %}
@@ -56,13 +71,15 @@ fn read_{{ number }}(at: u32) -> {{ type }} {
 fn write_{{ number }}(at: u32, value: {{ type }}) {
     {% if binding.pitch %}
   textureStore({{ memory }}, {{ texel(binding) }}, value);
-    {% elif binding.type == "pairs" and binding.is_packed %}
-  {{ element }} = vec2(half_bits(value.x) | (half_bits(value.y) << 16u), half_bits(value.z) | (half_bits(value.w) << 16u));
-    {% elif binding.type == "pairs" %}
-  // Another thread may own the other half of the word.
-  let shift = at % 2u * 16u;
-  atomicAnd(&{{ memory }}[at / 2u], ~(0xffffu << shift));
-  atomicOr(&{{ memory }}[at / 2u], half_bits(value) << shift);
+    {% elif bits == 16 and binding.is_packed %}
+  {{ element }} = vec2({{ encode }}(value.x) | ({{ encode }}(value.y) << 16u), {{ encode }}(value.z) | ({{ encode }}(value.w) << 16u));
+    {% elif bits and binding.is_packed %}
+  {{ element }} = {{ encode }}(value.x) | ({{ encode }}(value.y) << 8u) | ({{ encode }}(value.z) << 16u) | ({{ encode }}(value.w) << 24u);
+    {% elif bits %}
+  // Other threads may own the rest of the word.
+  let shift = at % {{ 32 // bits }}u * {{ bits }}u;
+  atomicAnd(&{{ memory }}[at / {{ 32 // bits }}u], ~({{ "%#x" % (2 ** bits - 1) }}u << shift));
+  atomicOr(&{{ memory }}[at / {{ 32 // bits }}u], {{ encode }}(value) << shift);
     {% elif binding.type == "f16" and binding.is_packed %}
   {{ element }} = vec4<f16>(vec4(half_f32(value.x), half_f32(value.y), half_f32(value.z), half_f32(value.w)));
     {% elif binding.type == "f16" %}

@@ -80,6 +80,7 @@ class Backend(ABC):
     kernels = ""  # which of its sets of kernels it uses, if it has several
     defers = False  # whether it is a `DeferringBackend`
     has_int64 = False  # without it, int64 is held in 32 bits, and a result that needs more is an error
+    has_float64 = False
 
     def __init__(self) -> None:
         self.memory_counter = MemoryCounter()
@@ -117,7 +118,7 @@ class Backend(ABC):
         return None
 
     def shards(self, memory: Memory) -> list[Shard]:
-        return Shard.of_runs("array", memory, max(memory.size, 1), memory.dtype.numpy.itemsize)
+        return Shard.of_runs("array", memory, max(memory.size, 1), memory.dtype.itemsize)
 
     @abstractmethod
     def run(

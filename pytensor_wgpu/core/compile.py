@@ -20,8 +20,9 @@ from typing import Any, overload
 from ..backends.scope import current_scope
 from ..backends.select import default_backend
 from ..errors import ArgumentError, DTypeError, Error
+from ..ir.dtypes import get_default_dtype
 from .generator import state_filters
-from .modes import is_autocast_enabled, is_grad_enabled
+from .modes import active_autocast, is_grad_enabled
 from .ops.checks import expect_choice
 from .recording import active_recording, recording_into, reference, write_condition
 from .replay.arguments import Arguments
@@ -90,7 +91,7 @@ def compile(
 
 
 def _modes() -> tuple[Any, ...]:
-    return is_grad_enabled(), is_autocast_enabled(), current_scope(), default_backend()
+    return is_grad_enabled(), active_autocast(), get_default_dtype(), current_scope(), default_backend()
 
 
 class Compiled:

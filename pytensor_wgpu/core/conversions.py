@@ -12,18 +12,42 @@ import numpy as np
 
 from ..backends.select import default_backend
 from ..errors import CannotWaitError, DTypeError, ShapeError
-from ..ir.dtypes import DType, bool_, float16, float32, float64, int32, int64, uint8
+from ..ir.dtypes import (
+    ALL_DTYPES,
+    PYTHON_TYPES,
+    DType,
+    bfloat16,
+    bool_,
+    float16,
+    float32,
+    float64,
+    get_default_dtype,
+    int8,
+    int16,
+    int32,
+    int64,
+    uint8,
+)
 from .devices import backend_for, cuda_device
 from .dispatch import expect_tensors, is_tensor, readable
+from .modes import keeps_float64
 from .ops.checks import as_dtype
 from .ops.creation import from_array, from_sizes_or_data
-from .ops.pointwise import cast
+from .ops.pointwise import cast, widened
 from .recording import active_recording, stop_recording
 from .storage import read_only_while_alive
 from .tape import track
 
 if TYPE_CHECKING:
     from .tensor import Tensor
+
+
+_CLASS_NAMES = {
+    "bool": "Bool", "uint8": "Byte", "int8": "Char", "int16": "Short", "int32": "Int", "int64": "Long",
+    "float16": "Half", "bfloat16": "BFloat16", "float32": "Float", "float64": "Double",
+    "complex64": "ComplexFloat", "complex128": "ComplexDouble",
+}  # fmt: skip
+_BY_CLASS_NAME = {f"torch.{_CLASS_NAMES[each.name]}Tensor": each for each in ALL_DTYPES}
 
 
 class Conversions:
@@ -37,6 +61,7 @@ class Conversions:
     def numpy(self: Tensor) -> np.ndarray:
         """A copy of the values. This waits for the device.
 
+        NumPy has no bfloat16, so that comes as float32.
         A write to it would not reach the tensor, so it is read-only until the tensor and its views are gone.
         """
         return read_only_while_alive(self._read(), self._storage)
@@ -91,6 +116,8 @@ class Conversions:
             return f"tensor(shape={self.shape}, dtype={self.dtype!r}; await its numpy_async() for the values)"
         if not self.numel():
             parts.append(f"shape={self.shape}")
+        if self.dtype in (bfloat16, float64) and self.dtype is not get_default_dtype():
+            parts.append(f"dtype={self.dtype!r}")
         if self._storage.backend is not default_backend():
             parts.append(f"device={str(self.device)!r}")
         if self.requires_grad:
@@ -127,11 +154,13 @@ class Conversions:
             raise DTypeError(
                 f"to: scale must be a number or a tensor of shape (), got {type(scale).__name__}"
             )
-        result = cast(self if scale is None else self.float() * scale, as_dtype("to", dtype, self.dtype))
+        result, dtype = self if scale is None else widened(self) * scale, as_dtype("to", dtype, self.dtype)
         if device is not None and (backend := backend_for(device)) is not self._storage.backend:
             home = self.device
+            result = result if dtype is float64 else cast(result, dtype)  # which only "cpu" has
             moved = from_array(result._read(), result.dtype, backend)
             result = track("to", moved, (result, lambda g: g.to(home)))
+        result = cast(result, dtype)
         return self.clone() if result is self and copy is True else result
 
     def cpu(self: Tensor) -> Tensor:
@@ -147,7 +176,14 @@ class Conversions:
         return self
 
     def float(self: Tensor) -> Tensor:
-        return self if self.dtype is float64 else cast(self, float32)  # gradcheck's stays
+        return widened(self) if keeps_float64.get() else cast(self, float32)
+
+    def double(self: Tensor) -> Tensor:
+        """As float64, which only the device "cpu" has."""
+        return cast(self, float64)
+
+    def bfloat16(self: Tensor) -> Tensor:
+        return cast(self, bfloat16)
 
     def half(self: Tensor) -> Tensor:
         return cast(self, float16)
@@ -158,17 +194,44 @@ class Conversions:
     def int(self: Tensor) -> Tensor:
         return cast(self, int32)
 
+    def short(self: Tensor) -> Tensor:
+        return cast(self, int16)
+
+    def char(self: Tensor) -> Tensor:
+        return cast(self, int8)
+
     def byte(self: Tensor) -> Tensor:
         return cast(self, uint8)
 
     def bool(self: Tensor) -> Tensor:
         return cast(self, bool_)
 
-    def type(self: Tensor, dtype: DType | TypedTensorClass) -> Tensor:
+    def type(
+        self: Tensor, dtype: DType | TypedTensorClass | str | None = None, non_blocking: builtins.bool = False
+    ) -> Any:
+        """Casts to a dtype, a class such as `FloatTensor`, or its name in PyTorch. Alone, gives that name."""
+        if dtype is None:
+            return f"torch.{'cuda.' * self.is_cuda}{_CLASS_NAMES[self.dtype.name]}Tensor"
+        device = None
+        if isinstance(dtype, str):
+            device = cuda_device(None) if dtype.startswith("torch.cuda.") else None
+            dtype = _BY_CLASS_NAME.get(dtype.replace("torch.cuda.", "torch."), dtype)
         dtype = dtype.dtype if isinstance(dtype, TypedTensorClass) else dtype
-        if not isinstance(dtype, DType):
+        if not isinstance(dtype, DType) and dtype not in PYTHON_TYPES:
             raise DTypeError(f"type: expected a dtype such as pw.float32, got {dtype!r}")
-        return self.to(dtype=dtype)
+        return self.to(device=device, dtype=dtype)  # type: ignore[arg-type]
+
+    @property
+    def itemsize(self: Tensor) -> builtins.int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self: Tensor) -> builtins.int:
+        """Of its elements. On WebGPU, booleans and int64 really take 4 bytes each."""
+        return self.numel() * self.dtype.itemsize
+
+    def is_signed(self: Tensor) -> builtins.bool:
+        return self.dtype.is_signed
 
     def type_as(self: Tensor, other: Tensor) -> Tensor:
         expect_tensors("type_as", other)
@@ -180,32 +243,68 @@ class TypedTensorClass(type):
 
     dtype: DType
 
-    def __call__(cls, *data: Any) -> Any:
-        return from_sizes_or_data(data, cls.dtype)
+    def __call__(cls, *data: Any, device: str | None = None) -> Any:
+        return from_sizes_or_data(data, cls.dtype, device)
 
     def __instancecheck__(cls, thing: object) -> bool:
         return is_tensor(thing) and thing.dtype is cls.dtype
 
 
 class FloatTensor(metaclass=TypedTensorClass):
-    """A float32 tensor of the given `data`, or of zeros in the given sizes."""
+    """A float32 tensor of the given `data`, or of zeros in the given sizes, on `device`."""
 
     dtype = float32
 
 
 class LongTensor(metaclass=TypedTensorClass):
-    """An int64 tensor of the given `data`, or of zeros in the given sizes."""
+    """An int64 tensor of the given `data`, or of zeros in the given sizes, on `device`."""
 
     dtype = int64
 
 
 class IntTensor(metaclass=TypedTensorClass):
-    """An int32 tensor of the given `data`, or of zeros in the given sizes."""
+    """An int32 tensor of the given `data`, or of zeros in the given sizes, on `device`."""
 
     dtype = int32
 
 
 class ByteTensor(metaclass=TypedTensorClass):
-    """A uint8 tensor of the given `data`, or of zeros in the given sizes."""
+    """A uint8 tensor of the given `data`, or of zeros in the given sizes, on `device`."""
 
     dtype = uint8
+
+
+class CharTensor(metaclass=TypedTensorClass):
+    """An int8 tensor of the given `data`, or of zeros in the given sizes, on `device`."""
+
+    dtype = int8
+
+
+class ShortTensor(metaclass=TypedTensorClass):
+    """An int16 tensor of the given `data`, or of zeros in the given sizes, on `device`."""
+
+    dtype = int16
+
+
+class BoolTensor(metaclass=TypedTensorClass):
+    """A bool tensor of the given `data`, or of zeros in the given sizes, on `device`."""
+
+    dtype = bool_
+
+
+class HalfTensor(metaclass=TypedTensorClass):
+    """A float16 tensor of the given `data`, or of zeros in the given sizes, on `device`."""
+
+    dtype = float16
+
+
+class BFloat16Tensor(metaclass=TypedTensorClass):
+    """A bfloat16 tensor of the given `data`, or of zeros in the given sizes, on `device`."""
+
+    dtype = bfloat16
+
+
+class DoubleTensor(metaclass=TypedTensorClass):
+    """A float64 tensor of the given `data`, or of zeros in the given sizes, on `device`."""
+
+    dtype = float64

@@ -14,7 +14,7 @@ import numpy as np
 from ..backends.base import Backend
 from ..backends.scheduler import yield_point, yielding
 from ..errors import DeviceError, DTypeError, ShapeError
-from ..ir.dtypes import DType, float16
+from ..ir.dtypes import DType
 from ..ir.graph import Attrs, Graph, Input, Node, Operand, Scalar, Spec, Value
 from ..ir.layout import Layout, Shape, dense
 from ..ir.ops import OPS
@@ -144,7 +144,7 @@ def emit(
 
 def uploaded(array: np.ndarray, dtype: DType, backend: Backend) -> Storage:
     if is_deferring(backend):
-        pending_graph(backend).make_room(4 * array.size)
+        pending_graph(backend).make_room(dtype.device_bytes * array.size)
     return Storage(backend, backend.upload(array, dtype))
 
 
@@ -167,7 +167,7 @@ def run_composed(
     assert form is not None, f"{op} has neither a kernel nor a composed form"
     with no_grad(), autocast(enabled=False):
         given = (
-            x.number if isinstance(x, Scalar) else x.float() if widens and x.dtype is float16 else x
+            x.number if isinstance(x, Scalar) else x.float() if widens and x.dtype.is_half else x
             for x in inputs
         )
         made = form(*given, **attrs)

@@ -11,13 +11,17 @@ from typing import Any, TypeVar, cast
 
 from ..backends.select import default_backend
 from ..errors import ArgumentError, DTypeError
-from ..ir.dtypes import DType, float16, float32
+from ..ir.dtypes import DType, bfloat16, float16, float32
 
 T = TypeVar("T")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_HALVES = (float16, bfloat16)
+
 _enabled: ContextVar[bool] = ContextVar("grad_enabled", default=True)
-_autocasts: ContextVar[bool] = ContextVar("autocast", default=False)
+_autocasts: ContextVar[DType | None] = ContextVar("autocast", default=None)
+# Set by `gradcheck`, which gives float64 to a function that was written for float32.
+keeps_float64: ContextVar[bool] = ContextVar("keeps_float64", default=False)
 
 
 def is_grad_enabled() -> bool:
@@ -38,9 +42,9 @@ def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
 class Mode:
     """Sets a flag: a context manager that is also a decorator, for functions, generators and coroutines."""
 
-    def __init__(self, flag: ContextVar[bool], enabled: bool) -> None:
+    def __init__(self, flag: ContextVar[Any], enabled: Any) -> None:
         self._flag, self._enabled = flag, enabled
-        self._outer: list[bool] = []
+        self._outer: list[Any] = []
 
     def __enter__(self) -> None:
         self._outer.append(self._flag.get())
@@ -112,45 +116,68 @@ class set_grad_enabled(Mode):
         return super().__call__(function)
 
 
-def autocast(device_type: str | None = None, dtype: DType | None = None, enabled: bool = True) -> Mode:
-    """In this block, or decorated function, if `enabled`, activations are stored as float16.
+def autocast(
+    device_type: str | None = None,
+    dtype: DType | None = None,
+    enabled: bool = True,
+    cache_enabled: bool | None = None,
+) -> Mode:
+    """In this block, or decorated function, if `enabled`, activations are stored as float16 or bfloat16.
 
-    Matmul, convolution, attention and norms give float16. Weights stay float32, and so do all sums inside
-    kernels and the results of `sum`, `mean` and the losses. Train with a `GradScaler`.
+    Matmul, convolution, attention and norms give `dtype`, by default `get_autocast_dtype(device_type)`.
+    Weights stay float32, and so do all sums inside kernels and the results of `sum`, `mean` and the losses.
+    For float16, train with a `GradScaler`. No weight is cast, so `cache_enabled` changes nothing.
 
-    The block stays in float32 where PyTorch would not use float16 either: for the `device_type` "cuda" on
-    NumPy, and for "cpu" without a `dtype`, which there means bfloat16.
+    It applies to tensors on any device. But as in PyTorch without a GPU, the `device_type` "cuda" leaves
+    it off where new tensors are made on NumPy.
     """
     if not isinstance(device_type, str | None):
         raise ArgumentError(f"autocast: got {device_type!r} for device_type; did you mean enabled=...?")
-    if enabled and dtype not in (None, float16):
-        raise ArgumentError(f"autocast: the only dtype is pw.float16, got {dtype!r}")
-    if str(device_type) == "cuda":
-        enabled = enabled and default_backend().name == "webgpu"
-    elif device_type == "cpu" and dtype is None:
-        enabled = False
-    return Mode(_autocasts, bool(enabled))
+    if not enabled:
+        return Mode(_autocasts, None)
+    if dtype not in (None, float16, bfloat16, float32):
+        raise ArgumentError(f"autocast: dtype must be pw.float16 or pw.bfloat16, got {dtype!r}")
+    is_off = dtype is float32 or (str(device_type) == "cuda" and default_backend().name != "webgpu")
+    return Mode(_autocasts, None if is_off else dtype or get_autocast_dtype(device_type))
 
 
-def is_autocast_enabled() -> bool:
-    """Whether an `autocast` block is in force. Unlike PyTorch's, it takes no device type."""
+def is_autocast_enabled(device_type: str | None = None) -> bool:
+    """Whether an `autocast` block is in force. One holds for every `device_type` that there is."""
+    return _autocasts.get() is not None and (device_type is None or is_autocast_available(device_type))
+
+
+def is_autocast_available(device_type: str) -> bool:
+    """Whether `autocast` serves this `device_type`."""
+    return str(device_type).partition(":")[0] in ("cpu", "cuda", "webgpu")
+
+
+def get_autocast_dtype(device_type: str | None = None) -> DType:
+    """The dtype of the `autocast` block in force. Outside one, bfloat16 for the `device_type` "cpu".
+
+    For any other it is float16.
+    """
+    return _autocasts.get() or (bfloat16 if device_type == "cpu" else float16)
+
+
+def active_autocast() -> DType | None:
     return _autocasts.get()
 
 
 def activation_dtype(dtype: DType) -> DType:
-    return float16 if dtype is float32 and _autocasts.get() else dtype
+    half = _autocasts.get()
+    return half if half and (dtype is float32 or dtype.is_half) else dtype
 
 
 def in_float32(op: Function) -> Function:
-    """For ops whose partial results would overflow float16. Outside autocast they give float16."""
+    """For ops whose partial results a half cannot hold. Outside autocast they give the input's dtype."""
 
     @functools.wraps(op)
     def widened(*args: Any, **kwargs: Any) -> Any:
         if not args and "input" in kwargs:
             args = (kwargs.pop("input"),)
-        if not args or getattr(args[0], "dtype", None) is not float16:
+        if not args or (dtype := getattr(args[0], "dtype", None)) is float32 or dtype not in _HALVES:
             return op(*args, **kwargs)
         result = op(args[0].float(), *args[1:], **kwargs)
-        return result if _autocasts.get() or kwargs.get("dtype") else result.half()
+        return result if _autocasts.get() or kwargs.get("dtype") else result.to(dtype)
 
     return cast(Function, widened)

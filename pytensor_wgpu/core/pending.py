@@ -15,7 +15,7 @@ from ..backends.base import Backend, DeferringBackend, Memory
 from ..backends.scheduler import yield_point
 from ..backends.scope import Scope, active_scope, current_scope
 from ..errors import Error
-from ..ir.dtypes import DType, float16, float64
+from ..ir.dtypes import DType, float64
 from ..ir.graph import Attrs, Operand, Scalar, Spec, Value
 from ..ir.layout import Shape
 from .storage import Failed, Storage
@@ -102,7 +102,7 @@ class PendingGraph:
             for shape, dtype in specs:
                 value = Value(shape, dtype)
                 made.append(Storage(backend, value))
-                nbytes += value.size * (2 if dtype is float16 else 4)
+                nbytes += value.size * dtype.device_bytes
                 if value.size > self._capacity or dtype is float64:
                     is_unusual = True
         while True:

@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from ..errors import ArgumentError, DTypeError, GradientError
-from ..ir import dtypes
-from ..ir.dtypes import DType
+from ..ir.dtypes import DType, get_default_dtype
 from ..ir.layout import Layout, Size, dense
 from . import tape
 from .conversions import Conversions
@@ -24,6 +23,7 @@ from .ops import (
     arithmetic,
     creation,
     derived,
+    dtypes,
     indexing,
     joining,
     matmul,
@@ -66,6 +66,7 @@ class Tensor(
     arithmetic.Methods,
     creation.Methods,
     derived.Methods,
+    dtypes.Methods,
     indexing.Methods,
     joining.Methods,
     matmul.Methods,
@@ -81,7 +82,7 @@ class Tensor(
     """An array on a device: a storage seen through a shape, strides and an offset.
 
     Make one with `pw.tensor`, `pw.zeros` and the like. Views share their storage, as in PyTorch.
-    `Tensor(2, 3)` is zeros of that shape, and `Tensor(data)` the data as float32.
+    `Tensor(2, 3)` is zeros of that shape, and `Tensor(data)` the data in the default dtype.
     """
 
     _storage: Storage
@@ -98,7 +99,7 @@ class Tensor(
     __array_priority__ = 1000  # so that `array * tensor` is a tensor
 
     def __init__(self, *data: Any) -> None:
-        vars(self).update(vars(creation.from_sizes_or_data(data, dtypes.float32)))
+        vars(self).update(vars(creation.from_sizes_or_data(data, get_default_dtype())))
 
     # What it is
 
@@ -141,7 +142,7 @@ class Tensor(
     ndimension, nelement = dim, numel
 
     def element_size(self) -> int:
-        return self.dtype.numpy.itemsize
+        return self.dtype.itemsize
 
     def is_contiguous(self) -> bool:
         return self._layout.is_contiguous

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import ArgumentError, DTypeError
+from ..ir.dtypes import bfloat16, from_stored
 from .atomic import Chunk
 
 METADATA = "__metadata__"
@@ -27,8 +28,9 @@ DTYPES = {
     "F16": np.dtype("<f2"), "F32": np.dtype("<f4"), "F64": np.dtype("<f8"),
 }
 # fmt: on
-_CODES = {dtype: code for code, dtype in DTYPES.items()}
-_READABLE = DTYPES | {"BF16": np.dtype("<u2")}  # NumPy has no bfloat16: it is widened to float32
+BFLOAT16 = np.dtype([("bfloat16", "<u2")])  # which NumPy lacks: its bits, under a type that says so
+_READABLE = DTYPES | {"BF16": BFLOAT16}
+_CODES = {dtype: code for code, dtype in _READABLE.items()}
 
 
 class Contents(NamedTuple):
@@ -67,15 +69,24 @@ class _Damage(Exception):
     """Why some bytes are not a safetensors file."""
 
 
-def decode(content: Chunk, name: str) -> Contents:
-    """Checks the whole file, and gives read-only views of it. Errors call the file `name`."""
+def widened(array: np.ndarray) -> np.ndarray:
+    """An array of `BFLOAT16` as float32, and any other as it is."""
+    return from_stored(array["bfloat16"], bfloat16) if array.dtype == BFLOAT16 else array
+
+
+def decode(content: Chunk, name: str, keep_bfloat16: bool = False) -> Contents:
+    """Checks the whole file, and gives read-only views of it. Errors call the file `name`.
+
+    bfloat16 comes as float32, or with `keep_bfloat16` as `BFLOAT16`.
+    """
     try:
         header, body = _split(memoryview(content))
         metadata = header.pop(METADATA, None) or {}
         if not (isinstance(metadata, dict) and all(isinstance(each, str) for each in metadata.values())):
             raise _Damage("its metadata is not text")
         _check_spans(sorted(_span(key, entry) for key, entry in header.items()), len(body))
-        return Contents({key: _array(key, entry, body) for key, entry in header.items()}, metadata)
+        arrays = {key: _array(key, entry, body) for key, entry in header.items()}
+        return Contents(arrays if keep_bfloat16 else {key: widened(x) for key, x in arrays.items()}, metadata)
     except _Damage as damage:
         raise ArgumentError(f"{name} cannot be read as safetensors: {damage}") from None
 
@@ -129,8 +140,6 @@ def _check_spans(spans: list[tuple[int, int]], length: int) -> None:
 
 def _array(key: str, entry: dict[str, Any], body: memoryview) -> np.ndarray:
     flat = np.frombuffer(body[slice(*entry["data_offsets"])], _READABLE[entry["dtype"]])
-    if entry["dtype"] == "BF16":
-        flat = (flat.astype(np.uint32) << 16).view(np.float32)
     try:
         return flat.reshape(entry["shape"])
     except ValueError:  # an empty array whose other sizes are absurd

@@ -9,7 +9,7 @@ from ..core import Tensor
 from ..core.dispatch import composed_form, emit, emit_many
 from ..core.modes import activation_dtype, in_float32, no_grad
 from ..core.ops.checks import Dims, as_int, as_shape, expect_floats
-from ..core.ops.pointwise import mixed_floats
+from ..core.ops.pointwise import mixed_floats, widened
 from ..core.ops.views import broadcast_tensors
 from ..core.tape import track
 from ..errors import ArgumentError, ShapeError
@@ -40,7 +40,7 @@ def _normalise_rows(
         op,
         out,
         (weight, lambda g, x, mean, rstd: (g * ((x - mean) * rstd)).sum(0), x, mean, rstd),
-        (bias, lambda g: g.float().sum(0)),
+        (bias, lambda g: widened(g).sum(0)),
         (
             x,
             lambda g, *saved: emit("layer_norm_backward", [g, *saved], shape, dtype, centred=centred),
@@ -203,7 +203,7 @@ def batch_norm(
 
     def derivative(g: Tensor, x: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
         rstd = _per_channel((variance + eps).rsqrt(), x)
-        return _normalisation_grad(g.float(), (x - _per_channel(mean, x)) * rstd, rstd, others)
+        return _normalisation_grad(widened(g), (x - _per_channel(mean, x)) * rstd, rstd, others)
 
     return _affine(track("batch_norm", normalised, (input, derivative, input, mean, variance)), weight, bias)
 

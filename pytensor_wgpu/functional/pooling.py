@@ -18,7 +18,7 @@ from ..core.ops.indexing import take_along
 from ..core.ops.joining import pad
 from ..core.tape import track
 from ..errors import ArgumentError, ShapeError
-from ..ir.dtypes import INT_MIN, int32, int64, uint8
+from ..ir.dtypes import INT_MIN, iinfo, int32, int64
 from ..ir.layout import Shape, Window
 from .convolution import PerDim, expect_channels_first, output_size, per_dim, slide, unslide
 
@@ -80,7 +80,7 @@ def _lowest(input: Tensor) -> float:
         return -math.inf
     if input.dtype is int64 and input._storage.backend.has_int64:
         return -(2**63)
-    return 0 if input.dtype is uint8 else INT_MIN
+    return iinfo(input.dtype).min if input.dtype.is_small_integer else INT_MIN
 
 
 @composed_form("max_pool")

@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 
 from . import shape_rules as rules
-from .dtypes import DType, bool_, float32, int32, int64, uint8
+from .dtypes import DType, bool_, float32, int8, int16, int32, int64, uint8
 from .graph import Input, Node, Scalar
 from .layout import Layout
 from .shape_rules import INDICES, TensorType
 
-FLOAT, BOOL, INTEGERS = (float32,), (bool_,), (int64, int32, uint8)
+FLOAT, BOOL, INTEGERS = (float32,), (bool_,), (int64, int32, int16, int8, uint8)
 NUMERIC, LOGICAL, ANY = (*FLOAT, *INTEGERS), (*INTEGERS, *BOOL), (*FLOAT, *INTEGERS, *BOOL)
 
 

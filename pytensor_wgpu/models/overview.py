@@ -96,14 +96,14 @@ class Summary:
 
 def bytes_of(tensor: Tensor) -> int:
     """The size of its elements together."""
-    return tensor.numel() * tensor.dtype.numpy.itemsize
+    return tensor.numel() * tensor.dtype.itemsize
 
 
 def activation_bytes(nodes: Iterable[Node]) -> Counter[str]:
     """The size of all that recorded ops make, by the path of their module."""
     made = Counter[str]()
     for node in nodes:
-        made[node.path] += sum(value.size * value.dtype.numpy.itemsize for value in node.outputs)
+        made[node.path] += sum(value.size * value.dtype.itemsize for value in node.outputs)
     return made
 
 

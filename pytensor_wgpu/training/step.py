@@ -23,7 +23,6 @@ from ..core.ops.creation import zeros
 from ..core.ops.joining import cat, stack
 from ..core.recording import active_recording, gate_writes, writing_if
 from ..errors import ArgumentError, CannotWaitError, OutOfMemoryError
-from ..ir.dtypes import float16
 from ..ir.graph import Graph, Value
 from ..nn import Collector, Module
 from ..nn.utils import clip_grad_norm_
@@ -213,7 +212,7 @@ def working_bytes(results: Sequence[Tensor], as_float32: bool = False) -> int:
 
     def nbytes(values: Iterable[Value]) -> int:
         half = ELEMENT_BYTES if as_float32 else 2
-        return sum(each.size * (half if each.dtype is float16 else ELEMENT_BYTES) for each in values)
+        return sum(each.size * (half if each.dtype.is_half else ELEMENT_BYTES) for each in values)
 
     recording = active_recording()
     assert recording is not None

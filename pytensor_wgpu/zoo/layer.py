@@ -14,7 +14,7 @@ from .. import nn
 from ..core import Tensor
 from ..core.ops.checks import expect_dtype, expect_floats, expect_integers
 from ..errors import ArgumentError, DTypeError, ShapeError
-from ..ir.dtypes import bool_, int32, int64, uint8
+from ..ir.dtypes import bool_, int32, int64
 from ..typecheck import Range, TypeCheck
 
 ZeroOrMore = Annotated[int, Range(0), "an integer of at least 0"]
@@ -116,7 +116,7 @@ class Layer(nn.Module):
             raise DTypeError(f"{owner}: {name} must be a tensor (see pw.tensor), got {type(value).__name__}")
         if layout.dtype is int32:
             expect_integers(owner, name, value)
-            if value.dtype is uint8:  # which would wrap, or index as a mask
+            if value.dtype.is_small_integer:  # which would wrap, or index as a mask
                 expect_dtype(owner, name, value, int64)
         elif layout.dtype:
             expect_dtype(owner, name, value, layout.dtype)

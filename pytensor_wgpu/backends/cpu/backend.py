@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 
 from ...errors import OutOfMemoryError
-from ...ir.dtypes import DType, bool_
+from ...ir.dtypes import DType, bfloat16, bool_, from_stored, to_stored
 from ...ir.graph import Attrs, Graph, Input, Node, Operand, Scalar, Spec, Value
 from ...ir.layout import Shape
 from ..base import Backend, HostTiming, KernelTime, Memory, Plan, active_timings
@@ -28,16 +28,18 @@ class Array(Memory):
 
     def __init__(self, backend: Backend, shape: Shape, dtype: DType) -> None:
         super().__init__(shape, dtype)
-        nbytes = self.size * dtype.numpy.itemsize
+        nbytes = self.size * dtype.itemsize
         self._allocation = TrackedAllocation(backend, nbytes)
         try:
-            self.array = np.empty(shape, dtype.numpy)
+            self.array = np.empty(shape, dtype.stored)
         except MemoryError:
             raise OutOfMemoryError(f"out of memory on cpu: {format_bytes(nbytes)} were needed") from None
 
 
 def view_of(source: Input) -> np.ndarray:
     if isinstance(source, Scalar):
+        if source.dtype is bfloat16:
+            return to_stored(source.number, bfloat16)
         return np.array(source.number).astype(source.dtype.numpy)
     assert isinstance(source.value, Array)
     return strided(source.value.array, source.layout)
@@ -46,7 +48,7 @@ def view_of(source: Input) -> np.ndarray:
 class CpuBackend(Backend):
     name = "cpu"
     adapter = "NumPy"
-    has_int64 = True
+    has_int64 = has_float64 = True
 
     def supports(self, op: str, inputs: Sequence[Input], attrs: Attrs) -> bool:
         return op in KERNELS
@@ -56,11 +58,11 @@ class CpuBackend(Backend):
 
     def upload(self, array: np.ndarray, dtype: DType) -> Memory:
         memory = self.allocate(array.shape, dtype)
-        memory.array[...] = array
+        memory.array[...] = to_stored(array, dtype) if dtype is bfloat16 else array
         return memory
 
     def overwrite(self, memory: Memory, array: np.ndarray) -> None:
-        view_of(memory.whole())[...] = array
+        view_of(memory.whole())[...] = to_stored(array, memory.dtype)
 
     def update_each(self, formula: Formula, coefficients: Operand, members: Sequence[Member]) -> None:
         """See `core/foreach.py`."""
@@ -86,7 +88,7 @@ class CpuBackend(Backend):
 
     def read(self, source: Operand) -> np.ndarray:
         self.readbacks += 1
-        return view_of(source).copy()
+        return from_stored(view_of(source).copy(), source.dtype)
 
     async def read_async(self, source: Operand) -> np.ndarray:
         return self.read(source)
@@ -115,7 +117,7 @@ def _timed(call: Callable[[], object], node: Node) -> KernelTime:
     operands = [*node.operands(), node.outputs[0].whole()]
     sizes = [each.layout.size for each in operands]
     flops = 2 * sizes[-1] * operands[0].layout.shape[-1] if node.op == "matmul" else max(sizes)
-    nbytes = sum(math.prod(x.layout.unexpanded().shape) * x.dtype.numpy.itemsize for x in operands)
+    nbytes = sum(math.prod(x.layout.unexpanded().shape) * x.dtype.itemsize for x in operands)
     return KernelTime(node.op, node.path, ms, flops=flops, bytes=nbytes)
 
 
@@ -130,7 +132,7 @@ class CpuPlan:
         arrays = {value: view_of(memory.whole()) for value, memory in zip(graph.state, state, strict=True)}
         for value, slot in yielding(slots.items()):
             raw = view_of(self._memories[slot].whole())[: _nbytes(value)]
-            arrays[value] = raw.view(value.dtype.numpy).reshape(value.shape)
+            arrays[value] = raw.view(value.dtype.stored).reshape(value.shape)
 
         def seen(source: Input) -> np.ndarray:
             if isinstance(source, Scalar):
@@ -154,7 +156,10 @@ class CpuPlan:
         for own, given in zip(self._arguments, arguments, strict=True):
             own[...] = view_of(given)
         run_calls(self._calls, lambda: self._nodes)
-        results = [backend.upload(*result) for result in self._results]
+        results: list[Memory] = []
+        for array, dtype in self._results:
+            results.append(result := backend.allocate(array.shape, dtype))
+            result.array[...] = array
         for target, final in self._writes:
             target[...] = final
         backend.dispatches += len(self._calls) + len(self._writes)
@@ -163,7 +168,7 @@ class CpuPlan:
 
 
 def _nbytes(value: Value) -> int:
-    return value.size * value.dtype.numpy.itemsize
+    return value.size * value.dtype.itemsize
 
 
 def _without_plain_copies(graph: Graph) -> tuple[list[Node], dict[Value, Value]]:

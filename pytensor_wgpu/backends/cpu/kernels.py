@@ -11,7 +11,7 @@ import numpy as np
 
 from ...errors import ArgumentError
 from ...ir import randomness as spec
-from ...ir.dtypes import INT_MAX, INT_MIN
+from ...ir.dtypes import INT_MAX, INT_MIN, bfloat16, float16, from_stored, to_stored
 from ...ir.graph import Attrs
 from ...ir.layout import Layout, dense
 from ...ir.ops import OPS
@@ -28,6 +28,7 @@ _ERF_SERIES = tuple(2 / math.sqrt(math.pi) * (-1) ** n / math.factorial(n) / (2 
 _GELU_SCALE, _GELU_CUBIC = 2 * math.sqrt(2 / math.pi), 0.044715
 
 _WORD = 0xFFFFFFFF
+_FLOAT16, _BFLOAT16 = float16.stored.char, bfloat16.stored.char
 
 Kernel = Callable[..., Any]
 BLOCK = 2**14  # elements; so few that a formula's temporaries stay in the processor's cache
@@ -172,8 +173,8 @@ def _cast(x: np.ndarray, *, out: np.ndarray) -> None:
         x = x.astype(np.float64)
         if out.dtype == np.int32:  # saturates, as on a GPU
             x = np.clip(np.nan_to_num(x), INT_MIN, INT_MAX)
-        elif out.dtype == np.uint8:
-            x = np.where(np.abs(x) < 2.0**63, x, 0).astype(np.int64)
+        elif out.itemsize < 4:  # wraps
+            x = np.where(np.abs(x) < 2.0**31, x, 0).astype(np.int32)
         elif not (fits := (x >= -(2.0**63)) & (x < 2.0**63)).all():
             raise ArgumentError(f"cast: {x[~fits][0]} does not fit int64")
     np.copyto(out, x, casting="unsafe")
@@ -287,15 +288,25 @@ KERNELS: dict[str, Kernel] = {
 def bound_kernel(
     op: str, inputs: Sequence[np.ndarray], out: np.ndarray, attrs: Attrs
 ) -> Callable[[], object]:
-    """float16 is only a way to store: the kernel computes in float32."""
-    if OPS[op].keeps_float16 or "e" not in [each.dtype.char for each in (*inputs, out)]:  # float16
+    """float16 and bfloat16 are only ways to store: the kernel computes in float32."""
+    codes = [each.dtype.char for each in (*inputs, out)]
+    if _BFLOAT16 in codes:  # its bits can be moved, but NumPy cannot convert them
+        is_direct = OPS[op].keeps_float16 and op != "cast"
+    else:
+        is_direct = OPS[op].keeps_float16 or _FLOAT16 not in codes
+    if is_direct:
         return partial(KERNELS[op], *inputs, out=out, **attrs)
 
     def in_float32() -> None:
-        wide = np.empty(out.shape, np.float32) if out.dtype == np.float16 else out
-        KERNELS[op](
-            *(x.astype(np.float32) if x.dtype == np.float16 else x for x in inputs), out=wide, **attrs
-        )
-        out[...] = wide
+        wide = np.empty(out.shape, np.float32) if codes[-1] in (_FLOAT16, _BFLOAT16) else out
+        KERNELS[op](*map(_widened, inputs), out=wide, **attrs)
+        out[...] = to_stored(wide, bfloat16) if codes[-1] == _BFLOAT16 else wide
 
     return in_float32
+
+
+def _widened(x: np.ndarray) -> np.ndarray:
+    if x.dtype.char == _BFLOAT16:
+        distinct = x[(*[slice(None) if stride else slice(1) for stride in x.strides], ...)]
+        return np.broadcast_to(from_stored(distinct, bfloat16), x.shape)
+    return x.astype(np.float32) if x.dtype.char == _FLOAT16 else x

@@ -232,7 +232,7 @@ class WebGpuBackend(DeferringBackend):
         for value in values:
             expect_storable(value.dtype)
         # Now, since cutting up an absurdly large op would take a long time.
-        current_scope().check_room(self, WORD * max((value.size for value in values), default=0))
+        current_scope().check_room(self, max((x.size * element_bytes(x.dtype) for x in values), default=0))
         tiled = [x for x, memory in zip(graph.state, state, strict=True) if isinstance(memory, TextureMemory)]
         return Prepared(lower(graph, self.target, tiled), self._cache)
 

@@ -13,7 +13,16 @@ from typing import Any
 import numpy as np
 
 from ...errors import ArgumentError, DTypeError
-from ...ir.dtypes import INT_MAX, INT_MIN, DType, bool_, int64, overflow_message, uint8
+from ...ir.dtypes import (
+    INT_MAX,
+    INT_MIN,
+    DType,
+    bool_,
+    from_stored,
+    int64,
+    overflow_message,
+    to_stored,
+)
 from ...ir.graph import Value
 from ...ir.layout import Shape
 from ..base import Backend, Memory
@@ -254,11 +263,14 @@ class BufferMemory(DeviceMemory):
 
 def expect_storable(dtype: DType) -> None:
     if dtype not in WGSL_TYPES:
-        raise DTypeError(f"WebGPU has no {dtype}; use float32, or the device 'cpu'")
+        raise DTypeError(
+            f"WebGPU has no {dtype}; use float32, as with .float(), or compute it on the device 'cpu': "
+            "call .cpu() first, or pw.set_device('cpu'), or use `pytensor-wgpu run --device cpu`"
+        )
 
 
 def _stored_as(dtype: DType) -> np.dtype[Any]:
-    return np.dtype(np.int32) if dtype in (bool_, uint8, int64) else dtype.numpy
+    return np.dtype(np.int32) if dtype in (bool_, int64) else dtype.stored
 
 
 def to_words(array: np.ndarray, dtype: DType) -> np.ndarray:
@@ -266,12 +278,12 @@ def to_words(array: np.ndarray, dtype: DType) -> np.ndarray:
         for extreme in (array.min().item(), array.max().item()):
             if not INT_MIN <= extreme <= INT_MAX:
                 raise ArgumentError(overflow_message("tensor", str(extreme)))
-    elements = np.ascontiguousarray(np.asarray(array, dtype.numpy), _stored_as(dtype)).reshape(-1)
+    elements = np.ascontiguousarray(to_stored(array, dtype), _stored_as(dtype)).reshape(-1)
     if elements.nbytes % WORD:
-        elements = np.pad(elements, (0, 1))
+        elements = np.pad(elements, (0, -elements.nbytes % WORD // elements.itemsize))
     return elements.view(np.uint32)
 
 
 def from_words(data: bytearray, shape: Shape, dtype: DType) -> np.ndarray:
     words = np.frombuffer(data, _stored_as(dtype), math.prod(shape))
-    return words.astype(dtype.numpy, copy=False).reshape(shape)
+    return from_stored(words.astype(dtype.stored, copy=False), dtype).reshape(shape)

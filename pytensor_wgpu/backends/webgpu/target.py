@@ -7,12 +7,12 @@ import re
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from ...ir.dtypes import DType, float16, int32, int64
+from ...ir.dtypes import DType, int32, int64
 from ...ir.graph import Value
 from ...ir.layout import Shape
 from .device import Adapter
 
-WORD = 4  # bytes; it holds two float16, or one element of any other type, booleans too
+WORD = 4  # bytes; it holds several halves or small integers, or one element of any other type, booleans too
 ALIGNMENT = 256
 TEXEL = 4  # floats
 MAX_TEXTURE_SIDE = 2**14  # texels
@@ -20,7 +20,7 @@ SMALL_WORK = 2048  # elements
 
 
 def element_bytes(dtype: DType) -> int:
-    return 2 if dtype is float16 else WORD
+    return dtype.device_bytes
 
 
 def aligned(nbytes: int) -> int:

@@ -9,13 +9,18 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache, wraps
 from typing import Any, ClassVar, NamedTuple, TypeGuard, TypeVar
 
-from ...ir.dtypes import bool_, float16, float32, int32, int64, uint8
+from ...ir.dtypes import bfloat16, bool_, float16, float32, int8, int16, int32, int64, uint8
 from ...ir.graph import Input, Operand, Scalar, Value, Variable
 from ...ir.layout import Layout, Shape, coordinate
 from .target import Target
 
 # In registers.
-WGSL_TYPES = {float32: "f32", float16: "f32", int64: "i32", int32: "i32", uint8: "i32", bool_: "u32"}
+WGSL_TYPES = {
+    **dict.fromkeys((float32, float16, bfloat16), "f32"),
+    **dict.fromkeys((int64, int32, int16, int8, uint8), "i32"),
+    bool_: "u32",
+}
+ROUNDINGS = {float16: "half_f32", bfloat16: "bfloat_f32"}  # to the nearest value that the dtype holds
 CHECKED = ("add", "sub", "mul", "neg", "abs", "pow", "floor_divide", "trunc_divide")  # may overflow int64
 FAILING = frozenset(["require_i32", "checked_cast_f32", *(f"checked_{op}_i32" for op in CHECKED)])
 

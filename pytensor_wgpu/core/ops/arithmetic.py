@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from ...errors import ArgumentError, DTypeError
-from ...ir.dtypes import bool_, float16, float32, int64, uint8
+from ...ir.dtypes import bool_, float32, int64, uint8, wrapped
 from ..dispatch import expect_tensors, is_tensor
 from ..modes import is_autocast_enabled
 from .checks import broadcast_shapes, expect_broadcastable, expect_choice, expect_dtype
@@ -98,7 +98,7 @@ def _divide(op: str, a: Any, b: Any, *derivatives: Any) -> Tensor:
         message = f"{op}: integer division by zero"
         if is_tensor(b):
             b = require(b != 0, b, message, fallback=1)
-        elif (int(b) % 256 if dtype is uint8 else b) == 0:
+        elif (wrapped(int(b), dtype) if dtype.is_small_integer else b) == 0:
             raise ArgumentError(message)
     return apply(op, [a, b], *derivatives)
 
@@ -106,7 +106,7 @@ def _divide(op: str, a: Any, b: Any, *derivatives: Any) -> Tensor:
 def pow(input: Operand, exponent: Operand) -> Tensor:
     """`input ** exponent`, broadcast. Either operand may be a number."""
     (a, b), dtype = promote("pow", [input, exponent], int64)
-    if dtype is float16 and is_autocast_enabled():  # as in PyTorch, since 256² overflows
+    if dtype.is_half and is_autocast_enabled():  # as in PyTorch, since 256² overflows
         (a, b), dtype = [cast(x, float32) if is_tensor(x) else x for x in (a, b)], float32
     if is_tensor(a) and not is_tensor(b):
         if dtype.is_integer and b < 0:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ...errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError
-from ...ir.dtypes import DType, bool_, float32, int64
+from ...ir.dtypes import PYTHON_TYPES, DType
 from ...ir.layout import Shape
 from ..dispatch import expect_tensors, is_tensor
 
@@ -46,11 +46,9 @@ def as_shape(op: str, sizes: Sequence[Any]) -> Shape:
 
 def as_dtype(op: str, dtype: Any, default: DType) -> DType:
     if isinstance(dtype, type):  # PyTorch takes Python's own
-        dtype = {bool: bool_, int: int64, float: float32}.get(dtype, dtype)
+        dtype = PYTHON_TYPES.get(dtype, dtype)
     if dtype is not None and not isinstance(dtype, DType):
-        raise DTypeError(
-            f"{op}: dtype must be pw.float32, float16, int64, int32, uint8 or bool, got {dtype!r}"
-        )
+        raise DTypeError(f"{op}: dtype must be one such as pw.float32, pw.int64 or pw.bool, got {dtype!r}")
     return dtype or default
 
 

@@ -11,7 +11,23 @@ import numpy as np
 
 from ...backends.base import Backend
 from ...errors import ArgumentError, DTypeError, Error, ShapeError
-from ...ir.dtypes import INT_MAX, INT_MIN, DType, bool_, float16, float32, int32, int64, summed_as, uint8
+from ...ir.dtypes import (
+    INT_MAX,
+    INT_MIN,
+    DType,
+    bool_,
+    float16,
+    float32,
+    float64,
+    get_default_dtype,
+    int8,
+    int16,
+    int32,
+    int64,
+    promoted,
+    summed_as,
+    uint8,
+)
 from ...ir.layout import Shape, Size
 from ..devices import backend_for
 from ..dispatch import emit, expect_tensors, is_tensor, uploaded, wrap
@@ -28,7 +44,8 @@ __all__ = [
     "ones_like", "arange", "linspace", "eye", "empty_like",
 ]  # fmt: skip
 
-_KEPT = {each.numpy.str[1:]: each for each in (bool_, uint8, int32, float16)}  # whatever the byte order
+# By their codes, whatever the byte order.
+_KEPT = {each.numpy.str[1:]: each for each in (bool_, uint8, int8, int16, int32, float16, float32)}
 
 
 def from_array(array: np.ndarray, dtype: DType, backend: Backend) -> Tensor:
@@ -51,13 +68,15 @@ def _as_array(data: Any) -> np.ndarray:
     return array
 
 
-def _usual_dtype(data: Any, array: np.ndarray) -> DType:
-    if array.dtype == np.int_:  # NumPy's choice for Python's integers, which is int32 in a browser
-        while isinstance(data, list | tuple | range) and len(data):
-            data = data[0]
-        if isinstance(data, int):
-            return int64
-    return _KEPT.get(array.dtype.str[1:], float32 if array.dtype.kind == "f" else int64)
+def _usual_dtype(data: Any, array: np.ndarray, backend: Backend) -> DType:
+    while isinstance(data, list | tuple | range) and len(data):
+        data = data[0]
+    if array.dtype == np.int_ and isinstance(data, int):  # NumPy's choice is int32 in a browser
+        return int64
+    if is_tensor(data) and data.dtype.numpy == array.dtype:
+        return float32 if data.dtype is float64 and not backend.has_float64 else data.dtype
+    floats = summed_as(get_default_dtype()) if isinstance(data, np.ndarray) else get_default_dtype()
+    return _KEPT.get(array.dtype.str[1:], floats if array.dtype.kind == "f" else int64)
 
 
 def tensor(
@@ -65,13 +84,15 @@ def tensor(
 ) -> Tensor:
     """Copies `data`: a number, nested lists, an array or a tensor.
 
-    Unlike in PyTorch, float64 becomes float32, and integers with no dtype here, such as int16, become int64.
+    Unlike in PyTorch, a float64 array becomes float32 unless float64 is asked for or is the default dtype,
+    and the unsigned integers wider than uint8 become int64.
     """
     if is_tensor(data):
         return data.detach().to(device=device, dtype=dtype, copy=True).requires_grad_(requires_grad)
     array = _as_array(data)
     keeps_float64 = dtype is None and isinstance(data, np.ndarray)  # in PyTorch
-    dtype, backend = as_dtype("tensor", dtype, _usual_dtype(data, array)), backend_for(device)
+    backend = backend_for(device)
+    dtype = as_dtype("tensor", dtype, _usual_dtype(data, array, backend))
     if dtype.is_integer and array.size and not np.can_cast(array.dtype, dtype.numpy):
         for extreme in (array.min().item(), array.max().item()):
             scalar("tensor", extreme, dtype, backend)
@@ -89,18 +110,18 @@ def as_tensor(data: Any, dtype: DType | None = None, device: str | None = None) 
     if is_tensor(data):
         return data.to(device=device, dtype=dtype)
     made = tensor(data, dtype=dtype, device=device)
-    if isinstance(data, np.ndarray) and data.dtype == made.dtype.numpy:  # which PyTorch would share
+    if isinstance(data, np.ndarray) and data.dtype == made.dtype.stored:  # which PyTorch would share
         source_arrays[made._storage] = weakref.ref(data)
     return made
 
 
-def from_sizes_or_data(given: Sequence[Any], dtype: DType) -> Tensor:
+def from_sizes_or_data(given: Sequence[Any], dtype: DType, device: str | None = None) -> Tensor:
     """As PyTorch's classes read their arguments: integers or a `Size` are a shape, and all else is data."""
     if all(isinstance(each, int | np.integer) for each in given) or isinstance(given[0], Size):
-        return zeros(*given or [0], dtype=dtype)
+        return zeros(*given or [0], dtype=dtype, device=device)
     if len(given) == 1 and is_tensor(given[0]) and given[0].dtype is dtype:
-        return given[0].view_as(given[0])
-    return tensor(given[0] if len(given) == 1 else given, dtype=dtype)
+        return given[0].view_as(given[0]).to(device)
+    return tensor(given[0] if len(given) == 1 else given, dtype=dtype, device=device)
 
 
 def from_numpy(array: np.ndarray) -> Tensor:
@@ -140,12 +161,12 @@ def sized(op: str, sizes: Sequence[Any], size: Sequence[int] | None) -> Shape:
 
 
 def zeros(*sizes: Any, size: Sequence[int] | None = None, **options: Any) -> Tensor:
-    """Zeros of shape `sizes` or `size`. The `options` are `dtype` (float32), `device` and `requires_grad`."""
+    """Zeros of shape `sizes` or `size`. The `options` are `dtype`, `device` and `requires_grad`."""
     return full(sized("zeros", sizes, size), 0.0, **options)
 
 
 def ones(*sizes: Any, size: Sequence[int] | None = None, **options: Any) -> Tensor:
-    """Ones of shape `sizes` or `size`. The `options` are `dtype` (float32), `device` and `requires_grad`."""
+    """Ones of shape `sizes` or `size`. The `options` are `dtype`, `device` and `requires_grad`."""
     return full(sized("ones", sizes, size), 1.0, **options)
 
 
@@ -208,7 +229,7 @@ def arange(
     whole = not any(dtype_of("arange", each).is_floating_point for each in (start, end, step))
     if step == 0 or not math.isfinite((end - start) / step) or (end - start) * step < 0:
         raise ArgumentError(f"arange: steps of {step} do not lead from {start} to {end}")
-    dtype = as_dtype("arange", dtype, int64 if whole else float32)
+    dtype = as_dtype("arange", dtype, int64 if whole else get_default_dtype())
     if dtype.is_integer and step % 1:
         raise ArgumentError(f"arange: {dtype} cannot take steps of {step}")
     backend, is_plain = backend_for(device), (start, step) == (0, 1)
@@ -217,7 +238,7 @@ def arange(
     if dtype.is_integer and count:
         ends = [start, start + (count - 1) * step]
         for each in ends:
-            scalar("arange", each, int64 if dtype is uint8 else dtype, backend)
+            scalar("arange", each, int64 if dtype.is_small_integer else dtype, backend)
         is_long = not all(INT_MIN <= each <= INT_MAX for each in (*ends, step))
     made = iota(count, backend, int64 if is_long or (is_plain and dtype is int64) else int32)
     if dtype.is_floating_point:
@@ -235,7 +256,8 @@ def linspace(
     requires_grad: bool = False,
 ) -> Tensor:
     """`steps` evenly spaced numbers from `start` to `end`, both included."""
-    steps, dtype = as_int("linspace", "steps", steps, minimum=0), as_dtype("linspace", dtype, float32)
+    steps = as_int("linspace", "steps", steps, minimum=0)
+    dtype = as_dtype("linspace", dtype, get_default_dtype())
     if dtype.is_integer:  # float32 would truncate some to a neighbour
         places, gap = np.arange(steps), (int(end) - int(start)) / max(steps - 1, 1)
         first, last = int(start) + places * gap, int(end) - (steps - 1 - places) * gap
@@ -244,7 +266,8 @@ def linspace(
     index = iota(steps, backend_for(device))
     gap = (end - start) / max(steps - 1, 1)
     # Each half counts from its own end, so that both ends are exact.
-    made = (start + index * gap).where(index < (steps + 1) // 2, end - (steps - 1 - index) * gap)
+    after, before = (cast(each, promoted(dtype, float32)) * gap for each in (index, steps - 1 - index))
+    made = (start + after).where(index < (steps + 1) // 2, end - before)
     return cast(made, dtype).requires_grad_(requires_grad)
 
 
@@ -258,7 +281,8 @@ def eye(
 ) -> Tensor:
     """A matrix of `n` rows and `m` columns (by default `n`), with ones on its diagonal, else zeros."""
     rows, columns = (iota(size, backend_for(device)) for size in as_shape("eye", [n, n if m is None else m]))
-    return cast(rows.unsqueeze(1) == columns, as_dtype("eye", dtype, float32)).requires_grad_(requires_grad)
+    dtype = as_dtype("eye", dtype, get_default_dtype())
+    return cast(rows.unsqueeze(1) == columns, dtype).requires_grad_(requires_grad)
 
 
 empty_like = zeros_like

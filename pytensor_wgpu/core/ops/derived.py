@@ -18,7 +18,7 @@ from .indexing import gather, in_range, index_add, nonzero, scatter, spread_alon
 from .joining import cat, listed, stack
 from .matmul import bmm, mm
 from .mutation import in_place
-from .pointwise import Operand, as_indices, cast
+from .pointwise import Operand, as_indices, cast, widened
 from .reductions import ValuesAndIndices
 from .views import broadcast_tensors, existing_dim
 
@@ -58,8 +58,8 @@ def isclose(
     if input.dtype.is_integer and other.dtype.is_integer:  # float32 cannot tell large neighbours apart
         gap = (input.long() - other.long()).abs().float()
     else:
-        gap = (input.float() - other).abs()
-    close = (input == other) | ((gap < math.inf) & (gap <= atol + rtol * other.float().abs()))
+        gap = (widened(input) - other).abs()
+    close = (input == other) | ((gap < math.inf) & (gap <= atol + rtol * widened(other).abs()))
     return close | (input.isnan() & other.isnan()) if equal_nan else close
 
 
@@ -158,7 +158,7 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
     length = max(
         as_int("bincount", "minlength", minlength, minimum=0), int(input.max()) + 1 if len(input) else 0
     )
-    amounts = input.new_ones(len(input), dtype=int32) if weights is None else weights.float()
+    amounts = input.new_ones(len(input), dtype=int32) if weights is None else widened(weights)
     totals = index_add(amounts.new_zeros(length), 0, in_range("bincount", input, length), amounts)
     return cast(totals, int64) if weights is None else totals
 
@@ -233,14 +233,14 @@ def logit(input: Tensor, eps: float | None = None) -> Tensor:
     """The inverse of the sigmoid. With `eps`, the input is first kept that far from 0 and 1."""
     if eps is not None and not 0 <= eps <= 0.5:
         raise ArgumentError(f"logit: eps must lie between 0 and 0.5, got {eps}")
-    share = input.float() if eps is None else input.float().clamp(eps, 1 - eps)
+    share = widened(input) if eps is None else widened(input).clamp(eps, 1 - eps)
     return share.log() - (-share).log1p()
 
 
 @in_float32
 def atanh(input: Tensor) -> Tensor:
     """The inverse hyperbolic tangent of each element."""
-    return (input.log1p() - (-input.float()).log1p()) / 2
+    return (input.log1p() - (-widened(input)).log1p()) / 2
 
 
 def where(condition: Tensor, input: Operand | None = None, other: Operand | None = None) -> Any:

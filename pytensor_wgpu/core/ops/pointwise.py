@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache
-from operator import attrgetter
+from functools import cache, reduce
 from types import CodeType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -17,18 +16,26 @@ from ...ir.dtypes import (
     INT_MIN,
     DType,
     bool_,
-    float16,
+    category,
     float32,
     float64,
+    from_stored,
+    get_default_dtype,
+    iinfo,
+    int8,
+    int16,
     int32,
     int64,
     overflow_message,
+    promoted,
     summed_as,
+    to_stored,
     uint8,
+    wrapped,
 )
 from ...ir.graph import Scalar
 from ..dispatch import alias, emit, expect_tensors, is_tensor
-from ..modes import is_grad_enabled
+from ..modes import is_grad_enabled, keeps_float64
 from ..tape import track
 from .checks import broadcast_shapes, expect_floats, expect_integers
 from .views import expanded
@@ -39,23 +46,22 @@ if TYPE_CHECKING:
 Operand: TypeAlias = "Tensor | float"
 Derivative: TypeAlias = "Callable[..., Tensor]"
 
-_rank = attrgetter("rank")
 # The numbers that PyTorch takes for each dtype. A negative one wraps as uint8.
-_RANGES = {uint8: (-255, 255), int32: (INT_MIN, INT_MAX), int64: (-(2**63), 2**63 - 1)}
-_NUMBERS_NEVER_WRAP = ("maximum", "minimum", "pow", "where")  # other ops take any number modulo 256 for uint8
+_RANGES = {uint8: (-255, 255), **{each: iinfo(each)[:2] for each in (int8, int16, int32, int64)}}
+_NUMBERS_NEVER_WRAP = ("maximum", "minimum", "pow", "where")  # other ops wrap any number to a small integer
 
 
 def dtype_of(op: str, thing: Any) -> DType:
     if is_tensor(thing):
         return thing._storage.data.dtype
     if type(thing) is float:
-        return float32
+        return get_default_dtype()
     if isinstance(thing, bool | np.bool_):
         return bool_
     if isinstance(thing, int | np.integer):
         return int64
     if isinstance(thing, float | np.floating):
-        return float32
+        return get_default_dtype()
     raise DTypeError(f"{op}: expected a tensor or a number, got {type(thing).__name__}; see pw.tensor(...)")
 
 
@@ -74,12 +80,12 @@ def scalar(op: str, number: Any, dtype: DType, backend: Backend | None = None) -
             raise ArgumentError(f"{op}: {number} does not fit {dtype}")
         if not INT_MIN <= number <= INT_MAX and not (backend and backend.has_int64):
             raise ArgumentError(overflow_message(op, str(number)))
-        return Scalar(int(number) % 256 if dtype is uint8 else int(number), dtype)
+        return Scalar(wrapped(int(number), dtype) if dtype is uint8 else int(number), dtype)
     if dtype is float32 and abs(_plain(number)) > 3.4028235677973366e38:  # what rounds to infinity
         return Scalar(np.inf if number > 0 else -np.inf, dtype)
-    if dtype is float16:
+    if dtype.is_half:
         with np.errstate(over="ignore"):
-            return Scalar(float(np.float16(number)), dtype)
+            return Scalar(float(from_stored(to_stored(number, dtype), dtype)), dtype)
     return Scalar(bool(number) if dtype is bool_ else float(number), dtype)
 
 
@@ -90,10 +96,15 @@ def cast(input: Tensor, dtype: DType) -> Tensor:
     return track("cast", emit("cast", [input], input._layout.shape, dtype), (input, lambda g: cast(g, old)))
 
 
+def widened(input: Tensor) -> Tensor:
+    """As float32, for a formula that needs at least that. Unlike `.float()`, it leaves float64 as it is."""
+    return input if input._storage.data.dtype is float64 else cast(input, float32)
+
+
 def as_indices(op: str, name: str, tensor: Tensor) -> Tensor:
     """Integers of any dtype, as int32 or int64. Every kernel reads both."""
     expect_integers(op, name, tensor)
-    return cast(tensor, int32) if tensor.dtype is uint8 else tensor
+    return cast(tensor, int32) if tensor.dtype.is_small_integer else tensor
 
 
 def _are_float32(operands: Sequence[Any]) -> bool:
@@ -107,42 +118,49 @@ def _are_float32(operands: Sequence[Any]) -> bool:
     return has_tensor
 
 
-def promote(op: str, operands: Sequence[Any], at_least: DType = bool_) -> tuple[list[Any], DType]:
-    """Casts the tensors among `operands` to the widest dtype present. Numbers stay numbers.
+def common_dtype(op: str, operands: Sequence[Any], at_least: DType = bool_) -> DType:
+    """As in PyTorch, a tensor of shape () widens others only if it is of a higher category, as does a number.
 
-    As in PyTorch, a number or a tensor of shape () widens only a dtype of another kind: float16 stays float16
-    beside one, and uint8 stays uint8 beside an integer. `at_least` counts as such a number.
+    So float16 stays float16 beside one, and uint8 stays uint8 beside an integer. `at_least` counts as such a
+    number, and float32 there stands for any float.
     """
+    shaped = single = bool_
+    number = get_default_dtype() if at_least is float32 else at_least
+    for each in operands:
+        if not is_tensor(each):
+            number = promoted(number, dtype_of(op, each))
+        elif each._layout.shape:
+            shaped = promoted(shaped, each._storage.data.dtype)
+        else:
+            single = promoted(single, each._storage.data.dtype)
+    if at_least is float64 or (single is float64 and keeps_float64.get()):
+        return float64
+    return max(shaped, single, number, key=category)  # the first of equals
+
+
+def promote(op: str, operands: Sequence[Any], at_least: DType = bool_) -> tuple[list[Any], DType]:
+    """Casts the tensors among `operands` to their `common_dtype`. Numbers stay numbers."""
     if at_least is not float64 and _are_float32(operands):
         return list(operands), float32
-    dtype = max(at_least, *[dtype_of(op, each) for each in operands], key=_rank)
-    if dtype.is_integer:
-        whole = [each for each in operands if is_tensor(each) and each.dtype.is_integer]
-        deciding = [each.dtype for each in [x for x in whole if x.ndim] or whole]
-        dtype = max(deciding, key=_rank, default=dtype)
-    elif dtype is float32:
-        floats = [each for each in operands if is_tensor(each) and each.dtype.is_floating_point]
-        if floats and all(each.dtype is float16 for each in [x for x in floats if x.ndim] or floats):
-            return [
-                cast(x, float16) if is_tensor(x) and x.dtype is not float32 else x for x in operands
-            ], float16
-    return [cast(each, dtype) if is_tensor(each) else each for each in operands], dtype
+    dtype = common_dtype(op, operands, at_least)
+    kept = summed_as(dtype)  # beside halves, a float32 of shape () keeps its digits, as a number does
+    return [cast(x, dtype) if is_tensor(x) and x.dtype is not kept else x for x in operands], dtype
 
 
 def mixed_floats(op: str, *tensors: Any) -> tuple[list[Any], DType]:
-    """For ops whose kernels load float16 and float32 alike: the tensors, and the widest of their dtypes."""
+    """For ops whose kernels load halves and float32 alike: the tensors, and the widest of their dtypes."""
     present = [each for each in tensors if each is not None]
     expect_floats(op, *present)
-    dtype = max([each.dtype for each in present], key=_rank)
-    return promote_floats(op, *tensors) if dtype is float64 else list(tensors), dtype
+    dtype = reduce(promoted, [each.dtype for each in present])
+    return [cast(x, dtype) if dtype is float64 and x is not None else x for x in tensors], dtype
 
 
 def promote_floats(op: str, *tensors: Any) -> list[Any]:
     """For ops that refuse integers. An optional tensor may be None."""
     present = [each for each in tensors if each is not None]
     expect_floats(op, *present)
-    promoted = iter(promote(op, present)[0])
-    return [None if each is None else next(promoted) for each in tensors]
+    converted = iter(promote(op, present)[0])
+    return [None if each is None else next(converted) for each in tensors]
 
 
 def pointwise(
@@ -159,8 +177,8 @@ def pointwise(
             inputs.append(each if each._layout.shape == shape else alias(each, each._layout.expanded(shape)))
         elif dtype.is_integer:
             backend = next(x._storage.backend for x in operands if is_tensor(x))
-            wraps = dtype is uint8 and op not in _NUMBERS_NEVER_WRAP
-            inputs.append(scalar(op, int(each) % 256 if wraps else each, dtype, backend))
+            wraps = dtype.is_small_integer and op not in _NUMBERS_NEVER_WRAP
+            inputs.append(scalar(op, wrapped(int(each), dtype) if wraps else each, dtype, backend))
         else:
             inputs.append(scalar(op, each, dtype if result else summed_as(dtype)))
     return emit(op, inputs, shape, result or dtype, **attrs)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ...errors import ArgumentError, DTypeError, ShapeError
-from ...ir.dtypes import INT_MAX, INT_MIN, DType, float16, float32, int32, int64
+from ...ir.dtypes import INT_MAX, INT_MIN, DType, finfo, float32, get_default_dtype, int32, int64
 from ...ir.layout import Shape
 from ..devices import backend_for
 from ..dispatch import is_tensor
@@ -15,7 +15,7 @@ from ..generator import Generator, default_generator
 from .arithmetic import where
 from .checks import as_dtype, as_int, as_shape, broadcast_shapes, expect_floats
 from .creation import like, sized
-from .pointwise import Operand, cast, require, scalar
+from .pointwise import Operand, cast, require, scalar, widened
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -41,10 +41,10 @@ def _floats(
     device: str | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    made = cast(_draw(kind, shape, generator, device), as_dtype(op, dtype, float32))
+    made = cast(_draw(kind, shape, generator, device), as_dtype(op, dtype, get_default_dtype()))
     expect_floats(op, made)
-    if made.dtype is float16 and kind == "uniform":  # rounding would reach 1
-        made = made.clamp(max=1 - 2**-11)
+    if made.dtype.is_half and kind == "uniform":  # rounding would reach 1
+        made = made.clamp(max=1 - finfo(made.dtype).eps / 2)
     return made.requires_grad_(requires_grad)
 
 
@@ -150,7 +150,7 @@ def multinomial(
         raise ShapeError(
             f"multinomial: cannot draw {count} {manner} replacement from weights of shape {input.shape}"
         )
-    weights = input.detach().float()
+    weights = widened(input.detach())
     if replacement:
         drawn = _draw_by_bisection(weights, count, generator)
     else:  # each index waits an exponential time with its weight for a rate, and the first to arrive win
@@ -168,9 +168,7 @@ def multinomial(
 def _draw_by_bisection(weights: Tensor, count: int, generator: Generator | None) -> Tensor:
     order = weights.argsort()  # zeros first, so that rounding in the running sum can never select one
     totals, length = weights.gather(-1, order).cumsum(-1), weights.shape[-1]
-    targets = (
-        rand((*weights.shape[:-1], count), generator=generator, device=weights.device) * totals[..., -1:]
-    )
+    targets = _draw("uniform", (*weights.shape[:-1], count), generator, weights.device) * totals[..., -1:]
     passed = targets.new_zeros(targets.shape, dtype=int32)
     for bit in reversed(range(length.bit_length())):
         further = (passed + 2**bit).clamp(max=length - 1)

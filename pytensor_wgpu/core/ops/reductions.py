@@ -8,7 +8,19 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 from ...errors import ArgumentError, OutOfRangeError
-from ...ir.dtypes import INT_MAX, DType, bool_, float32, int32, int64, overflow_message, summed_as, uint8
+from ...ir.dtypes import (
+    INT_MAX,
+    DType,
+    bool_,
+    float32,
+    int8,
+    int16,
+    int32,
+    int64,
+    overflow_message,
+    summed_as,
+    uint8,
+)
 from ..dispatch import composed_form, emit, expect_tensors, is_tensor
 from ..modes import in_float32, is_autocast_enabled
 from ..tape import track
@@ -29,7 +41,7 @@ __all__ = [
 ]  # fmt: skip
 
 SCAN_BLOCK = 256  # a longer running sum is built from blocks of this length
-_LARGEST = {bool_: 1, uint8: 255}
+_LARGEST = {bool_: 1, uint8: 255, int8: 2**7, int16: 2**15}
 
 _ESTIMATE_ERROR = 2.0**-12  # at most, as a share of the total of the terms' sizes
 
@@ -309,7 +321,7 @@ def _cumsum_by_blocks(rows: Tensor) -> Tensor:
     def running(x: Tensor) -> Tensor:
         return cumsum(x, -1, dtype=x.dtype)
 
-    if rows.dtype in (int64, uint8):
+    if rows.dtype is int64 or rows.dtype.is_small_integer:
         return _checked_total("cumsum", running, [rows])
     length = rows.shape[-1]
     blocks = -(-length // SCAN_BLOCK)
@@ -321,13 +333,13 @@ def _cumsum_by_blocks(rows: Tensor) -> Tensor:
 def _checked_total(
     op: str, total: Callable[..., Tensor], operands: Sequence[Tensor], sizes: Sequence[Tensor] = ()
 ) -> Tensor:
-    """`total(*operands)` of int64 or uint8, for a device whose kernels total only int32.
+    """`total(*operands)` of other integers, for a device whose kernels total only int32.
 
     An int32 total is right but for a multiple of 2³². A float32 estimate beside it, made from `sizes` if they
     are given, tells whether that is zero.
     """
     wrapped = total(*(cast(each, int32) for each in operands))
-    if operands[0].dtype is uint8:  # which wraps anyway
+    if operands[0].dtype.is_small_integer:  # which wraps anyway
         return wrapped
     floats = [cast(each, float32) for each in sizes or operands]
     doubt = total(*(each.abs() for each in floats)) * _ESTIMATE_ERROR

@@ -11,7 +11,7 @@ from ..tape import track
 from .arithmetic import where
 from .checks import as_dim, as_dtype, expect_floats
 from .creation import iota
-from .pointwise import cast
+from .pointwise import cast, widened
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -48,7 +48,7 @@ def softmax_backward(gradient: Tensor, weights: Tensor) -> Tensor:
 
 
 def _log_softmax_backward(gradient: Tensor, out: Tensor) -> Tensor:
-    return gradient - out.float().exp() * gradient.float().sum(-1, keepdim=True)
+    return gradient - widened(out).exp() * widened(gradient).sum(-1, keepdim=True)
 
 
 def attention_weights(scores: Tensor, scale: float, causal: bool) -> Tensor:

@@ -6,12 +6,12 @@ import math
 from typing import TYPE_CHECKING
 
 from ...errors import ArgumentError, DTypeError
-from ...ir.dtypes import bool_, finfo, float32
+from ...ir.dtypes import bool_, finfo, float32, get_default_dtype
 from ..dispatch import expect_tensors, is_tensor
 from ..modes import in_float32, is_autocast_enabled
 from .arithmetic import atan2, where
 from .mutation import in_place
-from .pointwise import Derivative, apply, pointwise, promote, zero_derivative
+from .pointwise import Derivative, apply, pointwise, promote, widened, zero_derivative
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -29,12 +29,12 @@ def _real(op: str, input: Tensor, derivative: Derivative) -> Tensor:
 
 def _floating(input: Tensor) -> Tensor:
     """For a formula in which integers would wrap."""
-    return input if input.dtype.is_floating_point else input.float()
+    return input if input.dtype.is_floating_point else input.to(get_default_dtype())
 
 
 def _widened(input: Tensor) -> Tensor:
     """As in PyTorch, `autocast` gives float32 from the ops that would overflow float16."""
-    return input.float() if is_autocast_enabled() and is_tensor(input) else input
+    return widened(input) if is_autocast_enabled() and is_tensor(input) else input
 
 
 def _signed(op: str, input: Tensor, derivative: Derivative) -> Tensor:
@@ -85,7 +85,7 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
         raise ArgumentError(f"round: float32 has no digit at decimals={decimals}")
     if not decimals:
         return _rounded("round", input)
-    return (_rounded("round", input.float() * 10.0**decimals) / 10.0**decimals).to(input.dtype)
+    return (_rounded("round", widened(input) * 10.0**decimals) / 10.0**decimals).to(input.dtype)
 
 
 def frac(input: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from ....ir.dtypes import int64, uint8
+from ....ir.dtypes import int64
 from ....ir.graph import Attrs, Input, Node, Operand
 from ..target import Target
 from ..tasks import Task
@@ -40,7 +40,7 @@ _TOTALS = ("sum", "prod", "cumsum", "matmul")  # of integers, their kernels wrap
 def has_kernel(op: str, inputs: Sequence[Input], attrs: Attrs, target: Target) -> bool:
     operands = [each for each in inputs if isinstance(each, Operand)]
     is_total = op in _TOTALS or (op == "scatter" and attrs["accumulate"])
-    if is_total and operands[0].dtype in (int64, uint8):
+    if is_total and (operands[0].dtype is int64 or operands[0].dtype.is_small_integer):
         return False
     if op in rows.OPS:
         return operands[0].layout.shape[-1] <= rows.longest_row(op, target)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from ....ir.dtypes import float16, int32, int64, overflow_message, uint8
+from ....ir.dtypes import int32, int64, overflow_message
 from ....ir.graph import Input, Node, Operand, Scalar, Value
 from ....ir.layout import dense
 from ....ir.ops import OPS
@@ -14,6 +14,7 @@ from ..target import TEXEL, Target, Tiled
 from ..tasks import (
     CHECKED,
     POSITION,
+    ROUNDINGS,
     WGSL_TYPES,
     Call,
     FusedOp,
@@ -26,7 +27,7 @@ from ..tasks import (
 )
 
 FUNCTIONS = frozenset(name for name, op in OPS.items() if op.is_elementwise)  # each is in functions.wgsl
-_WRAPPING = ("add", "sub", "mul", "neg", "not", "pow", "cast")  # may leave the range of uint8
+_WRAPPING = (*CHECKED, "not", "cast")  # may leave the range of a small integer
 
 
 class Elementwise(Kernel):
@@ -51,7 +52,7 @@ def step(op: str, inputs: Sequence[Input], output: Operand) -> FusedOp:
     """Library functions are named for the op and the type of their last argument."""
     function = f"{op}_{WGSL_TYPES[inputs[-1].dtype]}"
     if op == "cast" and inputs[0].dtype.is_floating_point and output.dtype.is_floating_point:
-        function = "half_f32" if output.dtype is float16 else "copy_f32"
+        function = ROUNDINGS.get(output.dtype, "copy_f32")
     elif op == "cast" and WGSL_TYPES[inputs[0].dtype] == WGSL_TYPES[output.dtype]:
         function = "copy_i32"
     elif op == "cast":
@@ -82,8 +83,8 @@ def plain_copy(task: Task) -> tuple[Operand, Operand] | None:
 def apply(node: Node, target: Target) -> list[Task]:
     """The result's dtype decides, since `simplify` lets int32 and int64 operands stand for each other."""
     op, inputs, out = node.op, node.inputs, node.outputs[0].whole()
-    if out.dtype is uint8 and op in _WRAPPING:
-        op = f"byte_{op}"
+    if out.dtype.is_small_integer and op in _WRAPPING:
+        op = f"{out.dtype}_{op}"
     elif out.dtype is int64 and (op in CHECKED or (op == "cast" and inputs[0].dtype.is_floating_point)):
         what = "a float" if op == "cast" else "an int64 result"
         code = fault_code({"message": overflow_message(op, what), "is_index": False})

@@ -228,10 +228,11 @@ def _within_chunks(call: Call, target: Target) -> tuple[Call, dict[str, Chunk]]:
 def _binding(draft: Draft, chunk: Chunk, is_scratch_texture: bool, target: Target) -> Binding:
     value, is_written = chunk[0], not draft.call.written.isdisjoint(draft.names_of(chunk))
     pitch = TILE_PITCH if isinstance(value, Tiled) else SCRATCH_PITCH if is_scratch_texture else 0
-    half = "f16" if target.has_f16 else "pairs"
-    return Binding(
-        half if value.dtype is float16 else WGSL_TYPES[value.dtype], draft.is_packed(chunk), is_written, pitch
-    )
+    if value.dtype is float16 and target.has_f16:
+        type = "f16"
+    else:
+        type = WGSL_TYPES[value.dtype] if element_bytes(value.dtype) == WORD else value.dtype.name
+    return Binding(type, draft.is_packed(chunk), is_written, pitch)
 
 
 def _access(call: Call, setup: Setup, name: str, binding: int | None) -> Access:

@@ -6,13 +6,12 @@ from collections import Counter, deque
 from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
 
-from ....ir.dtypes import float16
 from ....ir.graph import Input, Operand, Value
 from ....ir.layout import Layout
 from ...scheduler import yield_point
 from ..kernels.elementwise import ELEMENTWISE, plain_copy
 from ..target import Target
-from ..tasks import FAILING, Body, Call, FusedOp, Task, in_memory, relaid
+from ..tasks import FAILING, ROUNDINGS, Body, Call, FusedOp, Task, in_memory, relaid
 from .fusion import same_places
 
 
@@ -137,8 +136,8 @@ def _body(
 
     def name_of(source: Input) -> str:
         if isinstance(source, Operand) and source.value in registers:
-            if source.dtype is float16 and source.value not in rounded:  # as if it had been stored
-                lines.append((f"v{len(lines)}", "half_f32", (registers[source.value],)))
+            if source.dtype.is_half and source.value not in rounded:  # as if it had been stored
+                lines.append((f"v{len(lines)}", ROUNDINGS[source.dtype], (registers[source.value],)))
                 registers[source.value] = lines[-1][0]
                 rounded.add(source.value)
             return registers[source.value]
@@ -151,7 +150,9 @@ def _body(
 
     for function, inputs, output in steps:
         arguments = tuple(map(name_of, inputs))
-        if function == "half_f32" or (function == "copy_f32" and inputs[0].dtype is float16):
+        if function == ROUNDINGS.get(output.dtype) or (
+            function == "copy_f32" and inputs[0].dtype is output.dtype
+        ):
             rounded.add(output.value)
         registers[output.value] = f"v{len(lines)}"
         lines.append((registers[output.value], function, arguments))

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import replace
 
-from ....ir.dtypes import float16, float32
+from ....ir.dtypes import float32
 from ....ir.graph import Graph, Input, Node, Operand, Scalar, Value
 from ....ir.layout import dense
 from ...scheduler import yielding
@@ -55,13 +55,13 @@ def _renamed(node: Node, same: dict[Value, Value]) -> Node:
 
 
 def _changes_nothing(node: Node, target: Target) -> bool:
-    """A copy of a whole value, or a cast of one to float32 from float16, which every kernel can load."""
+    """A copy of a whole value, or a cast of one to float32 from a half, which every kernel can load."""
     if node.op not in ("copy", "barrier", "cast") or isinstance(source := node.inputs[0], Scalar):
         return False
     (out,) = node.outputs
     if not source.layout.covers(source.value.size):
         return False
-    if source.dtype is float16 and out.dtype is float32:
+    if source.dtype.is_half and out.dtype is float32:
         return out.size <= target.capacity
     return target.stores_alike(source.value, out)
 
