@@ -14,6 +14,7 @@ from .core import Tensor
 from .core.modes import no_grad
 from .core.ops.arithmetic import where
 from .core.ops.creation import as_tensor
+from .core.ops.pointwise import widened
 from .core.ops.random import rand, randn
 from .core.ops.views import broadcast_tensors
 from .errors import ArgumentError, DTypeError, ShapeError
@@ -24,7 +25,7 @@ __all__ = ["Bernoulli", "Categorical", "Normal", "kl_divergence"]
 
 def _floats(*things: Tensor | float) -> tuple[Tensor, ...]:
     device = next((each.device for each in things if isinstance(each, Tensor)), None)
-    return broadcast_tensors(*(as_tensor(each, device=device).float() for each in things))
+    return broadcast_tensors(*(widened(as_tensor(each, device=device)) for each in things))
 
 
 def _probs_or_logits(name: str, probs: Tensor | float | None, logits: Tensor | float | None) -> Tensor:

@@ -15,9 +15,9 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from ..core import Tensor
-from ..core.ops.creation import tensor
 from ..errors import ArgumentError, DTypeError, Error
 from . import safetensors
+from .arrays import array_for_file, tensor_from_file
 from .atomic import StrPath, read_bytes, write_atomically
 
 OUTLINE = "pytensor-wgpu.outline"
@@ -30,7 +30,7 @@ def save(obj: Any, f: StrPath | BinaryIO) -> None:
     """
     _expect_file("save", f, "writelines")
     leaves, metadata = flatten(obj)
-    chunks = safetensors.encode({name: np.asarray(leaf) for name, leaf in leaves.items()}, metadata)
+    chunks = safetensors.encode({name: array_for_file(leaf) for name, leaf in leaves.items()}, metadata)
     if isinstance(f, str | os.PathLike):
         write_atomically(f, chunks)
     else:
@@ -40,12 +40,13 @@ def save(obj: Any, f: StrPath | BinaryIO) -> None:
 def load(f: StrPath | BinaryIO, map_location: str | None = None, *, weights_only: bool = True) -> Any:
     """What `save` wrote, or any safetensors file as a dict, with tensors on the device `map_location`.
 
-    Each has the dtype that `pw.tensor` gives its array. No file can run code, whatever `weights_only` says.
+    Each keeps its dtype, if the device has that. No file can run code, whatever `weights_only` says.
     """
     _expect_file("load", f, "read")
     name = str(f if isinstance(f, str | os.PathLike) else getattr(f, "name", "the file"))
-    contents = safetensors.decode(read_bytes(f) if isinstance(f, str | os.PathLike) else f.read(), name)
-    return unflatten(contents, name, lambda array: tensor(array, device=map_location))
+    content = read_bytes(f) if isinstance(f, str | os.PathLike) else f.read()
+    contents = safetensors.decode(content, name, keep_bfloat16=True)
+    return unflatten(contents, name, lambda array: tensor_from_file(array, map_location))
 
 
 def _expect_file(op: str, f: object, method: str) -> None:

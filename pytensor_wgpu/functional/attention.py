@@ -14,7 +14,7 @@ from ..core.ops.arithmetic import where
 from ..core.ops.checks import as_int, broadcast_shapes, expect_broadcastable, expect_floats
 from ..core.ops.creation import iota
 from ..core.ops.joining import joined
-from ..core.ops.pointwise import as_indices, mixed_floats, scalar
+from ..core.ops.pointwise import as_indices, mixed_floats, pointwise, scalar
 from ..core.ops.views import barrier
 from ..core.tape import needs_grad, track, track_many
 from ..errors import ArgumentError, ShapeError
@@ -54,7 +54,8 @@ def scaled_dot_product_attention(
     expect_probability(OP, dropout_p)
     if attn_mask is not None:
         expect_tensors(OP, attn_mask)
-        attn_mask = where(attn_mask, 0.0, -math.inf) if attn_mask.dtype is bool_ else attn_mask
+        if attn_mask.dtype is bool_:
+            attn_mask = pointwise("where", [attn_mask, 0.0, -math.inf], float32)
     (q, k, v, bias), _ = mixed_floats(OP, query, key, value, attn_mask)
     dtype = activation_dtype(mixed_floats(OP, q, k, v)[1])
     q, k, v = _broadcast(q, k, v, enable_gqa)
@@ -195,7 +196,7 @@ def _blocks(
         if dropout:
             shape = (scores.shape[-2], *scores.shape[:-2], scores.shape[-1])
             drawn = emit("random", [stream[0], stream[1] + number, stream[2]], shape, float32, kind="uniform")
-            dropout_mask = dropout_factors(drawn.movedim(0, -2), dropout)
+            dropout_mask = dropout_factors(drawn.movedim(0, -2), dropout, scores.dtype)
         yield _Block(rows, scores, dropout_mask)
 
 
@@ -204,7 +205,7 @@ def _attention(q: Tensor, k: Tensor, v: Tensor, *extras: Any, **settings: Any) -
     q, k, v = (_by_head(x, k.shape[-2]) for x in (q, k, v))
     outs, statistics = [], []
     for block in _blocks(q, k, *extras, **settings):
-        row_max = block.scores.amax(-1, keepdim=True).clamp(min=finfo().min)  # -inf - -inf is NaN
+        row_max = block.scores.amax(-1, keepdim=True).clamp(min=finfo(q.dtype).min)  # -inf - -inf is NaN
         exps = (block.scores - row_max).exp()
         total = exps.sum(-1, keepdim=True)
         inv_sum = where(total == 0, 0.0, 1 / total)

@@ -14,7 +14,7 @@ from ..core.ops.creation import arange, iota
 from ..core.ops.indexing import gathered, in_range, take_along
 from ..core.ops.joining import joined
 from ..core.ops.matmul import product
-from ..core.ops.pointwise import cast, mixed_floats
+from ..core.ops.pointwise import cast, mixed_floats, pointwise
 from ..core.ops.views import barrier, t
 from ..core.tape import needs_grad, track, track_many
 from ..errors import OutOfRangeError, ShapeError
@@ -152,7 +152,8 @@ def _loss_backward(*inputs: Any, smoothing: float, wanted: tuple[str, ...]) -> t
     for start, rows, logits in _class_chunks(x, weight, bias):
         is_label = labels.unsqueeze(1) - start == iota(len(rows), x._storage.backend)
         uniform = smoothing / len(weight)
-        grad_logits = ((logits - log_total).exp() - where(is_label, 1 - smoothing + uniform, uniform)) * g
+        smoothed = pointwise("where", [is_label, 1 - smoothing + uniform, uniform], logits.dtype)
+        grad_logits = ((logits - log_total).exp() - smoothed) * g
         for name, so_far in parts.items():
             if name == "x":
                 so_far[:] = [sum(so_far, grad_logits @ rows)]

@@ -206,7 +206,7 @@ def reduce_labelled(
 
 @composed_form("counted_mean")
 def _counted_mean(losses: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
-    count = where(counts, 1.0, 0.0).sum()
+    count = counts.float().sum()
     return where(counts, losses, 0.0).sum() / count, count
 
 

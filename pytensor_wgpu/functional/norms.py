@@ -120,10 +120,13 @@ def rms_norm(
     weight: Tensor | None = None,
     eps: float | None = None,
 ) -> Tensor:
-    """`x / sqrt(mean(x²) + eps) * weight` over the last dimensions. `eps` defaults to float32's epsilon."""
-    return _over_last_dims(
-        "rms_norm", input, normalized_shape, weight, None, finfo().eps if eps is None else eps, centred=False
-    )
+    """`x / sqrt(mean(x²) + eps) * weight` over the last dimensions.
+
+    `eps` defaults to the epsilon of float32, or of float64 for such an input.
+    """
+    expect_floats("rms_norm", input)
+    eps = finfo(summed_as(input.dtype)).eps if eps is None else eps
+    return _over_last_dims("rms_norm", input, normalized_shape, weight, None, eps, centred=False)
 
 
 def _channels(op: str, input: Tensor, **per_channel: Tensor | None) -> int:

@@ -18,7 +18,7 @@ from ..core.ops.indexing import take_along
 from ..core.ops.joining import pad
 from ..core.tape import track
 from ..errors import ArgumentError, ShapeError
-from ..ir.dtypes import INT_MIN, iinfo, int32, int64
+from ..ir.dtypes import INT_MIN, iinfo, int32, int64, summed_as
 from ..ir.layout import Shape, Window
 from .convolution import PerDim, expect_channels_first, output_size, per_dim, slide, unslide
 
@@ -322,7 +322,7 @@ def interpolate(
             if scale_factor is None or (count == length and mode != "nearest")
             else 1 / factors[n]
         )
-        indices = arange(count, device=input.device)
+        indices = arange(count, device=input.device).to(summed_as(input.dtype))
         if mode == "nearest":
             input = take_along(input, n + 2, (indices * step).int().clamp(max=length - 1))
         elif align_corners:

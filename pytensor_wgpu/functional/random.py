@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from ..core import Tensor
-from ..core.ops.arithmetic import where
 from ..core.ops.checks import expect_floats
+from ..core.ops.pointwise import pointwise
 from ..core.ops.random import rand
 from ..errors import ArgumentError, ShapeError
+from ..ir.dtypes import DType, float32, summed_as
 
 __all__ = ["dropout", "dropout1d", "dropout2d", "gumbel_softmax"]
 
@@ -16,9 +17,9 @@ def expect_probability(op: str, p: float) -> None:
         raise ArgumentError(f"{op}: the probability must lie between 0 and 1, got {p}")
 
 
-def dropout_factors(uniform: Tensor, p: float) -> Tensor:
+def dropout_factors(uniform: Tensor, p: float, dtype: DType) -> Tensor:
     """From uniform draws: 0 with probability `p`, and otherwise `1 / (1 - p)`."""
-    return where(uniform >= p, 1 / (1 - p) if p < 1 else 0.0, 0.0)
+    return pointwise("where", [uniform >= p, 1 / (1 - p) if p < 1 else 0.0, 0.0], dtype)
 
 
 def _drop(op: str, input: Tensor, p: float, training: bool, inplace: bool, shared_dims: int) -> Tensor:
@@ -27,7 +28,8 @@ def _drop(op: str, input: Tensor, p: float, training: bool, inplace: bool, share
     if not training or p == 0:
         return input
     shape = (*input.shape[: input.ndim - shared_dims], *[1] * shared_dims)
-    factors = dropout_factors(rand(shape, device=input.device), p).to(input.dtype)
+    uniform = rand(shape, dtype=float32, device=input.device)
+    factors = dropout_factors(uniform, p, summed_as(input.dtype)).to(input.dtype)
     return input.mul_(factors) if inplace else input * factors
 
 
@@ -57,7 +59,8 @@ def gumbel_softmax(logits: Tensor, tau: float = 1.0, hard: bool = False, *, dim:
     If `hard`, the result is one-hot, with the gradient of the soft sample. PyTorch's unused `eps` is absent.
     """
     expect_floats("gumbel_softmax", logits)
-    noise = -(-rand(logits.shape, device=logits.device).clamp(min=2.0**-25).log()).log()
+    uniform = rand(logits.shape, dtype=summed_as(logits.dtype), device=logits.device)
+    noise = -(-uniform.clamp(min=2.0**-25).log()).log()
     soft = ((logits + noise) / tau).softmax(dim).to(logits.dtype)
     if not hard:
         return soft

@@ -51,7 +51,7 @@ class _TokenSampler:
 
     def __init__(self, device: str) -> None:
         self._generator = Generator(device)
-        self._numbers = zeros(3, device=device)
+        self._numbers = zeros(3, device=device).float()
         self.method = "greedy"  # what a recording does depend on
 
     def configure(self, controls: list[float], method: str, seed: int | None) -> None:

@@ -20,7 +20,7 @@ from ..core.modes import no_grad, setting
 from ..core.ops.checks import as_dtype
 from ..core.recording import Recording, active_recording
 from ..errors import ArgumentError, DTypeError, Error, ShapeError
-from ..ir.dtypes import DType, float16, float32
+from ..ir.dtypes import DType, bfloat16, float16, float32, float64
 from .tree import ModuleTree, join_path
 
 __all__ = ["Module"]
@@ -278,6 +278,13 @@ class Module(ModuleTree):
 
     def float(self) -> Self:
         return self.to(float32)
+
+    def bfloat16(self) -> Self:
+        return self.to(bfloat16)
+
+    def double(self) -> Self:
+        """As float64, which only the device "cpu" has."""
+        return self.to(float64)
 
     # Printing
 

@@ -17,6 +17,7 @@ from ..core.dispatch import composed_form, emit_many, upload_into, write
 from ..core.foreach import Update, update_each
 from ..core.modes import enable_grad, no_grad
 from ..core.ops.creation import from_array, tensor
+from ..core.ops.pointwise import widened
 from ..core.pending import flush
 from ..core.recording import (
     active_recording,
@@ -27,7 +28,7 @@ from ..core.recording import (
     watch,
 )
 from ..errors import ArgumentError, DTypeError, ShapeError
-from ..ir.dtypes import DType, float32, int32
+from ..ir.dtypes import DType, float32, float64, int32, summed_as
 
 Params = Iterable[Tensor] | Iterable[dict[str, Any]]
 
@@ -196,8 +197,8 @@ class Optimizer:
                 f"{type(self).__name__}: the saved {key} has shape {tuple(value.shape)}, "
                 f"but its parameter has {wanted}"
             )
-        restored = tensor(value, device=param.device)
-        return restored.float() if restored.is_floating_point() else restored
+        is_float = value.is_floating_point() if isinstance(value, Tensor) else value.dtype.kind == "f"
+        return tensor(value, dtype=summed_as(param.dtype) if is_float else None, device=param.device)
 
 
 class UpdateRule(NamedTuple):
@@ -214,10 +215,14 @@ def _uploaded_zeros(param: Tensor, shape: tuple[int, ...], dtype: DType) -> Tens
     return from_array(np.zeros(shape, dtype.numpy), dtype, param._storage.backend)
 
 
+def _settings_dtype(params: Sequence[Tensor]) -> DType:
+    return float64 if params[0].dtype is float64 else float32
+
+
 class _GroupTensors:
     def __init__(self, params: Sequence[Tensor], count: int) -> None:
         self.backend = params[0]._storage.backend
-        self.settings = _uploaded_zeros(params[0], (count,), float32)
+        self.settings = _uploaded_zeros(params[0], (count,), _settings_dtype(params))
         self.uploaded: tuple[float, ...] | None = None
         # One count for each parameter, because those without a gradient skip the step.
         self.steps = _uploaded_zeros(params[0], (len(params),), int32)
@@ -284,7 +289,7 @@ class DeviceOptimizer(Optimizer, ABC):
         steps, coefficients = emit_many(
             "step_coefficients",
             [tensors.settings, tensors.steps, *counted],
-            [((len(params),), int32), ((len(params), tensors.settings.numel()), float32)],
+            [((len(params),), int32), ((len(params), tensors.settings.numel()), tensors.settings.dtype)],
             rows=type(self)._coefficients,
         )
         write(tensors.steps, steps)
@@ -333,7 +338,7 @@ class DeviceOptimizer(Optimizer, ABC):
         self._check(group)
         settings = self._settings(group)
         if settings != tensors.uploaded:
-            upload_into(tensors.settings, np.array(settings, np.float32))
+            upload_into(tensors.settings, np.array(settings, tensors.settings.dtype.numpy))
             tensors.uploaded = settings
 
     def _buffer(self, param: Tensor, name: str) -> Tensor:
@@ -341,7 +346,8 @@ class DeviceOptimizer(Optimizer, ABC):
         state = self.state[param]
         if (buffer := state.get(name)) is None:
             with outside_recording():
-                buffer = state[name] = _uploaded_zeros(param, self._state_shape(param, name), float32)
+                shape = self._state_shape(param, name)
+                buffer = state[name] = _uploaded_zeros(param, shape, summed_as(param.dtype))
         return buffer
 
     def _clear_state(self, state: dict[str, Any], key: str) -> None:
@@ -376,5 +382,5 @@ def has_momentum(group: Mapping[str, Any]) -> bool:
 
 def add_penalties(grad: Tensor, param: Tensor, l2: Tensor, l1: Tensor) -> Tensor:
     """The gradient of `loss + l2 / 2 * sum(param²) + l1 * sum(|param|)`."""
-    param = param.float()
-    return grad.float() + l2 * param + l1 * param.sign()
+    param = widened(param)
+    return widened(grad) + l2 * param + l1 * param.sign()

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from ...errors import ArgumentError, OutOfRangeError, ShapeError
-from ...ir.dtypes import int32, int64
-from ..dispatch import emit
+from ...ir.dtypes import float64, int32, int64
+from ..dispatch import emit, is_tensor
 from .arithmetic import where
 from .checks import as_dim, as_int, expect_floats
 from .creation import as_tensor
@@ -77,7 +77,8 @@ def quantile(input: Tensor, q: Operand, dim: int | None = None, keepdim: bool = 
 
 def searchsorted(sorted_sequence: Tensor, input: Operand, *, right: bool = False) -> Tensor:
     """Where each value would go in `sorted_sequence`: before equal ones, or with `right` after them."""
-    values = as_tensor(input, device=sorted_sequence.device)
+    dtype = None if is_tensor(input) or sorted_sequence.dtype is not float64 else float64
+    values = as_tensor(input, dtype, sorted_sequence.device)
     batch = sorted_sequence.shape[:-1]
     if not sorted_sequence.ndim or (batch and values.shape[:-1] != batch):
         raise ShapeError(

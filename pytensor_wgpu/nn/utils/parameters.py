@@ -12,7 +12,7 @@ from ...core.ops.creation import as_tensor, zeros
 from ...core.ops.joining import cat, stack
 from ...core.ops.pointwise import require
 from ...errors import ArgumentError, ShapeError
-from ...ir.dtypes import float32, summed_as
+from ...ir.dtypes import summed_as
 
 
 def _gradients(op: str, parameters: Tensor | Iterable[Tensor], limit: float | Tensor) -> list[Tensor]:
@@ -80,7 +80,7 @@ def clip_grad_value_(
 ) -> None:
     """Clamps every element of every gradient to `±clip_value`. `foreach` has no effect."""
     if grads := _gradients("clip_grad_value_", parameters, clip_value):
-        _update_gradients(_clamped, as_tensor(clip_value, float32, grads[0].device), grads)
+        _update_gradients(_clamped, as_tensor(clip_value, summed_as(grads[0].dtype), grads[0].device), grads)
 
 
 def parameters_to_vector(parameters: Iterable[Tensor]) -> Tensor:
