@@ -30,22 +30,17 @@ MODULES: dict[str, list[str]] = {
     "torch.optim.optimizer": ["compat.pytorch.optim"],
     "torch.optim.lr_scheduler": ["optim.lr_scheduler", "optim.lr_scheduler: _LRScheduler Optimizer"],
     "torch.optim.swa_utils": ["optim.swa_utils"],
-    **{
-        f"torch.optim.{name.lower()}": [f"optim: {name} Optimizer"]
-        for name in (
-            "SGD",
-            "ASGD",
-            "Adam",
-            "AdamW",
-            "Adamax",
-            "NAdam",
-            "RAdam",
-            "RMSprop",
-            "Adadelta",
-            "Adagrad",
-            "Rprop",
-        )
-    },
+    "torch.optim.sgd": ["optim: SGD Optimizer"],
+    "torch.optim.asgd": ["optim: ASGD Optimizer"],
+    "torch.optim.adam": ["optim: Adam Optimizer"],
+    "torch.optim.adamw": ["optim: AdamW Optimizer"],
+    "torch.optim.adamax": ["optim: Adamax Optimizer"],
+    "torch.optim.nadam": ["optim: NAdam Optimizer"],
+    "torch.optim.radam": ["optim: RAdam Optimizer"],
+    "torch.optim.rmsprop": ["optim: RMSprop Optimizer"],
+    "torch.optim.adadelta": ["optim: Adadelta Optimizer"],
+    "torch.optim.adagrad": ["optim: Adagrad Optimizer"],
+    "torch.optim.rprop": ["optim: Rprop Optimizer"],
     # Distributions
     "torch.distributions": ["distributions"],
     # Data

@@ -45,7 +45,7 @@ class CosineAnnealingWarmRestarts(LRScheduler):
                 self.T_cur, self.T_i = self.T_cur % self.T_i, self.T_i * self.T_mult
         else:
             self._locate(epoch or 0)
-        self._apply(self.get_lr)
+        self._set_lrs_from(self.get_lr)
 
     def _locate(self, epoch: float) -> None:
         if epoch < 0:
@@ -55,8 +55,8 @@ class CosineAnnealingWarmRestarts(LRScheduler):
             elapsed, period = elapsed - period, period * self.T_mult
         self.last_epoch, self.T_cur, self.T_i = math.floor(epoch), elapsed % period, period
 
-    def _restore(self, state: dict[str, Any]) -> None:
-        super()._restore(state)
+    def _install_state(self, state: dict[str, Any]) -> None:
+        super()._install_state(state)
         if "T_cur" not in state:  # as release 0.1 saved it
             self._locate(self.last_epoch)
 
@@ -131,12 +131,8 @@ class CyclicLR(_MomentumCycle):
         if last_epoch == -1:
             for group, lr in zip(optimizer.param_groups, base_lrs, strict=True):
                 group.setdefault("initial_lr", lr)
-        self._given_lrs = base_lrs
         super().__init__(optimizer, last_epoch, verbose)
-
-    def _initial_step(self) -> None:
-        self.base_lrs = vars(self).pop("_given_lrs", self.base_lrs)
-        super()._initial_step()
+        self.base_lrs = base_lrs
 
     def scale_fn(self, count: float) -> float:
         if self._scale_fn_custom is not None:
@@ -161,9 +157,9 @@ class CyclicLR(_MomentumCycle):
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"_scale_fn_custom": saved_function(self._scale_fn_custom)}
 
-    def _restore(self, state: dict[str, Any]) -> None:
+    def _install_state(self, state: dict[str, Any]) -> None:
         restore_function(self._scale_fn_custom, state.pop("_scale_fn_custom", None))
-        super()._restore(state)
+        super()._install_state(state)
 
 
 class OneCycleLR(_MomentumCycle):
@@ -242,7 +238,7 @@ class OneCycleLR(_MomentumCycle):
         if not {"corners", "_schedule_phases"} & state.keys():
             raise ArgumentError("OneCycleLR: the state is another scheduler's; it lacks the phases")
 
-    def _restore(self, state: dict[str, Any]) -> None:
+    def _install_state(self, state: dict[str, Any]) -> None:
         if "_schedule_phases" in state:  # as PyTorch saves it
             state["corners"] = [0, *(phase["end_step"] for phase in state.pop("_schedule_phases"))]
             state["anneal_strategy"] = state.pop("_anneal_func_type", self.anneal_strategy)
@@ -252,4 +248,4 @@ class OneCycleLR(_MomentumCycle):
             for group, first, peak, low, high in zip(self.optimizer.param_groups, *columns, strict=False):
                 group.update(initial_lr=first, max_lr=peak, min_lr=first / divisor)
                 group.update(base_momentum=low, max_momentum=high)
-        super()._restore(state)
+        super()._install_state(state)

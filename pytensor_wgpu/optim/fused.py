@@ -18,6 +18,7 @@ from ..core.foreach import Update, update_each
 from ..core.modes import enable_grad, no_grad
 from ..core.ops.creation import from_array, tensor
 from ..core.ops.joining import cat, stack
+from ..core.ops.pointwise import widened
 from ..core.pending import flush
 from ..core.recording import active_recording, outside_recording, stop_recording, watch
 from ..errors import ArgumentError, ShapeError
@@ -116,7 +117,7 @@ class DeviceOptimizer(Optimizer, ABC):
                 numbers[name] = tuple(map(_number, numbers[name]))
         return numbers
 
-    def _check(self, group: Mapping[str, Any]) -> None:
+    def _check_group(self, group: Mapping[str, Any]) -> None:
         self._check_numbers(self._numbers(group))
 
     def _check_numbers(self, group: Mapping[str, Any]) -> None:
@@ -225,15 +226,14 @@ class DeviceOptimizer(Optimizer, ABC):
 
     def _has_state(self, _: str, *, position: int, seen: list[Any]) -> bool:
         now = self._state_of(position) if position < len(self.param_groups) else []
-        return len(now) == len(seen) and all(map(operator.is_, now, seen))
+        return _are_same(now, seen)
 
     def _tensors_of(self, position: int, params: list[Tensor]) -> _GroupTensors:
         known, first = self._tensors.get(position), params[0]._storage
         counts = [state.get("step") if (state := self.state.get(param)) else None for param in params]
         fits = known and known.backend is first.backend and known.first_dtype is first.data.dtype
-        if known and fits and len(counts) == len(known.in_state):  # noqa: SIM102
-            if all(map(operator.is_, counts, known.in_state)):
-                return known
+        if known and fits and _are_same(counts, known.in_state):
+            return known
         if any(isinstance(each, Tensor) and each._storage.is_symbolic for each in counts):
             stop_recording("it replaces an optimizer's step count")
         elif known and (recording := active_recording()) and known.steps._storage in recording.latest:
@@ -275,7 +275,7 @@ class DeviceOptimizer(Optimizer, ABC):
                         f"{name}: the saved {key} has shape {shape}, but its parameter has {wanted}"
                     )
 
-    def _restore(self, state: dict[Any, Any]) -> None:
+    def _install_state(self, state: dict[Any, Any]) -> None:
         """Writes to the tensors that there are, so that compiled functions need not record again."""
         for group in self.param_groups if self._tensors else ():
             names = "step", *self._rule(group).buffers
@@ -284,14 +284,13 @@ class DeviceOptimizer(Optimizer, ABC):
                 for name in names:
                     if isinstance(old.get(name), Tensor):
                         entries = state.setdefault(param, {})
-                        new = entries.get(name)
-                        entries[name] = old[name].copy_(
-                            self._initial_value(name, group) if new is None else new
-                        )
+                        if entries.get(name) is None:
+                            entries[name] = self._initial_value(name, group)
+                        entries[name] = old[name].copy_(entries[name])
         for key, entries in state.items():  # a guard compares the values in their order
             if isinstance(old := self.state.get(key), dict) and isinstance(entries, dict):
                 state[key] = {name: entries[name] for name in old if name in entries} | entries
-        super()._restore(state)
+        super()._install_state(state)
 
 
 def has_built_in_step(optimizer: object) -> bool:
@@ -301,6 +300,10 @@ def has_built_in_step(optimizer: object) -> bool:
 def steps_on_device(optimizer: object) -> bool:
     """Whether a step changes nothing but tensors, in place, so that a flag on the device can skip it."""
     return has_built_in_step(optimizer) and not step_hooks(optimizer) and "step" not in vars(optimizer)
+
+
+def _are_same(now: list[Any], seen: list[Any]) -> bool:
+    return len(now) == len(seen) and all(map(operator.is_, now, seen))
 
 
 def _number(value: Any) -> Any:
@@ -337,9 +340,8 @@ def has_momentum(group: Mapping[str, Any]) -> bool:
 
 def add_penalties(grad: Tensor, param: Tensor, l2: Tensor, l1: Tensor) -> Tensor:
     """The gradient of `loss + l2 / 2 * sum(param²) + l1 * sum(|param|)`."""
-    dtype = _working_dtype(param)
-    param = param.to(dtype)
-    return grad.to(dtype) + l2 * param + l1 * param.sign()
+    param = widened(param)
+    return widened(grad) + l2 * param + l1 * param.sign()
 
 
 def settings_of(arguments: Mapping[str, Any]) -> dict[str, Any]:

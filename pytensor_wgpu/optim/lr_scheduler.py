@@ -49,10 +49,10 @@ class _FunctionLR(LRScheduler):
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"lr_lambdas": list(map(saved_function, self.lr_lambdas))}
 
-    def _restore(self, state: dict[str, Any]) -> None:
+    def _install_state(self, state: dict[str, Any]) -> None:
         for function, saved in zip(self.lr_lambdas, state.pop("lr_lambdas", ()), strict=False):
             restore_function(function, saved)
-        super()._restore(state)
+        super()._install_state(state)
 
 
 class LambdaLR(_FunctionLR):
@@ -136,8 +136,8 @@ class MultiStepLR(_FactorLR):
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"milestones": list(self.milestones.elements())}
 
-    def _restore(self, state: dict[str, Any]) -> None:
-        super()._restore(state | {"milestones": Counter(state["milestones"])})
+    def _install_state(self, state: dict[str, Any]) -> None:
+        super()._install_state(state | {"milestones": Counter(state["milestones"])})
 
 
 class ExponentialLR(_FactorLR):

@@ -156,11 +156,11 @@ class Optimizer:
             raise ArgumentError(f"{name}: each parameter group needs a value for {lacking[0]}")
         if listed and all(isinstance(each, tuple) for each in listed):
             added["param_names"] = [each[0] for each in listed]
-        self._check(param_group | added)
+        self._check_group(param_group | added)
         param_group.update(added, params=params)
         self.param_groups.append(param_group)
 
-    def _check(self, group: Mapping[str, Any]) -> None:
+    def _check_group(self, group: Mapping[str, Any]) -> None:
         """Raises if the group's settings are invalid."""
 
     def _groups(self) -> list[dict[str, Any]]:
@@ -179,7 +179,7 @@ class Optimizer:
 
     # Hooks
 
-    def _register(self, table: str, hook: Hook, prepend: bool = False) -> HookHandle:
+    def _add_hook(self, table: str, hook: Hook, prepend: bool = False) -> HookHandle:
         if not callable(hook):
             raise DTypeError(f"{type(self).__name__}: a hook must be a function, got {type(hook).__name__}")
         cannot_replay("it adds a hook to an optimizer")
@@ -192,7 +192,7 @@ class Optimizer:
     def _hooks_in(self, table: str) -> list[Hook]:
         return list(vars(self).get(table, {}).values())
 
-    def _filtered(self, table: str, state_dict: Any) -> Any:
+    def _through_hooks(self, table: str, state_dict: Any) -> Any:
         for hook in self._hooks_in(table):
             changed = hook(self, state_dict)
             state_dict = state_dict if changed is None else changed
@@ -200,27 +200,27 @@ class Optimizer:
 
     def register_step_pre_hook(self, hook: Hook) -> HookHandle:
         """Calls `hook(optimizer, args, kwargs)` before each step. It may return other `(args, kwargs)`."""
-        return self._register(_PRE_HOOKS, hook)
+        return self._add_hook(_PRE_HOOKS, hook)
 
     def register_step_post_hook(self, hook: Hook) -> HookHandle:
         """Calls `hook(optimizer, args, kwargs)` after each step."""
-        return self._register(_POST_HOOKS, hook)
+        return self._add_hook(_POST_HOOKS, hook)
 
     def register_state_dict_pre_hook(self, hook: Hook, prepend: bool = False) -> HookHandle:
         """Calls `hook(optimizer)` before a `state_dict` is made."""
-        return self._register("_optimizer_state_dict_pre_hooks", hook, prepend)
+        return self._add_hook("_optimizer_state_dict_pre_hooks", hook, prepend)
 
     def register_state_dict_post_hook(self, hook: Hook, prepend: bool = False) -> HookHandle:
         """Calls `hook(optimizer, state_dict)` on each that is made. It may return another."""
-        return self._register("_optimizer_state_dict_post_hooks", hook, prepend)
+        return self._add_hook("_optimizer_state_dict_post_hooks", hook, prepend)
 
     def register_load_state_dict_pre_hook(self, hook: Hook, prepend: bool = False) -> HookHandle:
         """Calls `hook(optimizer, state_dict)` before one is loaded. It may return another."""
-        return self._register("_optimizer_load_state_dict_pre_hooks", hook, prepend)
+        return self._add_hook("_optimizer_load_state_dict_pre_hooks", hook, prepend)
 
     def register_load_state_dict_post_hook(self, hook: Hook, prepend: bool = False) -> HookHandle:
         """Calls `hook(optimizer)` after a `state_dict` is loaded."""
-        return self._register("_optimizer_load_state_dict_post_hooks", hook, prepend)
+        return self._add_hook("_optimizer_load_state_dict_post_hooks", hook, prepend)
 
     # Saving and loading
 
@@ -238,7 +238,9 @@ class Optimizer:
             if key in numbers or not isinstance(key, Tensor)
         }
         groups = [{**group, "params": [numbers[p] for p in group["params"]]} for group in self.param_groups]
-        return self._filtered("_optimizer_state_dict_post_hooks", {"state": state, "param_groups": groups})
+        return self._through_hooks(
+            "_optimizer_state_dict_post_hooks", {"state": state, "param_groups": groups}
+        )
 
     @no_grad()
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
@@ -246,7 +248,7 @@ class Optimizer:
         name = type(self).__name__
         stop_recording("it loads an optimizer's state")
         if isinstance(state_dict, Mapping):
-            state_dict = self._filtered("_optimizer_load_state_dict_pre_hooks", dict(state_dict))
+            state_dict = self._through_hooks("_optimizer_load_state_dict_pre_hooks", dict(state_dict))
         if not (isinstance(state_dict, Mapping) and state_dict.keys() >= {"state", "param_groups"}):
             raise ArgumentError(f"{name}: expected an optimizer's state_dict(), with state and param_groups")
         saved_groups = state_dict["param_groups"]
@@ -270,7 +272,7 @@ class Optimizer:
         # In place, since wrappers share the groups and the state with the optimizer inside them.
         for group, saved in zip(self.param_groups, settings, strict=True):
             self._restore_group(group, saved)
-        self._restore(state)
+        self._install_state(state)
         self._has_loaded_rates = True
         self.__setstate__({"state": self.state, "param_groups": self.param_groups})
         for hook in self._hooks_in("_optimizer_load_state_dict_post_hooks"):
@@ -278,14 +280,14 @@ class Optimizer:
 
     def _check_saved(self, group: dict[str, Any], saved: Mapping[str, Any], state: Mapping[Any, Any]) -> None:
         """Raises if a saved group, or the state of its parameters, cannot take the place of `group`."""
-        self._check({**group, **saved})
+        self._check_group({**group, **saved})
 
     def _restore_group(self, group: dict[str, Any], saved: dict[str, Any]) -> None:
         for key in group.keys() - saved.keys() - self.defaults.keys() - _LASTING_KEYS:
             del group[key]  # such as a count of steps that began after the saving
         group.update(saved)
 
-    def _restore(self, state: dict[Any, Any]) -> None:
+    def _install_state(self, state: dict[Any, Any]) -> None:
         self.state.clear()
         self.state.update(state)
 
@@ -305,8 +307,10 @@ class Optimizer:
             return type(value)(self._restored(each, param) for each in value)
         if not hasattr(value, "__array__") or isinstance(value, np.generic):
             return value
-        restored = value.detach().clone() if isinstance(value, Tensor) else tensor(value)
+        if not isinstance(value, Tensor):
+            value = np.asarray(value)
+        is_float = value.is_floating_point() if isinstance(value, Tensor) else value.dtype.kind == "f"
         if param is None:
-            return restored
-        is_cast = key != "step" and restored.is_floating_point() and param.is_floating_point()
-        return restored.to(param.device, self._state_dtype(param) if is_cast else restored.dtype)
+            return value.detach().clone() if isinstance(value, Tensor) else tensor(value)
+        is_cast = is_float and key != "step" and param.is_floating_point()
+        return tensor(value, dtype=self._state_dtype(param) if is_cast else None, device=param.device)

@@ -96,8 +96,8 @@ class ReduceLROnPlateau(LRScheduler):
         """`best` is None until there is one, since JSON has no infinity."""
         return super().state_dict() | {"best": None if self.best == self.mode_worse else self.best}
 
-    def _restore(self, state: dict[str, Any]) -> None:
+    def _install_state(self, state: dict[str, Any]) -> None:
         state.pop("mode_worse", None)
-        super()._restore(state)
+        super()._install_state(state)
         if state["best"] is None:
             self.best = self.mode_worse

@@ -126,9 +126,11 @@ class LRScheduler:
         self._step_count += 1
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
         # Most schedules scale the current rate, so that they can be chained. A jump needs a formula.
-        self._apply(self.get_lr if epoch is None else getattr(self, "_get_closed_form_lr", self.get_lr))
+        self._set_lrs_from(
+            self.get_lr if epoch is None else getattr(self, "_get_closed_form_lr", self.get_lr)
+        )
 
-    def _apply(self, rates: Callable[[], Sequence[float]]) -> None:
+    def _set_lrs_from(self, rates: Callable[[], Sequence[float]]) -> None:
         self._get_lr_called_within_step = True  # subclasses that were written for PyTorch test it
         try:
             self._set_lrs(rates())
@@ -190,7 +192,7 @@ class LRScheduler:
         if not isinstance(state_dict, Mapping):
             raise DTypeError(f"{type(self).__name__}: expected a state_dict, got {type(state_dict).__name__}")
         self._check_state(state_dict)
-        self._restore(_copied(dict(state_dict)))
+        self._install_state(_copied(dict(state_dict)))
         # Another `step` may set the rates without noting them.
         has_own_step = not type(self).step.__module__.startswith(__name__.rpartition(".")[0])
         if "_last_lr" in state_dict and not (has_own_step or self.optimizer._has_loaded_rates):
@@ -204,7 +206,7 @@ class LRScheduler:
         if self._SETTINGS and "_last_lr" in state:
             self._per_group(self.optimizer, "the saved state", state["_last_lr"])
 
-    def _restore(self, state: dict[str, Any]) -> None:
+    def _install_state(self, state: dict[str, Any]) -> None:
         state.pop("verbose", None)
         vars(self).update(state)
 
@@ -217,7 +219,7 @@ class _Combination(LRScheduler):
         for each in schedulers:
             if not (isinstance(each, LRScheduler) and each.optimizer is optimizer) or each._needs_metric:
                 raise ArgumentError(
-                    f"{type(self).__name__}: each scheduler must step without a metric, on this same optimizer"
+                    f"{type(self).__name__}: each scheduler must step without a metric, on this optimizer"
                 )
         self._schedulers = list(schedulers)
 
@@ -235,13 +237,13 @@ class _Combination(LRScheduler):
             if type(scheduler).load_state_dict is LRScheduler.load_state_dict:
                 scheduler._check_state(saved)
 
-    def _restore(self, state: dict[str, Any]) -> None:
+    def _install_state(self, state: dict[str, Any]) -> None:
         for scheduler, saved in zip(self._schedulers, state.pop("_schedulers"), strict=True):
             if type(scheduler).load_state_dict is LRScheduler.load_state_dict:
-                scheduler._restore(saved)
+                scheduler._install_state(saved)
             else:
                 scheduler.load_state_dict(saved)
-        super()._restore(state)
+        super()._install_state(state)
 
 
 class SequentialLR(_Combination):
@@ -284,10 +286,10 @@ class SequentialLR(_Combination):
             self._schedulers[turn]._update_lr(elapsed)
         self._last_lr = self._scaled_lrs(1)
 
-    def _restore(self, state: dict[str, Any]) -> None:
+    def _install_state(self, state: dict[str, Any]) -> None:
         if "milestones" in state:  # as release 0.1 saved it
             state["_milestones"] = state.pop("milestones")
-        super()._restore(state)
+        super()._install_state(state)
 
 
 class ChainedScheduler(_Combination):

@@ -44,11 +44,11 @@ class SGD(DeviceOptimizer):
         if nesterov and (not momentum or dampening):
             raise ArgumentError("SGD: nesterov needs a momentum and no dampening")
 
-    def _restore(self, state: dict[Any, Any]) -> None:
+    def _install_state(self, state: dict[Any, Any]) -> None:
         for entries in state.values():  # PyTorch saves no step count; a buffer implies one
             if isinstance(entries, dict) and isinstance(entries.get("momentum_buffer"), Tensor):
                 entries.setdefault("step", 1)
-        super()._restore(state)
+        super()._install_state(state)
 
     def _settings(self, group: Mapping[str, Any]) -> tuple[float, ...]:
         return group["lr"], group["weight_decay"], group["l1"], group["momentum"], 1 - group["dampening"]

@@ -121,6 +121,20 @@ EFFECTS = {
     "def call(f, x): o.n = len(log) // 3; log.append(0); f(x)",
     "rate after": "def f(x): update(); optimizer.param_groups[0]['lr'] *= 0.3",
     "rate for a moment": "g = optimizer.param_groups[0]\ndef f(x): g.update(lr=0.1); update(); g['lr'] = 1.0",
+    "rate twice": "g = optimizer.param_groups[0]\ndef f(x): update(); g['lr'] = 0.1; update(); g['lr'] = 1.0",
+    "rate scaled for a moment": "g = optimizer.param_groups[0]\n"
+    "def f(x): g['lr'] /= 4; update(); g['lr'] *= 4",
+    "tensor rate": "r = optimizer.param_groups[0]['lr'] = pw.tensor(0.3)\ndef f(x): r.mul_(0.5); update()",
+    "tensor rate after": "r = optimizer.param_groups[0]['lr'] = pw.tensor(0.3)\n"
+    "def f(x): update(); r.mul_(0.5)",
+    "tensor rate scheduled": "r = optimizer.param_groups[0]['lr'] = pw.tensor(0.3)\n"
+    "def f(x): y = r * x; update(); scheduler.step(); return y",
+    "momentum turned on": "g = optimizer.param_groups[0]; g['lr'] = 0.1\nf = lambda x: update()\n"
+    "def call(f, x): g.update(momentum=0.5 * (len(log) > 1), maximize=len(log) > 4); log.append(0); f(x)",
+    "step hook added": "optimizer.param_groups[0]['lr'] = 0.1\nf = lambda x: update()\n"
+    "def call(f, x): f(x); optimizer.register_step_post_hook(lambda *_: total.add_(p.detach()))",
+    "inner scheduler's count": "c = pw.optim.lr_scheduler.ChainedScheduler([scheduler])\n"
+    "def f(x): c.step(); return x * scheduler.last_epoch",
     "scheduler twice": "def f(x): scheduler.step(); update(); scheduler.step()",
     "two updates": "def f(x):\n for _ in range(2): scheduler.step(); update()",
     "last rate": "def f(x): scheduler.step(); update(); return scheduler.get_last_lr()",

@@ -19,6 +19,12 @@ SETTINGS = [
     ("RMSprop", {"lr": 0.1, "alpha": 0.9, "eps": 0.01}),
     ("RMSprop", {"lr": 0.01, "momentum": 0.5, "centered": True, "weight_decay": 0.1}),
     ("Adadelta", {"rho": 0.8, "eps": 0.01, "weight_decay": 0.1}),
+    ("Adagrad", {"lr": 0.1, "lr_decay": 0.2, "initial_accumulator_value": 0.01, "weight_decay": 0.1}),
+    ("Adamax", {"lr": 0.1, "betas": (0.8, 0.9), "weight_decay": 0.1}),
+    ("NAdam", {"lr": 0.1, "momentum_decay": 0.5, "weight_decay": 0.1, "decoupled_weight_decay": True}),
+    ("RAdam", {"lr": 0.5, "weight_decay": 0.1}),
+    ("ASGD", {"lr": 0.1, "lambd": 0.1, "t0": 2}),
+    ("Rprop", {"lr": 0.1, "step_sizes": (0.02, 0.2)}),
 ]
 either_way = pytest.mark.parametrize("compiled", [False, True], ids=["eager", "compiled"])
 
@@ -64,6 +70,15 @@ def test_it_matches_pytorch_while_its_settings_change(device, compiled, name, se
         problem.steps(3)
     assert_same(ours, theirs)
     assert not compiled or ours.step.explain().replays == 8
+    for own, other in zip(ours.params, theirs.params, strict=True):
+        for key, expected in theirs.optimizer.state[other].items():
+            assert_allclose(ours.optimizer.state[own][key].numpy(), expected, rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize("beta2", [0.0, 0.7, 0.9, 0.9999])
+def test_radam_starts_to_adapt_at_pytorchs_step(beta2):
+    settings = {"lr": 0.1, "betas": (0.5, beta2)}
+    assert_same(Problem(pw, "RAdam", settings).steps(12), Problem(torch, "RAdam", settings).steps(12))
 
 
 @either_way
@@ -90,7 +105,7 @@ def test_an_update_reads_nothing_back(device):
 @either_way
 @pytest.mark.parametrize("steps_before_loading", [0, 2])
 @pytest.mark.parametrize("source", [pw, torch], ids=["ours", "pytorch"])
-@pytest.mark.parametrize(("name", "settings"), [SETTINGS[1], SETTINGS[4]])
+@pytest.mark.parametrize(("name", "settings"), [SETTINGS[1], SETTINGS[4], SETTINGS[11]])
 def test_a_saved_state_resumes(compiled, steps_before_loading, source, name, settings):
     saved = Problem(source, name, settings).steps(3)
     resumed = Problem(pw, name, settings | {"lr": 0.5}, compiled).steps(steps_before_loading)
@@ -146,7 +161,10 @@ def test_an_optimizer_of_ones_own_sees_a_changed_rate(compiled):
     [
         (lambda p: pw.optim.SGD([]), "no parameters"),
         (lambda p: pw.optim.SGD(p), r"model.parameters\(\)"),
-        (lambda p: pw.optim.SGD([p, p]), "listed twice"),
+        (lambda p: pw.optim.SGD([{"params": p}, {"params": p}]), "more than one group"),
+        (lambda p: pw.optim.Adam([p], differentiable=True), "differentiable must be False"),
+        (lambda p: pw.optim.Rprop([p], etas=(2, 3)), "etas must lie"),
+        (lambda p: pw.optim.Optimizer([p], {"lr": pw.optim.optimizer.required}), "a value for lr"),
         (lambda p: pw.optim.SGD([p * 2]), "only leaf tensors"),
         (lambda p: pw.optim.SGD([{"lr": 1}]), "'params'"),
         (lambda p: pw.optim.SGD([{"params": [p]}, p]), "'params'"),

@@ -1,4 +1,4 @@
-"""What optimizers that were written for PyTorch import from `torch.optim.optimizer`, or call on their base."""
+"""What optimizers written for PyTorch import from `torch.optim.optimizer`, or call on their base class."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 
 from ...core import Tensor
 from ...core.modes import set_grad_enabled
+from ...ir.dtypes import DType, float32, float64, get_default_dtype
 from ...optim.optimizer import Optimizer, Params, required
 from ..missing import unsupported
 
@@ -45,7 +46,7 @@ def _get_capturable_supported_devices(supports_xla: bool = True) -> list[str]:
     return ["cuda", "webgpu", "cpu"]
 
 
-def _get_scalar_dtype(is_fused: bool | None = None) -> Any:
+def _get_scalar_dtype(is_fused: bool | None = None) -> DType:
     return float64 if get_default_dtype() is float64 and not is_fused else float32
 
 
