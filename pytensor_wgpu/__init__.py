@@ -4,7 +4,7 @@
 
 import importlib as _importlib
 import typing as _typing
-from math import inf, nan, pi
+from math import e, inf, nan, pi
 
 from . import amp, autograd, cuda, distributions, functional, linalg, models, nn, optim, utils
 from .amp import GradScaler
@@ -26,17 +26,26 @@ from .core.modes import (
     set_grad_enabled,
 )
 from .core.ops.arithmetic import *
+from .core.ops.arranging import *
 from .core.ops.creation import *
 from .core.ops.derived import *
+from .core.ops.elementary import *
+from .core.ops.formats import channels_last, channels_last_3d, contiguous_format, preserve_format, strided
 from .core.ops.indexing import *
 from .core.ops.joining import *
 from .core.ops.matmul import *
+from .core.ops.products import *
 from .core.ops.random import *
 from .core.ops.reductions import *
+from .core.ops.scans import *
+from .core.ops.scattering import *
 from .core.ops.softmax import *
 from .core.ops.sorting import *
+from .core.ops.spellings import *
+from .core.ops.statistics import *
 from .core.ops.unary import *
 from .core.ops.views import *
+from .core.printing import set_printoptions
 from .core.tensor import Tensor
 from .custom import custom_op
 from .errors import Error
@@ -49,6 +58,8 @@ from .profiler import profile
 
 __version__ = "0.1.0"
 
+newaxis = None
+
 # PyTorch's other spellings.
 float = float32
 half = float16
@@ -60,6 +71,8 @@ __all__ = [
     "Tensor", "Size", "Generator", "Error", "device", "dtype", "finfo", "is_tensor",
     "float32", "float16", "int64", "int32", "uint8", "bool", "float", "half", "int", "long",
     "FloatTensor", "LongTensor", "IntTensor", "ByteTensor", "inf", "nan", "pi",
+    "contiguous_format", "preserve_format", "channels_last", "channels_last_3d", "strided",
+    "e", "newaxis", "set_printoptions",
     "set_device", "set_device_async", "get_default_device", "stats", "profile", "shards",
     "manual_seed", "compile", "gradcheck", "custom_op", "save", "load",
     "autocast", "is_autocast_enabled", "GradScaler",

@@ -12,6 +12,7 @@ from typing import Any
 from ..errors import Error
 from .layout import MODULES
 from .missing import MissingModuleError, MissingNameError, message
+from .pytorch.tensor_extras import extend_tensor
 
 _LIBRARY = __name__.partition(".")[0]
 PACKAGES = ("torch", "torchvision")
@@ -87,4 +88,5 @@ def install_as_torch() -> None:
             f"install_as_torch: the real {loaded[0]} is imported already. Call this before anything imports "
             "it, or start the program with `pytensor-wgpu run`."
         )
+    extend_tensor()
     sys.meta_path.insert(0, _FINDER)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 # A source is a module of this library, which gives its `__all__`, or "module: some names". Later ones win.
 MODULES: dict[str, list[str]] = {
-    "torch": ["", "compat.pytorch.toplevel"],
+    "torch": ["", "compat.pytorch.toplevel", "compat.pytorch.functions", "compat.pytorch.foreach"],
     # Autograd
     "torch.autograd": ["autograd"],
     # Maths
     "torch.linalg": ["linalg"],
+    "torch.return_types": ["compat.pytorch.return_types"],
+    "torch.functional": [": einsum tensordot meshgrid broadcast_tensors cdist norm split unique Tensor"],
     # Layers
     "torch.nn": ["nn"],
     "torch.nn.functional": ["functional"],

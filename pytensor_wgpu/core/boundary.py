@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, NoReturn
 
@@ -15,6 +16,7 @@ import numpy as np
 from ..errors import DTypeError, Error, OutOfRangeError, ShapeError
 from ..typecheck import TypeCheck
 from .generator import Generator
+from .keywords import call_with_extras, keywords_of, reordered
 from .tensor import Tensor
 
 _Number = int | float | np.integer | np.floating | np.bool_ | Tensor
@@ -29,7 +31,6 @@ _ALIASES = {
     "Generator": Annotated[Generator, "a pw.Generator"],
     "None": Annotated[None, "None"],
 }
-_NUMPY_SPELLINGS = {"axis": "dim", "keepdims": "keepdim"}  # PyTorch takes these too
 _OP_MODULES = ("pytensor_wgpu.core.ops.", "pytensor_wgpu.functional.", "pytensor_wgpu.linalg")
 
 
@@ -55,7 +56,9 @@ def _guarded(function: Callable[..., Any]) -> Callable[..., Any]:
     op, parameters = function.__name__, inspect.signature(function).parameters
     allowed = {name: _types(str(each.annotation)) for name, each in parameters.items()}
     positional = [name for name, each in parameters.items() if each.kind is each.POSITIONAL_OR_KEYWORD]
-    spellings = {other: name for other, name in _NUMPY_SPELLINGS.items() if name in parameters}
+    keywords = keywords_of(parameters)
+    takes_any_count = any(each.kind is each.VAR_POSITIONAL for each in parameters.values())
+    most = sys.maxsize if takes_any_count else len(positional)
 
     checked = [(n, name) for n, name in enumerate(positional) if allowed[name] != (object,)]
 
@@ -65,13 +68,17 @@ def _guarded(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def guarded(*args: Any, **kwargs: Any) -> Any:
+        if (count := len(args)) > most:
+            args, kwargs = reordered(op, most, args, kwargs)
+            count = len(args)
         for n, name in checked:
-            if n >= len(args):
+            if n >= count:
                 break
             if not isinstance(args[n], allowed[name]):
                 refuse(name, args[n])
         if kwargs:
-            kwargs = {spellings.get(name, name): value for name, value in kwargs.items()}
+            if not keywords.issuperset(kwargs):
+                return call_with_extras(op, guarded, parameters, args, kwargs)
             for name, value in kwargs.items():
                 if not isinstance(value, allowed.get(name, object)):
                     refuse(name, value)

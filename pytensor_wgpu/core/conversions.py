@@ -18,6 +18,7 @@ from .dispatch import expect_tensors, is_tensor, readable
 from .ops.checks import as_dtype
 from .ops.creation import from_array, from_sizes_or_data
 from .ops.pointwise import cast
+from .printing import values_as_text
 from .recording import active_recording, stop_recording
 from .storage import read_only_while_alive
 from .tape import track
@@ -86,7 +87,7 @@ class Conversions:
         if active_recording() or self._storage.is_symbolic:
             return f"tensor(shape={self.shape}, dtype={self.dtype!r}, being recorded)"
         try:
-            parts = [np.array2string(self._read(), precision=4, separator=", ", prefix="tensor(")]
+            parts = [values_as_text(self._read())]
         except CannotWaitError:
             return f"tensor(shape={self.shape}, dtype={self.dtype!r}; await its numpy_async() for the values)"
         if not self.numel():

@@ -5,61 +5,51 @@ Each module of `ops/` gives it further methods, through a base class named `Meth
 
 from __future__ import annotations
 
+import copy
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
-
-from ..errors import ArgumentError, DTypeError, GradientError
+from ..errors import DTypeError, GradientError
 from ..ir import dtypes
 from ..ir.dtypes import DType
 from ..ir.layout import Layout, Size, dense
 from . import tape
 from .conversions import Conversions
 from .devices import Device
-from .dispatch import alias, expect_tensors, is_tensor
+from .dispatch import alias, expect_tensors
 from .modes import no_grad
+from .objects import ObjectMethods, as_instance, own_attributes
+from .operators import Operators
 from .ops import (
     arithmetic,
+    arranging,
     creation,
     derived,
+    elementary,
     indexing,
     joining,
     matmul,
     mutation,
+    products,
     random,
     reductions,
+    reshaping,
+    scans,
+    scattering,
     softmax,
     sorting,
+    spellings,
+    statistics,
     unary,
     views,
 )
-from .ops.mutation import in_place
+from .ops.formats import MemoryFormat, is_in_format
 from .recording import active_recording, stop_recording, watch_tensor, write_condition
 from .storage import Storage
 
 if TYPE_CHECKING:
     from .replay.compiled_graph import StaticGrad
-
-
-def _operator(
-    function: Callable[[Any, Any], Tensor], reflected: bool = False
-) -> Callable[[Tensor, Any], Tensor]:
-    def method(self: Tensor, other: Any) -> Tensor:
-        if isinstance(other, np.ndarray):
-            other = creation.tensor(other, device=self.device)
-        return function(other, self) if reflected else function(self, other)
-
-    return method
-
-
-def _equality(function: Callable[[Any, Any], Tensor]) -> Any:
-    compare = _operator(function)
-    comparable = (int, float, np.generic, np.ndarray)
-    return lambda self, other: (
-        compare(self, other) if is_tensor(other) or isinstance(other, comparable) else NotImplemented
-    )
 
 
 class Tensor(
@@ -76,6 +66,16 @@ class Tensor(
     sorting.Methods,
     unary.Methods,
     views.Methods,
+    arranging.Methods,
+    elementary.Methods,
+    products.Methods,
+    reshaping.Methods,
+    scans.Methods,
+    scattering.Methods,
+    statistics.Methods,
+    spellings.Methods,
+    ObjectMethods,
+    Operators,
     Conversions,
 ):
     """An array on a device: a storage seen through a shape, strides and an offset.
@@ -97,8 +97,11 @@ class Tensor(
     _is_parameter: bool = False  # `compile` holds these by reference even as arguments
     __array_priority__ = 1000  # so that `array * tensor` is a tensor
 
-    def __init__(self, *data: Any) -> None:
-        vars(self).update(vars(creation.from_sizes_or_data(data, dtypes.float32)))
+    def __new__(cls, *data: Any, device: str | None = None) -> Self:
+        return as_instance(cls, creation.from_sizes_or_data(data, dtypes.float32).to(device))
+
+    def __init__(self, *data: Any, **options: Any) -> None:
+        """As in PyTorch, `__new__` does all, so that a subclass's own may take other arguments."""
 
     # What it is
 
@@ -143,8 +146,8 @@ class Tensor(
     def element_size(self) -> int:
         return self.dtype.numpy.itemsize
 
-    def is_contiguous(self) -> bool:
-        return self._layout.is_contiguous
+    def is_contiguous(self, memory_format: MemoryFormat | None = None) -> bool:
+        return self._layout.is_contiguous if memory_format is None else is_in_format(self, memory_format)
 
     def is_floating_point(self) -> bool:
         return self.dtype.is_floating_point
@@ -159,8 +162,6 @@ class Tensor(
 
     def __contains__(self, value: Any) -> bool:
         return bool(arithmetic.eq(self, value).any())
-
-    __hash__ = object.__hash__
 
     # Autograd
 
@@ -298,17 +299,15 @@ class Tensor(
                 twin._storage, twin._layout = memo[id(self._storage)], self._layout
             twin._grad = None if self._grad is None else self._grad.clone()
         twin._requires_grad = self._requires_grad
+        vars(twin).update(copy.deepcopy(own_attributes(self), memo))
         return twin
-
-    def __reduce__(self) -> Any:
-        raise ArgumentError("tensors are not pickled; take their values with numpy()")
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
-        vars(twin).update(vars(alias(self)))
+        vars(twin).update(own_attributes(self), **vars(alias(self)))
         return twin.requires_grad_(self.requires_grad)
 
-    # Operators, and the methods whose arguments differ from their functions'
+    # The methods whose arguments differ from their functions'
 
     @property
     def T(self) -> Tensor:
@@ -323,51 +322,3 @@ class Tensor(
 
     def split(self, split_size: Any, dim: int = 0) -> tuple[Tensor, ...]:
         return joining.split(self, split_size, dim)
-
-    def __pos__(self) -> Tensor:
-        return self
-
-    __add__ = _operator(arithmetic.add)
-    __radd__ = _operator(arithmetic.add, reflected=True)
-    __sub__ = _operator(arithmetic.sub)
-    __rsub__ = _operator(arithmetic.sub, reflected=True)
-    __mul__ = _operator(arithmetic.mul)
-    __rmul__ = _operator(arithmetic.mul, reflected=True)
-    __truediv__ = _operator(arithmetic.div)
-    __rtruediv__ = _operator(arithmetic.div, reflected=True)
-    __floordiv__ = _operator(arithmetic.floor_divide)
-    __rfloordiv__ = _operator(arithmetic.floor_divide, reflected=True)
-    __mod__ = _operator(arithmetic.remainder)
-    __rmod__ = _operator(arithmetic.remainder, reflected=True)
-    __pow__ = _operator(arithmetic.pow)
-    __rpow__ = _operator(arithmetic.pow, reflected=True)
-    __and__ = _operator(arithmetic.bitwise_and)
-    __rand__ = _operator(arithmetic.bitwise_and, reflected=True)
-    __or__ = _operator(arithmetic.bitwise_or)
-    __ror__ = _operator(arithmetic.bitwise_or, reflected=True)
-    __xor__ = _operator(arithmetic.bitwise_xor)
-    __rxor__ = _operator(arithmetic.bitwise_xor, reflected=True)
-    __matmul__ = _operator(matmul.matmul)
-    __rmatmul__ = _operator(matmul.matmul, reflected=True)
-    __lt__ = _operator(arithmetic.lt)
-    __le__ = _operator(arithmetic.le)
-    __gt__ = _operator(arithmetic.gt)
-    __ge__ = _operator(arithmetic.ge)
-    __eq__ = _equality(arithmetic.eq)
-    __ne__ = _equality(arithmetic.ne)
-    __neg__ = unary.neg
-    __abs__ = unary.abs
-    __invert__ = arithmetic.bitwise_not
-    __getitem__ = indexing.getitem
-    __setitem__ = indexing.setitem
-
-    __iadd__ = _operator(in_place(arithmetic.add, saves_input=False))
-    __isub__ = _operator(in_place(arithmetic.sub, saves_input=False))
-    __imul__ = _operator(in_place(arithmetic.mul))
-    __itruediv__ = _operator(in_place(arithmetic.div))
-    __ifloordiv__ = _operator(in_place(arithmetic.floor_divide))
-    __imod__ = _operator(in_place(arithmetic.remainder))
-    __ipow__ = _operator(in_place(arithmetic.pow))
-    __iand__ = _operator(in_place(arithmetic.bitwise_and))
-    __ior__ = _operator(in_place(arithmetic.bitwise_or))
-    __ixor__ = _operator(in_place(arithmetic.bitwise_xor))

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "tensor", "as_tensor", "from_numpy", "full", "zeros", "ones", "empty", "full_like", "zeros_like",
-    "ones_like", "arange", "linspace", "eye", "empty_like",
+    "ones_like", "arange", "linspace", "logspace", "eye", "empty_like",
 ]  # fmt: skip
 
 _KEPT = {each.numpy.str[1:]: each for each in (bool_, uint8, int32, float16)}  # whatever the byte order
@@ -37,9 +37,16 @@ def from_array(array: np.ndarray, dtype: DType, backend: Backend) -> Tensor:
     return emit("copy", [made], array.shape, dtype) if active_recording() else made
 
 
+def _with_numbers(data: Any) -> Any:
+    """As in PyTorch, a tensor of one element counts as a number in a list, whatever its shape."""
+    if isinstance(data, list | tuple) and data and not {type(data[0]), type(data[-1])} <= {int, float}:
+        return [_with_numbers(each) for each in data]
+    return data._read().reshape(()) if is_tensor(data) and data.numel() == 1 else data
+
+
 def _as_array(data: Any) -> np.ndarray:
     try:
-        array = np.asarray(data)
+        array = np.asarray(_with_numbers(data))
     except Error:
         raise
     except (ValueError, TypeError) as error:
@@ -246,6 +253,26 @@ def linspace(
     # Each half counts from its own end, so that both ends are exact.
     made = (start + index * gap).where(index < (steps + 1) // 2, end - (steps - 1 - index) * gap)
     return cast(made, dtype).requires_grad_(requires_grad)
+
+
+def logspace(
+    start: float,
+    end: float,
+    steps: int,
+    base: float = 10.0,
+    *,
+    dtype: DType | None = None,
+    device: str | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`base` to the powers `linspace(start, end, steps)`."""
+    dtype = as_dtype("logspace", dtype, float32)
+    count = as_int("logspace", "steps", steps, minimum=0)
+    if count > INT_MAX:
+        raise ArgumentError(f"logspace: {count} steps are too many")
+    with np.errstate(all="ignore"):  # in float64, since the power magnifies the exponent's error
+        values = np.logspace(float(start), float(end), count, base=float(base))
+    return tensor(values, dtype=dtype, device=device, requires_grad=requires_grad)
 
 
 def eye(

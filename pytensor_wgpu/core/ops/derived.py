@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ...errors import ArgumentError, ShapeError
-from ...ir.dtypes import bool_, int32, int64
+from ...ir.dtypes import DType, bool_, int32, int64
 from ..dispatch import expect_tensors
 from ..modes import in_float32
 from ..tape import track
@@ -19,7 +19,7 @@ from .joining import cat, listed, stack
 from .matmul import bmm, mm
 from .mutation import in_place
 from .pointwise import Operand, as_indices, cast
-from .reductions import ValuesAndIndices
+from .reductions import ValuesAndIndices, summable
 from .views import broadcast_tensors, existing_dim
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _shifted_product(op: str, input: Tensor, product: Tensor, beta: float, alpha: float) -> Tensor:
+def shifted_product(op: str, input: Tensor, product: Tensor, beta: float, alpha: float) -> Tensor:
     expect_broadcastable(op, "the input", input.shape, product.shape)
     beta, alpha = factor_for(op, "beta", beta, product), factor_for(op, "alpha", alpha, product)
     if beta == 0:  # the input is ignored, even if it holds NaN
@@ -42,12 +42,12 @@ def _shifted_product(op: str, input: Tensor, product: Tensor, beta: float, alpha
 
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     """`beta * input + alpha * mat1 @ mat2`."""
-    return _shifted_product("addmm", input, mm(mat1, mat2), beta, alpha)
+    return shifted_product("addmm", input, mm(mat1, mat2), beta, alpha)
 
 
 def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     """`beta * input + alpha * batch1 @ batch2`, for batches of matrices."""
-    return _shifted_product("baddbmm", input, bmm(batch1, batch2), beta, alpha)
+    return shifted_product("baddbmm", input, bmm(batch1, batch2), beta, alpha)
 
 
 def isclose(
@@ -83,8 +83,11 @@ def trace(input: Tensor) -> Tensor:
     return input.diagonal().sum()
 
 
-def cdist(x1: Tensor, x2: Tensor, p: float = 2.0) -> Tensor:
-    """The `p`-norm distance from each row of `x1` `(..., P, M)` to each row of `x2` `(..., R, M)`."""
+def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str | None = None) -> Tensor:
+    """The `p`-norm distance from each row of `x1` `(..., P, M)` to each row of `x2` `(..., R, M)`.
+
+    Whatever the `compute_mode`, it subtracts the rows, which is the most accurate way.
+    """
     expect_floats("cdist", x1, x2)
     if min(x1.ndim, x2.ndim) < 2 or x1.shape[-1] != x2.shape[-1]:
         raise ShapeError(f"cdist: shapes {x1.shape} and {x2.shape} are not (..., P, M) and (..., R, M)")
@@ -96,38 +99,49 @@ def logaddexp(input: Tensor, other: Tensor) -> Tensor:
     return stack(broadcast_tensors(input, other)).logsumexp(0)
 
 
-@in_float32
-def cumprod(input: Tensor, dim: int) -> Tensor:
-    """The running product along `dim`. Integers give int64."""
-    dim = as_dim("cumprod", input, dim)
-    out, reach = (input if input.is_floating_point() else input.long()).clone(), 1
+def scanned(input: Tensor, dim: int, combine: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+    """Each element combined with all before it along `dim`. `combine` must be associative."""
+    out, reach = input.clone(), 1
     length = input.shape[dim] if input.ndim else 1
-    while reach < length:  # each round doubles the factors that an element holds
+    while reach < length:  # each round doubles the elements that one holds
         done, rest = out.split([reach, length - reach], dim)
-        out, reach = cat([done, rest * out.narrow(dim, 0, length - reach)], dim), 2 * reach
+        out, reach = cat([done, combine(rest, out.narrow(dim, 0, length - reach))], dim), 2 * reach
     return out
 
 
-def diff(input: Tensor, n: int = 1, dim: int = -1) -> Tensor:
-    """Each element minus the one before it along `dim`, `n` times over. There is no `prepend` or `append`."""
-    dim = existing_dim("diff", input, dim)
-    out = input.clone()
-    for _ in range(min(as_int("diff", "n", n, minimum=0), input.shape[dim])):
+@in_float32
+def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
+    """The running product along `dim`. Integers give int64."""
+    return scanned(summable("cumprod", input, dtype), as_dim("cumprod", input, dim), arithmetic.mul)
+
+
+def diff(
+    input: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None
+) -> Tensor:
+    """Each element minus the one before it along `dim`, `n` times over.
+
+    `prepend` and `append` are joined to the input first.
+    """
+    dim, n = existing_dim("diff", input, dim), as_int("diff", "n", n, minimum=0)
+    out = cat([each for each in (prepend, input, append) if each is not None], dim) if n else input.clone()
+    for _ in range(min(n, out.shape[dim])):
         later, earlier = (out.narrow(dim, start, out.shape[dim] - 1) for start in (1, 0))
-        out = later ^ earlier if input.dtype is bool_ else later - earlier
+        out = later ^ earlier if out.dtype is bool_ else later - earlier
     return out
 
 
-def _shared_by_ties(gradient: Tensor, input: Tensor, middle: Tensor) -> Tensor:
-    ties = (input == middle) | input.isnan()
+def shared_by_ties(gradient: Tensor, input: Tensor, middle: Tensor) -> Tensor:
+    ties = (input == middle) | (input.isnan() & middle.isnan())
     return arithmetic.where(ties, gradient / ties.sum(), 0.0)
 
 
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor | ValuesAndIndices:
     """The middle value, or the lower of two. With a `dim`, values and indices; `keepdim` keeps that dim."""
+    if dim is None and not input.numel() and input.dtype.is_floating_point:
+        return input.sum() * math.nan
     if dim is None:
         middle = median(input.detach().flatten(), 0)[0]
-        return track("median", middle, (input, _shared_by_ties, input, middle))
+        return track("median", middle, (input, shared_by_ties, input, middle))
     dim = as_dim("median", input, dim)
     if not input.ndim:
         return input.sort()
@@ -213,18 +227,24 @@ def mv(input: Tensor, vec: Tensor) -> Tensor:
     return input @ vec
 
 
-def diag_embed(input: Tensor) -> Tensor:
-    """`(..., N)` as the diagonals of `(..., N, N)`. Unlike PyTorch's, it takes no offset or dimensions."""
-    length = input.shape[existing_dim("diag_embed", input, -1)]
-    out = input.new_zeros(*input.shape, length)
-    out.diagonal(0, -2, -1).copy_(input)
-    return out
+def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """The last dimension as diagonals over `dim1` and `dim2`. A positive `offset` is above the main one."""
+    offset = as_int("diag_embed", "offset", offset)
+    length = input.shape[existing_dim("diag_embed", input, -1)] + abs(offset)
+    out = input.new_zeros(*input.shape[:-1], length, length)
+    out.diagonal(offset, -2, -1).copy_(input)
+    return out.movedim((-2, -1), (dim1, dim2)).contiguous()
 
 
-def fill_diagonal_(input: Tensor, fill_value: float) -> Tensor:
-    if input.ndim != 2:
-        raise ShapeError(f"fill_diagonal_: expected a matrix, got shape {input.shape}")
-    input.diagonal().fill_(fill_value)
+def fill_diagonal_(input: Tensor, fill_value: float, wrap: bool = False) -> Tensor:
+    if input.ndim < 2 or (input.ndim > 2 and len(set(input.shape)) > 1):
+        raise ShapeError(f"fill_diagonal_: expected a matrix, or equal sizes, got shape {input.shape}")
+    # With `wrap`, the diagonal of a tall matrix starts again after a gap of one row.
+    for start in range(0, len(input), input.shape[1] + 1) if wrap else [0]:
+        part = input[start:]
+        while part.ndim > 1:
+            part = part.diagonal()
+        part.fill_(fill_value)
     return input
 
 

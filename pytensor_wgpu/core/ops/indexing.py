@@ -14,7 +14,7 @@ from ...ir.layout import Shape
 from ..dispatch import alias, composed_form, emit, expect_tensors, is_tensor, owns_storage, wrap
 from ..storage import after_write
 from ..tape import track
-from .checks import as_dim, as_int, broadcast_shapes, expect_broadcastable, expect_integers
+from .checks import as_dim, as_int, broadcast_shapes, expect_broadcastable, expect_choice, expect_integers
 from .creation import tensor
 from .mutation import in_place
 from .pointwise import Operand, as_indices, promote, require
@@ -130,13 +130,24 @@ def _scatter(op: str, input: Tensor, dim: int, index: Tensor, src: Operand, accu
 
 
 def scatter(
-    input: Tensor, dim: int, index: Tensor, src: Operand | None = None, *, value: float = 0
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    src: Operand | None = None,
+    *,
+    value: float = 0,
+    reduce: str | None = None,
 ) -> Tensor:
     """A copy with `src`, or the number `value`, written along `dim` at `index`. The last write stays.
 
-    For dim 1, `out[i, index[i, j]] = src[i, j]`. Unlike PyTorch's, it takes no `reduce`.
+    For dim 1, `out[i, index[i, j]] = src[i, j]`. `reduce` may "add" or "multiply" instead.
     """
-    return _scatter("scatter", input, dim, index, value if src is None else src, accumulate=False)
+    src = value if src is None else src
+    if reduce is None or reduce == "add":
+        return _scatter("scatter", input, dim, index, src, accumulate=reduce == "add")
+    expect_choice("scatter", "reduce", reduce, (None, "add", "multiply"))
+    factors = src if is_tensor(src) else input.new_full(index.shape, src)  # type: ignore[arg-type]
+    return input.scatter_reduce(dim, index, factors, "prod")
 
 
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
@@ -198,12 +209,12 @@ def _normalised(input: Tensor, item: Any) -> Any:
         if step is not None and step <= 0:
             raise ArgumentError(f"index: a slice's step must be positive, got {step}; use flip to reverse")
         return slice(start, stop, step)
-    if isinstance(item, list | tuple | range | np.ndarray):
+    if isinstance(item, list | tuple | range | np.ndarray | bool | np.bool_):
         item = tensor(item, device=input.device)
         item = item if item.numel() or item.dtype is bool_ else item.to(int64)
     if is_tensor(item) and not item.dtype.is_floating_point:
         return item.to(input.device, bool_ if item.dtype is uint8 else None)  # bytes are a mask
-    if isinstance(item, int | np.integer) and not isinstance(item, bool):
+    if isinstance(item, int | np.integer):
         return int(item)
     found = f"a tensor of {item.dtype}" if is_tensor(item) else repr(item)
     raise DTypeError(

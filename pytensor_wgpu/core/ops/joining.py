@@ -6,15 +6,16 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ...errors import ArgumentError, ShapeError
+from ...ir.dtypes import int32
 from ...ir.layout import dense
-from ..dispatch import alias, emit, expect_tensors, write
+from ..dispatch import alias, emit, expect_tensors, is_tensor, write
 from ..tape import track, track_many
 from .arithmetic import masked_fill
 from .checks import as_dim, as_dims, as_int, as_ints, as_shape, expect_choice
 from .creation import iota
 from .indexing import take_along
 from .mutation import in_place
-from .pointwise import promote
+from .pointwise import as_indices, promote, require
 from .views import existing_dim, expand, linked_view, sliced, squeeze
 
 if TYPE_CHECKING:
@@ -127,16 +128,41 @@ def tile(input: Tensor, *dims: Any) -> Tensor:
     return repeat(input, (1,) * (input.ndim - len(counts)) + counts)
 
 
-def repeat_interleave(input: Tensor, repeats: int, dim: int | None = None) -> Tensor:
-    """Each slice along `dim`, or each element, `repeats` times. Unlike PyTorch's, it takes one count."""
+def repeat_interleave(
+    input: Tensor, repeats: int | None = None, dim: int | None = None, *, output_size: int | None = None
+) -> Tensor:
+    """Each slice along `dim`, or each element, `repeats` times: one count, or a vector of them.
+
+    The total of a vector is read back, unless `output_size` gives it. Counts alone repeat 0, 1, 2...
+    """
+    op = "repeat_interleave"
+    if repeats is None:
+        return _repeated_positions(input, output_size).to(input.dtype)
     if dim is None:
         input, dim = input.flatten(), 0
-    dim, repeats = (
-        as_dim("repeat_interleave", input, dim),
-        as_int("repeat_interleave", "repeats", repeats, minimum=0),
-    )
+    dim = as_dim(op, input, dim)
+    if is_tensor(repeats) and repeats.numel() != 1:
+        if repeats.shape != input.shape[dim : dim + 1]:
+            raise ShapeError(f"{op}: counts of shape {repeats.shape} do not fit dim {dim} of {input.shape}")
+        return take_along(input, dim, _repeated_positions(repeats, output_size))
+    repeats = as_int(op, "repeats", repeats, minimum=0)
     copies = input.unsqueeze(dim + 1).expand(*input.shape[: dim + 1], repeats, *input.shape[dim + 1 :])
     return copies.clone().flatten(dim, dim + 1)
+
+
+def _repeated_positions(counts: Tensor, total: int | None) -> Tensor:
+    op = "repeat_interleave"
+    counts = as_indices(op, "the counts", counts)
+    if counts.ndim != 1:
+        raise ShapeError(f"{op}: expected a vector of counts, got shape {counts.shape}")
+    ends = require(counts >= 0, counts, f"{op}: a count is negative").cumsum(0)
+    total = int(ends[-1:].sum()) if total is None else as_int(op, "output_size", total, minimum=0)
+    if total and not len(counts):
+        raise ArgumentError(f"{op}: no counts add up to an output_size of {total}")
+    ends = require(ends[-1:] == total, ends, f"{op}: the counts do not add up to output_size", total)
+    # The position goes up by one at the end of each run.
+    steps = counts.new_zeros(total + 1, dtype=int32).index_add(0, ends, ends.new_ones(len(ends), dtype=int32))
+    return steps[:total].cumsum(0, dtype=int32).clamp(max=len(counts) - 1)
 
 
 def _positions(input: Tensor, dim: int) -> Tensor:

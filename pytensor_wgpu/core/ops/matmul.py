@@ -6,6 +6,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
+from string import ascii_lowercase, ascii_uppercase
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...errors import ArgumentError, DTypeError, ShapeError
@@ -134,8 +135,23 @@ class _Labelled(NamedTuple):
         return self.tensor.permute([self.labels.index(label) for label in labels])
 
 
-def einsum(equation: str, *operands: Any) -> Tensor:
-    """Sums products of `operands` by an `equation` such as "bij,bjk->bik". It works from left to right."""
+def _from_sublists(given: Sequence[Any]) -> tuple[str, tuple[Any, ...]]:
+    def term(numbers: Any) -> str:
+        if not isinstance(numbers, list | tuple) or any(n is not ... and n not in range(52) for n in numbers):
+            raise ArgumentError(f"einsum: expected a list of numbers from 0 to 51, or ..., got {numbers!r}")
+        return "".join("..." if n is ... else (ascii_uppercase + ascii_lowercase)[n] for n in numbers)
+
+    output = f"->{term(given[-1])}" if len(given) % 2 else ""
+    return ",".join(map(term, given[1::2])) + output, tuple(given[: len(given) // 2 * 2 : 2])
+
+
+def einsum(equation: str | Tensor, *operands: Any) -> Tensor:
+    """Sums products of `operands` by an `equation` such as "bij,bjk->bik". It works from left to right.
+
+    Or each tensor is followed by numbers for its dimensions, as in `einsum(a, [0, 1], b, [1, 2], [0, 2])`.
+    """
+    if not isinstance(equation, str):
+        equation, operands = _from_sublists([equation, *operands])
     tensors = list(operands[0] if len(operands) == 1 and isinstance(operands[0], list | tuple) else operands)
     expect_tensors("einsum", *tensors)
     inputs, arrow, output = str(equation).replace(" ", "").partition("->")

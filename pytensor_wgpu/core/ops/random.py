@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from ...errors import ArgumentError, DTypeError, ShapeError
-from ...ir.dtypes import INT_MAX, INT_MIN, DType, float16, float32, int32, int64
+from ...ir.dtypes import INT_MAX, INT_MIN, DType, finfo, float16, float32, int32, int64
 from ...ir.layout import Shape
 from ..devices import backend_for
 from ..dispatch import is_tensor
@@ -22,6 +25,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "rand", "randn", "rand_like", "randn_like", "randint", "randperm", "normal", "bernoulli", "multinomial",
+    "randint_like",
 ]  # fmt: skip
 
 
@@ -81,27 +85,62 @@ def randint(
     generator: Generator | None = None,
     dtype: DType | None = None,
     device: str | None = None,
+    requires_grad: bool = False,
 ) -> Tensor:
-    """`randint(high, size)` or `randint(low, high, size)`: int64 below `high`, of under 2³¹ values."""
+    """`randint(high, size)` or `randint(low, high, size)`: int64 below `high`.
+
+    Numbers beyond 32 bits, such as seeds, are made on "cpu" unless a device is named.
+    """
     if size is None:
         high, size = None, high
     if high is None:
         low, high = 0, low
-    span = as_int("randint", "high", high) - as_int("randint", "low", low)
-    if not 0 < span <= INT_MAX:
-        raise ArgumentError(f"randint: [{low}, {high}) must hold between 1 and {INT_MAX} values")
+    low, high = as_int("randint", "low", low), as_int("randint", "high", high)
+    if not 0 < (span := high - low) < 2**63:
+        raise ArgumentError(f"randint: [{low}, {high}) must hold between 1 and 2⁶³ - 1 values")
     shape, dtype = as_shape("randint", [size]), as_dtype("randint", dtype, int64)
+    is_long = low < INT_MIN or high - 1 > INT_MAX
+    device = "cpu" if is_long and device is None else device
     for each in (low, high - 1):
         scalar("randint", each, dtype, backend_for(device))
-    offset = _draw("bits", shape, generator, device) % span
+    if span > INT_MAX and not is_long:  # 32 bits hold the numbers, but not their offsets from `low`
+        return cast(_draw_by_thirds(low, high, shape, generator, device), dtype).requires_grad_(requires_grad)
+
+    def draw() -> Tensor:
+        bits = _draw("bits", shape, generator, device)
+        if span <= INT_MAX:
+            return bits % span
+        wider = cast(bits, int64) * 2**31 + _draw("bits", shape, generator, device)
+        return (wider * 2 + _draw("bits", shape, generator, device) % 2) % span
+
+    offset = draw()
     if span > 2**16:
         # The remainder of 31 bits favours small values by up to span / 2**31. Adding further draws
         # modulo the span keeps the result in range, and each multiplies that bias by itself again.
         for _ in range(3):
-            offset = (offset - span + _draw("bits", shape, generator, device) % span) % span
-    if low < INT_MIN or high - 1 > INT_MAX:
+            offset = (offset - span + draw()) % span
+    if is_long:
         offset = cast(offset, int64)
-    return cast(offset + low if low else offset, dtype)
+    return cast(offset + low if low else offset, dtype).requires_grad_(requires_grad)
+
+
+def _draw_by_thirds(
+    low: int, high: int, shape: Shape, generator: Generator | None, device: str | None
+) -> Tensor:
+    """For a range of 2³¹ to 2³² values: picks a third of it, and then a number in that."""
+    edges = [low + (high - low) * n // 3 for n in range(4)]
+    share = _draw("uniform", shape, generator, device)
+    first, second, third = (
+        randint(start, end, shape, generator=generator, dtype=int32, device=device)
+        for start, end in itertools.pairwise(edges)
+    )
+    return where(share < 1 / 3, first, where(share < 2 / 3, second, third))
+
+
+def randint_like(input: Tensor, low: int = 0, high: int | None = None, **options: Any) -> Tensor:
+    """`randint(low, high)` in the shape, dtype and device of `input`, unless the `options` give others."""
+    low, high = (0, low) if high is None else (low, high)
+    return randint(low, high, input.shape, **like("randint_like", input, options))
 
 
 def randperm(
@@ -127,8 +166,10 @@ def normal(
     return (noise * std + mean).detach().requires_grad_(requires_grad)
 
 
-def bernoulli(input: Tensor, *, generator: Generator | None = None) -> Tensor:
-    """1 with the probability that each element of `input` gives, and otherwise 0."""
+def bernoulli(input: Tensor, p: float | None = None, *, generator: Generator | None = None) -> Tensor:
+    """1 with the probability that each element of `input` gives, or else `p`, and otherwise 0."""
+    if p is not None:
+        return bernoulli_(input.new_zeros(input.shape), p, generator=generator)
     expect_floats("bernoulli", input)
     hits = cast(rand_like(input, generator=generator) < input, int32)
     return cast(
@@ -199,7 +240,56 @@ def bernoulli_(input: Tensor, p: Operand = 0.5, *, generator: Generator | None =
     return input.copy_(bernoulli(odds.expand(input.shape), generator=generator))
 
 
+def random_(
+    input: Tensor, low: int | None = None, high: int | None = None, *, generator: Generator | None = None
+) -> Tensor:
+    """Whole numbers: `random_(high)`, `random_(low, high)`, or all from 0 that its dtype holds, below 2³¹."""
+    if high is None:
+        if input.dtype.is_floating_point:
+            limit = int(2 / finfo(input.dtype).eps) + 1
+        else:
+            limit = int(np.iinfo(input.dtype.numpy).max) + 1 if input.dtype.is_integer else 2
+        low, high = 0, min(limit, INT_MAX) if low is None else low
+    return input.copy_(
+        randint(low or 0, high, input.shape, **like("random_", input, {"generator": generator}))
+    )
+
+
+def _open_uniform(op: str, input: Tensor, generator: Generator | None) -> Tensor:
+    """Uniform float32 numbers in the shape of `input`, none of them 0 or 1."""
+    expect_floats(op, input)
+    return _draw("uniform", input.shape, generator, input.device).clamp(min=2.0**-24)
+
+
+def exponential_(input: Tensor, lambd: float = 1.0, *, generator: Generator | None = None) -> Tensor:
+    """Exponential waiting times at the rate `lambd`. None is 0."""
+    if not lambd > 0:
+        raise ArgumentError(f"exponential_: lambd must be positive, got {lambd}")
+    return input.copy_((-_open_uniform("exponential_", input, generator)).log1p() / -lambd)
+
+
+def log_normal_(
+    input: Tensor, mean: float = 1.0, std: float = 2.0, *, generator: Generator | None = None
+) -> Tensor:
+    """Numbers whose logarithms are normal, of `mean` and `std`."""
+    expect_floats("log_normal_", input)
+    return input.copy_(normal(mean, std, input.shape, generator=generator, device=input.device).exp())
+
+
+def cauchy_(
+    input: Tensor, median: float = 0.0, sigma: float = 1.0, *, generator: Generator | None = None
+) -> Tensor:
+    """Cauchy numbers around `median`, half of them within `sigma` of it."""
+    if not sigma > 0:
+        raise ArgumentError(f"cauchy_: sigma must be positive, got {sigma}")
+    return input.copy_(((_open_uniform("cauchy_", input, generator) - 0.5) * math.pi).tan() * sigma + median)
+
+
 class Methods:
+    random_ = random_
+    exponential_ = exponential_
+    log_normal_ = log_normal_
+    cauchy_ = cauchy_
     uniform_ = uniform_
     normal_ = normal_
     bernoulli_ = bernoulli_

@@ -153,8 +153,15 @@ def std(
 
 
 @in_float32
-def norm(input: Tensor, p: float | str | None = 2, dim: Dims = None, keepdim: bool = False) -> Tensor:
+def norm(
+    input: Tensor,
+    p: float | str | None = 2,
+    dim: Dims = None,
+    keepdim: bool = False,
+    dtype: DType | None = None,
+) -> Tensor:
     """The vector `p`-norm along `dim`, or of all; `keepdim` keeps those dims. There is no "nuc" norm."""
+    input, p = cast(input, as_dtype("norm", dtype, input.dtype)), p.item() if is_tensor(p) else p
     expect_floats("norm", input)
     as_dims("norm", input, dim)
     if p is None or p in (2, "fro"):

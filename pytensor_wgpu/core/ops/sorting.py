@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any
 
 from ...errors import ArgumentError, OutOfRangeError, ShapeError
 from ...ir.dtypes import int32, int64
-from ..dispatch import emit
+from ..dispatch import emit, is_tensor
 from .arithmetic import where
-from .checks import as_dim, as_int, expect_floats
-from .creation import as_tensor
+from .checks import as_dim, as_int, expect_choice, expect_floats
+from .creation import as_tensor, iota
 from .derived import bincount
-from .indexing import gather, gathered, index_select, scatter
+from .indexing import gather, gathered, scatter, take_along
 from .joining import cat
 from .pointwise import Operand
 from .reductions import ValuesAndIndices
+from .views import existing_dim
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
 
-__all__ = ["argsort", "sort", "topk", "quantile", "searchsorted", "bucketize", "isin", "unique"]
+__all__ = [
+    "argsort", "sort", "topk", "quantile", "nanquantile", "searchsorted", "bucketize", "isin", "unique",
+    "unique_consecutive",
+]  # fmt: skip
 
 
 def argsort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
@@ -54,29 +59,68 @@ def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: boo
     return _in_order(input, dim, order.narrow(dim, 0, k).contiguous() if input.ndim else order)
 
 
-def quantile(input: Tensor, q: Operand, dim: int | None = None, keepdim: bool = False) -> Tensor:
-    """The quantiles `q`, from 0 to 1, along `dim` (kept if `keepdim`) or of all.
-
-    Several quantiles come first in the result. Unlike PyTorch's, it only interpolates linearly.
-    """
-    expect_floats("quantile", input)
+def _quantile(
+    op: str, input: Tensor, q: Operand, dim: int | None, keepdim: bool, interpolation: str
+) -> Tensor:
+    expect_floats(op, input)
+    expect_choice(op, "interpolation", interpolation, ("linear", "lower", "higher", "midpoint", "nearest"))
     shares = as_tensor(q, input.dtype, input.device)
     if not input.numel() or shares.ndim > 1:
-        raise ShapeError(f"quantile: cannot take quantiles of shape {shares.shape} from shape {input.shape}")
+        raise ShapeError(f"{op}: cannot take quantiles of shape {shares.shape} from shape {input.shape}")
     if isinstance(q, int | float) and not 0 <= q <= 1:
-        raise ArgumentError(f"quantile: q must lie between 0 and 1, got {q}")
-    dims = range(input.ndim) if dim is None else [as_dim("quantile", input, dim)]
+        raise ArgumentError(f"{op}: q must lie between 0 and 1, got {q}")
+    dims = range(input.ndim) if dim is None else [as_dim(op, input, dim)]
     rows = input.movedim(dim, 0) if dim is not None and input.ndim else input.reshape(-1)
-    ordered, places = rows.sort(0).values, shares.reshape(-1) * (len(rows) - 1)
-    below, above = (index_select(ordered, 0, each.long()) for each in (places.floor(), places.ceil()))
-    found = below.lerp(above, places.frac().view(-1, *[1] * (rows.ndim - 1)))
-    found = where(ordered[-1].isnan(), ordered[-1], found)  # NaN sorts last
+    ordered, present = rows.sort(0).values, (~rows.isnan()).sum(0, dtype=int32)  # NaN sorts last
+    places = shares.reshape(shares.numel(), *[1] * (rows.ndim - 1)) * (present - 1).clamp(min=0)
+    if op == "quantile":
+        places = where(present < len(rows), len(rows) - 1.0, places)
+    if rounded := {"lower": places.floor, "higher": places.ceil, "nearest": places.round}.get(interpolation):
+        found = gather(ordered, 0, rounded().long())
+    else:
+        below, above = (gather(ordered, 0, each.long()) for each in (places.floor(), places.ceil()))
+        found = below.lerp(above, places.frac() if interpolation == "linear" else 0.5)
     kept = [1 if d in dims else n for d, n in enumerate(input.shape) if keepdim or d not in dims]
     return found.reshape([*shares.shape, *kept])
 
 
-def searchsorted(sorted_sequence: Tensor, input: Operand, *, right: bool = False) -> Tensor:
-    """Where each value would go in `sorted_sequence`: before equal ones, or with `right` after them."""
+def quantile(
+    input: Tensor, q: Operand, dim: int | None = None, keepdim: bool = False, *, interpolation: str = "linear"
+) -> Tensor:
+    """The quantiles `q`, from 0 to 1, along `dim` (kept if `keepdim`) or of all. Several come first.
+
+    The `interpolation` between two elements is "linear", "lower", "higher", "midpoint" or "nearest".
+    """
+    return _quantile("quantile", input, q, dim, keepdim, interpolation)
+
+
+def nanquantile(
+    input: Tensor, q: Operand, dim: int | None = None, keepdim: bool = False, *, interpolation: str = "linear"
+) -> Tensor:
+    """`quantile(input, q, dim, keepdim, interpolation=...)` of the elements that are not NaN."""
+    return _quantile("nanquantile", input, q, dim, keepdim, interpolation)
+
+
+def searchsorted(
+    sorted_sequence: Tensor,
+    input: Operand,
+    *,
+    out_int32: bool = False,
+    right: bool = False,
+    side: str | None = None,
+    sorter: Tensor | None = None,
+) -> Tensor:
+    """Where each value would go in `sorted_sequence`: before equal ones, or with `right` after them.
+
+    `side` says the same as "left" or "right". `sorter` is the order of a sequence that is not yet sorted.
+    The result is int64 unless `out_int32`.
+    """
+    expect_choice("searchsorted", "side", side, (None, "right") if right else (None, "left", "right"))
+    right = right or side == "right"
+    if sorter is not None:
+        if sorter.shape != sorted_sequence.shape:
+            raise ShapeError(f"searchsorted: a sorter of {sorter.shape} does not fit {sorted_sequence.shape}")
+        sorted_sequence = gather(sorted_sequence, -1, sorter)
     values = as_tensor(input, device=sorted_sequence.device)
     batch = sorted_sequence.shape[:-1]
     if not sorted_sequence.ndim or (batch and values.shape[:-1] != batch):
@@ -89,39 +133,73 @@ def searchsorted(sorted_sequence: Tensor, input: Operand, *, right: bool = False
         bound = gather(sorted_sequence, -1, (passed + step).clamp(max=length) - 1)
         is_beyond = bound > wanted if right else bound >= wanted
         passed = where(is_beyond | (passed + step > length), passed, passed + step)
-    return passed.long().view(values.shape)
+    return (passed if out_int32 else passed.long()).view(values.shape)
 
 
-def bucketize(input: Operand, boundaries: Tensor, *, right: bool = False) -> Tensor:
-    """Each value's bucket among sorted `boundaries`. One on a boundary goes below, or with `right` above."""
+def bucketize(input: Operand, boundaries: Tensor, *, out_int32: bool = False, right: bool = False) -> Tensor:
+    """Each value's bucket among sorted `boundaries`. One on a boundary goes below, or with `right` above.
+
+    The result is int64 unless `out_int32`.
+    """
     if boundaries.ndim != 1:
         raise ShapeError(f"bucketize: the boundaries must be a vector, got shape {boundaries.shape}")
-    return searchsorted(boundaries, input, right=right)
+    return searchsorted(boundaries, input, out_int32=out_int32, right=right)
 
 
-def isin(elements: Tensor, test_elements: Operand) -> Tensor:
-    """Whether each of `elements` is among `test_elements`. Unlike PyTorch's, it takes no `invert`."""
-    known = as_tensor(test_elements, device=elements.device).detach().flatten().sort().values
-    return (searchsorted(known, elements) < searchsorted(known, elements, right=True)) & (
-        elements == elements
-    )
+def isin(
+    elements: Operand, test_elements: Operand, *, assume_unique: bool = False, invert: bool = False
+) -> Tensor:
+    """Whether each of `elements` is among `test_elements`, or with `invert` is not.
 
-
-def unique(
-    input: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False
-) -> Any:
-    """The distinct values, always `sorted`. Their count is read back. Unlike PyTorch's, it takes no `dim`.
-
-    `return_inverse` adds each element's place among them, and `return_counts` how often each occurs.
+    `assume_unique` changes nothing.
     """
-    ordered, order = input.detach().flatten().sort()
-    is_first = cat([ordered[:1].bool() | True, ordered[1:] != ordered[:-1]])
-    groups, found = is_first.cumsum(0) - 1, [ordered[is_first]]
+    device = next((each.device for each in (elements, test_elements) if is_tensor(each)), None)
+    wanted = as_tensor(elements, device=device)
+    known = as_tensor(test_elements, device=device).detach().flatten().sort().values
+    found = (searchsorted(known, wanted) < searchsorted(known, wanted, right=True)) & (wanted == wanted)
+    return ~found if invert else found
+
+
+def _distinct(
+    op: str, input: Tensor, dim: int | None, sorts: bool, return_inverse: bool, return_counts: bool
+) -> Any:
+    slices = (
+        input.detach().flatten() if dim is None else input.detach().movedim(existing_dim(op, input, dim), 0)
+    )
+    rows = slices.reshape(len(slices), math.prod(slices.shape[1:]))
+    order = iota(len(rows), rows._storage.backend)
+    for column in reversed(rows.unbind(1)) if sorts else ():  # each sort keeps the order of its ties
+        order = gathered(order, 0, gathered(column, 0, order).argsort())
+    ordered = take_along(rows, 0, order)
+    is_first = cat([order[:1] >= 0, (ordered[1:] != ordered[:-1]).bool().any(1)])
+    groups, values = is_first.cumsum(0) - 1, ordered[is_first]
+    found = [values.view(len(values), *slices.shape[1:]).movedim(0, dim or 0).contiguous()]
     if return_inverse:
-        found.append(scatter(groups, 0, order, groups).view(input.shape))
+        found.append(scatter(groups, 0, order, groups).view(input.shape if dim is None else len(rows)))
     if return_counts:
         found.append(bincount(groups))
     return found[0] if len(found) == 1 else tuple(found)
+
+
+def unique(
+    input: Tensor,
+    sorted: bool = True,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    dim: int | None = None,
+) -> Any:
+    """The distinct values, or slices along `dim`, always `sorted`. Their count is read back.
+
+    `return_inverse` adds each one's place among them, and `return_counts` how often each occurs.
+    """
+    return _distinct("unique", input, dim, True, return_inverse, return_counts)
+
+
+def unique_consecutive(
+    input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
+) -> Any:
+    """The first of each run of equal values. `return_inverse`, `return_counts` and `dim` are `unique`'s."""
+    return _distinct("unique_consecutive", input, dim, False, return_inverse, return_counts)
 
 
 class Methods:
@@ -129,4 +207,6 @@ class Methods:
     argsort = argsort
     topk = topk
     quantile = quantile
+    nanquantile = nanquantile
     unique = unique
+    unique_consecutive = unique_consecutive

@@ -60,7 +60,9 @@ def abs(input: Tensor) -> Tensor:
 
 
 def sign(input: Tensor) -> Tensor:
-    """-1, 0 or 1 by each element's sign, and 0 for NaN. Unlike PyTorch's, it refuses booleans."""
+    """-1, 0 or 1 by each element's sign, and 0 for NaN."""
+    if is_tensor(input) and input.dtype is bool_:
+        return input.clone()
     return _signed("sign", input, zero_derivative)
 
 
@@ -234,7 +236,7 @@ def isfinite(input: Tensor) -> Tensor:
 
 
 def nan_to_num(
-    input: Tensor, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
+    input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
     """Replaces NaN by `nan`, and infinities by `posinf` and `neginf`, or else by the dtype's limits."""
     infinite = isinf(input)
@@ -243,7 +245,7 @@ def nan_to_num(
     limits = finfo(input.dtype)
     result = where(infinite & (input > 0), limits.max if posinf is None else posinf, input)
     result = where(infinite & (input < 0), limits.min if neginf is None else neginf, result)
-    return where(isnan(input), nan, result)
+    return where(isnan(input), 0.0 if nan is None else nan, result)
 
 
 class Methods:

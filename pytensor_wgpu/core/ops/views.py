@@ -14,6 +14,7 @@ from ..modes import is_grad_enabled
 from ..storage import after_write
 from ..tape import track
 from .checks import Dims, as_dim, as_dims, as_int, as_ints, broadcast_shapes, expect_broadcastable
+from .formats import MemoryFormat, in_format
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -90,7 +91,9 @@ def barrier(input: Tensor) -> Tensor:
 composed_form("barrier")(clone)
 
 
-def contiguous(input: Tensor) -> Tensor:
+def contiguous(input: Tensor, memory_format: MemoryFormat | None = None) -> Tensor:
+    if memory_format is not None:
+        return in_format("contiguous", input, memory_format)
     return input if input._layout.is_contiguous else clone(input)
 
 
@@ -246,13 +249,13 @@ def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
     return tuple(expand(each, shape) for each in tensors)
 
 
-def meshgrid(*tensors: Any, indexing: str = "ij") -> tuple[Tensor, ...]:
+def meshgrid(*tensors: Any, indexing: str | None = "ij") -> tuple[Tensor, ...]:
     """A grid of coordinates for each of the vectors `tensors`. `indexing="xy"` swaps the first two axes."""
     axes = list(tensors[0] if len(tensors) == 1 and isinstance(tensors[0], list | tuple) else tensors)
     expect_tensors("meshgrid", *axes)
     if not axes or any(x.ndim > 1 for x in axes):
         raise ShapeError(f"meshgrid: expected vectors, got shapes {[x.shape for x in axes]}")
-    if indexing not in ("ij", "xy"):
+    if indexing not in ("ij", "xy", None):
         raise ArgumentError(f"meshgrid: indexing must be 'ij' or 'xy', got {indexing!r}")
     grids = broadcast_tensors(*(reshape(x, -1, *[1] * (len(axes) - 1 - d)) for d, x in enumerate(axes)))
     return tuple(transpose(grid, 0, 1) for grid in grids) if indexing == "xy" and len(axes) > 1 else grids
