@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..errors import ArgumentError, DTypeError
+from ..ir.dtypes import category
 from .dispatch import is_tensor
 from .ops.formats import in_format, strided
 
@@ -112,12 +113,6 @@ def _written(op: str, result: Any, out: Any) -> Any:
         return type(result)(*parts) if hasattr(result, "_fields") else tuple(parts)
     if not is_tensor(result) or not is_tensor(out):
         raise DTypeError(f"{op}: a {type(result).__name__} cannot be written to out, a {type(out).__name__}")
-    if _kind(result) > _kind(out):
+    if category(result.dtype) > category(out.dtype):
         raise DTypeError(f"{op}: the {result.dtype} result cannot be stored in out, of {out.dtype}")
     return out.resize_(result.shape).copy_(result)
-
-
-def _kind(tensor: Any) -> int:
-    """A result may be stored as any dtype of its own kind or of a later one."""
-    dtype = tensor.dtype
-    return 2 if dtype.is_floating_point else 1 if dtype.is_integer else 3 * (dtype.name != "bool")

@@ -11,8 +11,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Self
 
 from ..errors import DTypeError, GradientError
-from ..ir import dtypes
-from ..ir.dtypes import DType
+from ..ir.dtypes import DType, get_default_dtype
 from ..ir.layout import Layout, Size, dense
 from . import tape
 from .conversions import Conversions
@@ -26,6 +25,7 @@ from .ops import (
     arranging,
     creation,
     derived,
+    dtypes,
     elementary,
     indexing,
     joining,
@@ -56,6 +56,7 @@ class Tensor(
     arithmetic.Methods,
     creation.Methods,
     derived.Methods,
+    dtypes.Methods,
     indexing.Methods,
     joining.Methods,
     matmul.Methods,
@@ -81,7 +82,7 @@ class Tensor(
     """An array on a device: a storage seen through a shape, strides and an offset.
 
     Make one with `pw.tensor`, `pw.zeros` and the like. Views share their storage, as in PyTorch.
-    `Tensor(2, 3)` is zeros of that shape, and `Tensor(data)` the data as float32.
+    `Tensor(2, 3)` is zeros of that shape, and `Tensor(data)` the data in the default dtype.
     """
 
     _storage: Storage
@@ -98,7 +99,7 @@ class Tensor(
     __array_priority__ = 1000  # so that `array * tensor` is a tensor
 
     def __new__(cls, *data: Any, device: str | None = None) -> Self:
-        return as_instance(cls, creation.from_sizes_or_data(data, dtypes.float32).to(device))
+        return as_instance(cls, creation.from_sizes_or_data(data, get_default_dtype(), device))
 
     def __init__(self, *data: Any, **options: Any) -> None:
         """As in PyTorch, `__new__` does all, so that a subclass's own may take other arguments."""
@@ -144,7 +145,7 @@ class Tensor(
     ndimension, nelement = dim, numel
 
     def element_size(self) -> int:
-        return self.dtype.numpy.itemsize
+        return self.dtype.itemsize
 
     def is_contiguous(self, memory_format: MemoryFormat | None = None) -> bool:
         return self._layout.is_contiguous if memory_format is None else is_in_format(self, memory_format)

@@ -15,7 +15,7 @@ from ...core.ops.checks import as_dtype
 from ...core.ops.creation import arange, as_tensor, full, full_like, tensor
 from ...core.ops.formats import MemoryFormat, StorageLayout
 from ...errors import ArgumentError
-from ...ir.dtypes import DType, float32, int64
+from ...ir.dtypes import DType, from_stored, get_default_dtype, int64
 
 __all__ = [
     "memory_format", "layout", "asarray", "frombuffer", "scalar_tensor", "fill", "range", "is_nonzero",
@@ -61,7 +61,7 @@ def asarray(
     requires_grad: bool | None = None,
 ) -> Tensor:
     if isinstance(obj, bytes | bytearray | memoryview):
-        obj, copy = frombuffer(obj, dtype=dtype or float32), None
+        obj, copy = frombuffer(obj, dtype=dtype or get_default_dtype()), None
     made = as_tensor(obj, dtype, device)
     if copy is False and made is not obj:
         raise ArgumentError("asarray: copy=False, but only a tensor of this dtype and device needs no copy")
@@ -73,19 +73,16 @@ def frombuffer(
     buffer: Any, *, dtype: DType, count: int = -1, offset: int = 0, requires_grad: bool = False
 ) -> Tensor:
     """Unlike PyTorch's, a copy."""
-    dtype = as_dtype("frombuffer", dtype, float32)
-    is_bfloat16 = dtype.name == "bfloat16"  # which NumPy lacks: it is the upper half of a float32
+    dtype = as_dtype("frombuffer", dtype, get_default_dtype())
     try:
-        values = np.frombuffer(buffer, np.uint16 if is_bfloat16 else dtype.numpy, count, offset)
+        values = np.frombuffer(buffer, dtype.stored, count, offset)
     except (TypeError, ValueError) as error:
         raise ArgumentError(f"frombuffer: {error}") from None
-    if is_bfloat16:
-        values = (values.astype(np.uint32) << 16).view(np.float32)
-    return tensor(values, dtype=dtype, requires_grad=requires_grad)
+    return tensor(from_stored(values, dtype), dtype=dtype, requires_grad=requires_grad)
 
 
 def scalar_tensor(s: float, *, dtype: DType | None = None, device: str | None = None) -> Tensor:
-    return full((), s, dtype=dtype or float32, device=device)
+    return full((), s, dtype=dtype or get_default_dtype(), device=device)
 
 
 def fill(input: Tensor, value: float) -> Tensor:
@@ -95,7 +92,7 @@ def fill(input: Tensor, value: float) -> Tensor:
 def range(start: float, end: float, step: float = 1, *, dtype: DType | None = None, **options: Any) -> Tensor:
     """The old `arange`, which includes its end."""
     count = math.floor((end - start) / step) + 1 if step else 0
-    return arange(start, start + (count - 0.5) * step, step, dtype=dtype or float32, **options)
+    return arange(start, start + (count - 0.5) * step, step, dtype=dtype or get_default_dtype(), **options)
 
 
 def is_nonzero(input: Tensor) -> bool:

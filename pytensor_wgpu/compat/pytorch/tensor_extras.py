@@ -72,7 +72,7 @@ class _TensorExtras:
         return self.view(other.shape)
 
     def new(self: Tensor, *data: Any, device: str | None = None) -> Tensor:
-        return from_sizes_or_data(data, self.dtype).to(device or self.device)
+        return from_sizes_or_data(data, self.dtype, device or self.device)
 
     def resize(self: Tensor, *sizes: Any) -> Tensor:
         return self.reshape(*sizes)

@@ -12,7 +12,7 @@ from ..modes import in_float32
 from ..tape import track
 from .arithmetic import sub, where
 from .derived import logaddexp
-from .pointwise import Operand, cast, promote, with_derivatives
+from .pointwise import Operand, cast, promote, widened, with_derivatives
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -75,7 +75,7 @@ def copysign(input: Tensor, other: Operand) -> Tensor:
 def nextafter(input: Tensor, other: Tensor) -> Tensor:
     """The next number after `input`, toward `other`. A GPU may give 0 in place of a subnormal one."""
     (input, other), dtype = promote("nextafter", [input, other], float32)
-    limits, x, goal = finfo(dtype), input.detach().float(), other.detach().float()
+    limits, x, goal = finfo(dtype), widened(input.detach()), widened(other.detach())
     # A little over half of the gap to the neighbour, so that the sum rounds to it.
     step = (x.abs() * (limits.eps / 2 * (1 + limits.eps))).clamp(min=limits.tiny * limits.eps)
     moved = where(x.isinf(), x.sign() * limits.max, x + where(goal > x, step, -step))

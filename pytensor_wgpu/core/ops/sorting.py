@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from ...errors import ArgumentError, OutOfRangeError, ShapeError
-from ...ir.dtypes import int32, int64
+from ...ir.dtypes import float64, int32, int64
 from ..dispatch import emit, is_tensor
 from .arithmetic import where
 from .checks import as_dim, as_int, expect_choice, expect_floats
@@ -121,7 +121,8 @@ def searchsorted(
         if sorter.shape != sorted_sequence.shape:
             raise ShapeError(f"searchsorted: a sorter of {sorter.shape} does not fit {sorted_sequence.shape}")
         sorted_sequence = gather(sorted_sequence, -1, sorter)
-    values = as_tensor(input, device=sorted_sequence.device)
+    dtype = None if is_tensor(input) or sorted_sequence.dtype is not float64 else float64
+    values = as_tensor(input, dtype, sorted_sequence.device)
     batch = sorted_sequence.shape[:-1]
     if not sorted_sequence.ndim or (batch and values.shape[:-1] != batch):
         raise ShapeError(

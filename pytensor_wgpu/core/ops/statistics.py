@@ -13,7 +13,7 @@ from .checks import Dims, as_dim, as_int, expect_floats
 from .derived import shared_by_ties
 from .indexing import gathered, index_add
 from .joining import cat
-from .pointwise import cast
+from .pointwise import cast, widened
 from .reductions import ValuesAndIndices
 from .scans import latest_where, positions_along
 from .views import existing_dim
@@ -93,7 +93,7 @@ def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Ten
 
     If those two are equal, the bins span the elements.
     """
-    bins, x = as_int("histc", "bins", bins, minimum=1), input.detach().float().flatten()
+    bins, x = as_int("histc", "bins", bins, minimum=1), widened(input.detach()).flatten()
     if not -math.inf < float(min) <= float(max) < math.inf:
         raise ArgumentError(f"histc: the range from {min} to {max} must be finite and in order")
     if float(min) == float(max) and len(x):
