@@ -6,7 +6,7 @@ import importlib as _importlib
 import typing as _typing
 from math import e, inf, nan, pi
 
-from . import amp, autograd, cuda, distributions, functional, linalg, models, nn, optim, utils
+from . import amp, autograd, cuda, distributions, functional, models, nn, optim, utils
 from .amp import GradScaler
 from .autograd import gradcheck
 from .core.boundary import guard_ops as _guard_ops
@@ -39,6 +39,7 @@ from .core.modes import (
 )
 from .core.ops.arithmetic import *
 from .core.ops.arranging import *
+from .core.ops.complex import *
 from .core.ops.creation import *
 from .core.ops.derived import *
 from .core.ops.dtypes import *
@@ -47,13 +48,16 @@ from .core.ops.formats import channels_last, channels_last_3d, contiguous_format
 from .core.ops.indexing import *
 from .core.ops.joining import *
 from .core.ops.matmul import *
+from .core.ops.matrices import *
 from .core.ops.products import *
 from .core.ops.random import *
 from .core.ops.reductions import *
 from .core.ops.scans import *
 from .core.ops.scattering import *
+from .core.ops.signal import *
 from .core.ops.softmax import *
 from .core.ops.sorting import *
+from .core.ops.special import *
 from .core.ops.spellings import *
 from .core.ops.statistics import *
 from .core.ops.unary import *
@@ -66,6 +70,8 @@ from .files import load, save
 from .ir.dtypes import DType as dtype
 from .ir.dtypes import (
     bfloat16,
+    complex64,
+    complex128,
     finfo,
     float16,
     float32,
@@ -94,9 +100,11 @@ half = float16
 short = int16
 int = int32
 long = int64
+cfloat = complex64
+cdouble = complex128
 
 __all__ = [
-    "amp", "autograd", "cuda", "distributions", "functional", "linalg", "models", "nn", "optim", "utils",
+    "amp", "autograd", "cuda", "distributions", "functional", "models", "nn", "optim", "utils",
     "Tensor", "Size", "Generator", "Error", "device", "dtype", "finfo", "is_tensor",
     "float32", "float16", "int64", "int32", "uint8", "bool", "float", "half", "int", "long",
     "bfloat16", "float64", "int8", "int16", "double", "short", "iinfo", "get_default_dtype",
@@ -104,6 +112,7 @@ __all__ = [
     "BFloat16Tensor", "BoolTensor", "CharTensor", "DoubleTensor", "HalfTensor", "ShortTensor",
     "FloatTensor", "LongTensor", "IntTensor", "ByteTensor", "inf", "nan", "pi",
     "contiguous_format", "preserve_format", "channels_last", "channels_last_3d", "strided",
+    "complex64", "complex128", "cfloat", "cdouble",
     "e", "newaxis", "set_printoptions",
     "set_device", "set_device_async", "get_default_device", "stats", "profile", "shards",
     "manual_seed", "compile", "gradcheck", "custom_op", "save", "load",
@@ -119,7 +128,10 @@ if _typing.TYPE_CHECKING:
     from . import arena as arena
     from . import data as data
     from . import export as export
+    from . import fft as fft
     from . import inspection as inspection
+    from . import linalg as linalg
+    from . import special as special
     from . import tasks as tasks
     from . import training as training
     from . import zoo as zoo
@@ -130,6 +142,7 @@ if _typing.TYPE_CHECKING:
 else:
     # These load on first use, so that a page that needs none of them starts sooner.
     _LAZY_PACKAGES = ("arena", "data", "export", "inspection", "tasks", "training", "zoo")
+    _LAZY_PACKAGES += ("fft", "linalg", "special")
     _LAZY_NAMES = {
         "load_graph": "export",
         "save_graph": "export",

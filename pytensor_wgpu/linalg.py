@@ -1,25 +1,61 @@
-"""The norms of `torch.linalg`. There are no decompositions."""
+"""Linear algebra, as in `torch.linalg`: batched, for real and complex matrices, with gradients.
+
+WebGPU has no kernels for decompositions. So solvers, inverses, determinants, `qr`, `svd`, the eigenvalue
+functions and `matrix_exp` read their matrices back, and compute in NumPy in double precision. Like any read,
+that stops a `pw.compile` recording. Products and the other norms stay on the device.
+"""
 
 from __future__ import annotations
 
-from .core import Tensor
 from .core.boundary import guard_ops
-from .core.ops.checks import Dims, as_dims
-from .errors import ArgumentError
+from .core.linalg.decompositions import (
+    det,
+    eig,
+    eigh,
+    eigvals,
+    eigvalsh,
+    lstsq,
+    matrix_exp,
+    matrix_rank,
+    pinv,
+    qr,
+    slogdet,
+    svd,
+    svdvals,
+)
+from .core.linalg.host import LinAlgError
+from .core.linalg.products import (
+    cond,
+    cross,
+    diagonal,
+    householder_product,
+    matrix_norm,
+    matrix_power,
+    multi_dot,
+    norm,
+    vecdot,
+    vector_norm,
+)
+from .core.linalg.solving import (
+    cholesky,
+    cholesky_ex,
+    inv,
+    inv_ex,
+    lu,
+    lu_factor,
+    lu_factor_ex,
+    lu_solve,
+    solve,
+    solve_ex,
+    solve_triangular,
+)
+from .core.ops.matmul import matmul
 
-__all__ = ["norm", "vector_norm"]
-
-
-def vector_norm(x: Tensor, ord: float = 2, dim: Dims = None, keepdim: bool = False) -> Tensor:
-    """The `ord`-norm of `x` along `dim`, or of all. `keepdim` keeps those dimensions at size 1."""
-    return x.norm(ord, dim, keepdim)
-
-
-def norm(A: Tensor, ord: float | str | None = None, dim: Dims = None, keepdim: bool = False) -> Tensor:
-    """Any p-norm along one dimension, or the Frobenius norm over more."""
-    if ord not in (None, "fro") and len(as_dims("norm", A, dim)) > 1:
-        raise ArgumentError(f"norm: the matrix norm {ord!r} is not supported; for a p-norm, use vector_norm")
-    return A.norm(ord, dim, keepdim)
-
+__all__ = [
+    "norm", "vector_norm", "matrix_norm", "cond", "matmul", "multi_dot", "vecdot", "cross", "diagonal",
+    "matrix_power", "matrix_exp", "householder_product", "solve", "solve_ex", "solve_triangular", "inv",
+    "inv_ex", "pinv", "lstsq", "cholesky", "cholesky_ex", "lu", "lu_factor", "lu_factor_ex", "lu_solve", "qr",
+    "svd", "svdvals", "eigh", "eigvalsh", "eig", "eigvals", "det", "slogdet", "matrix_rank", "LinAlgError",
+]  # fmt: skip
 
 globals().update(guard_ops(globals(), __all__))

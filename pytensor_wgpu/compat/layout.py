@@ -20,6 +20,8 @@ MODULES: dict[str, list[str]] = {
     "torch.autograd": ["autograd"],
     # Maths
     "torch.linalg": ["linalg"],
+    "torch.fft": ["fft"],
+    "torch.special": ["special"],
     "torch.return_types": ["compat.pytorch.return_types"],
     "torch.functional": [": einsum tensordot meshgrid broadcast_tensors cdist norm split unique Tensor"],
     # Layers

@@ -17,6 +17,7 @@ from ..errors import DTypeError, Error, OutOfRangeError, ShapeError
 from ..typecheck import TypeCheck
 from .generator import Generator
 from .keywords import call_with_extras, keywords_of, reordered
+from .pairs import call_complex, complex_class, has_complex, has_complex_tensor
 from .tensor import Tensor
 
 _Number = int | float | np.integer | np.floating | np.bool_ | Tensor
@@ -31,7 +32,9 @@ _ALIASES = {
     "Generator": Annotated[Generator, "a pw.Generator"],
     "None": Annotated[None, "None"],
 }
-_OP_MODULES = ("pytensor_wgpu.core.ops.", "pytensor_wgpu.functional.", "pytensor_wgpu.linalg")
+_OP_MODULES = (
+    "pytensor_wgpu.core.ops.", "pytensor_wgpu.functional.", "pytensor_wgpu.core.linalg.", "pytensor_wgpu.fft",
+)  # fmt: skip
 
 
 def guard_ops(namespace: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
@@ -60,6 +63,7 @@ def _guarded(function: Callable[..., Any]) -> Callable[..., Any]:
     takes_any_count = any(each.kind is each.VAR_POSITIONAL for each in parameters.values())
     most = sys.maxsize if takes_any_count else len(positional)
 
+    is_own_form = hasattr(function, "takes_complex")
     checked = [(n, name) for n, name in enumerate(positional) if allowed[name] != (object,)]
 
     def refuse(name: str, value: Any) -> NoReturn:
@@ -71,21 +75,27 @@ def _guarded(function: Callable[..., Any]) -> Callable[..., Any]:
         if (count := len(args)) > most:
             args, kwargs = reordered(op, most, args, kwargs)
             count = len(args)
-        for n, name in checked:
-            if n >= count:
-                break
-            if not isinstance(args[n], allowed[name]):
-                refuse(name, args[n])
-        if kwargs:
-            if not keywords.issuperset(kwargs):
-                return call_with_extras(op, guarded, parameters, args, kwargs)
-            for name, value in kwargs.items():
-                if not isinstance(value, allowed.get(name, object)):
-                    refuse(name, value)
+        if kwargs and not keywords.issuperset(kwargs):
+            return call_with_extras(op, guarded, parameters, args, kwargs)
         try:
+            for n, name in checked:
+                if n >= count:
+                    break
+                if not isinstance(args[n], allowed[name]):
+                    refuse(name, args[n])
+            if kwargs:
+                for name, value in kwargs.items():
+                    if not isinstance(value, allowed.get(name, object)):
+                        refuse(name, value)
+            if complex_class and has_complex_tensor([*args, *kwargs.values()] if kwargs else args):
+                return call_complex(function, args, kwargs)
             return function(*args, **kwargs)
         except (ShapeError, DTypeError, OutOfRangeError) as error:
-            _attribute(error, op, [*args, *kwargs.values()])
+            given = [*args, *kwargs.values()]
+            # Real ops refuse complex numbers and dtypes, so only a refusal needs to look for them.
+            if isinstance(error, DTypeError) and has_complex(given, tensors=False) and not is_own_form:
+                return call_complex(function, args, kwargs)
+            _attribute(error, op, given)
             raise
 
     return guarded

@@ -35,6 +35,7 @@ from .ops.checks import as_dtype
 from .ops.creation import from_array, from_sizes_or_data
 from .ops.formats import MemoryFormat, in_format
 from .ops.pointwise import cast, widened
+from .pairs import has_complex
 from .printing import values_as_text
 from .recording import active_recording, stop_recording
 from .storage import read_only_while_alive
@@ -149,6 +150,10 @@ class Conversions:
                 device = target
             elif target is not None and not isinstance(target, bool):  # a flag is `non_blocking`
                 dtype = target
+        if dtype is not None and has_complex(dtype):
+            from .complex.tensor import PART_DTYPES, as_complex
+
+            return as_complex(self, PART_DTYPES[dtype], device)
         if (
             scale is not None
             and not isinstance(scale, int | float)
@@ -238,7 +243,7 @@ class Conversions:
 
     def type_as(self: Tensor, other: Tensor) -> Tensor:
         expect_tensors("type_as", other)
-        return cast(self, other.dtype)
+        return cast(self, other.dtype) if other._pairs is None else self.to(other.dtype)
 
 
 class TypedTensorClass(type):

@@ -36,6 +36,10 @@ def as_instance(cls: type[Any], source: Tensor) -> Any:
     for hook in ("__torch_function__", "__torch_dispatch__"):
         if inspect.ismethod(getattr(cls, hook, None)):
             raise ArgumentError(f"{cls.__name__} overrides ops through {hook}, which is not supported")
+    if source._pairs is not None:
+        from .complex.tensor import complex_twin
+
+        cls = complex_twin(cls)
     made = object.__new__(cls)
     vars(made).update(vars(source))
     return made

@@ -14,6 +14,7 @@ from ..errors import DTypeError
 from .dispatch import is_tensor
 from .ops import arithmetic, creation, indexing, matmul, unary
 from .ops.mutation import in_place
+from .pairs import call_complex, has_complex
 
 if TYPE_CHECKING:
     from .tensor import Tensor
@@ -28,6 +29,8 @@ def _operator(
         try:
             return function(other, self) if reflected else function(self, other)
         except DTypeError:
+            if has_complex((self, other)) and not isinstance(other, list | tuple):
+                return call_complex(function, (other, self) if reflected else (self, other), {})
             if _may_answer(other, function):
                 return NotImplemented
             raise
@@ -44,7 +47,7 @@ def _may_answer(other: object, function: object) -> bool:
 
 def _equality(function: Callable[[Any, Any], Tensor]) -> Any:
     compare = _operator(function)
-    comparable = (int, float, np.generic, np.ndarray)
+    comparable = (int, float, complex, np.generic, np.ndarray)
     return lambda self, other: (
         compare(self, other) if is_tensor(other) or isinstance(other, comparable) else NotImplemented
     )

@@ -23,6 +23,7 @@ from .operators import Operators
 from .ops import (
     arithmetic,
     arranging,
+    complex,
     creation,
     derived,
     dtypes,
@@ -30,6 +31,7 @@ from .ops import (
     indexing,
     joining,
     matmul,
+    matrices,
     mutation,
     products,
     random,
@@ -37,8 +39,10 @@ from .ops import (
     reshaping,
     scans,
     scattering,
+    signal,
     softmax,
     sorting,
+    special,
     spellings,
     statistics,
     unary,
@@ -74,6 +78,10 @@ class Tensor(
     scans.Methods,
     scattering.Methods,
     statistics.Methods,
+    complex.Methods,
+    matrices.Methods,
+    signal.Methods,
+    special.Methods,
     spellings.Methods,
     ObjectMethods,
     Operators,
@@ -95,6 +103,7 @@ class Tensor(
     _static_grad: StaticGrad | None = None  # where compiled functions keep `.grad`
     _hooks: dict[int, tape.Hook] | None = None
     _retained_at: tape.Result | None = None  # the source that `retain_grad` listens to
+    _pairs: Tensor | None = None  # of a complex tensor, which has no layout of its own
     _is_parameter: bool = False  # `compile` holds these by reference even as arguments
     __array_priority__ = 1000  # so that `array * tensor` is a tensor
 
@@ -246,6 +255,12 @@ class Tensor(
     @data.setter
     def data(self, new: Tensor) -> None:
         expect_tensors("data", new)
+        if new._pairs is not None:
+            from .complex.tensor import become_complex
+
+            stop_recording("it assigns to a tensor's `.data`")
+            become_complex(self, new)
+            return
         if self._requires_grad and not new.dtype.is_floating_point:
             raise DTypeError(f"data: a tensor that requires a gradient cannot hold {new.dtype}")
         if new._storage is self._storage and new._layout == self._layout:  # as after `p.data -= x`

@@ -50,12 +50,15 @@ float16 = DType("float16", 6)
 bfloat16 = DType("bfloat16", 7)
 float32 = DType("float32", 8)
 float64 = DType("float64", 9)  # NumPy backend only
+# No backend knows these. A complex tensor holds a real one of pairs: see `core/pairs.py`.
+complex64 = DType("complex64", 10)
+complex128 = DType("complex128", 11)
 
 ALL_DTYPES = (bool_, uint8, int8, int16, int32, int64, float16, bfloat16, float32, float64)
 PYTHON_TYPES = {bool: bool_, int: int64, float: float32}
 
 # Pairs in which neither holds all values of the other.
-_WIDER = {(uint8, int8): int16, (float16, bfloat16): float32}
+_WIDER = {(uint8, int8): int16, (float16, bfloat16): float32, (float64, complex64): complex128}
 
 _default = float32
 

@@ -118,6 +118,9 @@ OPS: dict[str, Primitive] = {
     "argmin": Primitive(1, ANY, rules.arg_extreme),
     "argsort": Primitive(1, ANY, rules.argsort, {"descending": bool}),
     "cumsum": Primitive(1, NUMERIC, rules.by_row),
+    "dft": Primitive(
+        1, FLOAT, lambda x, out, **_: x == out and x.shape[-2:] == (x.shape[-2], 2), {"inverse": bool}
+    ),
     "softmax": Primitive(1, FLOAT, rules.by_row),
     "log_softmax": Primitive(1, FLOAT, rules.by_row),
     "softmax_backward": Primitive(2, FLOAT, rules.by_row),

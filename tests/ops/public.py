@@ -21,7 +21,7 @@ NOT_OPS = {
     "numpy", "numpy_async", "tolist", "item", "size", "stride", "dim", "numel", "is_contiguous",
     "is_floating_point", "element_size", "cpu", "backward", "register_hook", "retain_grad", "requires_grad_",
     "detach_", "set_device_async", "is_autocast_enabled", "custom_op", "profile", "shards",
-    "nelement", "ndimension", "cuda", "pin_memory",
+    "cdouble", "nelement", "ndimension", "cuda", "pin_memory",
     "set_printoptions", "get_device", "storage_offset", "data_ptr", "as_subclass",
 }
 # fmt: on

@@ -249,6 +249,12 @@ def _overlap_add(windows: np.ndarray, *, out: np.ndarray, dim: int, step: int, d
         out[(slice(None),) * dim + (reach,)] += windows[..., tap]
 
 
+def _dft(pairs: np.ndarray, *, out: np.ndarray, inverse: bool) -> None:
+    numbers = np.ascontiguousarray(pairs).view(np.result_type(pairs, np.complex64))[..., 0]
+    spectrum = np.fft.ifft(numbers, norm="forward") if inverse else np.fft.fft(numbers)
+    out[..., 0], out[..., 1] = spectrum.real, spectrum.imag
+
+
 KERNELS: dict[str, Kernel] = {
     **{name: op.ufunc for name, op in OPS.items() if op.ufunc},
     "trunc_divide": _into_out(_trunc_divide),
@@ -282,6 +288,7 @@ KERNELS: dict[str, Kernel] = {
     "cat": lambda *parts, out, dim: np.concatenate(parts, dim, out=out),
     "overlap_add": _overlap_add,
     "matmul": np.matmul,
+    "dft": _dft,
 }
 
 

@@ -49,6 +49,8 @@ def as_dtype(op: str, dtype: Any, default: DType) -> DType:
         dtype = PYTHON_TYPES.get(dtype, dtype)
     if dtype is not None and not isinstance(dtype, DType):
         raise DTypeError(f"{op}: dtype must be one such as pw.float32, pw.int64 or pw.bool, got {dtype!r}")
+    if dtype is not None and dtype.is_complex:  # which sends the call on to the op's complex form, if any
+        raise DTypeError(f"{op}: the dtype {dtype} is not supported")
     return dtype or default
 
 

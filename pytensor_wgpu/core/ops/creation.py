@@ -31,6 +31,7 @@ from ...ir.dtypes import (
 from ...ir.layout import Shape, Size
 from ..devices import backend_for
 from ..dispatch import emit, expect_tensors, is_tensor, uploaded, wrap
+from ..pairs import call_complex, has_complex
 from ..recording import active_recording
 from ..storage import source_arrays
 from .checks import as_dtype, as_int, as_shape
@@ -68,7 +69,7 @@ def _as_array(data: Any) -> np.ndarray:
         raise
     except (ValueError, TypeError) as error:
         raise ShapeError(f"tensor: the data is not a rectangular array of numbers ({error})") from None
-    if array.dtype.kind not in "biuf":
+    if array.dtype.kind not in "biufc":
         raise DTypeError(
             f"tensor: expected numbers or booleans of at most 64 bits, got data of type {array.dtype}"
         )
@@ -97,6 +98,9 @@ def tensor(
     if is_tensor(data):
         return data.detach().to(device=device, dtype=dtype, copy=True).requires_grad_(requires_grad)
     array = _as_array(data)
+    if array.dtype.kind == "c" or has_complex(dtype):
+        options = {"dtype": dtype, "device": device, "requires_grad": requires_grad}
+        return call_complex(tensor, [data], options)
     keeps_float64 = dtype is None and isinstance(data, np.ndarray)  # in PyTorch
     backend = backend_for(device)
     dtype = as_dtype("tensor", dtype, _usual_dtype(data, array, backend))
@@ -154,6 +158,9 @@ def full(
     requires_grad: bool = False,
 ) -> Tensor:
     """A tensor of shape `size` that holds `fill_value`, whose type decides the dtype unless one is given."""
+    if dtype is not None and has_complex(dtype):  # for layers, which do not come through the boundary
+        options = {"dtype": dtype, "device": device, "requires_grad": requires_grad}
+        return call_complex(full, [size, fill_value], options)
     shape, dtype = as_shape("full", [size]), as_dtype("full", dtype, dtype_of("full", fill_value))
     if is_tensor(fill_value):
         made = fill_value.detach().to(device=device, dtype=dtype).expand(shape).clone()

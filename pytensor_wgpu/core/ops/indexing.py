@@ -228,7 +228,7 @@ def _dims_taken(item: Any) -> int:
     return int(isinstance(item, int | slice))
 
 
-def _is_one_for_each_dim(key: Any) -> bool:
+def is_one_for_each_dim(key: Any) -> bool:
     """PyTorch reads a short list as a tuple, unless it holds only numbers."""
     if isinstance(key, list) and len(key) < 32:
         return not all(isinstance(item, int | float | np.generic) for item in key)
@@ -237,7 +237,7 @@ def _is_one_for_each_dim(key: Any) -> bool:
 
 def _parse(input: Tensor, key: Any) -> tuple[Tensor, dict[int, Tensor]]:
     """The view that the basic part of a key gives, and the tensor indices by their dimension in it."""
-    items = [_normalised(input, item) for item in (key if _is_one_for_each_dim(key) else [key])]
+    items = [_normalised(input, item) for item in (key if is_one_for_each_dim(key) else [key])]
     spare = input.ndim - sum(map(_dims_taken, items))
     if spare < 0:
         raise OutOfRangeError(f"index: too many indices for shape {input.shape}")

@@ -172,14 +172,18 @@ def norm(
     keepdim: bool = False,
     dtype: DType | None = None,
 ) -> Tensor:
-    """The vector `p`-norm along `dim`, or of all; `keepdim` keeps those dims. There is no "nuc" norm."""
+    """The vector `p`-norm along `dim`, or of all; `keepdim` keeps those dims. "nuc" is for matrices."""
     input, p = cast(input, as_dtype("norm", dtype, input.dtype)), p.item() if is_tensor(p) else p
     expect_floats("norm", input)
     as_dims("norm", input, dim)
     if p is None or p in (2, "fro"):
         return _root(sum(input**2, dim, keepdim))
+    if p == "nuc":
+        from ..linalg import products
+
+        return products.norm(input, p, dim, keepdim)
     if isinstance(p, str):
-        raise ArgumentError(f"norm: p must be a number or 'fro', got {p!r}")
+        raise ArgumentError(f"norm: p must be a number, 'fro' or 'nuc', got {p!r}")
     if math.isinf(p):
         return (amax if p > 0 else amin)(input.abs(), dim, keepdim)
     if p in (0, 1):
