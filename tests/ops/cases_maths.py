@@ -13,7 +13,7 @@ def cases(lib, F):
 
 def _pairs(lib, *results):
     """The runner compares real tensors."""
-    return tuple(lib.view_as_real(x.resolve_conj()) if x.is_complex() else x for x in results)
+    return tuple(lib.stack([x.real, x.imag], -1) if x.is_complex() else x for x in results)
 
 
 def _flat(lib, *results):
@@ -41,7 +41,7 @@ def _complex(lib, F):
     def parts(x, r):
         z, w = lib.view_as_complex(x.contiguous()), lib.polar(r, x[..., 0])
         assert lib.is_complex(z) and not r.is_complex()
-        return _flat(lib, lib.real(z), lib.imag(z), z.abs(), lib.angle(z), lib.sgn(z), lib.conj(w), w.mH, lib.adjoint(z), lib.vdot(z[0], w[1]), lib.resolve_conj(z))
+        return _flat(lib, lib.real(z), lib.imag(z), lib.view_as_real(z * r), z.abs(), lib.angle(z), lib.sgn(z), lib.conj(w), w.mH, lib.adjoint(z), lib.vdot(z[0], w[1]), lib.resolve_conj(z))
 
     def written(z, w):
         out = lib.zeros(2, 4, dtype=lib.cfloat)

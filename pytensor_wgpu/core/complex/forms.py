@@ -40,7 +40,7 @@ def call(function: Op, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if is_autocast_enabled():  # there are no pairs of halves
         with autocast(enabled=False):
             return call(function, args, kwargs)
-    name = function.__name__
+    name = ("F." if ".functional." in function.__module__ else "") + function.__name__
     if args and isinstance(args[0], complex | np.ndarray) and not _may_lead_with_number(name, args):
         raise DTypeError(f"{name}: expected a tensor, got {type(args[0]).__name__}; see pw.tensor(...)")
     if name in FORMS:
@@ -48,7 +48,7 @@ def call(function: Op, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if name.endswith("_") and (plain := getattr(function, "__wrapped__", None)):
         return _in_place(plain, *args, **kwargs)
     raise DTypeError(
-        f"{name}: complex numbers are not supported; use it on .real, .imag, abs() or view_as_real(...)"
+        f"{function.__name__}: complex numbers are not supported; use .real, .imag, abs() or view_as_real"
     )
 
 
@@ -308,8 +308,9 @@ _TABLE: list[tuple[Op, str]] = [
     (_linear, "gather take take_along_dim index_select masked_select scatter scatter_add index_add"),
     (_linear, "index_copy index_fill index_put masked_scatter diagflat trapezoid"),
     (_of_truth, "any all nonzero count_nonzero logical_not"),
-    (_product, "matmul mm bmm mv dot outer inner kron tensordot linear conv1d conv2d conv3d"),
-    (_product, "conv_transpose1d conv_transpose2d conv_transpose3d"),
+    (_product, "matmul mm bmm mv dot outer inner kron tensordot F.linear F.conv1d F.conv2d F.conv3d"),
+    (_product, "F.conv_transpose1d F.conv_transpose2d F.conv_transpose3d"),
+    (_linear, "F.unfold F.fold F.pixel_shuffle F.pixel_unshuffle"),
     (_addmm, "addmm baddbmm"),
     (_einsum, "einsum"),
     (_as_it_is, "as_tensor new_tensor"),

@@ -21,11 +21,12 @@ from ...ir.dtypes import DType, bool_, complex64, complex128, float32, float64
 from ...ir.layout import Size
 from ..dispatch import is_tensor
 from ..objects import own_attributes, rebuild_tensor
+from ..ops import arithmetic, joining
 from ..ops.checks import as_dim
 from ..ops.complex import joined, magnitude
 from ..ops.creation import tensor
 from ..ops.indexing import is_one_for_each_dim
-from ..pairs import as_real, complex_class, from_pairs, is_complex
+from ..pairs import as_real, call_complex, complex_class, from_pairs, is_complex
 from ..recording import active_recording, stop_recording
 from ..storage import read_only_while_alive
 from ..tensor import Tensor
@@ -224,6 +225,12 @@ class ComplexTensor(Tensor):
 
     float, double, half, bfloat16 = map(_cast_to, ("float", "double", "half", "bfloat16"))
     long, int, short, char, byte = map(_cast_to, ("long", "int", "short", "char", "byte"))
+
+    def where(self, condition: Tensor, other: Any) -> Tensor:
+        return call_complex(arithmetic.where, (condition, self, other), {})
+
+    def split(self, split_size: Any, dim: builtins.int = 0) -> tuple[Tensor, ...]:
+        return call_complex(joining.split, (self, split_size, dim), {})
 
     # The binary operators are those of `Tensor`, which turn to the complex forms.
 
