@@ -60,8 +60,8 @@ class Conversions:
     def _read(self: Tensor) -> np.ndarray:
         return self._storage.backend.read(readable(self))
 
-    def numpy(self: Tensor) -> np.ndarray:
-        """A copy of the values. This waits for the device.
+    def numpy(self: Tensor, *, force: builtins.bool = False) -> np.ndarray:
+        """A copy of the values, from any device and with or without `force`. This waits for the device.
 
         NumPy has no bfloat16, so that comes as float32.
         A write to it would not reach the tensor, so it is read-only until the tensor and its views are gone.

@@ -28,9 +28,18 @@ _SPELLINGS = {
     "x2": ("other",),
     "self": ("input",),
     "from": ("low",),
+    "from_": ("low",),
     "to": ("high",),
+    "sections": ("indices_or_sections",),
+    "indices": ("indices_or_sections",),
 }
-_SPELLINGS_BY_OP = {("max", "other"): "dim", ("min", "other"): "dim", ("dot", "other"): "tensor"}
+_SPELLINGS_BY_OP = {
+    ("max", "other"): "dim",
+    ("min", "other"): "dim",
+    ("dot", "other"): "tensor",
+    ("copy_", "other"): "src",
+    ("from_numpy", "ndarray"): "array",
+}
 _SIZES = ("size", "shape", "repeats", "dims")  # names for the `*sizes` of `view`, `repeat` and the like
 _MEMORY_OPTIONS = ("memory_format", "layout", "pin_memory")
 _OPTIONS = ("dtype", "device", "requires_grad", "generator", "size")  # what `**options` may hold

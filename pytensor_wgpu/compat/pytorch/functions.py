@@ -28,6 +28,7 @@ memory_format, layout = MemoryFormat, StorageLayout
 _METHODS = """
     numel detach detach_ relu_ sigmoid_ tanh_ exp_ log_ sqrt_ rsqrt_ abs_ neg_ square_ reciprocal_ floor_
     ceil_ round_ sin_ cos_ clamp_ clip_ clamp_min_ clamp_max_ nan_to_num_ zero_ fill_ index_put_ get_device
+    split_with_sizes
 """
 # These have the same arguments in both places.
 _OF_LAYERS = """

@@ -13,7 +13,9 @@ import numpy as np
 from ...core import Tensor
 from ...core.dispatch import expect_tensors, wrap
 from ...core.objects import as_instance
+from ...core.ops.checks import as_shape, expect_broadcastable
 from ...core.ops.creation import from_sizes_or_data, tensor
+from ...core.ops.views import sum_to
 from ...core.recording import stop_recording
 from ...core.storage import after_write
 from ...errors import ArgumentError, GradientError, ShapeError
@@ -91,6 +93,14 @@ class _TensorExtras:
 
     def is_same_size(self: Tensor, other: Tensor) -> bool:
         return self.shape == other.shape
+
+    def split_with_sizes(self: Tensor, split_sizes: Any, dim: int = 0) -> tuple[Tensor, ...]:
+        return self.split(split_sizes, dim)
+
+    def sum_to_size(self: Tensor, *size: Any) -> Tensor:
+        shape = as_shape("sum_to_size", size)
+        expect_broadcastable("sum_to_size", "the result", shape, self.shape)
+        return sum_to(self, shape)
 
     def to_dense(self: Tensor) -> Tensor:
         return self

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 __all__ = [
     "broadcast_shapes", "atleast_1d", "atleast_2d", "atleast_3d", "dstack", "column_stack", "tensor_split",
     "hsplit", "vsplit", "ravel", "flipud", "fliplr", "rot90", "diagflat", "block_diag", "cartesian_prod",
-    "combinations", "tril_indices", "triu_indices", "as_strided",
+    "combinations", "tril_indices", "triu_indices", "as_strided", "vander",
 ]  # fmt: skip
 
 MAX_TABLE = 2**28  # the most indices in a table that is made in Python
@@ -133,6 +133,15 @@ def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
 def diagflat(input: Tensor, offset: int = 0) -> Tensor:
     """A matrix with all the elements on one diagonal. A positive `offset` is above the main one."""
     return diag(input.flatten(), offset)
+
+
+def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
+    """A row of `N` powers, from the 0th, for each element of `x`. They fall, unless `increasing`."""
+    if x.ndim != 1:
+        raise ShapeError(f"vander: expected a vector, got shape {x.shape}")
+    count = len(x) if N is None else as_int("vander", "N", N, minimum=0)
+    powers = cat([x.new_ones(len(x), min(count, 1)), x[:, None].expand(-1, max(count - 1, 0))], 1).cumprod(1)
+    return powers if increasing else powers.flip(1)
 
 
 def block_diag(*tensors: Tensor) -> Tensor:

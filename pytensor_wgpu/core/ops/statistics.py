@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from ...errors import ArgumentError, OutOfRangeError, ShapeError
 from ...ir.dtypes import DType, int32
+from ..dispatch import is_tensor
 from ..tape import track
 from .arithmetic import where
 from .checks import Dims, as_dim, as_int, expect_floats
+from .creation import linspace
 from .derived import shared_by_ties
 from .indexing import gathered, index_add
 from .joining import cat
 from .pointwise import cast, widened
 from .reductions import ValuesAndIndices
 from .scans import latest_where, positions_along
+from .sorting import bucketize
 from .views import existing_dim
 
 if TYPE_CHECKING:
@@ -23,13 +27,18 @@ if TYPE_CHECKING:
 
 __all__ = [
     "nansum", "nanmean", "nanmedian", "aminmax", "kthvalue", "mode", "histc", "cov", "corrcoef", "dist",
-    "renorm",
+    "renorm", "histogram",
 ]  # fmt: skip
 
 
 class MinAndMax(NamedTuple):
     min: Tensor
     max: Tensor
+
+
+class Histogram(NamedTuple):
+    hist: Tensor
+    bin_edges: Tensor
 
 
 def nansum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
@@ -107,6 +116,44 @@ def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Ten
     return cast(index_add(places.new_zeros(bins), 0, places, is_inside.int()), input.dtype)
 
 
+def histogram(
+    input: Tensor,
+    bins: int = 100,
+    *,
+    range: Sequence[float] | None = None,
+    weight: Tensor | None = None,
+    density: bool = False,
+) -> Histogram:
+    """The count, or total `weight`, in each bin, and the edges. With `density`, its integral is 1.
+
+    `bins` is a vector of edges, or the number of equal bins across `range`, by default that of the elements.
+    """
+    expect_floats("histogram", input)
+    if weight is not None and weight.shape != input.shape:
+        raise ShapeError(f"histogram: weights of shape {weight.shape} do not fit shape {input.shape}")
+    x = input.detach().flatten()
+    edges = bins.detach() if is_tensor(bins) and bins.is_floating_point() else _equal_edges(x, bins, range)
+    if edges.ndim != 1 or len(edges) < 2:
+        raise ShapeError(f"histogram: expected a vector of at least 2 edges, got shape {edges.shape}")
+    places = (bucketize(x, edges, right=True) - 1).clamp(0, len(edges) - 2)
+    amounts = x.new_ones(len(x)) if weight is None else weight.detach().flatten()
+    amounts = where((x >= edges[0]) & (x <= edges[-1]), amounts, 0.0)
+    totals = index_add(x.new_zeros(len(edges) - 1), 0, places, amounts)
+    return Histogram(totals / totals.sum() / edges.diff() if density else totals, edges)
+
+
+def _equal_edges(x: Tensor, bins: int, span: Sequence[float] | None) -> Tensor:
+    bins = as_int("histogram", "bins", bins, minimum=1)
+    if span is None:
+        low, high = x.aminmax() if len(x) else x.new_tensor([0, 1]).unbind()
+    elif isinstance(span, list | tuple) and len(span) == 2 and span[0] <= span[1]:
+        low, high = x.new_tensor(span).unbind()
+    else:
+        raise ArgumentError(f"histogram: range must be a low and a high number, got {span!r}")
+    margin = cast(low == high, x.dtype) / 2
+    return (low - margin).lerp(high + margin, linspace(0, 1, bins + 1, dtype=x.dtype, device=x.device))
+
+
 def cov(
     input: Tensor, *, correction: int = 1, fweights: Tensor | None = None, aweights: Tensor | None = None
 ) -> Tensor:
@@ -162,6 +209,7 @@ class Methods:
     kthvalue = kthvalue
     mode = mode
     histc = histc
+    histogram = histogram
     cov = cov
     corrcoef = corrcoef
     dist = dist
