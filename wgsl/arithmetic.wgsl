@@ -222,3 +222,11 @@ fn bfloat_bits(x: f32) -> u32 {
 }
 fn from_bfloat(bits: u32) -> f32 { return from_bits(bits << 16u); }
 fn bfloat_f32(x: f32) -> f32 { return from_bfloat(bfloat_bits(x)); }
+
+// A float's bits as the signed integer of its size, and back.
+fn bits_of_float32_f32(x: f32) -> i32 { return bitcast<i32>(x); }
+fn bits_of_float16_f32(x: f32) -> i32 { return from_int16(half_bits(x)); }
+fn bits_of_bfloat16_f32(x: f32) -> i32 { return from_int16(bfloat_bits(x)); }
+fn bits_as_float32_i32(bits: i32) -> f32 { return bitcast<f32>(bits); }
+fn bits_as_float16_i32(bits: i32) -> f32 { return from_half(bitcast<u32>(bits)); }
+fn bits_as_bfloat16_i32(bits: i32) -> f32 { return from_bfloat(bitcast<u32>(bits)); }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 # A source is a module of this library, which gives its `__all__`, or "module: some names". Later ones win.
 MODULES: dict[str, list[str]] = {
-    "torch": ["", "compat.pytorch.toplevel"],
+    "torch": ["", "compat.pytorch.toplevel", "compat.pytorch.dtypes"],
     # Autograd
     "torch.autograd": ["autograd"],
     # Maths
@@ -28,6 +28,8 @@ MODULES: dict[str, list[str]] = {
     "torch.utils.checkpoint": ["utils.checkpoint"],
     # Devices
     "torch.amp": ["amp"],
+    "torch.amp.autocast_mode": ["amp: autocast custom_fwd custom_bwd is_autocast_available"],
+    "torch.amp.grad_scaler": ["amp: GradScaler"],
     "torch.cuda": ["cuda"],
     # torchvision
 }

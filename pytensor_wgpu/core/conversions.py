@@ -212,14 +212,8 @@ class Conversions:
         """Casts to a dtype, a class such as `FloatTensor`, or its name in PyTorch. Alone, gives that name."""
         if dtype is None:
             return f"torch.{'cuda.' * self.is_cuda}{_CLASS_NAMES[self.dtype.name]}Tensor"
-        device = None
-        if isinstance(dtype, str):
-            device = cuda_device(None) if dtype.startswith("torch.cuda.") else None
-            dtype = _BY_CLASS_NAME.get(dtype.replace("torch.cuda.", "torch."), dtype)
-        dtype = dtype.dtype if isinstance(dtype, TypedTensorClass) else dtype
-        if not isinstance(dtype, DType) and dtype not in PYTHON_TYPES:
-            raise DTypeError(f"type: expected a dtype such as pw.float32, got {dtype!r}")
-        return self.to(device=device, dtype=dtype)  # type: ignore[arg-type]
+        is_cuda = isinstance(dtype, str) and dtype.startswith("torch.cuda.")
+        return self.to(dtype=dtype_named("type", dtype), device=cuda_device(None) if is_cuda else None)
 
     @property
     def itemsize(self: Tensor) -> builtins.int:
@@ -236,6 +230,17 @@ class Conversions:
     def type_as(self: Tensor, other: Tensor) -> Tensor:
         expect_tensors("type_as", other)
         return cast(self, other.dtype)
+
+
+def dtype_named(op: str, name: Any) -> DType:
+    """For a dtype, a class such as `FloatTensor`, or that class's name in PyTorch."""
+    if isinstance(name, str):
+        name = _BY_CLASS_NAME.get(name.replace("torch.cuda.", "torch."), name)
+    if isinstance(name, type):
+        name = name.dtype if isinstance(name, TypedTensorClass) else PYTHON_TYPES.get(name, name)
+    if not isinstance(name, DType):
+        raise DTypeError(f"{op}: expected a dtype such as pw.float32, got {name!r}")
+    return name
 
 
 class TypedTensorClass(type):

@@ -147,9 +147,9 @@ class IntegerInfo(NamedTuple):
     dtype: str
 
 
-def finfo(dtype: DType | None = None) -> FloatInfo:
+def finfo(dtype: DType | type | None = None) -> FloatInfo:
     """The range and precision of a floating point `dtype`, or of the default one."""
-    dtype = _default if dtype is None else PYTHON_TYPES.get(dtype, dtype)  # type: ignore[call-overload]
+    dtype = _default if dtype is None else float64 if dtype is float else dtype
     if not (isinstance(dtype, DType) and (dtype.is_floating_point or dtype.is_complex)):
         raise DTypeError(f"finfo: expected a floating point dtype, got {dtype!r}; for integers, use iinfo")
     info = np.finfo(dtype.numpy)
@@ -160,9 +160,9 @@ def finfo(dtype: DType | None = None) -> FloatInfo:
     return FloatInfo(-largest, largest, eps, tiny, tiny, 10.0**-info.precision, info.bits, info.dtype.name)
 
 
-def iinfo(dtype: DType) -> IntegerInfo:
+def iinfo(dtype: DType | type) -> IntegerInfo:
     """The range of an integer `dtype`. On WebGPU, int64 has only that of int32."""
-    dtype = PYTHON_TYPES.get(dtype, dtype)  # type: ignore[call-overload]
+    dtype = int64 if dtype is int else dtype
     if not (isinstance(dtype, DType) and dtype.is_integer):
         raise DTypeError(f"iinfo: expected an integer dtype, got {dtype!r}; for floats, use finfo")
     info = np.iinfo(dtype.numpy)

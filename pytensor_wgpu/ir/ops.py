@@ -102,6 +102,7 @@ OPS: dict[str, Primitive] = {
     "iota": Primitive(0, (), lambda out: out.dtype in INDICES),
     "random": Primitive(3, (int32,), rules.random, {"kind": str}),
     "barrier": Primitive(1, ANY, rules.elementwise),
+    "bitcast": Primitive(1, ANY, lambda x, out: x.shape == out.shape, keeps_float16=True),
     "copy_at": Primitive(2, ANY, lambda x, shift, out: x == out),
     "assign": Primitive(2, ANY, rules.assign, {"layout": Layout}, keeps_float16=True),
     "assign_at": Primitive(3, ANY, rules.assign, {"layout": Layout}),

@@ -197,7 +197,7 @@ class Optimizer:
                 f"{type(self).__name__}: the saved {key} has shape {tuple(value.shape)}, "
                 f"but its parameter has {wanted}"
             )
-        is_float = value.is_floating_point() if isinstance(value, Tensor) else value.dtype.kind == "f"
+        is_float = (value.dtype.numpy if isinstance(value, Tensor) else np.asarray(value).dtype).kind == "f"
         return tensor(value, dtype=summed_as(param.dtype) if is_float else None, device=param.device)
 
 

@@ -202,9 +202,9 @@ def test_a_fraction_that_pytorch_would_cut_raises(call):
 
 def test_autocast_overflows_only_where_pytorchs_would():
     x = pw.full((1, 1), 300.0)
-    for device_type in ("cpu", "cuda"):
+    for device_type, square in [("cpu", 90_112), ("cuda", 90_000)]:  # in bfloat16, and with no GPU
         with pw.autocast(device_type):
-            assert (x @ x).item() == 90_000
+            assert (x @ x).item() == square
     with pw.autocast():
         half = x.half()
         results = [half**2, (half / 20).exp(), (half / 20).expm1(), half.repeat(1, 2).cumprod(1)[0, 1]]

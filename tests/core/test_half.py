@@ -119,7 +119,7 @@ def test_a_scaler_is_saved_and_loaded():
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
-        (lambda: pw.autocast(dtype=pw.float32), "the only dtype is pw.float16"),
+        (lambda: pw.autocast(dtype=pw.int32), "must be pw.float16 or pw.bfloat16"),
         (lambda: pw.autocast(False), "did you mean enabled"),
         (lambda: pw.GradScaler(backoff_factor=2), "backoff_factor between"),
         (lambda: pw.GradScaler().update(), r"call step\(optimizer\) before"),

@@ -101,7 +101,7 @@ def test_a_float_that_no_int64_holds_raises(device, number):
 
 def test_an_array_keeps_its_dtype_or_gets_one_that_cannot_wrap(device):
     for given in ["bool", "uint8", "int8", "int16", "uint16", "int32", "uint32", "int64", ">i4"]:
-        kept = {"bool": "bool", "uint8": "uint8", "int32": "int32", ">i4": "int32"}.get(given, "int64")
+        kept = {"uint16": "int64", "uint32": "int64", ">i4": "int32"}.get(given, given)
         made = pw.from_numpy(np.array([1, 0], given))
         assert (made.dtype.name, made.numpy().dtype.name, made.tolist()) == (kept, kept, [1, 0])
     with pytest.raises(ValueError, match="300 does not fit uint8"):

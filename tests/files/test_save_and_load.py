@@ -49,12 +49,12 @@ def test_tensors_whose_paths_read_alike_stay_apart(tmp_path):
     assert (loaded["a.b"].item(), loaded["a"]["b"].item()) == (1, 2)
 
 
-def test_other_widths_are_converted(tmp_path):
+def test_other_widths_are_kept(tmp_path):
     safetensors.numpy.save_file(
         {"h": np.ones(2, np.float16), "d": np.ones(2), "i": np.arange(2)}, tmp_path / "f"
     )
     dtypes = {name: x.dtype for name, x in pw.load(tmp_path / "f").items()}
-    assert dtypes == {"h": pw.float16, "d": pw.float32, "i": pw.int64}
+    assert dtypes == {"h": pw.float16, "d": pw.float64, "i": pw.int64}
 
 
 def test_what_would_need_a_pickle_is_refused_and_the_old_file_stays(tmp_path):

@@ -1,6 +1,7 @@
 """Every op's cases. Each file's `cases(lib, F)` works with PyTorch and with pytensor_wgpu alike."""
 
 from . import (
+    cases_dtypes,
     cases_elementwise,
     cases_extremes,
     cases_fused,
@@ -26,6 +27,7 @@ GROUPS = [
     cases_integers,
     cases_fused,
     cases_half,
+    cases_dtypes,
     cases_extremes,
     cases_random,
 ]

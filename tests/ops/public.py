@@ -21,6 +21,8 @@ NOT_OPS = {
     "numpy", "numpy_async", "tolist", "item", "size", "stride", "dim", "numel", "is_contiguous",
     "is_floating_point", "element_size", "cpu", "backward", "register_hook", "retain_grad", "requires_grad_",
     "detach_", "set_device_async", "is_autocast_enabled", "custom_op", "profile", "shards",
+    "iinfo", "get_default_dtype", "set_default_dtype", "get_autocast_dtype", "promote_types", "result_type",
+    "can_cast", "is_signed", "double",  # which only NumPy has: see core/test_dtypes.py
     "nelement", "ndimension", "cuda", "pin_memory",
 }
 # fmt: on

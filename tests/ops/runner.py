@@ -18,7 +18,7 @@ def _seeded(name):
 def _scrambled(array):
     """The array transposed, and spread out between values that would spoil any result that read them."""
     junk = {"f": np.nan, "i": -77777, "u": 177, "b": True}[array.dtype.kind]
-    stored = np.full((*array.T.shape, 3), junk, array.dtype)
+    stored = np.full((*array.T.shape, 3), np.array(junk).astype(array.dtype))
     stored[..., 1] = array.T
     return stored
 

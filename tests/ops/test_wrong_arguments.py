@@ -12,12 +12,13 @@ import pytensor_wgpu as pw
 from pytensor_wgpu import functional as F
 from pytensor_wgpu.core.nested import map_leaves
 from pytensor_wgpu.errors import DTypeError, ShapeError
+from pytensor_wgpu.ir.dtypes import ALL_DTYPES
 
 from .public import OPS, calls_in_cases
 
 PLAIN = [None, "text", 2.5, float("nan"), -1, 0, 3, 2**40, [], [1, 2], ("a",), {}, np.ones(3)]
 TWINS = {pw: torch, F: torch.nn.functional, pw.Tensor: torch.Tensor}
-DTYPES = {each: getattr(torch, each.name) for each in (pw.float32, pw.int64, pw.int32, pw.uint8, pw.bool)}
+DTYPES = {each: getattr(torch, each.name) for each in ALL_DTYPES}
 NAMED = {function: (owner, name) for owner, name, function in reversed(OPS)}
 
 good_calls = cache(calls_in_cases)

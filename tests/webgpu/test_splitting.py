@@ -77,6 +77,16 @@ def test_an_op_on_split_tensors(family, name, compiled):
     assert_matches_numpy(lambda: results_and_gradients(name, compiled), TINY)
 
 
+@pytest.mark.parametrize("dtype", [pw.uint8, pw.bfloat16], ids=str)
+def test_split_tensors_whose_elements_share_words(webgpu, dtype):
+    def compute():
+        x = pw.tensor(np.arange(151 * 21).reshape(151, 21) % 97).to(dtype)
+        changed = assigned(x, x[100:119, 1:] * 2)
+        return [each.numpy() for each in (changed, x[49:], x.T.contiguous(), x[pw.tensor([150, 3, 77])])]
+
+    assert_matches_numpy(compute, TINY)
+
+
 def trained_weights():
     pw.manual_seed(0)
     table, head = nn.Embedding(90, 12), nn.Linear(12, 90)

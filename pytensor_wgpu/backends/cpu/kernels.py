@@ -265,6 +265,7 @@ KERNELS: dict[str, Kernel] = {
     "require": _into_out(_require),
     "copy": _into_out(lambda x: x),
     "cast": _cast,
+    "bitcast": lambda x, *, out: np.copyto(out.view(x.dtype), x),
     "iota": lambda *, out: np.copyto(
         out, np.arange(math.prod(out.shape), dtype=out.dtype).reshape(out.shape)
     ),

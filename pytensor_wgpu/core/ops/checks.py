@@ -48,7 +48,7 @@ def as_dtype(op: str, dtype: Any, default: DType) -> DType:
     if isinstance(dtype, type):  # PyTorch takes Python's own
         dtype = PYTHON_TYPES.get(dtype, dtype)
     if dtype is not None and not isinstance(dtype, DType):
-        raise DTypeError(f"{op}: dtype must be one such as pw.float32, pw.int64 or pw.bool, got {dtype!r}")
+        raise DTypeError(f"{op}: dtype must be pw.float32, pw.int64, pw.bool or the like, got {dtype!r}")
     return dtype or default
 
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from ...errors import DTypeError
-from ...ir.dtypes import DType, bool_, category, int32, promoted
-from ..dispatch import is_tensor
+from ...errors import ArgumentError, DTypeError
+from ...ir.dtypes import DType, bool_, category, int16, int32, promoted
+from ..dispatch import composed_form, emit, is_tensor, wrap
+from ..storage import after_write
 from .arithmetic import where
 from .checks import as_dtype
 from .mutation import in_place
@@ -73,7 +74,47 @@ def bitwise_right_shift(input: Operand, other: Operand) -> Tensor:
     return cast(where((count < 0) | (count > most), -cast(x < 0, x.dtype), shifted), dtype)
 
 
+def _bitcast(input: Tensor, dtype: DType) -> Tensor:
+    if not (input.dtype.is_floating_point or dtype.is_floating_point):
+        return cast(input, dtype)  # which wraps
+    if input.dtype.is_half and dtype.is_half:
+        input = _bitcast(input, int16)
+    return emit("bitcast", [input], input._layout.shape, dtype)
+
+
+@composed_form("bitcast")
+def _bitcast_in_a_file(input: Tensor) -> Tensor:
+    """Both backends have a kernel, so only an export asks for this."""
+    raise ArgumentError("view: an exported model cannot read a tensor's bits as another dtype")
+
+
+def viewed_as(input: Tensor, dtype: Any, *others: Any) -> Tensor:
+    """`input.view(dtype)`. A storage has one dtype, so this is a copy that passes writes on to `input`."""
+    if others or not isinstance(dtype, DType):
+        raise DTypeError(f"view: expected either sizes or one dtype, got {(dtype, *others)}")
+    if dtype is input.dtype:
+        return input.view_as(input)
+    if dtype.itemsize != input.dtype.itemsize or dtype.is_complex or input.dtype.is_complex:
+        raise DTypeError(
+            f"view: {input.dtype} can be viewed only as a real dtype of its size, not as {dtype}; "
+            "to convert the values, use .to(dtype)"
+        )
+    source, version = input.detach(), input._storage.version
+
+    def pass_on(written: Tensor) -> None:
+        nonlocal version
+        if source._storage.version != version:
+            raise ArgumentError(f"this view as {dtype} is a copy, and its source has changed; view it again")
+        source.copy_(_bitcast(wrap(written._storage), source.dtype))
+        version = source._storage.version
+
+    made = _bitcast(source, dtype)
+    after_write[made._storage] = pass_on
+    return made
+
+
 class Methods:
+    _viewed_as = viewed_as  # for `view`, whose module this one imports
     bitwise_left_shift = __lshift__ = bitwise_left_shift
     bitwise_right_shift = __rshift__ = bitwise_right_shift
     bitwise_left_shift_ = __ilshift__ = in_place(bitwise_left_shift)

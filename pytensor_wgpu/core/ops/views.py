@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from ...errors import ArgumentError, OutOfRangeError, ShapeError
+from ...ir.dtypes import DType
 from ...ir.layout import Layout, Shape, dense
 from ..dispatch import alias, composed_form, emit, expect_tensors, write
 from ..modes import is_grad_enabled
@@ -105,7 +106,9 @@ def _resolve(op: str, input: Tensor, sizes: Sequence[Any]) -> Shape:
     return shape
 
 
-def view(input: Tensor, *sizes: Any) -> Tensor:
+def view(input: Tensor, *sizes: Any, dtype: DType | None = None) -> Tensor:
+    if dtype is not None or (sizes and type(sizes[0]) is DType):
+        return input._viewed_as(*sizes, *[dtype] * (dtype is not None))
     shape = _resolve("view", input, sizes)
     if _reshaped(input._layout, shape) is None:
         raise ShapeError(

@@ -36,7 +36,7 @@ MAX_DIMENSIONS = 32
 
 _Index = Annotated[int, Range(0)]
 _Size = Annotated[int, Range(1, INT_MAX)]
-_DTypeName = Literal["float32", "int64", "int32", "uint8", "bool"]
+_DTypeName = Literal["float32", "int64", "int32", "int16", "int8", "uint8", "bool"]
 _Count = int | Formula
 _Counts = Annotated[tuple[_Count, ...], Length(0, MAX_DIMENSIONS)]
 _Spec = tuple[_Counts, _DTypeName]

@@ -12,14 +12,14 @@ import numpy as np
 
 from ...core import Tensor
 from ...errors import ArgumentError, DTypeError
-from ...ir.dtypes import INT_MAX, INT_MIN, DType, bool_, float32, int32, int64, uint8
+from ...ir.dtypes import INT_MAX, DType, bool_, float32, iinfo
 from ...ir.graph import Graph, Input, Node, Operand, Value
-from ...ir.ops import OPS, is_well_formed
+from ...ir.ops import INTEGERS, OPS, is_well_formed
 from .formulas import Point
 
-DTYPES: dict[str, DType] = {each.name: each for each in (float32, int64, int32, uint8, bool_)}
-NUMBER_TYPES: dict[DType, type] = {float32: float, int64: int, int32: int, uint8: int, bool_: bool}
-_RANGES: dict[DType, Any] = {uint8: (0, 255), int32: (INT_MIN, INT_MAX), int64: (-(2**63), 2**63 - 1)}
+NUMBER_TYPES: dict[DType, type] = {float32: float, **dict.fromkeys(INTEGERS, int), bool_: bool}
+DTYPES: dict[str, DType] = {each.name: each for each in NUMBER_TYPES}
+_RANGES: dict[DType, Any] = {each: iinfo(each)[:2] for each in INTEGERS}
 
 # The ops that a file may hold; any other is saved as its composed form. Old files need each for ever.
 # fmt: off

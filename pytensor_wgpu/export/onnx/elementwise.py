@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from ...ir.dtypes import DType, bool_, float32, int32, uint8
+from ...ir.dtypes import DType, bool_, float32, int32
 from .builder import Builder
 
 # fmt: off
@@ -22,6 +22,11 @@ _COMPARISONS = ("eq", "ne", "lt", "le")
 _GELU_SCALE, _GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
 
 
+def lacks_arithmetic(dtype: DType) -> bool:
+    """ONNX does none on booleans, and runtimes little on small integers."""
+    return dtype is bool_ or dtype.is_small_integer
+
+
 class Elementwise:
     """For inputs of one dtype. Those ops that ONNX lacks are the methods."""
 
@@ -36,7 +41,7 @@ class Elementwise:
         b = self._b
         if name in _LOGICAL:
             return b("Bitwise" * (self._dtype is not bool_) + _LOGICAL[name], *inputs)
-        if self._dtype in (bool_, uint8):  # ONNX does no arithmetic on booleans, and runtimes little on bytes
+        if lacks_arithmetic(self._dtype):
             result = Elementwise(b, int32).apply(name, *(b.cast(each, int32) for each in inputs))
             return result if name in _COMPARISONS else b.cast(result, self._dtype)
         if self._dtype is not float32 and name in ("floor", "ceil", "round", "trunc"):

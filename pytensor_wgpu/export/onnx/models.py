@@ -233,7 +233,7 @@ def _precision(scalings: Sequence[Scaling]) -> str:
 
 def plain_input(b: Builder, name: str, slot: Value) -> str:
     """Integers come in as int64, as is usual in ONNX."""
-    if slot.dtype.name == "int32":
+    if slot.dtype.name in ("int8", "int16", "int32"):
         return b.cast(b.input(name, "int64", slot.shape), slot.dtype)
     return b.input(name, slot.dtype, slot.shape)
 

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ...ir.dtypes import bool_, float32, int32, int64, uint8
+from ...ir.dtypes import bool_, float32, int8, int16, int32, int64
 from ...ir.graph import Attrs, Input, Node, Operand, Scalar, Value
 from ...ir.layout import Layout, Window
 from ..graphs.capture import FixedSize
@@ -15,7 +15,7 @@ from ..graphs.formulas import Fitter, Formula, evaluated, symbolic_value
 from ..graphs.program import ANY_SIZE, ExportedModel
 from ..graphs.tracing import ExportError, ExportTarget
 from .builder import SIZE_NAMES, Builder
-from .elementwise import Elementwise
+from .elementwise import Elementwise, lacks_arithmetic
 from .views import OnnxValue, Views
 
 _REDUCTIONS = {"sum": "ReduceSum", "prod": "ReduceProd", "amax": "ReduceMax", "amin": "ReduceMin"}
@@ -124,12 +124,12 @@ class Network:
         return self._b("Expand", self._b.constant(0, like.dtype), self._b.sizes(shape))
 
     def _numeric(self, x: Operand) -> str:
-        return self._b.cast(self._whole(x), int32) if x.dtype in (bool_, uint8) else self._whole(x)
+        return self._b.cast(self._whole(x), int32) if lacks_arithmetic(x.dtype) else self._whole(x)
 
     def _as_output(self, name: str, node: Node) -> str:
         """The way back from `_numeric`."""
         dtype = node.outputs[0].dtype
-        return self._b.cast(name, dtype) if dtype in (bool_, uint8) else name
+        return self._b.cast(name, dtype) if lacks_arithmetic(dtype) else name
 
     # Elementwise
 
@@ -167,7 +167,7 @@ class Network:
 
     def cast(self, node: Node, x: Operand) -> str:
         b, dtype = self._b, node.outputs[0].dtype
-        wraps = dtype is uint8 and x.dtype is float32  # which is defined only from an integer
+        wraps = dtype.is_small_integer and x.dtype is float32  # which is defined only from an integer
         return self._broadcast(node, lambda name: b.cast(b.cast(name, int64) if wraps else name, dtype), x)
 
     def where(self, node: Node, *inputs: Input) -> str:
@@ -176,6 +176,12 @@ class Network:
             return self._broadcast(
                 node, lambda c, x, y: b("Or", b("And", c, x), b("And", b("Not", c), y)), *inputs
             )
+        if (dtype := node.outputs[0].dtype) in (int8, int16):  # for which runtimes have no Where
+
+            def choose(condition: str, *names: str) -> str:
+                return b.cast(b("Where", condition, *(b.cast(each, int32) for each in names)), dtype)
+
+            return self._broadcast(node, choose, *inputs)
         return self._broadcast(node, lambda *names: b("Where", *names), *inputs)
 
     def require(self, node: Node, holds: Operand, value: Input, fallback: Scalar, **_: Any) -> str:

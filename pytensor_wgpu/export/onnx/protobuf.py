@@ -15,7 +15,10 @@ from ...files.atomic import Chunk
 
 _VARINT, _DELIMITED, _FIXED32 = 0, 2, 5
 FLOAT, STRING = "float32", "object"  # the latter is NumPy's dtype for Python's strings
-ELEMENT_TYPES = {"float32": 1, "uint8": 2, "int32": 6, "int64": 7, STRING: 8, "bool": 9, "float64": 11}
+ELEMENT_TYPES = {
+    "float32": 1, "uint8": 2, "int8": 3, "int16": 5, "int32": 6, "int64": 7, STRING: 8, "bool": 9,
+    "float64": 11,
+}  # fmt: skip
 # By Python type: the field of one value and its AttributeType, then the same for a list.
 _ATTRIBUTES = {float: (2, 1, 7, 6), int: (3, 2, 8, 7), str: (4, 3, 9, 8)}
 

@@ -21,6 +21,7 @@ BUILDERS: dict[str, Builder] = {
     "attention_backward": attention.backward,
     "custom": custom.custom,
     "barrier": elementwise.barrier,
+    "bitcast": elementwise.bitcast,
     "iota": elementwise.iota,
     "random": elementwise.random,
     "require": elementwise.require,

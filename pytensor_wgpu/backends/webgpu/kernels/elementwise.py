@@ -96,6 +96,14 @@ def barrier(node: Node, target: Target) -> list[Task]:
     return [copy(node.inputs[0], node.outputs[0].whole())]
 
 
+def bitcast(node: Node, target: Target) -> list[Task]:
+    """Between a float and the signed integer of its size. `simplify` may let a half stand for a float32."""
+    (source,), out = node.inputs, node.outputs[0].whole()
+    if out.dtype.is_floating_point:
+        return [elementwise(f"bits_as_{out.dtype}", [source], out)]
+    return [elementwise(f"bits_of_{'float32' if out.dtype is int32 else source.dtype}", [source], out)]
+
+
 def iota(node: Node, target: Target) -> list[Task]:
     return [copy_whole(POSITION, node.outputs[0])]
 
