@@ -9,6 +9,7 @@ MODULES: dict[str, list[str]] = {
         "compat.pytorch.factories",
         "compat.pytorch.functions",
         "compat.pytorch.foreach",
+        "compat.pytorch.dtypes",
         "compat.pytorch.settings",
         "compat.pytorch.version: __version__",
         "compat.pytorch.random: seed initial_seed get_rng_state set_rng_state",

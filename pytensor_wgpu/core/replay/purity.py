@@ -20,6 +20,7 @@ _LIBRARY_EFFECTS = frozenset(
         "max_memory_allocated",
         "memory_allocated",
         "reset_peak_memory_stats",
+        "set_default_dtype",
         "set_device",
         "stats",
         "synchronize",
