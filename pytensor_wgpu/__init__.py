@@ -74,6 +74,7 @@ if _typing.TYPE_CHECKING:
     from . import arena as arena
     from . import data as data
     from . import export as export
+    from . import func as func
     from . import inspection as inspection
     from . import tasks as tasks
     from . import training as training
@@ -84,7 +85,7 @@ if _typing.TYPE_CHECKING:
     from .training import Trainer as Trainer
 else:
     # These load on first use, so that a page that needs none of them starts sooner.
-    _LAZY_PACKAGES = ("arena", "data", "export", "inspection", "tasks", "training", "zoo")
+    _LAZY_PACKAGES = ("arena", "data", "export", "func", "inspection", "tasks", "training", "zoo")
     _LAZY_NAMES = {
         "load_graph": "export",
         "save_graph": "export",

@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .core import Tensor
-from .core.dispatch import composed_form, emit, is_tensor
+from .core.dispatch import alias, composed_form, emit, is_tensor
 from .core.ops.checks import as_dtype, as_shape
 from .core.ops.pointwise import cast, dtype_of, scalar
-from .core.tape import expect_like, needs_grad, track_many
+from .core.tape import constant, expect_like, needs_grad, track_many
 from .errors import ArgumentError, DeviceError, DTypeError, GradientError, ShapeError
 from .ir.dtypes import DType, int32, uint8
 
@@ -95,7 +95,7 @@ def custom_op(
                 expect_like(
                     f"each gradient of {name}", each.to(like.dtype) if is_tensor(each) else each, like
                 )
-        return found
+        return [g if g is None or needs_grad(g) else constant(alias(g)) for g in found]  # such as zeros
 
     op.__name__ = op.__qualname__ = name
     return op

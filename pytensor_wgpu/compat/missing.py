@@ -10,6 +10,9 @@ from ..errors import Error
 
 # By a name, or by the module that holds it.
 ADVICE: dict[str, str] = {
+    "torch.autograd.forward_ad": "There is no forward mode. torch.func.jvp gives the same products.",
+    "torch.autograd.graph": "Use torch.utils.checkpoint to save memory, and Tensor.register_hook.",
+    "torch.autograd.profiler": "Use pytensor_wgpu.profile().",
     "torch.sparse": "Use a dense tensor, or index_add over the list of entries.",
 }
 

@@ -6,6 +6,7 @@ An op that a backend has no kernel for is replaced by its composed form.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeGuard, TypeVar
 
@@ -19,7 +20,7 @@ from ..ir.graph import Attrs, Graph, Input, Node, Operand, Scalar, Spec, Value
 from ..ir.layout import Layout, Shape, dense
 from ..ir.ops import OPS
 from . import tensor as tensor_module  # still loading: the class is looked up on use
-from .modes import autocast, no_grad
+from .modes import autocast, is_grad_enabled, no_grad
 from .pending import pending_graph
 from .recording import Recording, active_recording, recording_into, write_condition
 from .storage import Storage
@@ -30,6 +31,10 @@ if TYPE_CHECKING:
 Form = TypeVar("Form", bound=Callable[..., Any])
 
 _new = object.__new__
+
+# While a backward pass is tracked, it is called as `(op, inputs, results, attrs)` after each primitive.
+primitive_observer: ContextVar[Callable[..., None] | None] = ContextVar("primitive_observer", default=None)
+observing_primitives = primitive_observer.get
 
 
 def composed_form(op: str) -> Callable[[Form], Form]:
@@ -68,6 +73,8 @@ def alias(tensor: Tensor, layout: Layout | None = None) -> Tensor:
         recording.watch_tensor(tensor)
     other = _new(tensor_module.Tensor)
     other._storage, other._layout = tensor._storage, layout or tensor._layout
+    if tensor._data_version is not None:
+        other._data_version = tensor._data_version
     return other
 
 
@@ -115,6 +122,11 @@ def emit_many(
     **attrs: Any,
 ) -> list[Tensor]:
     """Applies a primitive op, whose arguments its caller has checked. Autograd is the caller's job too."""
+    if (observer := observing_primitives()) and is_grad_enabled():
+        with no_grad():
+            made = emit_many(op, inputs, results, on, **attrs)
+        observer(op, inputs, made, attrs)
+        return made
     backend, recording = on or shared_backend(op, inputs), active_recording()
     if backend.defers and recording is None:
         return [wrap(each) for each in pending_graph(backend).add(op, inputs, attrs, tuple(results))]
@@ -137,7 +149,8 @@ def emit(
     **attrs: Any,
 ) -> Tensor:
     backend = on or shared_backend(op, inputs)
-    if backend.defers and active_recording() is None:  # the commonest case, spared a call
+    # The commonest case is spared a call.
+    if backend.defers and active_recording() is None and not observing_primitives():
         return wrap(pending_graph(backend).add(op, inputs, attrs, ((shape, dtype),))[0], dense(shape))
     return emit_many(op, inputs, [(shape, dtype)], backend, **attrs)[0]
 
@@ -185,6 +198,9 @@ def write(target: Tensor, source: Tensor | Scalar) -> None:
     """Overwrites `target`, unknown to autograd. `source` has its dtype and broadcasts to its shape."""
     storage, layout = target._storage, target._layout
     shared_backend("copy_", [target, source])
+    if target._data_version is not None:
+        target._data_version[0] += 1
+        storage.data_writes += 1
     if (flag := write_condition()) is not None:
         choices = [
             x if isinstance(x, Scalar) else alias(x, x._layout.expanded(layout.shape)) for x in (flag, source)

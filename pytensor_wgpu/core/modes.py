@@ -66,13 +66,17 @@ class Mode:
 
         def generator(*args: Any, **kwargs: Any) -> Any:
             steps, sent = function(*args, **kwargs), None
+            resume = steps.send
             while True:
                 try:
                     with Mode(flag, enabled):
-                        item = steps.send(sent)
+                        item = resume(sent)
                 except StopIteration as stop:
                     return stop.value
-                sent = yield item
+                try:
+                    resume, sent = steps.send, (yield item)
+                except BaseException as error:  # from `throw` or `close`
+                    resume, sent = steps.throw, error
 
         wrapper: Callable[..., Any] = plain
         if inspect.isgeneratorfunction(function):
@@ -82,19 +86,37 @@ class Mode:
         return cast(Function, functools.wraps(function)(wrapper))
 
 
-def no_grad(function: Callable[..., Any] | None = None) -> Any:
+class _GradMode(Mode):
+    """A class, as in PyTorch, that can also decorate a function without being called first."""
+
+    enables: bool
+
+    def __new__(cls, function: Any = None, *args: Any, **kwargs: Any) -> Any:
+        takes_arguments = cls.__init__ is not _GradMode.__init__  # as a subclass may
+        return super().__new__(cls) if function is None or takes_arguments else cls()(function)
+
+    def __init__(self, function: Callable[..., Any] | None = None) -> None:
+        super().__init__(_enabled, self.enables)
+
+    def clone(self) -> Any:
+        return type(self)()
+
+
+class no_grad(_GradMode):
     """Turns autograd off in a block, `with pw.no_grad():`, or in a `function` that it decorates."""
-    return Mode(_enabled, False) if function is None else Mode(_enabled, False)(function)
+
+    enables = False
 
 
-def enable_grad(function: Callable[..., Any] | None = None) -> Any:
+class enable_grad(_GradMode):
     """Turns autograd back on inside `no_grad`, in a block or in a `function` that it decorates."""
-    return Mode(_enabled, True) if function is None else Mode(_enabled, True)(function)
+
+    enables = True
 
 
 def inference_mode(mode: bool | Callable[..., Any] = True) -> Any:
     """`no_grad`, or with a false `mode`, `enable_grad`."""
-    return no_grad(mode) if callable(mode) else Mode(_enabled, not mode)
+    return no_grad()(mode) if callable(mode) else Mode(_enabled, not mode)
 
 
 class set_grad_enabled(Mode):

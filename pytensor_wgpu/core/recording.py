@@ -129,6 +129,8 @@ def _has_objects(seen: Any) -> bool:
 def placement(tensor: Tensor) -> Placement:
     """What a recording assumes of a tensor from outside."""
     hooks = tuple(tensor._hooks) if tensor._hooks else ()
+    if tensor._accumulation_hooks:
+        hooks += tuple(tensor._accumulation_hooks)
     return tensor._storage, tensor._layout, tensor._requires_grad, tensor._source is None, hooks
 
 

@@ -43,7 +43,7 @@ class Failed(Value):
 class Storage:
     """Holds a backend's memory, or a value that is yet to be computed: of a recording or a pending graph."""
 
-    __slots__ = ("__weakref__", "backend", "data", "number", "pending", "value_id", "version")
+    __slots__ = ("__weakref__", "backend", "data", "data_writes", "number", "pending", "value_id", "version")
 
     value_id: int  # its latest value in the pending graph
 
@@ -52,6 +52,7 @@ class Storage:
         self.data = data
         self.number = next(storage_numbers)  # which tells those that a call made from older ones
         self.version = 0  # counts writes, so that autograd notices when a saved tensor changes
+        self.data_writes = 0  # those of them that went through `.data`, which autograd overlooks
         self.pending: PendingGraph | None = None  # the one that makes, reads or writes it
 
     @property

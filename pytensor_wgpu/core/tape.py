@@ -1,22 +1,24 @@
-"""Reverse-mode autograd: ops note how to pass a gradient back, and `backward` follows the notes.
+"""Reverse-mode autograd: ops note how to pass a gradient back, and `backward.py` follows the notes.
 
 A grad function points to the grad functions and leaves that fed it, never to its own result, so there are no
 reference cycles and memory is freed the moment the last tensor goes.
+
+A rule is written in tracked ops, so that it can be differentiated in turn (`second_order.py`). Of floats, it
+saves only its op's inputs and results, tracked tensors, and those that it declares `constant`.
 """
 
 from __future__ import annotations
 
-import heapq
 import itertools
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from ..errors import GradientError
 from ..ir.dtypes import DType
 from . import tensor as tensor_module  # still loading: the class is looked up on use
-from .dispatch import alias, is_tensor, owns_storage
-from .modes import autocast, is_grad_enabled, no_grad
+from .anomaly import keeps_traces, user_trace
+from .dispatch import alias, is_tensor
+from .modes import is_grad_enabled
 from .recording import active_recording
 
 if TYPE_CHECKING:
@@ -31,29 +33,23 @@ _clock = itertools.count()
 class GradFn:
     """One op's backward: `rule(*result_gradients, *saved)` gives a gradient, or None, for each parent."""
 
-    __slots__ = (
-        "dtypes",
-        "hooks",
-        "name",
-        "parents",
-        "path",
-        "results",
-        "retainers",
-        "rule",
-        "saved",
-        "time",
-        "versions",
-    )
+    # Few grad functions set these.
+    links: Sequence[Origin | int | None] = ()  # of each saved tensor: its origin, or which result it is
+    recompute: Callable[[list[Any]], list[Any]] | None = None  # from what is saved to what the rule takes
+    trace = ""  # the lines that ran the op, while anomalies are detected
+    is_custom = False  # a user's rule, which may run a backward pass of its own over what it saved
+    is_once_differentiable = False
+    is_piecewise_linear = False
 
     def __init__(
         self,
-        name: str,
+        op: str,
         parents: Sequence[Origin | None],
         rule: Rule,
         saved: Sequence[Any] = (),
         results: int = 1,
     ) -> None:
-        self.name = name
+        self.op = op
         self.parents = parents
         self.rule = rule
         self.results = results
@@ -61,31 +57,105 @@ class GradFn:
         self.versions: list[int | None] = [None] * len(saved)
         for n, each in enumerate(saved):
             if is_tensor(each):
-                self.saved[n], self.versions[n] = alias(each), each._storage.version
+                self.saved[n], self.versions[n] = alias(each), each._version
         self.dtypes: list[DType] = []  # of the results, where their gradients may come in another
         self.hooks: dict[int, dict[int, Hook]] = {}
         self.retainers: dict[int, Hook] = {}  # for `retain_grad`; unlike hooks, `autograd.grad` skips them
         self.time = next(_clock)
         recording = active_recording()
         self.path = recording.path if recording else ""
+        if keeps_traces.get():
+            self.trace = user_trace()
 
     def __repr__(self) -> str:
-        return f"<gradient of {self.name}>"
+        return f"<gradient of {self.op}>"
 
-    def unpack(self) -> list[Any]:
+    def name(self) -> str:
+        """The op's name as PyTorch would spell it, as in "MulBackward0". The ops themselves may differ."""
+        return f"{self.op}Backward" if self.is_custom else f"{self.op.title().replace('_', '')}Backward0"
+
+    @property
+    def next_functions(self) -> tuple[tuple[GradFn | AccumulateGrad | None, int], ...]:
+        """Where each gradient goes: a grad function, and which of its results."""
+        return tuple(
+            each if isinstance(each, Result) else (None if each is None else AccumulateGrad(each), 0)
+            for each in self.parents
+        )
+
+    def link(self, saved: Sequence[Any], results: Sequence[Tensor], inputs: Sequence[Any]) -> None:
+        """Notes where the saved tensors came from. A result is noted by number, since it points here."""
+        self.links = links = [None] * len(saved)
+        for n, each in enumerate(saved):
+            if self.versions[n] is None:
+                continue
+            for position, result in enumerate(results):
+                if each is result:
+                    links[n] = position
+                    break
+            else:
+                links[n] = _origin(each)
+                if links[n] is None and _may_hide_a_term(each, inputs):
+                    self.is_once_differentiable = True
+
+    def checked(self) -> list[Any]:
+        """What was saved, if it is still there and unchanged."""
         if self.saved is None:
             raise GradientError(
-                f"backward: the tensors that {self.name} saved were freed by an earlier backward(). Pass "
+                f"backward: the tensors that {self.op} saved were freed by an earlier backward(). Pass "
                 "retain_graph=True to that call, or detach() what is carried from one step to the next."
             )
         for each, version in zip(self.saved, self.versions, strict=True):
-            if version is not None and each._storage.version != version:
+            if version is not None and each._version != version:
                 raise GradientError(
-                    f"backward: a tensor of shape {each._layout.shape} that {self.name} saved for its "
+                    f"backward: a tensor of shape {each._layout.shape} that {self.op} saved for its "
                     "gradient has since been changed in place. Use an op that makes a new tensor, or clone() "
                     "it first."
                 )
         return self.saved
+
+    def unpack(self, linked: bool = False) -> list[Any]:
+        """The rule's saved arguments. If `linked`, gradients flow through them as through the originals."""
+        saved = self.checked() if self.recompute is None else self.recompute(self.checked())
+        return list(map(self._linked, saved, self.links)) if linked and self.links else saved
+
+    def _linked(self, saved: Any, link: Origin | int | None) -> Any:
+        if link is None or not saved.dtype.is_floating_point:
+            return saved
+        if isinstance(link, int):
+            link = Result(self, link)
+        elif not isinstance(link, Result):
+            if link._storage is saved._storage and link._layout == saved._layout:
+                return link
+            link = Result(GradFn("saved", [link], lambda g: [g]), 0)  # the leaf has other `.data` now
+        twin = alias(saved)
+        twin._source = link
+        return twin
+
+
+def _may_hide_a_term(saved: Tensor, inputs: Sequence[Any]) -> bool:
+    """Whether an untracked tensor might have been computed from the op's inputs."""
+    for each in inputs:
+        if each is saved:
+            return False
+    return saved._storage.data.dtype.is_floating_point and not saved._is_constant
+
+
+class AccumulateGrad:
+    """Stands for a leaf, its `variable`, among `next_functions`."""
+
+    next_functions = ()
+
+    def __init__(self, variable: Tensor) -> None:
+        self.variable = variable
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, AccumulateGrad) and other.variable is self.variable
+
+    def __hash__(self) -> int:
+        return id(self.variable)
+
+    def name(self) -> str:
+        return "AccumulateGrad"
 
 
 class Result(NamedTuple):
@@ -117,26 +187,33 @@ def _origin(thing: Any) -> Origin | None:
     return thing
 
 
-def track_many(name: str, results: Sequence[Tensor], inputs: Sequence[Any], rule: Rule, *saved: Any) -> None:
+def track_many(
+    name: str, results: Sequence[Tensor], inputs: Sequence[Any], rule: Rule, *saved: Any
+) -> GradFn | None:
     """Tracks an op whose gradients are computed together. Unused results get None for a gradient."""
     parents = list(map(origin_of, inputs))
-    if any(parent is not None for parent in parents):
-        grad_fn = GradFn(name, parents, rule, saved, len(results))
-        grad_fn.dtypes = [result.dtype for result in results]
-        for position, result in enumerate(results):
-            if result.dtype.is_floating_point:
-                result._source = Result(grad_fn, position)
+    if all(parent is None for parent in parents):
+        return None
+    grad_fn = GradFn(name, parents, rule, saved, len(results))
+    grad_fn.dtypes = [result.dtype for result in results]
+    if saved:
+        grad_fn.link(saved, results, inputs)
+    for position, result in enumerate(results):
+        if result.dtype.is_floating_point:
+            result._source = Result(grad_fn, position)
+    return grad_fn
 
 
-def track(name: str, result: Tensor, *edges: tuple[Any, ...]) -> Tensor:
+def track(name: str, result: Tensor, *edges: tuple[Any, ...], inputs: Sequence[Any] = ()) -> Tensor:
     """Tracks an op by one edge per input, `(input, derivative, *saved)`, and returns its result.
 
     `derivative(gradient, *saved)` runs only if that input needs a gradient. It must take tensors through
     `saved` and not through its closure, so that they are checked for changes and freed after use.
+    `inputs` lists all of the op's, if some have no edge.
     """
     if not is_grad_enabled():
         return result
-    parents, derivatives = [], []
+    parents, derivatives = [], Edges()
     saved: list[Any] = []
     for edge in edges:
         if (origin := _origin(edge[0])) is not None:
@@ -144,14 +221,38 @@ def track(name: str, result: Tensor, *edges: tuple[Any, ...]) -> Tensor:
             derivatives.append((edge[1], len(saved), len(saved) + len(edge) - 2))
             saved += edge[2:]
     if parents and (dtype := result._storage.data.dtype).is_floating_point:
-        grad_fn = GradFn(name, parents, partial(_by_edges, derivatives), saved)
+        grad_fn = GradFn(name, parents, derivatives, saved)
+        if saved:
+            grad_fn.link(saved, (result,), inputs or [edge[0] for edge in edges])
         grad_fn.dtypes.append(dtype)
         result._source = Result(grad_fn, 0)
     return result
 
 
-def _by_edges(derivatives: Sequence[tuple[Any, int, int]], gradient: Tensor, *saved: Any) -> list[Tensor]:
-    return [derivative(gradient, *saved[start:end]) for derivative, start, end in derivatives]
+class Edges(list[tuple[Any, int, int]]):
+    """A rule with one derivative for each parent, and the range of the saved values that it takes."""
+
+    __slots__ = ()
+
+    def __call__(self, gradient: Tensor, *saved: Any) -> list[Tensor | None]:
+        return [derivative(gradient, *saved[start:end]) for derivative, start, end in self]
+
+    def only(self, wanted: Sequence[bool]) -> Edges:
+        return Edges(x if keep else (lambda g: None, 0, 0) for x, keep in zip(self, wanted, strict=True))
+
+
+def constant(tensor: Tensor) -> Tensor:
+    """Declares that a second derivative needs no term through this untracked tensor, which a rule saves or
+    returns: it does not vary with the op's inputs, or the rule computes it again when grad mode is on."""
+    tensor._is_constant = True
+    return tensor
+
+
+def piecewise_linear(result: Tensor) -> Tensor:
+    """Makes the second derivative of the op that gave `result` zero, as in PyTorch, and not absent."""
+    if source := result._source:
+        source.grad_fn.is_piecewise_linear = True
+    return result
 
 
 def expect_like(name: str, gradient: Any, like: Tensor) -> None:
@@ -166,134 +267,6 @@ def expect_like(name: str, gradient: Any, like: Tensor) -> None:
             for x in (like, gradient)
         )
         raise GradientError(f"{name} must be None or a tensor of {wanted}, got {found}")
-
-
-def _hooked(gradient: Tensor, hooks: dict[int, Hook] | None) -> Tensor:
-    for hook in list((hooks or {}).values()):
-        changed = hook(gradient)
-        if changed is not None:
-            expect_like("a hook's result", changed, gradient)
-            gradient = changed
-    return gradient.clone() if hooks else gradient  # a hook may keep what it saw
-
-
-def _leads_to(origin: Origin | None, targets: set[Origin], useful: set[GradFn]) -> bool:
-    return origin in targets or (isinstance(origin, Result) and origin.grad_fn in useful)
-
-
-def _grad_fns_toward(targets: set[Origin], starts: Sequence[Origin]) -> set[GradFn]:
-    """The grad functions behind `starts` that pass a gradient on to some target."""
-    reached: set[GradFn] = set()
-    pending: list[Origin | None] = list(starts)
-    while pending:
-        if isinstance(origin := pending.pop(), Result) and origin.grad_fn not in reached:
-            reached.add(origin.grad_fn)
-            pending += origin.grad_fn.parents
-    useful: set[GradFn] = set()
-    for grad_fn in sorted(reached, key=lambda grad_fn: grad_fn.time):
-        if any(_leads_to(parent, targets, useful) for parent in grad_fn.parents):
-            useful.add(grad_fn)
-    return useful
-
-
-def propagate(
-    seeds: Sequence[tuple[Origin, Tensor]], retain_graph: bool, targets: set[Origin] | None = None
-) -> dict[Any, Tensor]:
-    """The gradient of every leaf that the seeds reach, or of the targets alone."""
-    useful = set() if targets is None else _grad_fns_toward(targets, [origin for origin, _ in seeds])
-    found: dict[Any, Tensor] = {}
-    at_leaves: dict[Tensor, Tensor] = {}
-    at_grad_fns: dict[GradFn, list[Any]] = {}  # a gradient, or None, for each result
-    queue: list[tuple[int, GradFn]] = []  # latest first: each runs after all that used its results
-
-    def send(origin: Origin, gradient: Tensor) -> None:
-        if targets is not None and not _leads_to(origin, targets, useful):
-            return
-        if not isinstance(origin, Result):
-            gradient = gradient if gradient._storage.data.dtype is origin.dtype else gradient.to(origin.dtype)
-            at_leaves[origin] = at_leaves[origin] + gradient if origin in at_leaves else gradient
-            return
-        grad_fn, position = origin
-        if grad_fn.dtypes and gradient._storage.data.dtype is not grad_fn.dtypes[position]:
-            gradient = gradient.to(grad_fn.dtypes[position])
-        if (received := at_grad_fns.get(grad_fn)) is None:
-            received = at_grad_fns[grad_fn] = [None] * grad_fn.results
-            heapq.heappush(queue, (-grad_fn.time, grad_fn))
-        received[position] = gradient if received[position] is None else received[position] + gradient
-
-    def observe(result: Result, gradient: Tensor) -> Tensor:
-        gradient = _hooked(gradient, result.grad_fn.hooks.get(result.position))
-        if targets is None and result.position in result.grad_fn.retainers:
-            result.grad_fn.retainers[result.position](gradient)
-        if targets is not None and result in targets:
-            found[result] = gradient
-        return gradient
-
-    recording = active_recording()
-    outer_path = recording.path if recording else ""
-    with no_grad(), autocast(enabled=False):
-        for seed in seeds:
-            send(*seed)
-        while queue:
-            _, grad_fn = heapq.heappop(queue)
-            if recording:
-                recording.path = grad_fn.path
-            received = at_grad_fns.pop(grad_fn)
-            if grad_fn.hooks or grad_fn.retainers or targets is not None:
-                received = [
-                    g if g is None else observe(Result(grad_fn, n), g) for n, g in enumerate(received)
-                ]
-                if targets is not None and grad_fn not in useful:
-                    continue
-            if grad_fn.saved == []:
-                passed = grad_fn.rule(*received)
-            else:
-                passed = grad_fn.rule(*received, *grad_fn.unpack())
-                if not retain_graph:
-                    grad_fn.saved = None
-            for parent, gradient in zip(grad_fn.parents, passed, strict=True):
-                if parent is not None and gradient is not None:
-                    send(parent, gradient)
-        if recording:
-            recording.path = outer_path
-        return found | {x: _hooked(g, x._hooks) if x._hooks else g for x, g in at_leaves.items()}
-
-
-def backward(seeds: Sequence[tuple[Origin, Tensor]], retain_graph: bool = False) -> None:
-    """Adds to the `.grad` of every leaf that the seeds reach."""
-    taken = {gradient._storage for _, gradient in seeds}
-    with no_grad():
-        for leaf, gradient in propagate(seeds, retain_graph).items():
-            if leaf.grad is not None:
-                leaf.grad.add_(gradient)
-                continue
-            # A `.grad` is later changed in place, so it must share its storage with nothing.
-            is_free = owns_storage(gradient) and gradient._storage not in taken
-            leaf.grad = alias(gradient) if is_free else gradient.clone()
-            taken.add(gradient._storage)
-
-
-def refuse_second_order(op: str, create_graph: bool) -> None:
-    if create_graph:
-        raise GradientError(f"{op}: gradients of gradients (create_graph=True) are not supported")
-
-
-def seed_for(op: str, output: Tensor, gradient: Tensor | None) -> tuple[Origin, Tensor]:
-    if not output.requires_grad:
-        raise GradientError(
-            f"{op}: this tensor does not require a gradient. It was made under no_grad, or none of the "
-            "tensors it came from has requires_grad=True."
-        )
-    if gradient is None:
-        if output.numel() != 1:
-            raise GradientError(
-                f"{op}: a tensor of shape {output.shape} needs a gradient; reduce it to a scalar"
-            )
-        gradient = output.new_ones(output.shape)
-    elif not is_tensor(gradient) or gradient.shape != output.shape:
-        found = gradient.shape if is_tensor(gradient) else type(gradient).__name__
-        raise GradientError(f"{op}: the gradient must be a tensor of shape {output.shape}, got {found}")
-    return output._current_source() or output, gradient.to(output.device, output.dtype)
 
 
 class HookHandle:

@@ -5,7 +5,6 @@ Each module of `ops/` gives it further methods, through a base class named `Meth
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
@@ -19,6 +18,7 @@ from . import tape
 from .conversions import Conversions
 from .devices import Device
 from .dispatch import alias, expect_tensors, is_tensor
+from .grad_methods import GradMethods
 from .modes import no_grad
 from .ops import (
     arithmetic,
@@ -77,6 +77,7 @@ class Tensor(
     unary.Methods,
     views.Methods,
     Conversions,
+    GradMethods,
 ):
     """An array on a device: a storage seen through a shape, strides and an offset.
 
@@ -92,7 +93,8 @@ class Tensor(
     _base_source: tape.Result | None = None  # the base's source when this view's own was made
     _grad: Tensor | None = None
     _static_grad: StaticGrad | None = None  # where compiled functions keep `.grad`
-    _hooks: dict[int, tape.Hook] | None = None
+    _is_constant: bool = False  # see `tape.constant`
+    _data_version: list[int] | None = None  # of `.data` and its views: the count of writes through them
     _retained_at: tape.Result | None = None  # the source that `retain_grad` listens to
     _is_parameter: bool = False  # `compile` holds these by reference even as arguments
     __array_priority__ = 1000  # so that `array * tensor` is a tensor
@@ -218,16 +220,6 @@ class Tensor(
         else:
             recording.grads_set[self] = gradient
 
-    def backward(
-        self,
-        gradient: Tensor | None = None,
-        retain_graph: bool | None = None,
-        create_graph: bool = False,
-    ) -> None:
-        """Adds this tensor's gradient to the `.grad` of every leaf that it came from."""
-        tape.refuse_second_order("backward", create_graph)
-        tape.backward([tape.seed_for("backward", self, gradient)], bool(retain_graph))
-
     def detach(self) -> Tensor:
         """The same storage, cut off from autograd."""
         return alias(self)
@@ -239,7 +231,10 @@ class Tensor(
 
     @property
     def data(self) -> Tensor:
-        return alias(self)
+        """`detach()`, but a write through it is no change to what autograd has saved of this tensor."""
+        data = alias(self)
+        data._data_version = [0]
+        return data
 
     @data.setter
     def data(self, new: Tensor) -> None:
@@ -253,36 +248,6 @@ class Tensor(
             alias(self).copy_(alias(new))
         else:
             self._storage, self._layout, self._base, self._static_grad = new._storage, new._layout, None, None
-
-    def register_hook(self, hook: tape.Hook) -> tape.HookHandle:
-        """Calls `hook(gradient)` during backward. A tensor that it returns replaces the gradient."""
-        if not self.requires_grad:
-            raise GradientError("register_hook: this tensor does not require a gradient")
-        if not callable(hook):
-            raise DTypeError(f"register_hook: expected a function, got {type(hook).__name__}")
-        watch_tensor(self)
-        if source := self._source:
-            return tape.HookHandle(source.grad_fn.hooks.setdefault(source.position, {}), hook)
-        if self._hooks is None:
-            self._hooks = {}
-        return tape.HookHandle(self._hooks, hook)
-
-    def retain_grad(self) -> None:
-        """Makes backward fill `.grad` although this tensor is not a leaf."""
-        if not self.requires_grad:
-            raise GradientError("retain_grad: this tensor does not require a gradient")
-        if self._source is None:
-            return
-        reference = weakref.ref(self)
-
-        def keep(gradient: Tensor) -> None:
-            if (tensor := reference()) is not None:
-                tensor.grad = gradient.clone() if tensor.grad is None else tensor.grad + gradient
-
-        if old := self._retained_at:
-            old.grad_fn.retainers.pop(old.position)
-        self._retained_at = self._source
-        self._source.grad_fn.retainers[self._source.position] = keep
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         if not self.is_leaf:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from ..core import Tensor
 from ..core.modes import no_grad
 from ..core.ops import softmax as softmax_ops
@@ -9,9 +11,9 @@ from ..core.ops import unary
 from ..core.ops.arithmetic import where
 from ..core.ops.checks import as_dim, expect_choice, expect_floats
 from ..core.ops.pointwise import apply, pointwise, with_derivatives
-from ..core.tape import needs_grad
+from ..core.tape import needs_grad, piecewise_linear
 from ..errors import ArgumentError, ShapeError
-from ..ir.dtypes import DType
+from ..ir.dtypes import DType, summed_as
 
 __all__ = [
     "relu", "leaky_relu", "elu", "gelu", "silu", "softplus", "logsigmoid", "hardtanh", "relu6", "mish", "glu",
@@ -36,14 +38,20 @@ def relu(input: Tensor, inplace: bool = False) -> Tensor:
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """`x` where it is positive, and `negative_slope * x` elsewhere."""
     expect_floats("leaky_relu", input)
-    return _maybe_in_place(input, where(input > 0, input, input * negative_slope), inplace)
+    return _maybe_in_place(input, piecewise_linear(where(input > 0, input, input * negative_slope)), inplace)
 
 
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
     expect_floats("elu", input)
     x = _saved_input(input, inplace)
-    return _maybe_in_place(input, where(x > 0, x, alpha * x.clamp(max=0).expm1()), inplace)
+
+    def derivative(g: Tensor, a: Tensor) -> Tensor:
+        return where(a > 0, g, g * alpha * where(a >= 0, 0.0, a).exp())
+
+    with no_grad():
+        out = where(x > 0, x, alpha * x.clamp(max=0).expm1())
+    return _maybe_in_place(input, with_derivatives("elu", out, [x], derivative), inplace)
 
 
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
@@ -51,7 +59,23 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     expect_floats("gelu", input)
     expect_choice("gelu", "approximate", approximate, ("none", "tanh"))
     op = "gelu" if approximate == "none" else "gelu_tanh"
-    return apply(op, [input], lambda g, a: g * pointwise(f"{op}_slope", [a], a.dtype))
+    return apply(op, [input], lambda g, a: g * _gelu_slope(op, a))
+
+
+def _gelu_slope(op: str, x: Tensor) -> Tensor:
+    def exact(g: Tensor, a: Tensor) -> Tensor:
+        return g * (2 - a * a) * (a * a * -0.5).exp() / math.sqrt(2 * math.pi)
+
+    def approximate(g: Tensor, a: Tensor) -> Tensor:  # of a * sigmoid(u), for a cubic u
+        scale, cubic = 2 * math.sqrt(2 / math.pi), 0.044715
+        gate = (a * scale * (1 + cubic * a * a)).sigmoid()
+        slope, bend = scale * (1 + 3 * cubic * a * a), 6 * scale * cubic * a
+        return g * gate * (1 - gate) * (2 * slope + a * (bend + slope * slope * (1 - 2 * gate)))
+
+    formula = exact if op == "gelu" else approximate
+    slope = pointwise(f"{op}_slope", [x], x.dtype)
+    # Far out it is zero, and the formulas would overflow.
+    return with_derivatives(op, slope, [x], lambda g, a: formula(g, a.to(summed_as(a.dtype)).clamp(-20, 20)))
 
 
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
@@ -91,7 +115,7 @@ def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace
     if not min_val <= max_val:
         raise ArgumentError(f"hardtanh: the range from {min_val} to {max_val} is empty")
     out = where(input <= min_val, min_val, where(input >= max_val, max_val, input))
-    return _maybe_in_place(input, out, inplace)
+    return _maybe_in_place(input, piecewise_linear(out), inplace)
 
 
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:

@@ -9,14 +9,15 @@ from typing import Any, NamedTuple
 from ..core import Tensor
 from ..core.dispatch import composed_form, emit, emit_many, expect_tensors, is_tensor
 from ..core.generator import default_generator
-from ..core.modes import activation_dtype
+from ..core.modes import activation_dtype, is_grad_enabled
 from ..core.ops.arithmetic import where
 from ..core.ops.checks import as_int, broadcast_shapes, expect_broadcastable, expect_floats
 from ..core.ops.creation import iota
 from ..core.ops.joining import joined
 from ..core.ops.pointwise import as_indices, mixed_floats, scalar
 from ..core.ops.views import barrier
-from ..core.tape import needs_grad, track, track_many
+from ..core.second_order import composed_gradients
+from ..core.tape import constant, needs_grad, track, track_many
 from ..errors import ArgumentError, ShapeError
 from ..ir.dtypes import DType, bool_, finfo, float32, int32, summed_as
 from ..ir.graph import Scalar
@@ -131,6 +132,9 @@ def _attend(
     key_heads, group_size = k.shape[-2], q.shape[-2] // k.shape[-2]
 
     def rule(g: Tensor, *saved: Any) -> list[Tensor | None]:
+        if is_grad_enabled():  # this holds all of the weights, and draws the same dropout mask
+            wanted = [name in specs for name in ("q", "k", "v", "bias", "past", "stream")]
+            return composed_gradients("attention", saved[:6], settings, [g], wanted)[:4]
         made = emit_many(
             "attention_backward",
             [*saved, g.contiguous()],
@@ -143,7 +147,7 @@ def _attend(
             found[name] = found[name].unflatten(-2, (key_heads, group_size)).sum(-2)
         return [found.get(name) for name in ("q", "k", "v", "bias")]
 
-    track_many("attention", [out], [q, k, v, bias], rule, *inputs, out, statistics)
+    track_many("attention", [out], [q, k, v, bias], rule, *inputs, out, constant(statistics))
     return out
 
 
@@ -207,7 +211,7 @@ def _attention(q: Tensor, k: Tensor, v: Tensor, *extras: Any, **settings: Any) -
         row_max = block.scores.amax(-1, keepdim=True).clamp(min=finfo().min)  # -inf - -inf is NaN
         exps = (block.scores - row_max).exp()
         total = exps.sum(-1, keepdim=True)
-        inv_sum = where(total == 0, 0.0, 1 / total)
+        inv_sum = where(total == 0, 0.0, 1 / total.clamp(min=0.5))  # any other total is at least 1
         outs.append(block.dropped(exps) @ v * inv_sum)
         statistics.append(joined([row_max, inv_sum], -1))
     return _by_position(joined(outs, -2)), _by_position(joined(statistics, -2))
@@ -269,7 +273,8 @@ def rotary_embedding(input: Tensor, offset: int = 0, base: float = 10000.0) -> T
     angles = positions.view(-1, 1, 1) * frequencies if positions.numel() else frequencies.expand(0, 1, half)
     cos, sin, is_first = angles.cos(), angles.sin(), iota(2, backend).view(2, 1) == 0
     out = _rotate(input.detach(), where(is_first, cos, sin), where(is_first, -sin, cos))
-    return track(op, out, (input, _rotate, where(is_first, cos, -sin), where(is_first, sin, cos)))
+    inverse = constant(where(is_first, cos, -sin)), constant(where(is_first, sin, cos))
+    return track(op, out, (input, _rotate, *inverse))
 
 
 def _rotate(x: Tensor, of_first: Tensor, of_second: Tensor) -> Tensor:

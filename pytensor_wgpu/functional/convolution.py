@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 from ..core import Tensor
 from ..core.dispatch import composed_form, emit
@@ -18,8 +18,8 @@ from ..core.ops.pointwise import cast, mixed_floats
 from ..core.ops.views import overlap_add, windows
 from ..core.tape import track
 from ..errors import ArgumentError, ShapeError
-from ..ir.dtypes import summed_as
-from ..ir.layout import Window
+from ..ir.dtypes import DType, summed_as
+from ..ir.layout import Shape, Window
 
 __all__ = ["conv1d", "conv2d", "conv_transpose1d", "conv_transpose2d"]
 
@@ -121,14 +121,8 @@ def _convolve_transposed(
     size = tuple((n - 1) * w.stride + w.reach - w.before - w.after + extra for w, n, extra in sides)
     if min(*size, *x.shape[2:]) < 1:
         raise ShapeError(f"{op}: {shapes} with padding {padding} leave nothing")
-    x_shape, w_shape, dtype = tuple(x.shape), tuple(weight.shape), summed_as(widest)
-    attrs: dict[str, Any] = {"geometry": geometry, "groups": groups}
-    out = track(
-        op,
-        emit("conv_input_grad", [x, weight], (len(x), channels, *size), dtype, size=size, **attrs),
-        (x, lambda g, w: emit("conv", [g, w], x_shape, dtype, **attrs), weight),
-        (weight, lambda g, x: emit("conv_weight_grad", [x, g], w_shape, dtype, **attrs), x),
-    )
+    shapes_of = (len(x), channels, *size), tuple(weight.shape), tuple(x.shape)
+    out = _Convolution(*shapes_of, summed_as(widest), geometry, groups).input_grad(x, weight)
     if bias is not None:
         out = out + bias.view(-1, *[1] * rank)
     return cast(out if input.ndim == rank + 2 else out.squeeze(0), activation_dtype(widest))
@@ -181,22 +175,39 @@ def _convolve(
     if bias is not None and bias.shape != weight.shape[:1]:
         raise ShapeError(f"{op}: a bias of shape {bias.shape} does not fit a weight of shape {weight.shape}")
     geometry = conv_windows(op, weight.shape[2:], stride, padding, dilation)
-    x_shape, w_shape, dtype = tuple(x.shape), tuple(weight.shape), summed_as(widest)
-
-    def by_input(g: Tensor, w: Tensor) -> Tensor:
-        return emit(
-            "conv_input_grad", [g, w], x_shape, dtype, geometry=geometry, groups=groups, size=x_shape[2:]
-        )
-
-    def by_weight(g: Tensor, x: Tensor) -> Tensor:
-        return emit("conv_weight_grad", [g, x], w_shape, dtype, geometry=geometry, groups=groups)
-
     shape = (len(x), len(weight), *output_size(op, input, geometry))
-    out = emit("conv", [x, weight], shape, dtype, geometry=geometry, groups=groups)
-    out = track(op, out, (x, by_input, weight), (weight, by_weight, x))
+    out = _Convolution(tuple(x.shape), tuple(weight.shape), shape, summed_as(widest), geometry, groups).apply(
+        x, weight
+    )
     if bias is not None:
         out = out + bias.view(-1, *[1] * rank)
     return cast(out if input.ndim == rank + 2 else out.squeeze(0), activation_dtype(widest))
+
+
+class _Convolution(NamedTuple):
+    """A convolution and its two gradients. The derivatives of each are the other two."""
+
+    input_shape: Shape
+    weight_shape: Shape
+    output_shape: Shape
+    dtype: DType
+    geometry: tuple[Window, ...]
+    groups: int
+
+    def apply(self, x: Tensor, w: Tensor) -> Tensor:
+        out = emit("conv", [x, w], self.output_shape, self.dtype, geometry=self.geometry, groups=self.groups)
+        return track("conv", out, (x, self.input_grad, w), (w, self.weight_grad, x))
+
+    def input_grad(self, y: Tensor, w: Tensor) -> Tensor:
+        shape, _, _, dtype, geometry, groups = self
+        out = emit("conv_input_grad", [y, w], shape, dtype, geometry=geometry, groups=groups, size=shape[2:])
+        return track("conv_transpose", out, (y, self.apply, w), (w, lambda g, y: self.weight_grad(y, g), y))
+
+    def weight_grad(self, y: Tensor, x: Tensor) -> Tensor:
+        _, shape, _, dtype, geometry, groups = self
+        out = emit("conv_weight_grad", [y, x], shape, dtype, geometry=geometry, groups=groups)
+        edges = (y, lambda g, x: self.apply(x, g), x), (x, lambda g, y: self.input_grad(y, g), y)
+        return track("conv_weight_grad", out, *edges)
 
 
 def _examples_per_chunk(channels: int, size: Sequence[int], geometry: Sequence[Window]) -> int:

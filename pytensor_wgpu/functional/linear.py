@@ -7,7 +7,7 @@ from typing import Any
 
 from ..core import Tensor
 from ..core.dispatch import composed_form, emit_many, is_tensor
-from ..core.modes import activation_dtype
+from ..core.modes import activation_dtype, is_grad_enabled
 from ..core.ops.arithmetic import where
 from ..core.ops.checks import as_int, expect_broadcastable, expect_integers
 from ..core.ops.creation import arange, iota
@@ -16,7 +16,8 @@ from ..core.ops.joining import joined
 from ..core.ops.matmul import product
 from ..core.ops.pointwise import cast, mixed_floats
 from ..core.ops.views import barrier, t
-from ..core.tape import needs_grad, track, track_many
+from ..core.second_order import composed_gradients
+from ..core.tape import constant, needs_grad, track, track_many
 from ..errors import OutOfRangeError, ShapeError
 from ..ir.dtypes import summed_as
 from ..ir.graph import Scalar
@@ -109,13 +110,16 @@ def linear_cross_entropy(
     specs = {name: (tuple(each.shape), each.dtype) for name, each in named.items() if needs_grad(each)}
 
     def rule(g: Tensor, *saved: Any) -> list[Tensor | None]:
+        if is_grad_enabled():
+            wanted = [name in specs for name in ("x", "weight", "bias", "labels")]
+            return composed_gradients(LOSS, saved[:4], {"smoothing": smoothing}, [g], wanted)[:3]
         made = emit_many(
             f"{LOSS}_backward", [*saved, g], list(specs.values()), smoothing=smoothing, wanted=tuple(specs)
         )
         found = dict(zip(specs, made, strict=True))
         return [found.get(name) for name in ("x", "weight", "bias")]
 
-    track_many(LOSS, [losses], [x, weight, bias], rule, *inputs, log_totals)
+    track_many(LOSS, [losses], [x, weight, bias], rule, *inputs, constant(log_totals))
     return reduce_labelled(LOSS, losses.squeeze(1), shape, counts, 1.0, reduction)
 
 

@@ -6,7 +6,7 @@ import warnings
 
 from ..core import Tensor
 from ..core.dispatch import composed_form, emit, emit_many, expect_tensors
-from ..core.modes import in_float32, no_grad
+from ..core.modes import in_float32, is_grad_enabled, no_grad
 from ..core.ops.arithmetic import where
 from ..core.ops.checks import (
     broadcast_shapes,
@@ -17,7 +17,7 @@ from ..core.ops.checks import (
 from ..core.ops.creation import arange
 from ..core.ops.indexing import gathered, in_range, take_along
 from ..core.ops.pointwise import as_indices, require, with_derivatives
-from ..core.tape import track
+from ..core.tape import constant, track
 from ..errors import ArgumentError, ShapeError
 from ..ir.dtypes import bool_, float32, int32, summed_as
 from .activations import logsigmoid
@@ -123,15 +123,24 @@ def binary_cross_entropy(
             input.new_zeros((), dtype=int32),
             f"{op}: the input and the target must lie in [0, 1]",
         )
-        log_p, log_not_p = input.log().clamp(min=-100), (-input).log1p().clamp(min=-100)
+        log_p, log_not_p = _clamped_logs(input)
         losses = zero - target * log_p - (1 - target) * log_not_p
     losses = track(
         op,
         losses,
         (input, lambda g, p, t: g * (p - t) / (p * (1 - p)).clamp(min=1e-12), input, target),
-        (target, lambda g, difference: g * difference, log_not_p - log_p),
+        (target, _log_odds_against, input),
     )
     return _reduce(op, losses if weight is None else losses * weight, reduction)
+
+
+def _clamped_logs(p: Tensor) -> tuple[Tensor, Tensor]:
+    return p.log().clamp(min=-100), (-p).log1p().clamp(min=-100)
+
+
+def _log_odds_against(g: Tensor, p: Tensor) -> Tensor:
+    log_p, log_not_p = _clamped_logs(p)
+    return g * (log_not_p - log_p)
 
 
 @in_float32
@@ -201,7 +210,7 @@ def reduce_labelled(
         return _reduce(op, where(counts, losses, 0.0).view(shape), reduction, total_weight)
     # Nearly every training step ends with this, so it is recorded whole.
     mean, count = emit_many("counted_mean", [losses, counts], [((), float32)] * 2)
-    return track("mean", mean, (losses, _counted_mean_derivative, counts, count))
+    return track("mean", mean, (losses, _counted_mean_derivative, counts, constant(count)))
 
 
 @composed_form("counted_mean")
@@ -275,10 +284,13 @@ def _label_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     labels, per_row = labels.unsqueeze(1), ((len(logits), 1), summed_as(logits.dtype))
     losses, row_max, log_sum = emit_many("cross_entropy", [logits, labels], [per_row] * 3)
 
-    def derivative(g: Tensor, logits: Tensor, *saved: Tensor) -> Tensor:
-        return emit("cross_entropy_backward", [g, logits, *saved], logits._layout.shape, g.dtype)
+    def derivative(g: Tensor, logits: Tensor, labels: Tensor, *statistics: Tensor) -> Tensor:
+        if is_grad_enabled():  # a second derivative needs them as functions of the logits
+            statistics = _cross_entropy(logits.to(g.dtype), labels)[1:]
+        return emit("cross_entropy_backward", [g, logits, labels, *statistics], logits._layout.shape, g.dtype)
 
-    return track("cross_entropy", losses, (logits, derivative, logits, labels, row_max, log_sum)).squeeze(1)
+    edge = logits, derivative, logits, labels, constant(row_max), constant(log_sum)
+    return track("cross_entropy", losses, edge).squeeze(1)
 
 
 @composed_form("cross_entropy")

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from ..core import Tensor
 from ..core.dispatch import composed_form, emit, emit_many
-from ..core.modes import activation_dtype, in_float32, no_grad
+from ..core.modes import activation_dtype, in_float32, is_grad_enabled, no_grad
 from ..core.ops.checks import Dims, as_int, as_shape, expect_floats
 from ..core.ops.pointwise import mixed_floats
 from ..core.ops.views import broadcast_tensors
-from ..core.tape import track
+from ..core.tape import constant, track
 from ..errors import ArgumentError, ShapeError
 from ..ir.dtypes import finfo, summed_as
 from ..ir.graph import Scalar
@@ -36,19 +37,28 @@ def _normalise_rows(
         eps=float(eps),
         centred=centred,
     )
+
+    def statistics(x: Tensor, mean: Tensor, rstd: Tensor) -> Sequence[Tensor]:
+        """A second derivative needs them as functions of `x`."""
+        return (
+            _layer_norm(x.to(mean.dtype), 1.0, 0.0, eps, centred)[1:] if is_grad_enabled() else (mean, rstd)
+        )
+
+    def by_weight(g: Tensor, x: Tensor, *saved: Tensor) -> Tensor:
+        mean, rstd = statistics(x, *saved)
+        return (g * ((x - mean) * rstd)).sum(0)
+
+    def by_input(g: Tensor, x: Tensor, gain: Any, *saved: Tensor) -> Tensor:
+        return emit(
+            "layer_norm_backward", [g, x, gain, *statistics(x, *saved)], shape, dtype, centred=centred
+        )
+
     return track(
         op,
         out,
-        (weight, lambda g, x, mean, rstd: (g * ((x - mean) * rstd)).sum(0), x, mean, rstd),
+        (weight, by_weight, x, constant(mean), constant(rstd)),
         (bias, lambda g: g.float().sum(0)),
-        (
-            x,
-            lambda g, *saved: emit("layer_norm_backward", [g, *saved], shape, dtype, centred=centred),
-            x,
-            gain,
-            mean,
-            rstd,
-        ),
+        (x, by_input, x, gain, mean, rstd),
     )
 
 
@@ -202,10 +212,13 @@ def batch_norm(
                 running.lerp_(seen, momentum)
 
     def derivative(g: Tensor, x: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
+        if is_grad_enabled():  # a second derivative needs them as functions of `x`
+            _, mean, variance = _batch_norm(x.to(mean.dtype), eps)
         rstd = _per_channel((variance + eps).rsqrt(), x)
         return _normalisation_grad(g.float(), (x - _per_channel(mean, x)) * rstd, rstd, others)
 
-    return _affine(track("batch_norm", normalised, (input, derivative, input, mean, variance)), weight, bias)
+    track("batch_norm", normalised, (input, derivative, input, constant(mean), constant(variance)))
+    return _affine(normalised, weight, bias)
 
 
 def _other_dims(x: Tensor) -> tuple[int, ...]:

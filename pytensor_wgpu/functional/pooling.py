@@ -16,7 +16,7 @@ from ..core.ops.checks import as_int, expect_choice, expect_floats
 from ..core.ops.creation import arange
 from ..core.ops.indexing import take_along
 from ..core.ops.joining import pad
-from ..core.tape import track
+from ..core.tape import piecewise_linear, track
 from ..errors import ArgumentError, ShapeError
 from ..ir.dtypes import INT_MIN, int32, int64, uint8
 from ..ir.layout import Shape, Window
@@ -109,7 +109,7 @@ def _max_pool(input: Tensor, geometry: tuple[Window, ...], positions: Tensor | N
         spread = (..., *[None] * rank)
         return unslide(where(chosen[spread] == numbers, g[spread], 0.0), geometry, size)
 
-    track("max_pool", values, (input, derivative, chosen))
+    piecewise_linear(track("max_pool", values, (input, derivative, chosen)))
     return values if positions is None else (values, _winners(positions, geometry, chosen))
 
 

@@ -2,7 +2,8 @@
 
 from . import lr_scheduler
 from .adam import Adadelta, Adam, AdamMini, AdamW, RMSprop
+from .lbfgs import LBFGS
 from .optimizer import Optimizer
 from .sgd import SGD
 
-__all__ = ["SGD", "Adam", "AdamW", "AdamMini", "RMSprop", "Adadelta", "Optimizer", "lr_scheduler"]
+__all__ = ["SGD", "Adam", "AdamW", "AdamMini", "RMSprop", "Adadelta", "LBFGS", "Optimizer", "lr_scheduler"]

@@ -7,8 +7,8 @@ backward pass reaches the first of them, the function runs again, and each step 
 from __future__ import annotations
 
 import contextvars
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any, TypeVar
 
@@ -19,11 +19,11 @@ from ..core.modes import enable_grad, is_grad_enabled, no_grad, setting
 from ..core.nested import map_leaves
 from ..core.ops.views import barrier
 from ..core.recording import active_recording, continue_in
-from ..errors import DTypeError, GradientError
+from ..errors import ArgumentError, DTypeError, GradientError
 from ..nn import Module
 from ..nn.collector import close_collectors
 
-__all__ = ["checkpoint"]
+__all__ = ["checkpoint", "checkpoint_sequential"]
 
 T = TypeVar("T")
 _TENSOR = object()  # stands for one in the arguments
@@ -34,21 +34,28 @@ def checkpoint(
     *args: Any,
     use_reentrant: bool | None = None,
     preserve_rng_state: bool = True,
+    context_fn: Callable[[], tuple[Any, Any]] | None = None,
+    determinism_check: str = "default",
+    debug: bool = False,
+    early_stop: bool = True,
     **kwargs: Any,
 ) -> T:
     """`function(*args, **kwargs)`, which keeps only its arguments for the backward pass, and runs again then.
 
     Results and gradients are unchanged. Every generator gives the same numbers both times, and if `function`
-    is a module, its buffers move once. The two options are accepted for PyTorch's sake and change nothing.
+    is a module, its buffers move once. `context_fn` gives two context managers, one for each run. The other
+    options are accepted for PyTorch's sake and change nothing.
     """
     if not callable(function):
         raise DTypeError(f"checkpoint: expected a function or a module, got {type(function).__name__}")
+    first, second = (nullcontext(), nullcontext()) if context_fn is None else context_fn()
     if not is_grad_enabled():
-        return function(*args, **kwargs)
+        with first:
+            return function(*args, **kwargs)
     inputs = _tensors_in((args, kwargs))
-    rerun = _Rerun(function, (args, kwargs), inputs)
+    rerun = _Rerun(function, (args, kwargs), inputs, second)
     start = _noted(inputs)
-    with _filtering_draws(rerun.note_stream):
+    with _filtering_draws(rerun.note_stream), first:
         outputs = function(*args, **kwargs)
     steps, leaves = _made_since(start, outputs)
     rerun.expect(steps)
@@ -56,9 +63,42 @@ def checkpoint(
     weights = _noted(leaves)
     saved, versions = [*(start.saved or []), *(weights.saved or [])], [*start.versions, *weights.versions]
     for number, step in enumerate(steps):
-        step.rule = partial(rerun.apply, number, step.rule, step.results)
+        step.recompute = partial(rerun.saved_by, number, step.recompute)
         step.saved, step.versions = saved, versions
     return outputs
+
+
+def checkpoint_sequential(
+    functions: Iterable[Callable[[Any], Any]],
+    segments: int,
+    input: Any,
+    use_reentrant: bool | None = None,
+    preserve_rng_state: bool = True,
+) -> Any:
+    """Runs a `Sequential`, or a list of `functions`, in `segments`. Each but the last is a `checkpoint`."""
+    layers = list(functions)
+    if not (isinstance(segments, int) and 1 <= segments <= len(layers)):
+        raise ArgumentError(
+            f"checkpoint_sequential: segments must be from 1 to {len(layers)}, got {segments}"
+        )
+    size = len(layers) // segments
+    last = size * (segments - 1)
+    for start in range(0, last, size):
+        input = checkpoint(_Segment(layers[start : start + size]), input)
+    return _Segment(layers[last:])(input)
+
+
+class _Segment:
+    def __init__(self, layers: Sequence[Callable[[Any], Any]]) -> None:
+        self._layers = layers
+
+    def __call__(self, input: Any) -> Any:
+        for layer in self._layers:
+            input = layer(input)
+        return input
+
+    def buffers(self) -> list[Tensor]:
+        return [buffer for layer in self._layers if isinstance(layer, Module) for buffer in layer.buffers()]
 
 
 def _tensors_in(thing: Any) -> list[Tensor]:
@@ -93,7 +133,7 @@ def _made_since(start: tape.GradFn, outputs: Any) -> tuple[list[tape.GradFn], li
 
 
 def _outline(steps: Sequence[tape.GradFn]) -> list[Any]:
-    return [(step.name, [x.shape for x in step.saved or [] if is_tensor(x)]) for step in steps]
+    return [(step.op, [x.shape for x in step.saved or [] if is_tensor(x)]) for step in steps]
 
 
 def _apart(tensor: Tensor) -> Tensor:
@@ -110,14 +150,16 @@ class _Rerun:
     """All that the first run depended on, other than its tensor arguments. It refers to no step."""
 
     @no_grad()
-    def __init__(self, function: Callable[..., Any], arguments: Any, inputs: Sequence[Tensor]) -> None:
-        self._function = function
+    def __init__(
+        self, function: Callable[..., Any], arguments: Any, inputs: Sequence[Tensor], around: Any
+    ) -> None:
+        self._function, self._around = function, around
         self._arguments = map_leaves(lambda leaf: _TENSOR if is_tensor(leaf) else leaf, arguments)
         self._needs_grad = [each.requires_grad for each in inputs]
         self._context = contextvars.copy_context()  # autocast and the recording
         self._context.run(close_collectors)
         self._streams: dict[Tensor, State] = {}  # as the first run found them, by their live key
-        buffers = function.buffers() if isinstance(function, Module) else ()
+        buffers = function.buffers() if isinstance(function, Module | _Segment) else ()
         self._buffers = [(buffer, buffer.clone(), buffer._storage.version) for buffer in buffers]
         self._outline: list[Any] = []
         self._saved: dict[int, list[Any]] = {}
@@ -132,14 +174,16 @@ class _Rerun:
         self._outline = _outline(steps)
         self._buffers = [each for each in self._buffers if each[0]._storage.version != each[2]]
 
-    def apply(self, number: int, rule: tape.Rule, results: int, *received: Any) -> Sequence[Tensor | None]:
+    def saved_by(self, number: int, inner: Callable[..., list[Any]] | None, saved: list[Any]) -> list[Any]:
+        """What a step let go of. `inner` is the same for a checkpoint inside this one."""
         if number not in self._saved:
             # The recording may have stopped since the first run, or may stop during the second.
             recording, context = active_recording(), self._context.copy()
             context.run(continue_in, recording)
-            context.run(self._run, received[results:])
+            context.run(self._run, saved)
             continue_in(recording)
-        return rule(*received[:results], *self._saved.pop(number))
+        found = self._saved.pop(number)
+        return found if inner is None else inner(found)
 
     def _run(self, saved: Sequence[Tensor]) -> None:
         inputs = (
@@ -147,14 +191,14 @@ class _Rerun:
         )
         args, kwargs = map_leaves(lambda leaf: next(inputs) if leaf is _TENSOR else leaf, self._arguments)
         start = _noted([])
-        with self._as_before(), enable_grad():
+        with self._as_before(), enable_grad(), self._around:
             steps, _ = _made_since(start, self._function(*args, **kwargs))
             if _outline(steps) != self._outline:
                 raise GradientError(
                     "checkpoint: the function did other work when it ran again for the backward pass. Keep "
                     "its mode and its settings the same until backward() has been called."
                 )
-            self._saved = {number: step.unpack() for number, step in enumerate(steps)}
+            self._saved = {number: step.checked() for number, step in enumerate(steps)}
 
     @contextmanager
     def _as_before(self) -> Iterator[None]:

@@ -187,7 +187,7 @@ def backward_twice(x):
         (lambda x: (x * 2).backward(), r"shape \(2,\) needs a gradient"),
         (lambda x: x.backward(pw.ones(3)), r"shape \(2,\), got \(3,\)"),
         (lambda x: x.detach().sum().backward(), "does not require a gradient"),
-        (lambda x: x.sum().backward(create_graph=True), "gradients of gradients"),
+        (lambda x: x.sum().backward(inputs=[]), "must not be empty"),
         (lambda x: x.add_(1), "no_grad"),
         (lambda x: x[0].zero_(), "no_grad"),
         (lambda x: (x * 2).requires_grad_(False), "only on a leaf"),

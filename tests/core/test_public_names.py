@@ -11,7 +11,7 @@ import torch
 
 import pytensor_wgpu as pw
 
-PACKAGES = ["arena", "data", "export", "inspection", "tasks", "training", "zoo"]
+PACKAGES = ["arena", "data", "export", "func", "inspection", "tasks", "training", "zoo"]
 LAZY = ["Trainer", "save_graph", "load_graph", *PACKAGES]
 # These mean the same everywhere, and `f` is a path or an open file.
 USUAL_ARGUMENTS = {"input", "dtype", "device", "requires_grad", "generator", "f"}

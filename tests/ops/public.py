@@ -21,6 +21,7 @@ NOT_OPS = {
     "numpy", "numpy_async", "tolist", "item", "size", "stride", "dim", "numel", "is_contiguous",
     "is_floating_point", "element_size", "cpu", "backward", "register_hook", "retain_grad", "requires_grad_",
     "detach_", "set_device_async", "is_autocast_enabled", "custom_op", "profile", "shards",
+    "register_post_accumulate_grad_hook",
     "nelement", "ndimension", "cuda", "pin_memory",
 }
 # fmt: on

@@ -54,6 +54,46 @@ def run(case, lib, mode="eager"):
     }
 
 
+def run_second_order(case, lib, mode="eager", widens=False, stops_at_first=False):
+    """The case's gradients, and those of a weighted sum of them, by its inputs and its upstream gradients."""
+    random = _seeded(case.name)
+    leaves = [lib.tensor(each.draw(random)) for each in case.inputs]
+    leaves = [
+        (x.double() if widens and x.dtype == lib.float32 else x).requires_grad_(each.requires_grad)
+        for x, each in zip(leaves, case.inputs, strict=True)
+    ]
+
+    def drawn(label, like):
+        values = _seeded(f"{case.name} {label}").uniform(-1, 2, tuple(like.shape)).astype(np.float32)
+        return lib.tensor(values).to(like.dtype)
+
+    def gradients(outputs, inputs, weights, **options):
+        used = [(y, weight) for y, weight in zip(outputs, weights, strict=True) if y.requires_grad]
+        if not used:
+            return [lib.zeros_like(x) for x in inputs]
+        found = lib.autograd.grad(
+            [y for y, _ in used], inputs, [w for _, w in used], allow_unused=True, **options
+        )
+        return [lib.zeros_like(x) if g is None else g for x, g in zip(inputs, found, strict=True)]
+
+    def twice():
+        returned = case.function(*leaves)
+        results = [
+            y for y in (returned if isinstance(returned, tuple | list) else [returned]) if y.requires_grad
+        ]
+        inputs = [x for x in leaves if x.requires_grad] if results else []
+        upstream = [drawn(n, y).requires_grad_() for n, y in enumerate(results)]
+        first = gradients(results, inputs, upstream, create_graph=True)
+        weights = [drawn(f"weight {n}", g) for n, g in enumerate(first)]
+        second = [] if stops_at_first else gradients(first, inputs + upstream, weights)
+        return {f"gradient {n}": g.detach() for n, g in enumerate(first)} | {
+            f"second gradient {n}": g for n, g in enumerate(second)
+        }
+
+    lib.manual_seed(7)
+    return (lib.compile(twice) if mode == "compiled" else twice)()
+
+
 def faults(case, found, expected):
     """A line for each way in which two dicts of arrays differ."""
     if found.keys() != expected.keys():

@@ -124,7 +124,8 @@ def _pow_by_base(g: Tensor, a: Tensor, b: Operand) -> Tensor:
 
 def _pow_by_exponent(g: Tensor, a: Any, b: Tensor, out: Tensor) -> Tensor:
     base = a if is_tensor(a) else g.new_full((), a)
-    return where((base == 0) & (b >= 0), 0.0, g * out * base.log())
+    is_flat = (base == 0) & (b >= 0)
+    return where(is_flat, 0.0, g * out * where(is_flat, 1.0, base).log())
 
 
 def atan2(input: Operand, other: Operand) -> Tensor:

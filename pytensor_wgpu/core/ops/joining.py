@@ -43,7 +43,11 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
         raise ShapeError(
             f"cat: shapes {', '.join(str(part.shape) for part in parts)} cannot join along dim {dim}"
         )
-    lengths, out = [part.shape[dim] for part in parts], concatenated(parts, dim)
+    return _tracked_cat(parts, dim)
+
+
+def _tracked_cat(parts: Sequence[Tensor], dim: int) -> Tensor:
+    lengths, out = [part._layout.shape[dim] for part in parts], concatenated(parts, dim)
     track_many("cat", [out], parts, lambda g: split(g, lengths, dim))
     return out
 
@@ -85,7 +89,7 @@ def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int 
             return [None]
         zero = some.new_zeros(()) if any(g is None for g in gradients) else some
         joined = [expand(zero, shape) if g is None else g for g, shape in zip(gradients, shapes, strict=True)]
-        return [concatenated(joined, dim)]
+        return [_tracked_cat(joined, dim)]
 
     track_many("split", parts, [tensor], rule)
     return tuple(parts)

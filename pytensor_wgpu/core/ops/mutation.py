@@ -12,11 +12,11 @@ from ...ir.layout import Layout
 from ..dispatch import alias, is_tensor, write
 from ..modes import enable_grad
 from ..storage import after_write
-from ..tape import GradFn, Result, needs_grad, origin_of
+from ..tape import GradFn, Origin, Result, constant, needs_grad, origin_of, track
 from .checks import expect_broadcastable
 from .creation import tensor
 from .pointwise import Operand, scalar
-from .views import spread
+from .views import picked, spread
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -29,7 +29,7 @@ def _overwrite(op: str, target: Tensor, source: Tensor | Scalar, source_used_tar
     return target
 
 
-def _write_tracked(op: str, target: Tensor, source: Tensor | Scalar, source_used_target: bool) -> None:
+def expect_writable(op: str, target: Tensor) -> None:
     base = target if target._base is None else target._base
     if target._layout.repeats:
         raise ArgumentError(f"{op}: elements of this expanded tensor share memory; clone() it before writing")
@@ -38,19 +38,28 @@ def _write_tracked(op: str, target: Tensor, source: Tensor | Scalar, source_used
             f"{op}: a leaf that requires a gradient (such as a parameter), or a view of one, can be changed "
             "in place only inside `with pw.no_grad():`"
         )
-    parents = [origin_of(source), origin_of(base)]
+
+
+def _write_tracked(op: str, target: Tensor, source: Tensor | Scalar, source_used_target: bool) -> None:
+    expect_writable(op, target)
+    parents = [origin_of(source), origin_of(target if target._base is None else target._base)]
     write(target, source)
+    track_write(op, target, parents, source_used_target)
+
+
+def track_write(op: str, target: Tensor, parents: list[Origin | None], source_used_target: bool) -> None:
+    """Gives a tensor that has been written its new history. `parents` are its values' and its base's."""
+    base = target if target._base is None else target._base
     if not target.dtype.is_floating_point or all(parent is None for parent in parents):
         return
     region, whole, size = target._layout, base._layout, base._storage.data.size
 
     def rule(gradient: Tensor) -> list[Tensor | None]:
         if region == whole:
-            return [gradient, None if source_used_target else gradient.new_zeros(whole.shape)]
+            return [gradient, None if source_used_target else constant(gradient.new_zeros(whole.shape))]
         flat = spread(gradient, whole, (size,))
-        written = alias(flat, region).clone()
-        write(alias(flat, region), Scalar(0.0, flat.dtype))
-        return [written, alias(flat, whole)]
+        written = picked(flat, region).clone()
+        return [written, picked(_cleared(flat, region), whole)]
 
     base._source = Result(GradFn(op, parents, rule), 0)
     base._source.grad_fn.dtypes = [base.dtype]
@@ -58,12 +67,18 @@ def _write_tracked(op: str, target: Tensor, source: Tensor | Scalar, source_used
         base.retain_grad()
 
 
+def _cleared(flat: Tensor, region: Layout) -> Tensor:
+    """Zeroes a region of a dense tensor that nothing else will read."""
+    write(alias(flat, region), Scalar(0.0, flat.dtype))
+    return track("clear", alias(flat), (flat, lambda g: _cleared(g.clone(), region)))
+
+
 def source_after_write(view: Layout, base: Tensor) -> Result:
     """The origin of a view whose base has been written to since the view was taken."""
     whole, size = base._layout, base._storage.data.size
     with enable_grad():
         return Result(
-            GradFn("view", [origin_of(base)], lambda g: [alias(spread(g, view, (size,)), whole)]), 0
+            GradFn("view", [origin_of(base)], lambda g: [picked(spread(g, view, (size,)), whole)]), 0
         )
 
 

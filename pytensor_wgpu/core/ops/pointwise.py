@@ -27,9 +27,9 @@ from ...ir.dtypes import (
     uint8,
 )
 from ...ir.graph import Scalar
-from ..dispatch import alias, emit, expect_tensors, is_tensor
+from ..dispatch import alias, emit, expect_tensors, is_tensor, observing_primitives
 from ..modes import is_grad_enabled
-from ..tape import track
+from ..tape import constant, track
 from .checks import broadcast_shapes, expect_floats, expect_integers
 from .views import expanded
 
@@ -156,7 +156,7 @@ def pointwise(
     inputs: list[Tensor | Scalar] = []
     for each in operands:
         if is_tensor(each):
-            inputs.append(each if each._layout.shape == shape else alias(each, each._layout.expanded(shape)))
+            inputs.append(each if each._layout.shape == shape else _broadcast(each, shape))
         elif dtype.is_integer:
             backend = next(x._storage.backend for x in operands if is_tensor(x))
             wraps = dtype is uint8 and op not in _NUMBERS_NEVER_WRAP
@@ -164,6 +164,13 @@ def pointwise(
         else:
             inputs.append(scalar(op, each, dtype if result else summed_as(dtype)))
     return emit(op, inputs, shape, result or dtype, **attrs)
+
+
+def _broadcast(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Tracked only inside a tracked backward pass, which must see what each primitive depends on."""
+    return (
+        expanded(tensor, shape) if observing_primitives() else alias(tensor, tensor._layout.expanded(shape))
+    )
 
 
 def with_derivatives(name: str, out: Tensor, operands: Sequence[Any], *derivatives: Derivative) -> Tensor:
@@ -179,7 +186,7 @@ def with_derivatives(name: str, out: Tensor, operands: Sequence[Any], *derivativ
         if is_tensor(each) and each.requires_grad:
             spread = each if each._layout.shape == shape else expanded(each, shape)  # whose gradient sums
             edges.append((spread, derivative, *[known[n] for n in _wanted(derivative.__code__)]))
-    return track(name, out, *edges) if edges else out
+    return track(name, out, *edges, inputs=operands) if edges else out
 
 
 @cache
@@ -196,7 +203,7 @@ def apply(op: str, operands: Sequence[Any], *derivatives: Derivative, at_least: 
 
 
 def zero_derivative(g: Tensor) -> Tensor:
-    return g.new_zeros(g.shape)
+    return constant(g.new_zeros(g.shape))
 
 
 def require(holds: Tensor, value: Tensor, message: str, fallback: int = 0, is_index: bool = False) -> Tensor:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, overload
 from ...errors import ArgumentError, OutOfRangeError
 from ...ir.dtypes import INT_MAX, DType, bool_, float32, int32, int64, overflow_message, summed_as, uint8
 from ..dispatch import composed_form, emit, expect_tensors, is_tensor
-from ..modes import in_float32, is_autocast_enabled
+from ..modes import in_float32, is_autocast_enabled, is_grad_enabled
 from ..tape import track
 from .arithmetic import maximum, minimum, where
 from .checks import Dims, as_dim, as_dims, as_dtype, expect_floats
@@ -89,6 +89,8 @@ def prod(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType
     dims = as_dims("prod", input, dim)
 
     def derivative(g: Tensor, x: Tensor) -> Tensor:  # the product of the others, without dividing by zero
+        if is_grad_enabled():
+            return g * _product_of_others(x, dims)
         zero = x == 0
         nonzero = where(zero, 1.0, x)
         return where(sum(zero, dims, True, dtype=int32) > zero, 0.0, g * prod(nonzero, dims, True) / nonzero)
@@ -96,6 +98,23 @@ def prod(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType
     return _finished(
         track("prod", _reduced("prod", input, dims, 1), (input, derivative, input)), dims, keepdim
     )
+
+
+def _product_of_others(x: Tensor, dims: tuple[int, ...]) -> Tensor:
+    """By products alone, so that its own derivatives are right at zeros too."""
+    if not dims or not x.numel():
+        return x.new_ones(x.shape)
+    last = tuple(range(-len(dims), 0))
+    moved = x.movedim(dims, last)
+    rows = moved.flatten(last[0])
+
+    def before(rows: Tensor) -> Tensor:
+        length, running = rows.shape[-1], pad(rows, (1, -1), value=1)
+        for step in (2**n for n in range((length - 1).bit_length())):
+            running = running * pad(running, (step, -step), value=1)
+        return running
+
+    return (before(rows) * flip(before(flip(rows, -1)), -1)).reshape(moved.shape).movedim(last, dims)
 
 
 def _count(op: str, input: Tensor, dim: Dims) -> int:
@@ -108,7 +127,7 @@ def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType
     count = _count("mean", input, dim)
     input = cast(input, as_dtype("mean", dtype, input.dtype))
     expect_floats("mean", input)
-    return sum(input, dim, keepdim) / count
+    return sum(input, dim, keepdim) / count if count else sum(input, dim, keepdim) + math.nan
 
 
 @in_float32
@@ -136,7 +155,12 @@ def var(
 def _root(squares: Tensor, p: float = 2) -> Tensor:
     """The p-th root, with a zero gradient at zero, as a norm has."""
     root = squares.detach().sqrt() if p == 2 else squares.detach() ** (1 / p)
-    return track("root", root, (squares, lambda g, x, y: where(x == 0, 0.0, g * y / (p * x)), squares, root))
+
+    def derivative(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        divisor = where(x == 0, 1.0, x) if is_grad_enabled() else x  # or the next derivative would be NaN
+        return where(x == 0, 0.0, g * y / (p * divisor))
+
+    return track("root", root, (squares, derivative, squares, root))
 
 
 @in_float32

@@ -9,6 +9,7 @@ from ...errors import ArgumentError, DTypeError
 from ...ir.dtypes import bool_, finfo, float32
 from ..dispatch import expect_tensors, is_tensor
 from ..modes import in_float32, is_autocast_enabled
+from ..tape import piecewise_linear
 from .arithmetic import atan2, where
 from .mutation import in_place
 from .pointwise import Derivative, apply, pointwise, promote, zero_derivative
@@ -210,7 +211,7 @@ def erf(input: Tensor) -> Tensor:
 def relu(input: Tensor) -> Tensor:
     """`max(input, 0)`. Its gradient at 0 is 0."""
     expect_tensors("relu", input)
-    return apply("maximum", [input, 0], lambda g, out: where(out <= 0, 0.0, g))
+    return piecewise_linear(apply("maximum", [input, 0], lambda g, out: where(out <= 0, 0.0, g)))
 
 
 def _float_test(op: str, input: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...errors import ArgumentError, OutOfRangeError, ShapeError
 from ...ir.layout import Layout, Shape, dense
-from ..dispatch import alias, composed_form, emit, expect_tensors, write
+from ..dispatch import alias, composed_form, emit, expect_tensors, packed, write
 from ..modes import is_grad_enabled
 from ..storage import after_write
 from ..tape import track
@@ -68,7 +68,13 @@ def spread(gradient: Tensor, layout: Layout, shape: Shape) -> Tensor:
     distinct = layout.unexpanded()
     whole = gradient.new_zeros(shape)
     write(alias(whole, distinct), sum_to(gradient, distinct.shape))
-    return whole
+    return track("spread", whole, (gradient, lambda g: picked(g, layout)))
+
+
+def picked(whole: Tensor, layout: Layout) -> Tensor:
+    """The view `layout` of a dense tensor: the transpose of `spread`."""
+    shape = whole._layout.shape
+    return track("view", alias(packed(whole), layout), (whole, lambda g: spread(g, layout, shape)))
 
 
 def _restrided(name: str, input: Tensor, change: Callable[[Layout], Layout]) -> Tensor:
@@ -340,7 +346,9 @@ def overlap_add(parts: Tensor, dim: int, length: int, step: int, dilation: int) 
     lie_side_by_side = dilation == 1 and step == parts.shape[-1] and step * parts.shape[dim] == length
     if lie_side_by_side:
         return reshape(movedim(parts, -1, dim + 1), shape)
-    return emit("overlap_add", [parts], shape, parts.dtype, dim=dim, step=step, dilation=dilation)
+    size = parts.shape[-1]
+    out = emit("overlap_add", [parts], shape, parts.dtype, dim=dim, step=step, dilation=dilation)
+    return track("overlap_add", out, (parts, lambda g: windows(g, dim, size, step, dilation)))
 
 
 def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:

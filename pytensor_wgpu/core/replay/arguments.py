@@ -196,6 +196,7 @@ class Placeholder:
         self.input = Value(self.span._layout.shape, argument.dtype)
         self.storage = recording.new_storage(argument._storage.backend, self.input)
         self.storage.version = self._version = argument._storage.version
+        self.storage.data_writes = argument._storage.data_writes
         strided = None if self.span is argument else argument._layout._replace(offset=0)
         self.tensor = wrap(self.storage, strided)
         self._attributes = dict(vars(self.tensor))
@@ -224,6 +225,7 @@ class Placeholder:
             write_argument(self.span, self.storage)
             # What autograd saved of the placeholder must stay valid.
             self.argument._storage.version = self.storage.version
+            self.argument._storage.data_writes = self.storage.data_writes
 
 
 def _default(name: str) -> object:

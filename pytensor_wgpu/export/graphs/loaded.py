@@ -206,7 +206,8 @@ def _call(
 
     leaves = [outer[leaf] for leaf in gradients]
     dtypes, kept = [leaf.dtype for leaf in leaves], [values[value] for value in saved]
-    track_many("a saved graph", [results[seed] for seed in program.seeds], leaves, rule, *kept)
+    if grad_fn := track_many("a saved graph", [results[seed] for seed in program.seeds], leaves, rule, *kept):
+        grad_fn.is_once_differentiable = True
     return results
 
 

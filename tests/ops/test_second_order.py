@@ -1,0 +1,47 @@
+"""Every op's second derivatives against PyTorch's."""
+
+import numpy as np
+import pytest
+
+import pytensor_wgpu as pw
+
+from .oracle import CASES, expected_second_order
+from .runner import faults, run_second_order
+
+DIFFERENTIABLE = [name for name, case in CASES.items() if any(each.requires_grad for each in case.inputs)]
+# The rules are the same on every device. These reach the kernels that only a second derivative uses so.
+ON_WEBGPU = ["elementwise/gelu-tanh", "products/conv1d-options", "fused/attention-dropout-and-bias"]
+
+
+def differences(name, found, expected):
+    # At singular points PyTorch often has NaN, from 0 * inf, and then any number will do.
+    found = {
+        label: np.where(np.isnan(x), np.nan, found[label])
+        if "second" in label and found[label].shape == x.shape
+        else found[label]
+        for label, x in expected.items()
+    }
+    return faults(CASES[name], found, expected)
+
+
+def check(name, mode="eager"):
+    expected = expected_second_order(name)
+    has_second = any("second" in label for label in expected)
+    tensors = run_second_order(CASES[name], pw, mode, stops_at_first=not has_second)
+    found = {label: tensor.numpy() for label, tensor in tensors.items()}
+    assert found.keys() == expected.keys()
+    # Some of PyTorch's formulas cancel badly in float32. Its float64 decides then.
+    if (lines := differences(name, found, expected)) and differences(
+        name, found, expected_second_order(name, True)
+    ):
+        pytest.fail("\n".join(lines), pytrace=False)
+
+
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_second_order(name):
+    check(name)
+
+
+@pytest.mark.parametrize("name", ON_WEBGPU)
+def test_second_order_on_webgpu(family, name):
+    check(name, "compiled" if "conv" in name else "eager")
