@@ -14,6 +14,7 @@ import numpy as np
 
 from ..backends.base import Backend
 from ..backends.scheduler import yield_point, yielding
+from ..backends.select import PLACEMENT
 from ..errors import DeviceError, DTypeError, ShapeError
 from ..ir.dtypes import DType, float16
 from ..ir.graph import Attrs, Graph, Input, Node, Operand, Scalar, Spec, Value
@@ -109,6 +110,23 @@ def shared_backend(op: str, inputs: Sequence[Tensor | Scalar]) -> Backend:
     return first
 
 
+def moved(tensor: Tensor, backend: Backend) -> Tensor:
+    """The tensor, or a copy on that backend that is unknown to autograd. What is repeated travels once."""
+    if tensor._storage.backend is backend:
+        return tensor
+    shape, strides, offset = tensor._layout
+    distinct = tuple(size if stride else min(size, 1) for size, stride in zip(shape, strides, strict=True))
+    array = tensor._storage.backend.read(readable(alias(tensor, Layout(distinct, strides, offset))))
+    return wrap(uploaded(array, tensor.dtype, backend), dense(distinct).expanded(shape))
+
+
+def _together(inputs: Sequence[Tensor | Scalar], error: DeviceError) -> tuple[list[Tensor | Scalar], Backend]:
+    if PLACEMENT.choose is None:
+        raise error
+    backend = PLACEMENT.choose([each for each in inputs if not isinstance(each, Scalar)])
+    return [each if isinstance(each, Scalar) else moved(each, backend) for each in inputs], backend
+
+
 def is_deferring(backend: Backend) -> bool:
     """Whether ops on it join a pending graph now."""
     return backend.defers and active_recording() is None
@@ -127,7 +145,11 @@ def emit_many(
             made = emit_many(op, inputs, results, on, **attrs)
         observer(op, inputs, made, attrs)
         return made
-    backend, recording = on or shared_backend(op, inputs), active_recording()
+    try:
+        backend = on or shared_backend(op, inputs)
+    except DeviceError as error:
+        inputs, backend = _together(inputs, error)
+    recording = active_recording()
     if backend.defers and recording is None:
         return [wrap(each) for each in pending_graph(backend).add(op, inputs, attrs, tuple(results))]
     operands: list[Input] = [each if isinstance(each, Scalar) else operand(each) for each in inputs]
@@ -148,7 +170,10 @@ def emit(
     on: Backend | None = None,
     **attrs: Any,
 ) -> Tensor:
-    backend = on or shared_backend(op, inputs)
+    try:
+        backend = on or shared_backend(op, inputs)
+    except DeviceError as error:
+        inputs, backend = _together(inputs, error)
     # The commonest case is spared a call.
     if backend.defers and active_recording() is None and not observing_primitives():
         return wrap(pending_graph(backend).add(op, inputs, attrs, ((shape, dtype),))[0], dense(shape))
@@ -197,6 +222,8 @@ def run_composed(
 def write(target: Tensor, source: Tensor | Scalar) -> None:
     """Overwrites `target`, unknown to autograd. `source` has its dtype and broadcasts to its shape."""
     storage, layout = target._storage, target._layout
+    if PLACEMENT.choose and not isinstance(source, Scalar):
+        source = moved(source, storage.backend)
     shared_backend("copy_", [target, source])
     if target._data_version is not None:
         target._data_version[0] += 1
