@@ -12,7 +12,7 @@ from ..backends.select import CPU
 from ..core import Tensor
 from ..core.devices import inside, new_scope
 from ..core.generator import manual_seed
-from ..core.modes import enable_grad
+from ..core.modes import enable_grad, keeps_float64, setting
 from ..core.ops.creation import from_array
 from ..errors import ArgumentError, GradientError
 from ..ir.dtypes import float64
@@ -110,7 +110,8 @@ def _widened(tensors: Sequence[Tensor]) -> Iterator[None]:
             requires_grad = each.requires_grad
             each.detach_().data = wide
             each.requires_grad = requires_grad
-        yield
+        with setting(keeps_float64, True):
+            yield
     finally:
         for each, original in zip(tensors, originals, strict=True):
             each.__dict__ = original

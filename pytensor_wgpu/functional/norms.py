@@ -10,7 +10,7 @@ from ..core import Tensor
 from ..core.dispatch import composed_form, emit, emit_many
 from ..core.modes import activation_dtype, in_float32, is_grad_enabled, no_grad
 from ..core.ops.checks import Dims, as_int, as_shape, expect_floats
-from ..core.ops.pointwise import mixed_floats
+from ..core.ops.pointwise import mixed_floats, widened
 from ..core.ops.views import broadcast_tensors
 from ..core.tape import constant, track
 from ..errors import ArgumentError, ShapeError
@@ -57,7 +57,7 @@ def _normalise_rows(
         op,
         out,
         (weight, by_weight, x, constant(mean), constant(rstd)),
-        (bias, lambda g: g.float().sum(0)),
+        (bias, lambda g: widened(g).sum(0)),
         (x, by_input, x, gain, mean, rstd),
     )
 
@@ -130,10 +130,13 @@ def rms_norm(
     weight: Tensor | None = None,
     eps: float | None = None,
 ) -> Tensor:
-    """`x / sqrt(mean(x²) + eps) * weight` over the last dimensions. `eps` defaults to float32's epsilon."""
-    return _over_last_dims(
-        "rms_norm", input, normalized_shape, weight, None, finfo().eps if eps is None else eps, centred=False
-    )
+    """`x / sqrt(mean(x²) + eps) * weight` over the last dimensions.
+
+    `eps` defaults to the epsilon of float32, or of float64 for such an input.
+    """
+    expect_floats("rms_norm", input)
+    eps = finfo(summed_as(input.dtype)).eps if eps is None else eps
+    return _over_last_dims("rms_norm", input, normalized_shape, weight, None, eps, centred=False)
 
 
 def _channels(op: str, input: Tensor, **per_channel: Tensor | None) -> int:
@@ -215,7 +218,7 @@ def batch_norm(
         if is_grad_enabled():  # a second derivative needs them as functions of `x`
             _, mean, variance = _batch_norm(x.to(mean.dtype), eps)
         rstd = _per_channel((variance + eps).rsqrt(), x)
-        return _normalisation_grad(g.float(), (x - _per_channel(mean, x)) * rstd, rstd, others)
+        return _normalisation_grad(widened(g), (x - _per_channel(mean, x)) * rstd, rstd, others)
 
     track("batch_norm", normalised, (input, derivative, input, constant(mean), constant(variance)))
     return _affine(normalised, weight, bias)

@@ -18,7 +18,7 @@ from ..core.ops.indexing import take_along
 from ..core.ops.joining import pad
 from ..core.tape import piecewise_linear, track
 from ..errors import ArgumentError, ShapeError
-from ..ir.dtypes import INT_MIN, int32, int64, uint8
+from ..ir.dtypes import INT_MIN, iinfo, int32, int64, summed_as
 from ..ir.layout import Shape, Window
 from .convolution import PerDim, expect_channels_first, output_size, per_dim, slide, unslide
 
@@ -80,7 +80,7 @@ def _lowest(input: Tensor) -> float:
         return -math.inf
     if input.dtype is int64 and input._storage.backend.has_int64:
         return -(2**63)
-    return 0 if input.dtype is uint8 else INT_MIN
+    return iinfo(input.dtype).min if input.dtype.is_small_integer else INT_MIN
 
 
 @composed_form("max_pool")
@@ -322,7 +322,7 @@ def interpolate(
             if scale_factor is None or (count == length and mode != "nearest")
             else 1 / factors[n]
         )
-        indices = arange(count, device=input.device)
+        indices = arange(count, device=input.device).to(summed_as(input.dtype))
         if mode == "nearest":
             input = take_along(input, n + 2, (indices * step).int().clamp(max=length - 1))
         elif align_corners:
