@@ -23,6 +23,7 @@ NOT_OPS = {
     "detach_", "set_device_async", "is_autocast_enabled", "custom_op", "profile", "shards",
     "iinfo", "get_default_dtype", "set_default_dtype", "get_autocast_dtype", "promote_types", "result_type",
     "can_cast", "is_signed", "double",  # which only NumPy has: see core/test_dtypes.py
+    "register_post_accumulate_grad_hook",
     "nelement", "ndimension", "cuda", "pin_memory",
     "set_printoptions", "get_device", "storage_offset", "data_ptr", "as_subclass",
 }
