@@ -34,8 +34,6 @@ _SPELLINGS = {
     "indices": ("indices_or_sections",),
 }
 _SPELLINGS_BY_OP = {
-    ("max", "other"): "dim",
-    ("min", "other"): "dim",
     ("dot", "other"): "tensor",
     ("copy_", "other"): "src",
     ("from_numpy", "ndarray"): "array",

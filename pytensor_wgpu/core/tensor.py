@@ -84,6 +84,7 @@ class Tensor(
 
     Make one with `pw.tensor`, `pw.zeros` and the like. Views share their storage, as in PyTorch.
     `Tensor(2, 3)` is zeros of that shape, and `Tensor(data)` the data in the default dtype.
+    The `options` may name a `device`.
     """
 
     _storage: Storage
@@ -100,11 +101,15 @@ class Tensor(
     _is_parameter: bool = False  # `compile` holds these by reference even as arguments
     __array_priority__ = 1000  # so that `array * tensor` is a tensor
 
-    def __new__(cls, *data: Any, device: str | None = None) -> Self:
-        return as_instance(cls, creation.from_sizes_or_data(data, get_default_dtype(), device))
+    def __new__(cls, *data: Any, **options: Any) -> Self:
+        if cls.__new__ is Tensor.__new__:  # the arguments are for `__init__`
+            return object.__new__(cls)
+        # A subclass written for PyTorch passes its data here, and its `__init__` may take other arguments.
+        return as_instance(cls, creation.from_sizes_or_data(data, get_default_dtype(), **options))
 
     def __init__(self, *data: Any, **options: Any) -> None:
-        """As in PyTorch, `__new__` does all, so that a subclass's own may take other arguments."""
+        if "_storage" not in vars(self):
+            vars(self).update(vars(creation.from_sizes_or_data(data, get_default_dtype(), **options)))
 
     # What it is
 

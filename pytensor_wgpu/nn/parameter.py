@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Self
-
 from ..core import Tensor
-from ..core.dispatch import expect_tensors, wrap
-from ..core.objects import as_instance
+from ..core.dispatch import expect_tensors
 from ..core.ops.creation import zeros
 from ..core.storage import lock_source_array
 from ..ir.dtypes import DType
@@ -19,13 +16,12 @@ class Parameter(Tensor):
 
     _is_parameter = True
 
-    def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
+    def __init__(self, data: Tensor | None = None, requires_grad: bool = True) -> None:
         data = zeros(0) if data is None else data
         expect_tensors("Parameter", data)
-        self = as_instance(cls, wrap(data._storage, data._layout))
+        self._storage, self._layout = data._storage, data._layout
         self.requires_grad = requires_grad
         lock_source_array(data._storage)
-        return self
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"

@@ -14,11 +14,11 @@ from ..tape import track
 from . import arithmetic
 from .arithmetic import add, factor_for
 from .checks import Dims, as_dim, as_int, broadcast_shapes, expect_broadcastable, expect_dtype, expect_floats
-from .indexing import gather, in_range, index_add, nonzero, scatter, spread_along
+from .indexing import gather, gathered, in_range, index_add, nonzero, scatter, spread_along
 from .joining import cat, listed, stack
 from .matmul import bmm, mm
 from .mutation import in_place
-from .pointwise import Operand, as_indices, cast, widened
+from .pointwise import Operand, as_indices, cast, common_dtype, widened
 from .reductions import ValuesAndIndices, summable
 from .views import broadcast_tensors, existing_dim
 
@@ -96,7 +96,8 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str | None = Non
 
 def logaddexp(input: Tensor, other: Tensor) -> Tensor:
     """`log(exp(input) + exp(other))`, without overflow."""
-    return stack(broadcast_tensors(input, other)).logsumexp(0)
+    dtype = common_dtype("logaddexp", [input, other])
+    return stack(broadcast_tensors(cast(input, dtype), cast(other, dtype))).logsumexp(0)
 
 
 def scanned(input: Tensor, dim: int, combine: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
@@ -194,13 +195,13 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
         raise ShapeError(f"take_along_dim: shapes {input.shape} and {indices.shape} differ in rank")
     others = broadcast_shapes("take_along_dim", [shape[:dim] + shape[dim + 1 :] for shape in shapes], shapes)
     input, indices = (x.expand(*others[:dim], -1, *others[dim:]) for x in (input, indices))
-    return gather(input, dim, indices)
+    return gathered(input, dim, in_range("take_along_dim", indices, input.shape[dim], wrap=True))
 
 
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """A copy whose slices at `index` along `dim` are those of `source`."""
     dim = existing_dim("index_copy", input, dim)
-    places = spread_along(input, dim, index.flatten())
+    places, source = spread_along(input, dim, index.flatten()), source if source.ndim else source[None]
     if index.ndim > 1 or source.shape != places.shape:
         raise ShapeError(
             f"index_copy: a source of shape {source.shape} and an index of shape {index.shape} do not fit "

@@ -96,19 +96,34 @@ def _part(input: Tensor, reach: list[slice]) -> Tensor:
     return input if input.shape == tuple(each.stop for each in reach) else sliced(input, reach)
 
 
-def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
-    """Picks along `dim` at `index`. For dim 1, `out[i, j] = input[i, index[i, j]]`."""
+def _with_a_dim(tensor: Tensor) -> Tensor:
+    """To gather and scatter, shape () is a vector of one element."""
+    return tensor if tensor.ndim else tensor.view(1)
+
+
+def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
+    """Picks along `dim` at `index`. For dim 1, `out[i, j] = input[i, index[i, j]]`.
+
+    Its gradient is dense, even with `sparse_grad`.
+    """
     dim = as_dim("gather", input, dim)
+    if not (input.ndim and index.ndim):
+        return gather(_with_a_dim(input), dim, _with_a_dim(index)).view(index.shape)
+    if index.ndim != input.ndim and not index.numel():
+        return input.flatten()[:0].clone().view(index.shape)
     part = _part(input, _reach("gather", input, dim, index))
-    if not input.ndim:
-        return gather(input.view(1), 0, index.view(1)).view(())
     return gathered(part, dim, in_range("gather", index, input.shape[dim]))
 
 
 def _scatter(op: str, input: Tensor, dim: int, index: Tensor, src: Operand, accumulate: bool) -> Tensor:
     dim = as_dim(op, input, dim)
+    if not input.ndim:
+        return _scatter(op, input.view(1), 0, index, src, accumulate).view(())
+    if index.ndim != input.ndim and not index.numel():
+        return input.clone()
+    index = _with_a_dim(index)
     reach = _reach(op, input, dim, index)
-    source = src if is_tensor(src) else input.new_full((), src).expand(index.shape)  # type: ignore[arg-type]
+    source = _with_a_dim(src) if is_tensor(src) else input.new_full((), src).expand(index.shape)  # type: ignore[arg-type]
     if source.ndim != index.ndim or any(n > size for n, size in zip(index.shape, source.shape, strict=True)):
         raise ShapeError(
             f"{op}: an index of shape {index.shape} does not fit a source of shape {source.shape}"
@@ -117,8 +132,6 @@ def _scatter(op: str, input: Tensor, dim: int, index: Tensor, src: Operand, accu
         source.dtype is bool_ and input.dtype is not bool_
     ):
         raise DTypeError(f"{op}: a source of {source.dtype} does not fit a tensor of {input.dtype}")
-    if not input.ndim:
-        return _scatter(op, input.view(1), 0, index.view(1), source.view(1), accumulate).view(())
     (input, source), _ = promote(op, [input, _part(source, [slice(n) for n in index.shape])])
     part = _part(input, reach)
     changed = scattered(part, dim, in_range(op, index, input.shape[dim]), source, accumulate)
@@ -167,6 +180,8 @@ def _vector(op: str, input: Tensor, dim: int, index: Tensor) -> Tensor:
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The slices along `dim` at the positions in the vector `index`."""
     dim = as_dim("index_select", input, dim)
+    if not input.ndim and index.numel() == 1:
+        return gather(input, 0, index.reshape(()))
     return take_along(input, dim, _vector("index_select", input, dim, index))
 
 
@@ -188,6 +203,7 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Tensor | tuple[Tensor, 
     Their count is read back, since it decides the shape.
     """
     expect_tensors("nonzero", input)
+    input = _with_a_dim(input) if as_tuple else input
     mask = input.bool().flatten()
     flat = mask.argsort(descending=True)[: int(mask.sum())]
     indices = flat.new_zeros(len(flat), input.ndim)

@@ -39,7 +39,7 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     parts = listed("cat", tensors)
     # PyTorch lets an empty vector join anything.
     parts = [part for part in parts if part.shape != (0,)] or parts
-    dim = as_dim("cat", parts[0], dim)
+    dim = 0 if parts[0].shape == (0,) else as_dim("cat", parts[0], dim)
     if not parts[0].ndim or len({(p.ndim, p.shape[:dim], p.shape[dim + 1 :]) for p in parts}) > 1:
         raise ShapeError(
             f"cat: shapes {', '.join(str(part.shape) for part in parts)} cannot join along dim {dim}"

@@ -265,6 +265,7 @@ def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tens
 
 
 def _picked(find: Callable[..., Tensor], input: Tensor, dim: int, keepdim: bool) -> ValuesAndIndices:
+    dim = as_dim(find.__name__, input, dim)
     indices = find(input, dim, keepdim=True)
     dims = as_dims(find.__name__, input, dim)
     if not dims:
@@ -279,24 +280,36 @@ def _picked(find: Callable[..., Tensor], input: Tensor, dim: int, keepdim: bool)
 
 
 @overload
-def max(input: Tensor, dim: Tensor | None = None) -> Tensor: ...
+def max(input: Tensor, other: Tensor | None = None) -> Tensor: ...
 @overload
-def max(input: Tensor, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
-def max(input: Tensor, dim: Any = None, keepdim: bool = False) -> Tensor | ValuesAndIndices:
-    """The largest element; values and indices along a `dim` (kept if `keepdim`); `maximum` of two tensors."""
-    if is_tensor(dim):
-        return maximum(input, dim)
+def max(input: Tensor, other: int, keepdim: bool = False) -> ValuesAndIndices: ...
+@overload
+def max(input: Tensor, *, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
+def max(input: Tensor, other: Any = None, keepdim: bool = False, *, dim: int | None = None) -> Any:
+    """The largest element, or with an `other` tensor their `maximum`.
+
+    Along a `dim`, which may come second, it gives values and indices. `keepdim` keeps that dimension.
+    """
+    if is_tensor(other) and dim is None and not keepdim:
+        return maximum(input, other)
+    dim = other if dim is None else dim
     return amax(input) if dim is None else _picked(argmax, input, dim, keepdim)
 
 
 @overload
-def min(input: Tensor, dim: Tensor | None = None) -> Tensor: ...
+def min(input: Tensor, other: Tensor | None = None) -> Tensor: ...
 @overload
-def min(input: Tensor, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
-def min(input: Tensor, dim: Any = None, keepdim: bool = False) -> Tensor | ValuesAndIndices:
-    """The least element; values and indices along a `dim` (kept if `keepdim`); `minimum` of two tensors."""
-    if is_tensor(dim):
-        return minimum(input, dim)
+def min(input: Tensor, other: int, keepdim: bool = False) -> ValuesAndIndices: ...
+@overload
+def min(input: Tensor, *, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
+def min(input: Tensor, other: Any = None, keepdim: bool = False, *, dim: int | None = None) -> Any:
+    """The least element, or with an `other` tensor their `minimum`.
+
+    Along a `dim`, which may come second, it gives values and indices. `keepdim` keeps that dimension.
+    """
+    if is_tensor(other) and dim is None and not keepdim:
+        return minimum(input, other)
+    dim = other if dim is None else dim
     return amin(input) if dim is None else _picked(argmin, input, dim, keepdim)
 
 

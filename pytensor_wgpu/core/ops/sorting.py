@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from ...errors import ArgumentError, OutOfRangeError, ShapeError
-from ...ir.dtypes import float64, int32, int64
+from ...ir.dtypes import bool_, float64, int32, int64
 from ..dispatch import emit, is_tensor
 from .arithmetic import where
 from .checks import as_dim, as_int, expect_choice, expect_floats
@@ -157,7 +157,12 @@ def isin(
     device = next((each.device for each in (elements, test_elements) if is_tensor(each)), None)
     wanted = as_tensor(elements, device=device)
     known = as_tensor(test_elements, device=device).detach().flatten().sort().values
-    found = (searchsorted(known, wanted) < searchsorted(known, wanted, right=True)) & (wanted == wanted)
+    if len(known):
+        bounds = known.masked_fill(known.isnan(), math.inf) if known.dtype.is_floating_point else known
+        places = searchsorted(bounds, wanted, out_int32=True).clamp(max=len(known) - 1)
+        found = gathered(known, 0, places.flatten()).view(wanted.shape) == wanted
+    else:
+        found = wanted.new_zeros(wanted.shape, dtype=bool_)
     return ~found if invert else found
 
 

@@ -80,6 +80,8 @@ def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Val
 
 def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor | ValuesAndIndices:
     """`median(input, dim, keepdim)` of the elements that are not NaN."""
+    if dim is None and not input.numel():
+        return input.median()
     if dim is None:
         middle = nanmedian(input.detach().flatten(), 0)[0]
         return track("nanmedian", middle, (input, shared_by_ties, input, middle))
