@@ -35,6 +35,8 @@ MODULES: dict[str, list[str]] = {
     "torch.nn.utils.stateless": ["func: functional_call"],
     # Maths
     "torch.linalg": ["linalg"],
+    "torch.fft": ["fft"],
+    "torch.special": ["special"],
     "torch.return_types": ["compat.pytorch.return_types"],
     "torch.functional": [": einsum tensordot meshgrid broadcast_tensors cdist norm split unique Tensor"],
     # Layers
