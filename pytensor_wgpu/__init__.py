@@ -129,6 +129,7 @@ if _typing.TYPE_CHECKING:
     from . import data as data
     from . import export as export
     from . import fft as fft
+    from . import func as func
     from . import inspection as inspection
     from . import linalg as linalg
     from . import special as special
@@ -141,7 +142,7 @@ if _typing.TYPE_CHECKING:
     from .training import Trainer as Trainer
 else:
     # These load on first use, so that a page that needs none of them starts sooner.
-    _LAZY_PACKAGES = ("arena", "data", "export", "inspection", "tasks", "training", "zoo")
+    _LAZY_PACKAGES = ("arena", "data", "export", "func", "inspection", "tasks", "training", "zoo")
     _LAZY_PACKAGES += ("fft", "linalg", "special")
     _LAZY_NAMES = {
         "load_graph": "export",

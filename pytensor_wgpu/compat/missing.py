@@ -10,6 +10,9 @@ from ..errors import Error
 
 # By a name, or by the module that holds it.
 ADVICE: dict[str, str] = {
+    "torch.autograd.forward_ad": "There is no forward mode. torch.func.jvp gives the same products.",
+    "torch.autograd.graph": "Use torch.utils.checkpoint to save memory, and Tensor.register_hook.",
+    "torch.autograd.profiler": "Use pytensor_wgpu.profile().",
     **dict.fromkeys(
         [
             "torch.sparse",
@@ -36,6 +39,7 @@ ADVICE: dict[str, str] = {
         ["torch.ao", "torch.quantization", "torch.qint8", "torch.float8_e4m3fn", "torch.float8_e5m2"],
         "For smaller weights, use float16 or bfloat16.",
     ),
+    **dict.fromkeys(["torch.uint16", "torch.uint32", "torch.uint64"], "Use int32 or int64."),
     "torch.nn.attention": "Use F.scaled_dot_product_attention, which takes any mask.",
     "torch.profiler": "Use `with pytensor_wgpu.profile() as p:`, and then p.table().",
     "torch.distributed": "It runs one process on one device. Train without sharding.",
