@@ -43,6 +43,8 @@ MODULES: dict[str, list[str]] = {
     "torch.cuda": [
         "cuda",
         "compat.pytorch.cuda",
+        "core.conversions: FloatTensor HalfTensor BFloat16Tensor DoubleTensor BoolTensor",
+        "core.conversions: LongTensor IntTensor ShortTensor CharTensor ByteTensor",
         "compat.pytorch.random: seed initial_seed get_rng_state set_rng_state",
         "compat.pytorch.random: get_rng_state_all set_rng_state_all",
     ],

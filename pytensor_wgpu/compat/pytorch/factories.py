@@ -29,7 +29,8 @@ def _holds_float64(data: Any) -> bool:
 
 def _placed(data: Any, dtype: Any, device: str | None) -> dict[str, Any]:
     """An array's float64 is rarely meant, so on WebGPU it becomes float32. One that is named stays."""
-    if dtype in (float64, float) and device is None and not isinstance(data, Tensor):
+    dtype = float64 if dtype is float else dtype
+    if dtype is float64 and device is None and not isinstance(data, Tensor):
         device = float64_device()
     elif dtype is None and _holds_float64(data) and backend_for(device).name == "cpu":
         dtype = float64
@@ -51,7 +52,9 @@ def from_numpy(array: np.ndarray) -> Tensor:
 def _sized(factory: Callable[..., Tensor]) -> Callable[..., Tensor]:
     @functools.wraps(factory)
     def make(*args: Any, **options: Any) -> Tensor:
-        if options.get("dtype") in (float64, float) and options.get("device") is None:
+        if options.get("dtype") is float:
+            options["dtype"] = float64
+        if options.get("dtype") is float64 and options.get("device") is None:
             options["device"] = float64_device()
         return factory(*args, **options)
 
