@@ -65,7 +65,9 @@ def propagate(
         if targets is not None and not _leads_to(origin, targets, useful):
             return
         if not isinstance(origin, Result):
-            gradient = gradient if gradient._storage.data.dtype is origin.dtype else gradient.to(origin.dtype)
+            storage = gradient._storage  # on another device only where ops may move their operands
+            if storage.data.dtype is not origin.dtype or storage.backend is not origin._storage.backend:
+                gradient = gradient.to(origin.device, origin.dtype)
             at_leaves[origin] = at_leaves[origin] + gradient if origin in at_leaves else gradient
             return
         grad_fn, position = origin

@@ -68,9 +68,10 @@ def _gelu_slope(op: str, x: Tensor) -> Tensor:
 
     def approximate(g: Tensor, a: Tensor) -> Tensor:  # of a * sigmoid(u), for a cubic u
         scale, cubic = 2 * math.sqrt(2 / math.pi), 0.044715
-        gate = (a * scale * (1 + cubic * a * a)).sigmoid()
+        u = a * scale * (1 + cubic * a * a)
+        gate, rest = u.sigmoid(), (-u).sigmoid()  # 1 - gate would cancel
         slope, bend = scale * (1 + 3 * cubic * a * a), 6 * scale * cubic * a
-        return g * gate * (1 - gate) * (2 * slope + a * (bend + slope * slope * (1 - 2 * gate)))
+        return g * gate * rest * (2 * slope + a * (bend + slope * slope * (rest - gate)))
 
     formula = exact if op == "gelu" else approximate
     slope = pointwise(f"{op}_slope", [x], x.dtype)

@@ -8,19 +8,24 @@ import pytensor_wgpu as pw
 from .oracle import CASES, expected_second_order
 from .runner import faults, run_second_order
 
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # PyTorch's, about old spellings
+
 DIFFERENTIABLE = [name for name, case in CASES.items() if any(each.requires_grad for each in case.inputs)]
 # The rules are the same on every device. These reach the kernels that only a second derivative uses so.
 ON_WEBGPU = ["elementwise/gelu-tanh", "products/conv1d-options", "fused/attention-dropout-and-bias"]
 
 
 def differences(name, found, expected):
-    # At singular points PyTorch often has NaN, from 0 * inf, and then any number will do.
-    found = {
-        label: np.where(np.isnan(x), np.nan, found[label])
-        if "second" in label and found[label].shape == x.shape
-        else found[label]
-        for label, x in expected.items()
-    }
+    sizes = np.concatenate(
+        [[0], *(np.abs(x[np.isfinite(x)]) for key, x in expected.items() if "second" not in key)]
+    )
+    noise = 1e-6 * sizes.mean()  # a second derivative that is truly zero keeps the rounding of the first
+    found = dict(found)
+    for label, x in expected.items():
+        if "second" in label and found[label].shape == x.shape:
+            # At singular points PyTorch often has NaN, from 0 * inf, and then any number will do.
+            is_open = np.isnan(x) | ((np.abs(x) <= noise) & (np.abs(found[label]) <= noise))
+            found[label] = np.where(is_open, x, found[label])
     return faults(CASES[name], found, expected)
 
 
@@ -43,5 +48,8 @@ def test_second_order(name):
 
 
 @pytest.mark.parametrize("name", ON_WEBGPU)
-def test_second_order_on_webgpu(family, name):
+@pytest.mark.parametrize(
+    "device", ["webgpu-software", pytest.param("webgpu-gpu", marks=pytest.mark.long)], indirect=True
+)
+def test_second_order_on_webgpu(device, name):
     check(name, "compiled" if "conv" in name else "eager")
