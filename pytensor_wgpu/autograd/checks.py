@@ -14,6 +14,7 @@ from ..core.devices import inside, new_scope
 from ..core.generator import manual_seed
 from ..core.modes import enable_grad, keeps_float64, setting
 from ..core.ops.creation import from_array
+from ..core.pairs import as_real
 from ..errors import ArgumentError, GradientError
 from ..ir.dtypes import float64
 from .functional import pull_back
@@ -27,11 +28,11 @@ _NEEDLESS_OPTIONS = {
 
 
 def _floats(returned: Any) -> list[Tensor]:
-    return [y for y in listed(returned) if isinstance(y, Tensor) and y.dtype.is_floating_point]
+    return [y for y in map(as_real, listed(returned)) if isinstance(y, Tensor) and y.dtype.is_floating_point]
 
 
 def _distinct_tensors(inputs: Sequence[Any]) -> list[Tensor]:
-    return list({id(each): each for each in inputs if isinstance(each, Tensor)}.values())
+    return list({id(each): each for each in map(as_real, inputs) if isinstance(each, Tensor)}.values())
 
 
 def gradcheck(
@@ -68,7 +69,7 @@ def gradcheck(
             estimate = _central_differences(evaluate, x, eps).reshape(exact.shape)
             wrong = np.argwhere(~np.isclose(exact, estimate, rtol, atol))
             if len(wrong) and raise_exception:
-                (element, result), n = wrong[0], [id(each) for each in inputs].index(id(x))
+                (element, result), n = wrong[0], [id(as_real(each)) for each in inputs].index(id(x))
                 raise GradientError(
                     f"gradcheck: for element {element} of input {n} and element {result} of the results, "
                     f"backward gives {exact[element, result]:.6g} and finite differences "

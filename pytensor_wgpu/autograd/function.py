@@ -13,6 +13,7 @@ from ..core.modes import no_grad
 from ..core.ops.creation import zeros
 from ..core.ops.mutation import expect_writable, track_write
 from ..core.ops.views import sum_to
+from ..core.pairs import as_real, like, track_mixed
 from ..errors import GradientError
 from ..ir.dtypes import DType
 
@@ -22,7 +23,7 @@ Kind = tuple[tuple[int, ...], DType, Device]
 
 
 def _kind(thing: Any) -> Kind | None:
-    return (thing.shape, thing.dtype, thing.device) if isinstance(thing, Tensor) else None
+    return (tuple(thing.shape), thing.dtype, thing.device) if isinstance(thing, Tensor) else None
 
 
 def _is_among(thing: Any, things: Sequence[Any]) -> bool:
@@ -121,7 +122,7 @@ class Function:
         rule = functools.partial(
             _run_backward, cls, context, tracked, [*map(_kind, made)], [*map(_kind, inputs)]
         )
-        if grad_fn := tape.track_many(name, [results[n] for n in tracked], inputs, rule, *saved):
+        if grad_fn := track_mixed(name, [results[n] for n in tracked], inputs, rule, *saved):
             grad_fn.is_custom = True
             # As in PyTorch, whatever else was saved counts as a constant.
             backward = getattr(cls, "backward", None)
@@ -184,7 +185,8 @@ def _checked(name: str, gradients: list[Any], kinds: Sequence[Kind | None]) -> l
             checked.append(None)
         elif kind and isinstance(gradient, Tensor) and _broadcasts(kind[0], gradient.shape):
             # A copy, because a `.grad` is later changed in place and the user may keep this tensor.
-            copy = sum_to(gradient, kind[0]).to(kind[1], kind[2], copy=True)
+            summed = like(gradient, sum_to(as_real(gradient), kind[0] + (2,) * gradient.is_complex()))
+            copy = as_real(summed.to(kind[1], kind[2], copy=True))
             checked.append(copy if copy.requires_grad else tape.constant(copy))
         else:
             wanted = f"have shape {kind[0]}" if kind else "be None"

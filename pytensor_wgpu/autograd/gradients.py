@@ -10,6 +10,7 @@ from ..core import backward as engine
 from ..core.dispatch import expect_tensors
 from ..core.modes import set_grad_enabled
 from ..core.ops.joining import stack
+from ..core.pairs import like
 from ..core.tape import Origin
 from ..errors import GradientError
 
@@ -75,6 +76,7 @@ def grad(
     retain = create_graph if retain_graph is None else bool(retain_graph)
     with set_grad_enabled(create_graph):
         found = (_batched if is_grads_batched else _once)(pairs, targets, retain, create_graph)
+        found = list(map(like, wanted, found))
     if any(each is None for each in found) and not (allow_unused or materialize_grads):
         raise GradientError(
             "grad: an input was not used to compute the outputs; pass allow_unused=True to get None"

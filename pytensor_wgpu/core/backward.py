@@ -11,6 +11,7 @@ from . import second_order
 from .anomaly import check_gradients, nan_checks
 from .dispatch import alias, is_tensor, owns_storage
 from .modes import autocast, enable_grad, no_grad
+from .pairs import as_real, is_complex
 from .recording import active_recording
 from .tape import Edges, GradFn, Hook, Origin, Result, expect_like
 
@@ -160,7 +161,7 @@ def targets_for(op: str, inputs: Sequence[Any]) -> list[Origin]:
             raise GradientError(f"{op}: expected a tensor for each input, got {type(each).__name__}")
         if not each.requires_grad:
             raise GradientError(f"{op}: every input must require a gradient")
-    return [each._current_source() or each for each in inputs]
+    return [each._current_source() or each for each in map(as_real, inputs)]
 
 
 def seed_for(op: str, output: Tensor, gradient: Tensor | None) -> tuple[Origin, Tensor]:
@@ -169,6 +170,12 @@ def seed_for(op: str, output: Tensor, gradient: Tensor | None) -> tuple[Origin, 
             f"{op}: this tensor does not require a gradient. It was made under no_grad, or none of the "
             "tensors it came from has requires_grad=True."
         )
+    if output._pairs is not None:
+        if gradient is None or not is_complex(gradient):
+            raise GradientError(
+                f"{op}: a complex tensor needs a complex gradient; make a real loss with abs()"
+            )
+        output, gradient = output._pairs, gradient._pairs
     if gradient is None:
         if output.numel() != 1:
             raise GradientError(

@@ -35,7 +35,6 @@ from .ops.checks import as_dtype
 from .ops.creation import from_array, from_sizes_or_data
 from .ops.formats import MemoryFormat, in_format
 from .ops.pointwise import cast, widened
-from .pairs import has_complex
 from .printing import values_as_text
 from .recording import active_recording, stop_recording
 from .storage import read_only_while_alive
@@ -150,7 +149,7 @@ class Conversions:
                 device = target
             elif target is not None and not isinstance(target, bool):  # a flag is `non_blocking`
                 dtype = target
-        if dtype is not None and has_complex(dtype):
+        if dtype is not None and (dtype is complex or (type(dtype) is DType and dtype.is_complex)):
             from .complex.tensor import PART_DTYPES, as_complex
 
             return as_complex(self, PART_DTYPES[dtype], device)

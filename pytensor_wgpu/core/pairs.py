@@ -12,7 +12,7 @@ import numpy as np
 
 from ..ir.dtypes import DType
 from . import tensor as tensor_module  # still loading: the class is looked up on use
-from .tape import Rule, track_many
+from .tape import GradFn, Rule, track_many
 
 if TYPE_CHECKING:
     from .tensor import Tensor
@@ -25,6 +25,11 @@ complex_class: list[Any] = []
 
 def is_complex(thing: object) -> bool:
     return isinstance(thing, tensor_module.Tensor) and thing._pairs is not None
+
+
+def is_plain_complex(thing: object) -> bool:
+    """Whether `from_pairs` could make it again: it is of no subclass, and has no attributes of its own."""
+    return type(thing) in complex_class and len(vars(thing)) == 1
 
 
 def as_real(thing: Any) -> Any:
@@ -78,8 +83,12 @@ def takes_complex(function: Function) -> Function:
     return function
 
 
-def track_mixed(name: str, results: Sequence[Tensor], inputs: Sequence[Any], rule: Rule, *saved: Any) -> None:
+def track_mixed(
+    name: str, results: Sequence[Tensor], inputs: Sequence[Any], rule: Rule, *saved: Any
+) -> GradFn | None:
     """`track_many` for an op whose results, inputs and saved tensors may be complex."""
+    if not complex_class:
+        return track_many(name, results, inputs, rule, *saved)
     kinds = [is_complex(each) for each in (*results, *saved)]
 
     def real_rule(*given: Any) -> list[Tensor | None]:
@@ -87,4 +96,6 @@ def track_mixed(name: str, results: Sequence[Tensor], inputs: Sequence[Any], rul
         found = rule(*[from_pairs(x) if was_complex and x is not None else x for was_complex, x in pairs])
         return list(map(as_real, found))
 
-    track_many(name, list(map(as_real, results)), list(map(as_real, inputs)), real_rule, *map(as_real, saved))
+    return track_many(
+        name, list(map(as_real, results)), list(map(as_real, inputs)), real_rule, *map(as_real, saved)
+    )

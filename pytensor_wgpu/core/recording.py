@@ -128,6 +128,7 @@ def _has_objects(seen: Any) -> bool:
 
 def placement(tensor: Tensor) -> Placement:
     """What a recording assumes of a tensor from outside."""
+    tensor = tensor if tensor._pairs is None else tensor._pairs
     hooks = tuple(tensor._hooks) if tensor._hooks else ()
     if tensor._accumulation_hooks:
         hooks += tuple(tensor._accumulation_hooks)
@@ -231,6 +232,7 @@ class Recording:
 
     def watch_tensor(self, tensor: Tensor) -> None:
         if not tensor._storage.is_symbolic:
+            tensor = tensor if tensor._pairs is None else tensor._pairs
             known = self.watched.get(id(tensor))
             if known is None or known[0]() is not tensor:
                 self.watched[id(tensor)] = ref(tensor), placement(tensor)

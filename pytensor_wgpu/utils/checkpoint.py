@@ -18,6 +18,7 @@ from ..core.generator import State, state_filters
 from ..core.modes import enable_grad, is_grad_enabled, no_grad, setting
 from ..core.nested import map_leaves
 from ..core.ops.views import barrier
+from ..core.pairs import as_real, from_pairs, is_complex
 from ..core.recording import active_recording, continue_in
 from ..errors import ArgumentError, DTypeError, GradientError
 from ..nn import Module
@@ -26,7 +27,7 @@ from ..nn.collector import close_collectors
 __all__ = ["checkpoint", "checkpoint_sequential"]
 
 T = TypeVar("T")
-_TENSOR = object()  # stands for one in the arguments
+_TENSOR, _COMPLEX = object(), object()  # each stands for such a tensor in the arguments
 
 
 def checkpoint(
@@ -103,8 +104,16 @@ class _Segment:
 
 def _tensors_in(thing: Any) -> list[Tensor]:
     found: list[Tensor] = []
-    map_leaves(lambda leaf: found.append(leaf) if is_tensor(leaf) else leaf, thing)
+    map_leaves(lambda leaf: found.append(as_real(leaf)) if is_tensor(leaf) else leaf, thing)
     return found
+
+
+def _mark_of(leaf: Any) -> Any:
+    return _COMPLEX if is_complex(leaf) else _TENSOR if is_tensor(leaf) else leaf
+
+
+def _unmarked(tensors: Iterator[Tensor], leaf: Any) -> Any:
+    return from_pairs(next(tensors)) if leaf is _COMPLEX else next(tensors) if leaf is _TENSOR else leaf
 
 
 def _noted(tensors: Sequence[Tensor]) -> tape.GradFn:
@@ -154,7 +163,7 @@ class _Rerun:
         self, function: Callable[..., Any], arguments: Any, inputs: Sequence[Tensor], around: Any
     ) -> None:
         self._function, self._around = function, around
-        self._arguments = map_leaves(lambda leaf: _TENSOR if is_tensor(leaf) else leaf, arguments)
+        self._arguments = map_leaves(_mark_of, arguments)
         self._needs_grad = [each.requires_grad for each in inputs]
         self._context = contextvars.copy_context()  # autocast and the recording
         self._context.run(close_collectors)
@@ -189,7 +198,7 @@ class _Rerun:
         inputs = (
             _apart(each).requires_grad_(needed) for each, needed in zip(saved, self._needs_grad, strict=False)
         )
-        args, kwargs = map_leaves(lambda leaf: next(inputs) if leaf is _TENSOR else leaf, self._arguments)
+        args, kwargs = map_leaves(partial(_unmarked, inputs), self._arguments)
         start = _noted([])
         with self._as_before(), enable_grad(), self._around:
             steps, _ = _made_since(start, self._function(*args, **kwargs))

@@ -92,13 +92,16 @@ def _reshaping(method: str, function: Op, input: Tensor, *args: Any, **kwargs: A
     return from_pairs(getattr(input._pairs, method)(*function(_stand_in(input), *others, **kwargs).shape, 2))
 
 
-def _view(function: Op, input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-    if args and args[0] is as_real(input).dtype and is_complex(input):
-        return input._pairs.view(*input.shape[:-1], 2 * input.shape[-1])  # type: ignore[union-attr]
-    if args and isinstance(args[0], DType) and PART_DTYPES.get(args[0]) is input.dtype:
-        return from_pairs(input.unflatten(-1, (-1, 2)))
-    _refuse_complex("view", args)
-    return _reshaping("view", function, input, *args, **kwargs)
+def _view(function: Op, input: Tensor, *args: Any, dtype: Any = None) -> Tensor:
+    if dtype is None and not (args and isinstance(args[0], DType)):
+        _refuse_complex("view", args)
+        return _reshaping("view", function, input, *args)
+    dtype = dtype or args[0]
+    if dtype is input.dtype:
+        return input[...]
+    real = input if input._pairs is None else input._pairs.view(*input.shape[:-1], -1)
+    real = real.view(PART_DTYPES.get(dtype, dtype))
+    return from_pairs(real.unflatten(-1, (-1, 2))) if dtype.is_complex else real
 
 
 def _permuting(function: Op, input: Tensor, *args: Any, **kwargs: Any) -> Tensor:

@@ -124,13 +124,6 @@ class ComplexTensor(Tensor):
             raise GradientError(f"grad must be None or a tensor of {self.dtype}")
         self._pairs.grad = as_real(gradient)
 
-    def backward(self, gradient: Tensor | None = None, *args: Any, **kwargs: Any) -> None:
-        if gradient is None or not is_complex(gradient):
-            raise GradientError(
-                "backward: a complex tensor needs a complex gradient; make a real loss, as with abs()"
-            )
-        self._pairs.backward(gradient._pairs, *args, **kwargs)
-
     def detach(self) -> Tensor:
         return from_pairs(self._pairs.detach())
 

@@ -185,8 +185,10 @@ class Methods:
             raise ShapeError(f"H: expected a matrix, got shape {self.shape}; for batches, use mH")
         return adjoint(self)
 
+    @takes_complex
     def cfloat(self: Any) -> Tensor:
         return self.to(complex64)
 
+    @takes_complex
     def cdouble(self: Any) -> Tensor:
         return self.to(complex128)

@@ -14,7 +14,7 @@ from ..dispatch import alias, composed_form, emit, expect_tensors, packed, write
 from ..modes import is_grad_enabled
 from ..storage import after_write
 from ..tape import track
-from .checks import Dims, as_dim, as_dims, as_int, as_ints, broadcast_shapes, expect_broadcastable
+from .checks import Dims, as_dim, as_dims, as_dtype, as_int, as_ints, broadcast_shapes, expect_broadcastable
 from .formats import MemoryFormat, in_format
 
 if TYPE_CHECKING:
@@ -117,6 +117,7 @@ def _resolve(op: str, input: Tensor, sizes: Sequence[Any]) -> Shape:
 
 def view(input: Tensor, *sizes: Any, dtype: DType | None = None) -> Tensor:
     if dtype is not None or (sizes and type(sizes[0]) is DType):
+        as_dtype("view", dtype or sizes[0], input.dtype)
         return input._viewed_as(*sizes, *[dtype] * (dtype is not None))
     shape = _resolve("view", input, sizes)
     if _reshaped(input._layout, shape) is None:

@@ -17,6 +17,7 @@ from ...ir.layout import Layout
 from ..devices import Device
 from ..dispatch import wrap, write
 from ..ops.creation import tensor
+from ..pairs import from_pairs, is_plain_complex
 from ..recording import Recording, is_plain
 from ..storage import Storage, after_write, lock_source_array
 from ..tensor import Tensor
@@ -49,6 +50,8 @@ class Arguments:
             return self._copied(thing)
         if kind in _SIMPLE:
             return kind, thing
+        if is_plain_complex(thing) and not thing.requires_grad:
+            return "complex", self._describe(thing._pairs, depth)
         if (parts := parts_of(thing)) is not None:
             self._parts_left -= len(parts)
             if self._parts_left < 0 or depth > MAX_DEPTH:
@@ -108,6 +111,10 @@ class Arguments:
     def _swapped(self, thing: Any, forward: dict[int, Any], backward: dict[int, Any], depth: int = 0) -> Any:
         if id(thing) in forward:
             return forward[id(thing)]
+        if is_plain_complex(thing) and id(thing._pairs) in forward:
+            twin = forward[id(thing)] = from_pairs(forward[id(thing._pairs)])
+            backward[id(twin)] = thing
+            return twin
         if (parts := parts_of(thing)) is None or depth > MAX_DEPTH:
             return thing
         if not isinstance(thing, tuple):

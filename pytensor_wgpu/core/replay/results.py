@@ -17,6 +17,7 @@ from .. import tape
 from ..devices import Device
 from ..dispatch import operand, packed, wrap
 from ..nested import map_leaves
+from ..pairs import from_pairs, is_plain_complex
 from ..recording import is_plain
 from ..storage import Storage, after_write
 from ..tensor import Tensor
@@ -30,6 +31,8 @@ NEEDS_GRADIENT = "a gradient may flow back through its result (use pw.no_grad, o
 
 def leaves_of(thing: Any, local_ids: set[int], depth: int = 0) -> Iterator[Any]:
     """The leaves of a return value. Only tuples and containers that the call made are opened."""
+    if is_plain_complex(thing) and id(thing) in local_ids:
+        thing = thing._pairs
     is_opened = depth < MAX_DEPTH and (id(thing) in local_ids or type(thing) is tuple)
     if (parts := parts_of(thing) if is_opened else None) is None:
         yield thing
@@ -109,6 +112,9 @@ class ResultBuilder:
             return lambda made, arguments, built: arguments[place]
         if id(thing) not in self._local_ids and type(thing) is not tuple:
             return lambda made, arguments, built: thing
+        if is_plain_complex(thing):
+            pairs = self._builder(thing._pairs)
+            return lambda *given: from_pairs(pairs(*given))
         if isinstance(thing, Tensor):
             if id(thing) not in self._tensors:
                 self._tensors[id(thing)] = self._tensor_builder(thing, len(self._tensors))
