@@ -84,8 +84,8 @@ def compile(
     if not callable(model):
         raise DTypeError(f"compile: expected a function or a module, got {type(model).__name__}")
     options = Options(bool(fullgraph), bool(disable))
-    if hasattr(type(model), "_compiled"):  # a module, which stays one
-        return model._compiled(options)
+    if hasattr(type(model), "_as_compiled"):  # a module, which stays one
+        return model._as_compiled(options)
     return Compiled(model, options)
 
 

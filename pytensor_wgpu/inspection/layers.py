@@ -15,6 +15,7 @@ from ..core.ops.joining import stack
 from ..data.options import suggestion
 from ..errors import ArgumentError, OutOfRangeError
 from ..models.spec.network import block_of
+from ..nn.printing import unusual_arguments
 from .reductions import (
     MAX_TILES,
     TILE_SIDE,
@@ -101,7 +102,9 @@ def describe(path: str, module: nn.Module) -> Description:
     if getattr(module, "norm_first", False) and isinstance(module, nn.TransformerEncoderLayer):
         formula = "h = x + attention(norm(x));  y = h + feed_forward(norm(h))"
     formula = formula or _formula(paragraphs)
-    return Description(path, name, _without(sentence, formula), formula, module.extra_repr(), count)
+    is_usual = getattr(module.extra_repr, "__func__", None) is nn.Module.extra_repr
+    arguments = unusual_arguments(module) if is_usual else module.extra_repr()
+    return Description(path, name, _without(sentence, formula), formula, arguments, count)
 
 
 def _without(sentence: str, formula: str) -> str:

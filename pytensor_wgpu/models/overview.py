@@ -20,7 +20,7 @@ from ..core.ops.creation import tensor
 from ..core.recording import Recording, recording_into
 from ..errors import CompileError
 from ..ir.graph import Node
-from ..nn.module import observing
+from ..nn.module import has_forward, observing
 from ..nn.tree import join_path
 from .fine_tuning import expect_module
 from .snapshot import preserved
@@ -124,7 +124,7 @@ def summary(model: nn.Module, *inputs: Any, depth: int | None = None, **keywords
         place = len(rows)
         own = [param for param in module.parameters(recurse=False) if id(param) not in counted]
         counted.update(map(id, own))
-        is_container = not hasattr(module, "forward")  # a list of layers is no level of its own
+        is_container = not has_forward(module)  # a list of layers is no level of its own
         inner = [
             visit(join_path(path, name), child, level + (not is_container or not level))
             for name, child in module.named_children()

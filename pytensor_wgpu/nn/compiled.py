@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import copy
 import types
 from collections.abc import Iterator
@@ -11,13 +12,14 @@ from ..core.compile import Compiled, Explanation, Options
 from .module import Module
 
 _NOT_FORWARDED = {
-    "__call__", "__copy__", "__deepcopy__", "__wrapped__", "_call", "_compiled", "_options", "_orig_mod",
+    "__call__", "__copy__", "__deepcopy__", "__wrapped__", "_call", "_as_compiled", "_options", "_orig_mod",
     "runs_as", "explain",
 }  # fmt: skip
 # The methods that return the module, as in `model = model.to(device)`.
-_CHAINING = frozenset(
-    ["apply", "cpu", "cuda", "eval", "float", "half", "requires_grad_", "soft_update", "to", "train"]
-)
+_CHAINING = {
+    "apply", "bfloat16", "cpu", "cuda", "double", "eval", "float", "half", "requires_grad_", "share_memory",
+    "soft_update", "to", "to_empty", "train", "type",
+}  # fmt: skip
 
 
 class CompiledModule(Module):
@@ -45,10 +47,10 @@ class CompiledModule(Module):
         """How many calls were replayed, recorded and run uncompiled so far, and why."""
         return self._call.explain()
 
-    def _compiled(self, options: Options) -> Module:
+    def _as_compiled(self, options: Options) -> Module:
         return CompiledModule(self._orig_mod, options)
 
-    def runs_as(self, kind: type[Module]) -> bool:
+    def runs_as(self, kind: builtins.type[Module]) -> bool:
         return self._orig_mod.runs_as(kind)
 
     def __getattribute__(self, name: str) -> Any:

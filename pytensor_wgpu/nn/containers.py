@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar, Self
 
@@ -10,20 +11,22 @@ from ..core.ops.checks import as_int
 from ..errors import DTypeError, OutOfRangeError
 from .module import Module
 from .parameter import Parameter
+from .printing import module_repr
 
 __all__ = ["Sequential", "ModuleList", "ParameterList", "ModuleDict", "ParameterDict"]
 
 
 class _Container(Module):
-    _table: ClassVar[str] = "_modules"
+    _repr_fields = ""
+    _table_name: ClassVar[str] = "_modules"
 
     @property
-    def _items(self) -> dict[str, Any]:
-        self._watch()
-        return vars(self)[self._table]
+    def _members(self) -> dict[str, Any]:
+        self._guard_module()
+        return vars(self)[self._table_name]
 
-    def _checked(self, item: Any) -> Any:
-        expected = Module if self._table == "_modules" else Tensor
+    def _checked_item(self, item: Any) -> Any:
+        expected = Module if self._table_name == "_modules" else Tensor
         if item is not None and not isinstance(item, expected):
             hint = f"; call it: {item.__name__}(...)" if isinstance(item, type) else ""
             hint = "; unpack it with *" if isinstance(item, list | tuple) else hint
@@ -33,48 +36,47 @@ class _Container(Module):
         return Parameter(item) if isinstance(item, Tensor) and not isinstance(item, Parameter) else item
 
     def __len__(self) -> int:
-        return len(self._items)
+        return len(self._members)
 
 
 class _List(_Container):
     def _renumber(self, items: Iterable[Any]) -> None:
-        vars(self)[self._table] = {str(n): self._checked(item) for n, item in enumerate(items)}
-        self._changed()
+        setattr(self, self._table_name, {str(n): self._checked_item(item) for n, item in enumerate(items)})
 
-    def _key(self, index: int) -> str:
+    def _key_at(self, index: int) -> str:
         if not -len(self) <= as_int(type(self).__name__, "an index", index) < len(self):
             raise OutOfRangeError(
                 f"{type(self).__name__}: index {index} is out of range for {len(self)} items"
             )
-        return list(self._items)[index]
+        return list(self._members)[index]
 
     def _from_items(self, items: dict[str, Any]) -> Any:
-        return (ModuleList if self._table == "_modules" else ParameterList)(items.values())
+        return (ModuleList if self._table_name == "_modules" else ParameterList)(items.values())
 
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
-            return self._from_items(dict(list(self._items.items())[index]))
-        return self._items[self._key(index)]
+            return self._from_items(dict(list(self._members.items())[index]))
+        return self._members[self._key_at(index)]
 
     def __setitem__(self, index: int, item: Any) -> None:
-        self._put(self._table, self._key(index), self._checked(item))
+        self._put_member(self._table_name, self._key_at(index), self._checked_item(item))
 
     def __delitem__(self, index: int | slice) -> None:
-        gone = list(self._items)[index] if isinstance(index, slice) else [self._key(index)]
-        self._renumber(item for key, item in self._items.items() if key not in gone)
+        gone = list(self._members)[index] if isinstance(index, slice) else [self._key_at(index)]
+        self._renumber(item for key, item in self._members.items() if key not in gone)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(list(self._items.values()))
+        return iter(list(self._members.values()))
 
     def append(self, item: Any) -> Self:
         return self.extend([item])
 
     def extend(self, items: Iterable[Any]) -> Self:
-        for item in [self._checked(each) for each in items]:
+        for item in [self._checked_item(each) for each in items]:
             number = len(self)
-            while str(number) in self._items:  # a slice of a Sequential keeps its names
+            while str(number) in self._members:  # a slice of a Sequential keeps its names
                 number += 1
-            self._put(self._table, str(number), item)
+            self._put_member(self._table_name, str(number), item)
         return self
 
     def insert(self, index: int, item: Any) -> Self:
@@ -102,12 +104,17 @@ class Sequential(_List):
         super().__init__()
         if len(modules) == 1 and isinstance(modules[0], Mapping):
             for name, module in modules[0].items():
-                self.add_module(name, self._checked(module))
+                self.add_module(name, self._checked_item(module))
         else:
             self.extend(modules)
 
     def _from_items(self, items: dict[str, Any]) -> Sequential:
-        return Sequential(items)
+        return type(self)(items) if type(self).__init__ is Sequential.__init__ else Sequential(items)
+
+    def __mul__(self, count: int) -> Sequential:
+        return Sequential(*list(self) * as_int("Sequential", "the count", count, 1))
+
+    __rmul__ = __mul__
 
     def forward(self, input: Any) -> Any:
         for module in self:
@@ -122,11 +129,22 @@ class ModuleList(_List):
         super().__init__()
         self.extend(() if modules is None else modules)
 
+    def __repr__(self) -> str:
+        """Equal neighbours are shown once."""
+        children, start = [], 0
+        for text, run in itertools.groupby(map(repr, self)):
+            count = len(list(run))
+            children.append(
+                (f"{start}-{start + count - 1}", f"{count} x {text}") if count > 1 else (str(start), text)
+            )
+            start += count
+        return module_repr(self, children)
+
 
 class ParameterList(_List):
     """A list that registers its tensors as parameters. Unlike PyTorch's, it holds no other objects."""
 
-    _table = "_parameters"
+    _table_name = "_parameters"
 
     def __init__(self, values: Iterable[Tensor] | None = None) -> None:
         super().__init__()
@@ -135,36 +153,41 @@ class ParameterList(_List):
 
 class _Dict(_Container):
     def __getitem__(self, key: str) -> Any:
-        return self._items[key]
+        return self._members[key]
 
     def __setitem__(self, key: str, item: Any) -> None:
-        self._register(self._table, key, self._checked(item))
+        self._register_member(self._table_name, key, self._checked_item(item))
 
     def __delitem__(self, key: str) -> None:
         self.pop(key)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._items)
+        return iter(self._members)
 
     def __contains__(self, key: str) -> bool:
-        return key in self._items
+        return key in self._members
 
     def keys(self) -> Iterable[str]:
-        return self._items.keys()
+        return self._members.keys()
 
     def values(self) -> Iterable[Any]:
-        return self._items.values()
+        return self._members.values()
 
     def items(self) -> Iterable[tuple[str, Any]]:
-        return self._items.items()
+        return self._members.items()
 
     def get(self, key: str, default: Any = None) -> Any:
-        return self._items.get(key, default)
+        return self._members.get(key, default)
 
     def pop(self, key: str) -> Any:
         item = self[key]
         delattr(self, key)
         return item
+
+    def setdefault(self, key: str, default: Any = None) -> Any:
+        if key not in self:
+            self[key] = default
+        return self[key]
 
     def clear(self) -> None:
         for key in list(self):
@@ -189,7 +212,7 @@ class ParameterDict(_Dict):
     Unlike PyTorch's, it holds no other objects, and only the constructor sorts a plain dict, not `update`.
     """
 
-    _table = "_parameters"
+    _table_name = "_parameters"
 
     def __init__(self, parameters: Any = None) -> None:
         super().__init__()

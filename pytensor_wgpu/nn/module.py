@@ -2,30 +2,27 @@
 
 from __future__ import annotations
 
-import inspect
-import textwrap
-import weakref
-from collections import OrderedDict
-from collections.abc import Callable, Mapping, Sequence
+import builtins
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from typing import Any, NamedTuple, Self
-
-import numpy as np
+from typing import Any, ClassVar, NoReturn, Self
 
 from ..core import Tensor
-from ..core.compile import Options
+from ..core.compile import Options, compile
 from ..core.devices import cuda_device
 from ..core.modes import no_grad, setting
 from ..core.ops.checks import as_dtype
 from ..core.recording import Recording, active_recording
-from ..errors import ArgumentError, DTypeError, Error, ShapeError
-from ..ir.dtypes import DType, float16, float32
+from ..errors import ArgumentError, DTypeError
+from ..ir.dtypes import DType, float16, float32, float64
+from .hooks import EVERY_MODULE, Hook, call_with_hooks
+from .parameter import is_lazy
+from .printing import listed_arguments, module_repr, unusual_arguments
+from .state import StatefulModule, compare_keys, compare_shapes
 from .tree import ModuleTree, join_path
 
 __all__ = ["Module"]
-
-Hook = Callable[..., Any]
 
 _observers: ContextVar[tuple[Hook | None, Hook | None]] = ContextVar("observers", default=(None, None))
 
@@ -39,40 +36,46 @@ def observing(observer: Hook, before: Hook | None = None) -> AbstractContextMana
     return setting(_observers, (before, observer))
 
 
-class HookHandle:
-    """Removes its hook on `remove()`, or at the end of a `with` block."""
-
-    def __init__(self, module: Module, table: str, key: int) -> None:
-        self._module, self._table, self._key = weakref.ref(module), table, key
-
-    def remove(self) -> None:
-        module = self._module()
-        if module is not None:
-            hooks = getattr(module, self._table)
-            setattr(module, self._table, tuple(each for each in hooks if each[0] != self._key))
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.remove()
+class _NoForwardError(DTypeError, NotImplementedError):
+    pass
 
 
-class Module(ModuleTree):
+def _no_forward(self: Module, *args: Any, **kwargs: Any) -> NoReturn:
+    raise _NoForwardError(f"{type(self).__name__} cannot be called: it defines no forward()")
+
+
+def _holds_fractions(dtype: DType) -> bool:
+    return dtype.is_floating_point or getattr(dtype, "is_complex", False)
+
+
+def has_forward(module: Module | type[Module]) -> bool:
+    """Whether it can be called, which a `ModuleList` cannot."""
+    return getattr(module.forward, "__func__", module.forward) is not _no_forward
+
+
+def _global_hooks(*_: Any) -> int:
+    return EVERY_MODULE._guard_revision
+
+
+class Module(StatefulModule):
     """The base class of layers and models.
 
-    Subclass it, set layers and parameters as attributes in `__init__`, and define `forward`. Unlike
-    PyTorch's, it has no backward or `state_dict` hooks, and it adds `soft_update` and `reset_state`.
+    Subclass it, set layers and parameters as attributes in `__init__`, and define `forward`. To PyTorch's
+    methods it adds `soft_update` and `reset_state`.
     """
 
-    forward: Callable[..., Any]
-    _pre_hooks: tuple[tuple[int, Hook, bool], ...]  # a key, the hook, and whether it takes keyword arguments
-    _hooks: tuple[tuple[int, Hook, bool], ...]
+    forward: Callable[..., Any] = _no_forward
+    call_super_init: ClassVar[bool] = False  # for a subclass with a second base
+    _repr_fields: ClassVar[str | None] = None  # see `listed_arguments`
+    _compiled_forward: Callable[..., Any] | None = None
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._pre_hooks = self._hooks = ()
-        self._training = True
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if (args or kwargs) and not self.call_super_init:
+            raise DTypeError(f"{type(self).__name__}: Module.__init__ takes no arguments")
+        ModuleTree.__init__(self)
+        self._training_mode = True
+        if self.call_super_init:
+            super(ModuleTree, self).__init__(*args, **kwargs)
 
     # Calling
 
@@ -81,22 +84,23 @@ class Module(ModuleTree):
             raise ArgumentError(f"{type(self).__name__}: its __init__ must call super().__init__()")
         recording = active_recording()
         if recording is None:
-            return self._run(args, kwargs)
+            return self._run_with_hooks(args, kwargs)
+        recording.watch(Module, "hooks", _global_hooks)
         outer = recording.path
         recording.path = self._path_in(recording)
         try:
-            return self._run(args, kwargs)
+            return self._run_with_hooks(args, kwargs)
         finally:
             recording.path = outer
 
-    def _compiled(self, options: Options) -> Module:
+    def _as_compiled(self, options: Options) -> Module:
         from .compiled import CompiledModule  # which is a subclass
 
         return CompiledModule(self, options)
 
     def _path_in(self, recording: Recording) -> str:
         paths = recording.module_paths
-        if self._watch() and id(self) not in paths:
+        if self._guard_module() and id(self) not in paths:
             # The first model's paths are those of its `state_dict`. Others start with their class's name.
             prefix = join_path(recording.path, type(self).__name__) if paths else ""
             while prefix in paths.values():
@@ -110,63 +114,48 @@ class Module(ModuleTree):
         if recording := active_recording():
             self._path_in(recording)
 
-    def runs_as(self, kind: type[Module]) -> bool:
+    def runs_as(self, kind: builtins.type[Module]) -> bool:
         """Whether a call runs only `kind.forward`, with no override or hook, so a fast path is safe."""
-        self._watch()
-        return getattr(self.forward, "__func__", None) is kind.forward and not (
-            self._pre_hooks or self._hooks
-        )
+        self._guard_module()
+        has_hooks = self._has_call_hooks or EVERY_MODULE._has_call_hooks
+        return getattr(self.forward, "__func__", None) is kind.forward and not has_hooks
 
-    def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        forward = getattr(self, "forward", None)
-        if forward is None:
-            raise DTypeError(f"{type(self).__name__} cannot be called: it defines no forward()")
-        for _, hook, with_kwargs in self._pre_hooks:
-            if with_kwargs:
-                args, kwargs = hook(self, args, kwargs) or (args, kwargs)
-            elif (changed := hook(self, args)) is not None:
-                args = changed if isinstance(changed, tuple) else (changed,)
+    def _run_with_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         before, observer = _observers.get()
-        if before:
-            before(self, args, kwargs)
-        output = forward(*args, **kwargs)
-        for _, hook, with_kwargs in self._hooks:
-            changed = hook(self, args, kwargs, output) if with_kwargs else hook(self, args, output)
-            output = output if changed is None else changed
+        if self._has_call_hooks or EVERY_MODULE._has_call_hooks:
+            args, output = call_with_hooks(self, self._observed_forward, args, kwargs)
+        else:
+            if before:
+                before(self, args, kwargs)
+            output = (self._compiled_forward or self.forward)(*args, **kwargs)
         if observer:
             observer(self, args, output)
         return output
 
-    def _add_hook(self, table: str, hook: Hook, prepend: bool, with_kwargs: bool) -> HookHandle:
-        if not callable(hook):
-            raise DTypeError(f"{type(self).__name__}: a hook must be a function, got {type(hook).__name__}")
-        entry, hooks = (self._revision, hook, with_kwargs), getattr(self, table)
-        setattr(self, table, (entry, *hooks) if prepend else (*hooks, entry))
-        return HookHandle(self, table, entry[0])
+    def _observed_forward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if before := _observers.get()[0]:
+            before(self, args, kwargs)
+        return (self._compiled_forward or self.forward)(*args, **kwargs)
 
-    def register_forward_pre_hook(
-        self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
-    ) -> HookHandle:
-        """Calls `hook(module, args)` before `forward`. What it returns, if anything, replaces `args`."""
-        return self._add_hook("_pre_hooks", hook, prepend, with_kwargs)
+    def _guarded_forward(self, *args: Any, **kwargs: Any) -> Any:
+        self.name_layers()
+        return self.forward(*args, **kwargs)
 
-    def register_forward_hook(
-        self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
-    ) -> HookHandle:
-        """Calls `hook(module, args, output)` after `forward`. What it returns, if anything, is the output."""
-        return self._add_hook("_hooks", hook, prepend, with_kwargs)
+    def compile(self, **options: Any) -> None:
+        """Compiles this module's calls in place, with the options of `pw.compile`. A copy is uncompiled."""
+        vars(self)["_compiled_forward"] = compile(self._guarded_forward, **options)
 
     # Modes
 
     @property
     def training(self) -> bool:
         if active_recording() is not None:
-            self._watch()
-        return self._training
+            self._guard_module()
+        return self._training_mode
 
     @training.setter
     def training(self, mode: bool) -> None:
-        self._training = mode
+        self._training_mode = mode
 
     def train(self, mode: bool = True) -> Self:
         """Sets `training` here and in every child. Dropout and batch norm depend on it."""
@@ -212,28 +201,57 @@ class Module(ModuleTree):
     # Parameters and buffers
 
     @no_grad()
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Gives each parameter, gradient and buffer the values `fn(tensor)`.
+
+        A subclass that keeps other tensors overrides this, so that `to` and the like reach them.
+        """
+        for child in self.children() if recurse else ():
+            child._apply(fn)
+        for tensor in (*self._parameters.values(), *self._buffers.values()):
+            if tensor is not None:
+                grad = tensor.grad
+                tensor.data = fn(tensor.detach() if is_lazy(tensor) else tensor)
+                if grad is not None:
+                    grad.data = fn(grad)
+        return self
+
+    @no_grad()
+    def _convert_all(self, convert: Callable[[Tensor], Tensor]) -> Self:
+        """Makes all conversions first, so that a failure leaves the model unchanged."""
+        tensors = [each for each in (*self.parameters(), *self.buffers()) if not is_lazy(each)]
+        tensors += [each.grad for each in tensors if each.grad is not None]
+        converted = {each: convert(each) for each in tensors}
+        return self._apply(lambda each: converted[each] if each in converted else convert(each))
+
     def to(
         self, *targets: Any, device: str | None = None, dtype: DType | None = None, **options: Any
     ) -> Self:
         """Moves or casts every parameter, gradient and buffer. They stay the same objects."""
+        options.pop("memory_format", None)  # which changes no result
         for target in targets:
             if isinstance(target, Tensor):
                 device, dtype = target.device, target.dtype
             elif isinstance(target, str):
                 device = target
-            else:
+            elif type(target) is int:
+                device = cuda_device(target)
+            elif target is not None and not isinstance(target, bool):  # a flag is `non_blocking`
                 dtype = target
-        if not as_dtype("to", dtype, float32).is_floating_point:
+        if not _holds_fractions(as_dtype("to", dtype, float32)):
             raise DTypeError(f"to: a module takes only a floating point dtype, got {dtype}")
-        tensors = [*self.parameters(), *self.buffers()]
-        tensors += [each.grad for each in tensors if each.grad is not None]
-        moved = [
-            each.to(device=device, dtype=dtype if each.is_floating_point() else None, **options)
-            for each in tensors
-        ]
-        # After all conversions, so that a failure leaves the model unchanged.
-        for old, new in zip(tensors, moved, strict=True):
-            old.data = new
+        return self._convert_all(
+            lambda each: each.to(
+                device=device, dtype=dtype if _holds_fractions(each.dtype) else None, **options
+            )
+        )
+
+    def to_empty(self, *, device: str | None, recurse: bool = True) -> Self:
+        """Gives every parameter and buffer new memory on `device`, without its values."""
+        return self._apply(lambda each: each.new_zeros(each.shape, device=device or each.device), recurse)
+
+    def share_memory(self) -> Self:
+        """Does nothing, so another process sees no later change to this module."""
         return self
 
     def cpu(self) -> Self:
@@ -242,21 +260,8 @@ class Module(ModuleTree):
     def cuda(self, device: str | int | None = None) -> Self:
         return self.to(cuda_device(device))
 
-    def state_dict(self, *, prefix: str = "", keep_vars: bool = False) -> dict[str, Tensor]:
-        """Parameters and persistent buffers by name. They share the model's memory."""
-        return OrderedDict(
-            (prefix + join_path(path, name), tensor if keep_vars else tensor.detach())
-            for path, module in self.named_modules(remove_duplicate=False)
-            for name, tensor in (module._parameters | module._buffers).items()
-            if tensor is not None and name not in module._non_persistent
-        )
-
-    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> IncompatibleKeys:
-        """Copies tensors or arrays in place, so compiled functions see them. It checks them all first."""
-        return load_into(f"{type(self).__name__}.load_state_dict", self.state_dict(), state_dict, strict)
-
     @no_grad()
-    def soft_update(self, source: Module, tau: float | Tensor) -> Self:
+    def soft_update(self, source: Module, tau: builtins.float | Tensor) -> Self:
         """`own = (1 - tau) * own + tau * source` for all of `state_dict`, as for a target network.
 
         Integer and boolean buffers are copied.
@@ -273,95 +278,34 @@ class Module(ModuleTree):
             tensor.lerp_(target, tau) if tensor.is_floating_point() else tensor.copy_(target)
         return self
 
+    def _cast_floats(self, dtype: DType) -> Self:
+        return self._convert_all(lambda each: each.to(dtype) if each.is_floating_point() else each)
+
     def half(self) -> Self:
-        return self.to(float16)
+        return self._cast_floats(float16)
+
+    def double(self) -> Self:
+        return self._cast_floats(float64)
 
     def float(self) -> Self:
-        return self.to(float32)
+        return self._cast_floats(float32)
 
     # Printing
 
+    def _get_name(self) -> str:
+        return type(self).__name__
+
     def extra_repr(self) -> str:
-        """What `repr` shows in the brackets: for our layers, each argument that is not at its default."""
-        if not type(self).__module__.startswith("pytensor_wgpu."):
-            return ""
-        shown = []
-        for name, argument in inspect.signature(type(self)).parameters.items():
-            if name in self._parameters and argument.default is True:
-                value = self._parameters[name] is not None
-            else:
-                value = self._settings.get(name, argument.default)
-            if value != argument.default:
-                shown.append(f"{name}={value!r}")
-        return ", ".join(shown)
+        """What `repr` shows in the brackets."""
+        return (
+            unusual_arguments(self)
+            if self._repr_fields is None
+            else listed_arguments(self, self._repr_fields)
+        )
 
     def __repr__(self) -> str:
-        extra = self.extra_repr()
-        if not self._modules and "\n" not in extra:
-            return f"{type(self).__name__}({extra})"
-        lines = [*extra.splitlines(), *(f"({name}): {child!r}" for name, child in self._modules.items())]
-        body = textwrap.indent("\n".join(lines), "  ")
-        return f"{type(self).__name__}(\n{body}\n)"
+        return module_repr(self, [(name, repr(child)) for name, child in self._modules.items()])
 
-
-class IncompatibleKeys(NamedTuple):
-    missing_keys: list[str]
-    unexpected_keys: list[str]
-
-
-def _join_first(items: Sequence[str], limit: int = 8) -> str:
-    more = f" and {len(items) - limit} more" if len(items) > limit else ""
-    return ", ".join(items[:limit]) + more
-
-
-def compare_keys(op: str, own: Mapping[str, Any], given: Mapping[str, Any], strict: bool) -> IncompatibleKeys:
-    keys = IncompatibleKeys(
-        [key for key in own if key not in given], [key for key in given if key not in own]
-    )
-    if strict and any(keys):
-        named = zip(("missing", "unexpected"), keys, strict=True)
-        problems = [f"{kind} keys {_join_first(list(map(repr, names)))}" for kind, names in named if names]
-        raise ArgumentError(f"{op}: {'; '.join(problems)}. Nothing was changed.")
-    return keys
-
-
-def compare_shapes(op: str, own: Mapping[str, Tensor], given: Mapping[str, Any]) -> None:
-    mismatches = [
-        f"{key!r} has shape {tuple(value.shape)} where the model has {own[key].shape}"
-        for key, value in given.items()
-        if tuple(value.shape) != own[key].shape
-    ]
-    if mismatches:
-        raise ShapeError(f"{op}: {_join_first(mismatches)}. Nothing was changed.")
-
-
-def _source(op: str, key: str, value: Any, target: Tensor, written: set[int]) -> Any:
-    if isinstance(value, Tensor):
-        # Another entry may overwrite this one's memory first, as when two layers swap their weights.
-        is_itself = value._storage is target._storage and value._layout == target._layout
-        return value.clone() if id(value._storage) in written and not is_itself else value
-    try:
-        array = np.asarray(value)
-        if array.dtype.kind not in "biuf":
-            raise TypeError(f"it holds {type(value).__name__} of type {array.dtype}")
-        # Integers may not fit, so they are converted now. Floats are uploaded one at a time, later.
-        return array if target.is_floating_point() else target.new_tensor(array)
-    except (TypeError, ValueError, Error) as error:
-        raise DTypeError(
-            f"{op}: {key!r} is no array of {target.dtype}: {error}. Nothing was changed."
-        ) from None
-
-
-@no_grad()
-def load_into(op: str, own: Mapping[str, Tensor], given: Mapping[str, Any], strict: bool) -> IncompatibleKeys:
-    if not isinstance(given, Mapping):
-        raise DTypeError(f"{op}: expected a dict of tensors or arrays, got {type(given).__name__}")
-    keys = compare_keys(op, own, given, strict)
-    written = {id(target._storage) for target in own.values()}
-    sources = {key: _source(op, key, given[key], own[key], written) for key in own if key in given}
-    compare_shapes(op, own, sources)
-    # A tied weight is written once, and as in PyTorch its last entry wins.
-    last = {(id(own[key]._storage), own[key]._layout): key for key in sources}
-    for key in last.values():
-        own[key].copy_(sources[key])
-    return keys
+    def type(self, dst_type: Any) -> Self:
+        """Casts every parameter and buffer, the integers too."""
+        return self._convert_all(lambda each: each.type(dst_type))

@@ -99,9 +99,9 @@ class Layer(nn.Module):
         if not holds:
             raise ShapeError(f"{type(self).__name__}: {problem}")
 
-    def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _run_with_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self.check_inputs(**dict(zip(inputs_of(type(self)), args, strict=False)) | kwargs)
-        return super()._run(args, kwargs)
+        return super()._run_with_hooks(args, kwargs)
 
     def check_inputs(self, **given: Any) -> None:
         """Against `takes`, by the names that `forward` has for them."""

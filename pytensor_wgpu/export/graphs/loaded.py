@@ -76,11 +76,13 @@ class GraphModule(Module):
             owner: Module = self
             for part in path:
                 if part not in owner._modules:
-                    owner._put("_modules", _unused_name(owner, part), Module())
+                    owner._put_member("_modules", _unused_name(owner, part), Module())
                 owner = owner._modules[part]
-            owner._put("_parameters" if is_parameter else "_buffers", _unused_name(owner, last), values)
+            owner._put_member(
+                "_parameters" if is_parameter else "_buffers", _unused_name(owner, last), values
+            )
             if entry.kind == "constant":
-                owner._non_persistent.add(last)
+                owner._non_persistent_buffers_set.add(last)
 
     def forward(self, *args: Any) -> Any:
         model = self._programs.model

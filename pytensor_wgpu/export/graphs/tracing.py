@@ -92,7 +92,7 @@ class ExportTarget:
                 if name in module._parameters:
                     kind = "parameter" if tensor.requires_grad else "frozen"
                 else:
-                    kind = "constant" if name in module._non_persistent else "buffer"
+                    kind = "constant" if name in module._non_persistent_buffers_set else "buffer"
                 known = found.get(tensor, Stored((), kind))
                 found[tensor] = known._replace(names=(*known.names, join_path(path, name)))
         return found

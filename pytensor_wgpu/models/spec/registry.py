@@ -13,6 +13,7 @@ from typing import Annotated, Any, Union, get_args, get_type_hints
 
 from ... import nn
 from ...errors import ArgumentError
+from ...nn.module import has_forward
 from ...typecheck import Length, OneOf, Range, Rule, TypeCheck
 
 MAX_SIZE = 2**20  # of any integer in a spec
@@ -36,6 +37,10 @@ Expression = Callable[[Sequence[str], Mapping[str, Any], str], str]  # inputs, a
 NODE_KEYS = ("type", "name", "from", "with", "repeat", "share", "tie", "frozen", "lr_factor", "weight_init")
 BLOCK_TYPES = ("Block", "Residual")
 _HIDDEN = ("device", "dtype", "inplace")  # in place, a layer would spoil an output that another node reads
+# Arguments of `nn`'s layers that only programs written for PyTorch need.
+_RARE = (
+    "max_norm", "norm_type", "scale_grad_by_freq", "sparse", "_freeze", "proj_size", "recompute_scale_factor",
+)  # fmt: skip
 
 # An argument with one of these names is inferred in every layer.
 _USUAL_RULES: dict[str, SizeRule] = {
@@ -150,14 +155,15 @@ def register_layer(
         expression: for a layer that is one line of code, writes that line for `to_python`.
         pytorch_source: the same class in PyTorch, for `to_python("pytorch")`.
     """
-    if not (isinstance(layer, type) and issubclass(layer, nn.Module) and hasattr(layer, "forward")):
+    if not (isinstance(layer, type) and issubclass(layer, nn.Module) and has_forward(layer)):
         raise ArgumentError(f"register_layer: expected a Module class with a forward(), got {layer!r}")
     name, defaults = layer.__name__, dict(defaults or {})
     if name in BLOCK_TYPES or (name in _registry and _registry[name].layer.__module__ != layer.__module__):
         raise ArgumentError(f"register_layer: another layer is named {name!r}")
     options = [each for each in arguments_of(layer.forward, at_call=True) if not each.required]
     every = [*options, *arguments_of(layer.__init__)]
-    found = {each.name: each for each in every if each.name not in _HIDDEN}
+    hidden = (*_HIDDEN, *_RARE) if layer.__module__.startswith(nn.__name__) else _HIDDEN
+    found = {each.name: each for each in every if each.name not in hidden}
     found = dict(sorted(found.items(), key=lambda item: item[1].at_call))
     usual = {key: rule for key, rule in _USUAL_RULES.items() if key in found}
     rules = {key: rule for key, rule in {**usual, **(infer or {})}.items() if rule is not None}
