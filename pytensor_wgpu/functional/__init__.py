@@ -11,11 +11,19 @@ from ..core.ops.unary import tanh as tanh
 from .activations import *
 from .attention import *
 from .convolution import *
+from .ctc import *
+from .embedding_bags import *
 from .linear import *
 from .losses import *
+from .margin_losses import *
+from .multihead import *
 from .norms import *
+from .patches import *
 from .pooling import *
 from .random import *
+from .resizing import *
+from .sampling import *
+from .volumes import *
 
 _ops = _guard_ops(globals(), list(globals()))
 globals().update(_ops)

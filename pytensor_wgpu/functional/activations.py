@@ -9,13 +9,15 @@ from ..core.ops import unary
 from ..core.ops.arithmetic import where
 from ..core.ops.checks import as_dim, expect_choice, expect_floats
 from ..core.ops.pointwise import apply, pointwise, with_derivatives
+from ..core.ops.random import rand_like
 from ..core.tape import needs_grad
 from ..errors import ArgumentError, ShapeError
 from ..ir.dtypes import DType
 
 __all__ = [
     "relu", "leaky_relu", "elu", "gelu", "silu", "softplus", "logsigmoid", "hardtanh", "relu6", "mish", "glu",
-    "softmax", "log_softmax", "selu", "hardsigmoid", "hardswish",
+    "softmax", "log_softmax", "selu", "hardsigmoid", "hardswish", "celu", "prelu", "rrelu", "threshold",
+    "softsign", "tanhshrink", "hardshrink", "softshrink", "softmin",
 ]  # fmt: skip
 
 
@@ -114,23 +116,23 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
     return values * gates.sigmoid()
 
 
-def _given_dim(op: str, input: Tensor, dim: int | None) -> int:
-    if dim is None and input.ndim > 2:
-        raise ArgumentError(
-            f"{op}: give dim for an input of shape {input.shape}: -1 for the last, or "
-            f"{int(input.ndim != 3)} for the one that PyTorch would choose"
-        )
-    return -1 if dim is None else dim
+def _given_dim(input: Tensor, dim: int | None) -> int:
+    return int(input.ndim not in (0, 1, 3)) if dim is None else dim
 
 
 def softmax(input: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:
-    """`exp(x) / sum(exp(x))` along `dim`. Unlike in PyTorch, only a vector or a matrix may omit `dim`."""
-    return softmax_ops.softmax(input, _given_dim("softmax", input, dim), dtype)
+    """`exp(x) / sum(exp(x))` along `dim`. By PyTorch's old rule, that is 0 for rank 1 or 3, and else 1."""
+    return softmax_ops.softmax(input, _given_dim(input, dim), dtype)
 
 
 def log_softmax(input: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:
-    """`x - log(sum(exp(x)))` along `dim`. Unlike in PyTorch, only a vector or a matrix may omit `dim`."""
-    return softmax_ops.log_softmax(input, _given_dim("log_softmax", input, dim), dtype)
+    """`x - log(sum(exp(x)))` along `dim`, whose default is that of `softmax`."""
+    return softmax_ops.log_softmax(input, _given_dim(input, dim), dtype)
+
+
+def softmin(input: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:
+    """`softmax(-x)` along `dim`."""
+    return softmax(-input, dim, dtype)
 
 
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
@@ -149,3 +151,63 @@ def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     """`x * hardsigmoid(x)`."""
     x = _saved_input(input, inplace)
     return _maybe_in_place(input, x * hardsigmoid(x), inplace)
+
+
+def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """`x` where it is positive, and `alpha * (exp(x / alpha) - 1)` elsewhere."""
+    expect_floats("celu", input)
+    if not abs(alpha) > 0:
+        raise ArgumentError(f"celu: alpha must be a number other than zero, got {alpha}")
+    x = _saved_input(input, inplace)
+    return _maybe_in_place(input, where(x > 0, x, alpha * (x.clamp(max=0) / alpha).expm1()), inplace)
+
+
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    """`x` where it is positive, and `weight * x` elsewhere: one weight, or one for each channel."""
+    expect_floats("prelu", input, weight)
+    if weight.ndim > 1 or (weight.numel() != 1 and input.shape[1:2] != weight.shape):
+        raise ShapeError(f"prelu: a weight of shape {weight.shape} does not fit (N, C, ...) of {input.shape}")
+    slopes = weight.reshape(weight.numel(), *[1] * (input.ndim - 2)) if input.ndim else weight.reshape(())
+    return where(input > 0, input, slopes * input)
+
+
+def rrelu(
+    input: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False, inplace: bool = False
+) -> Tensor:
+    """A leaky ReLU whose slopes are uniform from `lower` to `upper` if `training`, and else their mean."""
+    expect_floats("rrelu", input)
+    if not lower <= upper:
+        raise ArgumentError(f"rrelu: the range from {lower} to {upper} is empty")
+    slopes = rand_like(input) * (upper - lower) + lower if training else (lower + upper) / 2
+    return _maybe_in_place(input, where(input > 0, input, input * slopes), inplace)
+
+
+def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
+    """`x` where it exceeds `threshold`, and `value` elsewhere."""
+    expect_floats("threshold", input)
+    return _maybe_in_place(input, where(input <= threshold, value, input), inplace)
+
+
+def softsign(input: Tensor) -> Tensor:
+    """`x / (1 + |x|)`."""
+    expect_floats("softsign", input)
+    return input / (input.abs() + 1)
+
+
+def tanhshrink(input: Tensor) -> Tensor:
+    """`x - tanh(x)`."""
+    return input - input.tanh()
+
+
+def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """`x` where `|x|` exceeds `lambd`, and 0 elsewhere."""
+    expect_floats("hardshrink", input)
+    return where(input.abs() <= lambd, 0.0, input)
+
+
+def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """`x` moved toward 0 by `lambd`, and 0 where `|x|` is less."""
+    expect_floats("softshrink", input)
+    if not lambd >= 0:
+        raise ArgumentError(f"softshrink: lambd must not be negative, got {lambd}")
+    return where(input.abs() <= lambd, 0.0, where(input > 0, input - lambd, input + lambd))

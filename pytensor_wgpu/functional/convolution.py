@@ -9,6 +9,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from ..core import Tensor
 from ..core.dispatch import composed_form, emit
 from ..core.modes import activation_dtype
@@ -66,7 +68,7 @@ def conv_transpose1d(
 ) -> Tensor:
     """The transpose of `conv1d`: `(N, C, L)` with a weight `(C, out / groups, K)`.
 
-    `output_padding` lengthens the result at its end. Unlike in PyTorch, it must be less than the stride.
+    `output_padding` lengthens the result at its end. It must be less than the stride or the dilation.
     """
     return _convolve_transposed(
         "conv_transpose1d", 1, input, weight, bias, stride, padding, output_padding, groups, dilation
@@ -116,11 +118,17 @@ def _convolve_transposed(
     sides = list(
         zip(geometry, x.shape[2:], per_dim(op, "output_padding", output_padding, rank, 0), strict=True)
     )
-    if any(extra >= window.stride for window, _, extra in sides):
-        raise ArgumentError(f"{op}: output_padding {output_padding} must be less than the stride {stride}")
+    if any(extra >= max(window.stride, window.dilation) for window, _, extra in sides):
+        raise ArgumentError(
+            f"{op}: output_padding {output_padding} must be less than the stride {stride} or the dilation"
+        )
     size = tuple((n - 1) * w.stride + w.reach - w.before - w.after + extra for w, n, extra in sides)
     if min(*size, *x.shape[2:]) < 1:
         raise ShapeError(f"{op}: {shapes} with padding {padding} leave nothing")
+    if any(extra >= window.stride for window, _, extra in sides):  # no convolution has this transpose
+        whole = _convolve_transposed(op, rank, input, weight, None, stride, 0, 0, groups, dilation)
+        out = pad(whole, [n for w, _, extra in reversed(sides) for n in (-w.before, extra - w.after)])
+        return out if bias is None else cast(out + bias.view(-1, *[1] * rank), out.dtype)
     x_shape, w_shape, dtype = tuple(x.shape), tuple(weight.shape), summed_as(widest)
     attrs: dict[str, Any] = {"geometry": geometry, "groups": groups}
     out = track(
@@ -253,7 +261,8 @@ def _conv_weight_grad(g: Tensor, x: Tensor, geometry: Sequence[Window], groups: 
 
 
 def per_dim(op: str, name: str, value: PerDim, rank: int, minimum: int | None = 1) -> tuple[int, ...]:
-    values = list(value) if isinstance(value, tuple | list) else [value]
+    is_listed = isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim == 1)
+    values: list[Any] = list(value) if is_listed else [value]  # type: ignore[arg-type]
     if len(values) not in (1, rank):
         raise ArgumentError(f"{op}: {name} must be one integer or {rank}, got {value}")
     return tuple(as_int(op, name, each, minimum) for each in values * (rank // len(values)))
@@ -262,7 +271,7 @@ def per_dim(op: str, name: str, value: PerDim, rank: int, minimum: int | None = 
 def expect_channels_first(op: str, input: Tensor, rank: int) -> None:
     expect_tensors(op, input)
     if input.ndim not in (rank + 1, rank + 2):
-        sizes = "C, L" if rank == 1 else "C, H, W"
+        sizes = ("C, L", "C, H, W", "C, D, H, W")[rank - 1]
         raise ShapeError(f"{op}: expected (N, {sizes}) or ({sizes}), got shape {input.shape}")
 
 
@@ -293,3 +302,9 @@ def unslide(taps: Tensor, geometry: Sequence[Window], size: Sequence[int]) -> Te
         padded = overlap_add(taps, dim, window.before + length + window.after, window.stride, window.dilation)
         taps = padded.narrow(dim, window.before, length)
     return taps
+
+
+def folded(taps: Tensor, geometry: Sequence[Window], size: Sequence[int]) -> Tensor:
+    """`unslide`, with a gradient."""
+    out = unslide(taps.detach(), geometry, size).clone()
+    return track("fold", out, (taps, lambda g: slide(g, geometry)))

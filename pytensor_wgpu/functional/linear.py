@@ -7,7 +7,7 @@ from typing import Any
 
 from ..core import Tensor
 from ..core.dispatch import composed_form, emit_many, is_tensor
-from ..core.modes import activation_dtype
+from ..core.modes import activation_dtype, no_grad
 from ..core.ops.arithmetic import where
 from ..core.ops.checks import as_int, expect_broadcastable, expect_integers
 from ..core.ops.creation import arange, iota
@@ -22,7 +22,7 @@ from ..ir.dtypes import summed_as
 from ..ir.graph import Scalar
 from .losses import expect_smoothing, labels_of, reduce_labelled
 
-__all__ = ["linear", "embedding", "one_hot", "linear_cross_entropy"]
+__all__ = ["linear", "bilinear", "embedding", "one_hot", "linear_cross_entropy"]
 
 LOSS = "linear_cross_entropy"
 MIN_LOGITS, MAX_LOGITS = 2**18, 2**24  # per chunk; within these limits, a chunk is an eighth of all
@@ -43,17 +43,55 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return cast(out + bias, activation_dtype(dtype))
 
 
-def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> Tensor:
+def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`y[o] = input1 @ weight[o] @ input2 + bias[o]`, for a weight `(out, in1, in2)`."""
+    fits = weight.ndim == 3 and (*input1.shape[-1:], *input2.shape[-1:]) == weight.shape[1:]
+    if not fits or input1.shape[:-1] != input2.shape[:-1]:
+        raise ShapeError(
+            f"bilinear: inputs of shapes {input1.shape} and {input2.shape} do not fit a weight of shape "
+            f"{weight.shape}"
+        )
+    if bias is not None and bias.shape != weight.shape[:1]:
+        raise ShapeError(f"bilinear: a bias of shape {bias.shape} does not fit a weight of {weight.shape}")
+    halfway = linear(input2, weight.flatten(0, 1)).unflatten(-1, weight.shape[:2])
+    out = (halfway * input1.unsqueeze(-2)).sum(-1)
+    return out if bias is None else out + bias
+
+
+@no_grad()
+def _limit_norms(weight: Tensor, ids: Tensor, max_norm: float, norm_type: float) -> None:
+    rows = take_along(weight, 0, ids)
+    norms = rows.to(summed_as(rows.dtype)).norm(norm_type, 1, keepdim=True)
+    weight.index_copy_(
+        0, ids, (rows * where(norms > max_norm, max_norm / (norms + 1e-7), 1.0)).to(rows.dtype)
+    )
+
+
+def embedding(
+    input: Tensor,
+    weight: Tensor,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Tensor:
     """`weight[input]`: maps ids `(...)` to `(..., D)`. The row `padding_idx` gets no gradient.
 
-    PyTorch's `max_norm`, `scale_grad_by_freq` and `sparse` are absent.
+    The rows that it reads are first scaled, in place, to a `norm_type` norm of at most `max_norm`.
+    `scale_grad_by_freq` divides a row's gradient by how often it is read. It is dense even with `sparse`.
     """
     expect_integers("embedding", "the ids", input)
     if weight.ndim != 2:
         raise ShapeError(f"embedding: the weight must be a matrix, got shape {weight.shape}")
     rows, width = weight.shape
     ids = in_range("embedding", input.reshape(input.numel()), rows)
+    if max_norm is not None:
+        _limit_norms(weight, ids, max_norm, norm_type)
     out = take_along(weight, 0, ids)
+    if scale_grad_by_freq:
+        counts = ids.new_zeros(rows).index_add(0, ids, ids.new_ones(len(ids)))
+        out = track("embedding", out.detach(), (out, lambda g, n: g / n, take_along(counts, 0, ids)[:, None]))
     if padding_idx is not None:
         if not -rows <= padding_idx < rows:
             raise OutOfRangeError(

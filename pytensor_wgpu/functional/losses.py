@@ -1,4 +1,4 @@
-"""Loss functions. `reduction` is "mean", "sum" or "none"."""
+"""Loss functions. `reduction` is "mean", "sum" or "none"; `size_average` and `reduce` are its old form."""
 
 from __future__ import annotations
 
@@ -24,11 +24,20 @@ from .activations import logsigmoid
 
 __all__ = [
     "mse_loss", "l1_loss", "huber_loss", "smooth_l1_loss", "binary_cross_entropy_with_logits",
-    "binary_cross_entropy", "kl_div", "nll_loss", "cross_entropy", "pairwise_distance", "triplet_margin_loss",
+    "binary_cross_entropy", "kl_div", "nll_loss", "cross_entropy",
 ]  # fmt: skip
 
 
-def _reduce(op: str, losses: Tensor, reduction: str, total_weight: Tensor | None = None) -> Tensor:
+def chosen_reduction(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
+    """If either of the old flags is given, they decide, and the other is true."""
+    if size_average is None and reduce is None:
+        return reduction
+    if reduce is not None and not reduce:
+        return "none"
+    return "mean" if size_average is None or size_average else "sum"
+
+
+def reduced(op: str, losses: Tensor, reduction: str, total_weight: Tensor | None = None) -> Tensor:
     expect_choice(op, "reduction", reduction, ("mean", "sum", "none"))
     if reduction == "mean":
         return losses.mean() if total_weight is None else losses.sum() / total_weight
@@ -45,16 +54,40 @@ def _difference(op: str, input: Tensor, target: Tensor) -> Tensor:
     return input - target
 
 
-@in_float32
-def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
-    """Squared error: `(input - target)²`. PyTorch's `weight` is absent."""
-    return _reduce("mse_loss", _difference("mse_loss", input, target) ** 2, reduction)
+def _weighted(op: str, losses: Tensor, weight: Tensor | None) -> Tensor:
+    if weight is not None and weight.shape != losses.shape:
+        raise ShapeError(f"{op}: losses of shape {losses.shape} have a weight of shape {weight.shape}")
+    return losses if weight is None else losses * weight
 
 
 @in_float32
-def l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
-    """Absolute error: `|input - target|`. PyTorch's `weight` is absent."""
-    return _reduce("l1_loss", _difference("l1_loss", input, target).abs(), reduction)
+def mse_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    weight: Tensor | None = None,
+) -> Tensor:
+    """Squared error: `weight * (input - target)²`. The mean divides by the sum of the weights."""
+    reduction = chosen_reduction(size_average, reduce, reduction)
+    losses = _weighted("mse_loss", _difference("mse_loss", input, target) ** 2, weight)
+    return reduced("mse_loss", losses, reduction, None if weight is None else weight.sum())
+
+
+@in_float32
+def l1_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    weight: Tensor | None = None,
+) -> Tensor:
+    """Absolute error: `weight * |input - target|`. The mean divides by the sum of the weights."""
+    reduction = chosen_reduction(size_average, reduce, reduction)
+    losses = _weighted("l1_loss", _difference("l1_loss", input, target).abs(), weight)
+    return reduced("l1_loss", losses, reduction, None if weight is None else weight.sum())
 
 
 def _huber(error: Tensor, delta: float) -> Tensor:
@@ -65,20 +98,31 @@ def _huber(error: Tensor, delta: float) -> Tensor:
 
 
 @in_float32
-def huber_loss(input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0) -> Tensor:
-    """`e² / 2` for an error within `±delta`, else `delta * (|e| - delta / 2)`. There is no `weight`."""
+def huber_loss(
+    input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0, weight: Tensor | None = None
+) -> Tensor:
+    """`e² / 2` for an error within `±delta`, else `delta * (|e| - delta / 2)`, times `weight`."""
     if not delta > 0:
         raise ArgumentError(f"huber_loss: delta must be positive, got {delta}")
-    return _reduce("huber_loss", _huber(_difference("huber_loss", input, target), delta), reduction)
+    losses = _huber(_difference("huber_loss", input, target), delta)
+    return reduced("huber_loss", _weighted("huber_loss", losses, weight), reduction)
 
 
 @in_float32
-def smooth_l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean", beta: float = 1.0) -> Tensor:
+def smooth_l1_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    beta: float = 1.0,
+) -> Tensor:
     """The Huber loss with `delta = beta`, divided by `beta`."""
+    reduction = chosen_reduction(size_average, reduce, reduction)
     if not beta >= 0:
         raise ArgumentError(f"smooth_l1_loss: beta must not be negative, got {beta}")
     error = _difference("smooth_l1_loss", input, target)
-    return _reduce("smooth_l1_loss", _huber(error, beta) / beta if beta else error.abs(), reduction)
+    return reduced("smooth_l1_loss", _huber(error, beta) / beta if beta else error.abs(), reduction)
 
 
 def _expect_pair(op: str, input: Tensor, target: Tensor, **weights: Tensor | None) -> None:
@@ -95,26 +139,34 @@ def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,
     weight: Tensor | None = None,
-    *,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
     reduction: str = "mean",
     pos_weight: Tensor | None = None,
 ) -> Tensor:
     """`-(pos_weight * target * log σ(input) + (1 - target) * log σ(-input))`."""
+    reduction = chosen_reduction(size_average, reduce, reduction)
     op = "binary_cross_entropy_with_logits"
     _expect_pair(op, input, target, weight=weight, pos_weight=pos_weight)
     positives = target if pos_weight is None else target * pos_weight
     losses = -(positives * logsigmoid(input) + (1 - target) * logsigmoid(-input))
-    return _reduce(op, losses if weight is None else losses * weight, reduction)
+    return reduced(op, losses if weight is None else losses * weight, reduction)
 
 
 @in_float32
 def binary_cross_entropy(
-    input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
 ) -> Tensor:
     """`-(target * log(input) + (1 - target) * log(1 - input))`, for probabilities in [0, 1].
 
     Each logarithm is clamped at -100. `binary_cross_entropy_with_logits` is more accurate.
     """
+    reduction = chosen_reduction(size_average, reduce, reduction)
     op = "binary_cross_entropy"
     _expect_pair(op, input, target, weight=weight)
     with no_grad():
@@ -131,12 +183,20 @@ def binary_cross_entropy(
         (input, lambda g, p, t: g * (p - t) / (p * (1 - p)).clamp(min=1e-12), input, target),
         (target, lambda g, difference: g * difference, log_not_p - log_p),
     )
-    return _reduce(op, losses if weight is None else losses * weight, reduction)
+    return reduced(op, losses if weight is None else losses * weight, reduction)
 
 
 @in_float32
-def kl_div(input: Tensor, target: Tensor, *, reduction: str = "mean", log_target: bool = False) -> Tensor:
+def kl_div(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    log_target: bool = False,
+) -> Tensor:
     """`target * (log(target) - input)`, for log-probabilities. "batchmean" gives the divergence itself."""
+    reduction = chosen_reduction(size_average, reduce, reduction)
     expect_floats("kl_div", input, target)
     expect_choice("kl_div", "reduction", reduction, ("batchmean", "mean", "sum", "none"))
     if log_target:
@@ -145,10 +205,10 @@ def kl_div(input: Tensor, target: Tensor, *, reduction: str = "mean", log_target
         losses = target * (where(target == 0, 1.0, target).log() - input)
     if reduction == "batchmean":
         return losses.sum() / (len(input) if input.ndim else 1)
-    return _reduce("kl_div", losses, reduction)
+    return reduced("kl_div", losses, reduction)
 
 
-def _class_rows(op: str, input: Tensor, weight: Tensor | None) -> tuple[Tensor, tuple[int, ...]]:
+def class_rows(op: str, input: Tensor, weight: Tensor | None) -> tuple[Tensor, tuple[int, ...]]:
     """`(C,)`, `(N, C)` or `(N, C, ...)` as a matrix with a column per class, and the shape of the losses."""
     expect_floats(op, input)
     class_dim = min(input.ndim - 1, 1)
@@ -198,7 +258,7 @@ def reduce_labelled(
         or losses.dtype is not float32
     ):
         total_weight = where(counts, weights, 0.0).sum() if reduction == "mean" else None
-        return _reduce(op, where(counts, losses, 0.0).view(shape), reduction, total_weight)
+        return reduced(op, where(counts, losses, 0.0).view(shape), reduction, total_weight)
     # Nearly every training step ends with this, so it is recorded whole.
     mean, count = emit_many("counted_mean", [losses, counts], [((), float32)] * 2)
     return track("mean", mean, (losses, _counted_mean_derivative, counts, count))
@@ -219,12 +279,14 @@ def nll_loss(
     input: Tensor,
     target: Tensor,
     weight: Tensor | None = None,
-    *,
+    size_average: bool | None = None,
     ignore_index: int = -100,
+    reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
     """`-input[label]`, for log-probabilities. `weight` and `ignore_index` are as in `cross_entropy`."""
-    rows, shape = _class_rows("nll_loss", input, weight)
+    reduction = chosen_reduction(size_average, reduce, reduction)
+    rows, shape = class_rows("nll_loss", input, weight)
     labels, counts = labels_of("nll_loss", input, target, shape, rows.shape[1], ignore_index)
     weights = 1.0 if weight is None else take_along(weight, 0, labels)
     losses = -gathered(rows, 1, labels.unsqueeze(1)).squeeze(1) * weights
@@ -236,8 +298,9 @@ def cross_entropy(
     input: Tensor,
     target: Tensor,
     weight: Tensor | None = None,
-    *,
+    size_average: bool | None = None,
     ignore_index: int = -100,
+    reduce: bool | None = None,
     reduction: str = "mean",
     label_smoothing: float = 0.0,
 ) -> Tensor:
@@ -247,14 +310,15 @@ def cross_entropy(
     each target evenly onto all the classes. `weight` scales each class, and labels equal to `ignore_index`
     are left out. The mean over labels divides by the sum of their weights.
     """
+    reduction = chosen_reduction(size_average, reduce, reduction)
     op = "cross_entropy"
     expect_smoothing(op, label_smoothing)
-    rows, shape = _class_rows(op, input, weight)
+    rows, shape = class_rows(op, input, weight)
     classes = rows.shape[1]
     expect_tensors(op, target)
     if target.dtype.is_floating_point and target.shape == input.shape:
-        probs = _class_rows(op, target, None)[0] * (1 - label_smoothing) + label_smoothing / classes
-        return _reduce(op, _soft_cross_entropy(rows, probs, weight).view(shape), reduction)
+        probs = class_rows(op, target, None)[0] * (1 - label_smoothing) + label_smoothing / classes
+        return reduced(op, _soft_cross_entropy(rows, probs, weight).view(shape), reduction)
 
     labels, counts = labels_of(op, input, target, shape, classes, ignore_index)
     losses = _label_cross_entropy(rows, labels)
@@ -294,31 +358,3 @@ def _cross_entropy_backward(
 ) -> Tensor:
     is_label = labels == arange(logits.shape[1], device=g.device)
     return ((logits - row_max - log_sum).exp() - is_label) * g
-
-
-def pairwise_distance(
-    x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
-) -> Tensor:
-    """`‖x1 - x2 + eps‖ₚ` along the last dimension."""
-    expect_floats("pairwise_distance", x1, x2)
-    return (x1 - x2 + eps).norm(p, -1, keepdim)
-
-
-def triplet_margin_loss(
-    anchor: Tensor,
-    positive: Tensor,
-    negative: Tensor,
-    margin: float = 1.0,
-    p: float = 2.0,
-    eps: float = 1e-6,
-    swap: bool = False,
-    *,
-    reduction: str = "mean",
-) -> Tensor:
-    """`max(d(anchor, positive) - d(anchor, negative) + margin, 0)`, where `d` is `pairwise_distance`.
-
-    With `swap`, `d(positive, negative)` replaces the second distance where it is smaller.
-    """
-    near, far = (pairwise_distance(anchor, other, p, eps) for other in (positive, negative))
-    far = far.minimum(pairwise_distance(positive, negative, p, eps)) if swap else far
-    return _reduce("triplet_margin_loss", (margin + near - far).clamp(min=0), reduction)

@@ -9,14 +9,18 @@ from ..core import Tensor
 from ..core.dispatch import composed_form, emit, emit_many
 from ..core.modes import activation_dtype, in_float32, no_grad
 from ..core.ops.checks import Dims, as_int, as_shape, expect_floats
+from ..core.ops.joining import pad
 from ..core.ops.pointwise import mixed_floats
-from ..core.ops.views import broadcast_tensors
+from ..core.ops.views import broadcast_tensors, windows
 from ..core.tape import track
 from ..errors import ArgumentError, ShapeError
 from ..ir.dtypes import finfo, summed_as
 from ..ir.graph import Scalar
 
-__all__ = ["layer_norm", "rms_norm", "group_norm", "batch_norm", "normalize", "cosine_similarity"]
+__all__ = [
+    "layer_norm", "rms_norm", "group_norm", "batch_norm", "instance_norm", "local_response_norm", "normalize",
+    "cosine_similarity",
+]  # fmt: skip
 
 
 def _normalise_rows(
@@ -218,6 +222,49 @@ def _batch_norm(x: Tensor, eps: float) -> tuple[Tensor, ...]:
     deviation = x - _per_channel(mean, x)
     variance = deviation.square().mean(_other_dims(x))
     return deviation * _per_channel((variance + eps).rsqrt(), x), mean, variance
+
+
+def instance_norm(
+    input: Tensor,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalises each channel of each example of `(N, C, ...)`.
+
+    With `use_input_stats`, it uses the example's statistics, and moves the running ones toward their mean.
+    """
+    op = "instance_norm"
+    channels = _channels(op, input, running_mean=running_mean, running_var=running_var)
+    if not use_input_stats:
+        return batch_norm(input, running_mean, running_var, weight, bias, eps=eps)
+    if input.ndim < 3:
+        raise ShapeError(f"{op}: expected (N, C, L, ...), got shape {input.shape}")
+    out = group_norm(input, channels, weight, bias, eps)
+    with no_grad():
+        if running_mean is not None:
+            running_mean.lerp_(input.to(summed_as(input.dtype)).mean(_other_dims(input)), momentum)
+        if running_var is not None:
+            running_var.lerp_(input.to(summed_as(input.dtype)).flatten(2).var(2).mean(0), momentum)
+    return out
+
+
+@in_float32
+def local_response_norm(
+    input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
+) -> Tensor:
+    """`x / (k + alpha * mean(x²))^beta`, with the mean over `size` neighbouring channels of `(N, C, ...)`."""
+    op = "local_response_norm"
+    expect_floats(op, input)
+    size = as_int(op, "size", size, 1)
+    if input.ndim < 3 or not input.shape[1]:
+        raise ShapeError(f"{op}: expected (N, C, L, ...), got shape {input.shape}")
+    squares = pad(input * input, (*[0, 0] * (input.ndim - 2), size // 2, (size - 1) // 2))
+    return input / (windows(squares, 1, size, 1).mean(-1) * alpha + k) ** beta
 
 
 @in_float32

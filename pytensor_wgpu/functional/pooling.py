@@ -1,20 +1,19 @@
-"""Changes of the resolution of signals and images: pooling, interpolation and rearranged pixels."""
+"""Pooling of signals and images."""
 
 from __future__ import annotations
 
 import itertools
 import math
 from collections.abc import Sequence
-from numbers import Real
 from typing import Any
 
 from ..core import Tensor
 from ..core.dispatch import composed_form, emit, emit_many
 from ..core.modes import in_float32
 from ..core.ops.arithmetic import where
-from ..core.ops.checks import as_int, expect_choice, expect_floats
+from ..core.ops.checks import as_int, expect_floats
 from ..core.ops.creation import arange
-from ..core.ops.indexing import take_along
+from ..core.ops.indexing import in_range, scattered, take_along
 from ..core.ops.joining import pad
 from ..core.tape import track
 from ..errors import ArgumentError, ShapeError
@@ -24,16 +23,14 @@ from .convolution import PerDim, expect_channels_first, output_size, per_dim, sl
 
 __all__ = [
     "max_pool1d", "max_pool2d", "avg_pool1d", "avg_pool2d", "adaptive_avg_pool1d", "adaptive_avg_pool2d",
-    "adaptive_max_pool1d", "adaptive_max_pool2d", "interpolate", "unfold", "pixel_shuffle",
+    "adaptive_max_pool1d", "adaptive_max_pool2d", "lp_pool1d", "lp_pool2d", "max_unpool1d", "max_unpool2d",
 ]  # fmt: skip
 
 OutputSize = int | Sequence[int | None] | None
 MAX_FUSED_TAPS = 9
 
-LINEAR_RANKS = {"linear": 1, "bilinear": 2, "trilinear": 3}
 
-
-def _geometry(
+def pool_windows(
     op: str,
     rank: int,
     input: Tensor,
@@ -128,7 +125,7 @@ def max_pool1d(
     return_indices: bool = False,
 ) -> Any:
     """The largest of each window of `(N, C, L)`. The stride is the kernel's size unless given."""
-    geometry = _geometry("max_pool1d", 1, input, kernel_size, stride, padding, dilation, ceil_mode)
+    geometry = pool_windows("max_pool1d", 1, input, kernel_size, stride, padding, dilation, ceil_mode)
     return _max_pool(input, geometry, _flat_positions(input, 1) if return_indices else None)
 
 
@@ -142,7 +139,7 @@ def max_pool2d(
     return_indices: bool = False,
 ) -> Any:
     """The largest of each window of `(N, C, H, W)`. The stride is the kernel's size unless given."""
-    geometry = _geometry("max_pool2d", 2, input, kernel_size, stride, padding, dilation, ceil_mode)
+    geometry = pool_windows("max_pool2d", 2, input, kernel_size, stride, padding, dilation, ceil_mode)
     return _max_pool(input, geometry, _flat_positions(input, 2) if return_indices else None)
 
 
@@ -197,7 +194,7 @@ def avg_pool1d(
     count_include_pad: bool = True,
 ) -> Tensor:
     """The mean of each window of `(N, C, L)`."""
-    geometry = _geometry("avg_pool1d", 1, input, kernel_size, stride, padding, 1, ceil_mode)
+    geometry = pool_windows("avg_pool1d", 1, input, kernel_size, stride, padding, 1, ceil_mode)
     return _avg_pool("avg_pool1d", input, geometry, count_include_pad, None)
 
 
@@ -212,11 +209,11 @@ def avg_pool2d(
     divisor_override: int | None = None,
 ) -> Tensor:
     """The mean of each window of `(N, C, H, W)`."""
-    geometry = _geometry("avg_pool2d", 2, input, kernel_size, stride, padding, 1, ceil_mode)
+    geometry = pool_windows("avg_pool2d", 2, input, kernel_size, stride, padding, 1, ceil_mode)
     return _avg_pool("avg_pool2d", input, geometry, count_include_pad, divisor_override)
 
 
-def _adaptive_sizes(op: str, rank: int, input: Tensor, size: OutputSize) -> tuple[int, ...]:
+def adaptive_sizes(op: str, rank: int, input: Tensor, size: OutputSize) -> tuple[int, ...]:
     expect_channels_first(op, input, rank)
     expect_floats(op, input)
     lengths = input.shape[-rank:]
@@ -242,7 +239,7 @@ def _bins(input: Tensor, dim: int, count: int) -> tuple[Tensor, Tensor | None]:
 
 
 @in_float32
-def _adaptive_avg(input: Tensor, size: Sequence[int]) -> Tensor:
+def adaptive_avg(input: Tensor, size: Sequence[int]) -> Tensor:
     for dim, count in enumerate(size, input.ndim - len(size)):
         taps, is_real = _bins(input, dim, count)
         if is_real is None:
@@ -272,107 +269,96 @@ def _adaptive_max(input: Tensor, size: Sequence[int], return_indices: bool) -> A
 
 def adaptive_avg_pool1d(input: Tensor, output_size: OutputSize) -> Tensor:
     """The means of `output_size` near-equal parts of `(N, C, L)`."""
-    return _adaptive_avg(input, _adaptive_sizes("adaptive_avg_pool1d", 1, input, output_size))
+    return adaptive_avg(input, adaptive_sizes("adaptive_avg_pool1d", 1, input, output_size))
 
 
 def adaptive_avg_pool2d(input: Tensor, output_size: OutputSize) -> Tensor:
     """The means over a grid of `output_size` on `(N, C, H, W)`. None keeps a dimension's size."""
-    return _adaptive_avg(input, _adaptive_sizes("adaptive_avg_pool2d", 2, input, output_size))
+    return adaptive_avg(input, adaptive_sizes("adaptive_avg_pool2d", 2, input, output_size))
 
 
 def adaptive_max_pool1d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
     """The largest in each of `output_size` near-equal parts of `(N, C, L)`."""
-    return _adaptive_max(input, _adaptive_sizes("adaptive_max_pool1d", 1, input, output_size), return_indices)
+    return _adaptive_max(input, adaptive_sizes("adaptive_max_pool1d", 1, input, output_size), return_indices)
 
 
 def adaptive_max_pool2d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
     """The largest in each cell of a grid of `output_size` on `(N, C, H, W)`."""
-    return _adaptive_max(input, _adaptive_sizes("adaptive_max_pool2d", 2, input, output_size), return_indices)
+    return _adaptive_max(input, adaptive_sizes("adaptive_max_pool2d", 2, input, output_size), return_indices)
 
 
-def interpolate(
+def _lp_pool(op: str, rank: int, input: Tensor, norm_type: float, *window: Any) -> Tensor:
+    expect_floats(op, input)
+    if not 0 < norm_type < math.inf:
+        raise ArgumentError(f"{op}: norm_type must be positive and finite, got {norm_type}")
+    kernel_size, stride, ceil_mode = window
+    geometry = pool_windows(op, rank, input, kernel_size, stride, 0, 1, ceil_mode)
+    means = _avg_pool(op, input**norm_type, geometry, True, None)
+    # Through relu, so that a window of zeros gets a gradient of zero.
+    return (means.sign() * means.abs().relu() * math.prod(w.size for w in geometry)) ** (1 / norm_type)
+
+
+def lp_pool1d(
     input: Tensor,
-    size: PerDim | None = None,
-    scale_factor: float | Sequence[float] | None = None,
-    mode: str = "nearest",
-    align_corners: bool | None = None,
+    norm_type: float,
+    kernel_size: PerDim,
+    stride: PerDim | None = None,
+    ceil_mode: bool = False,
 ) -> Tensor:
-    """Resizes `(N, C, ...)` to `size`, or by `scale_factor`, from the nearest element or linearly.
-
-    `mode` is "nearest", "linear", "bilinear" or "trilinear". `align_corners` lines up the centres of the
-    corner elements, not their outer edges. It takes floats only, and has no `antialias` or
-    `recompute_scale_factor`.
-    """
-    expect_floats("interpolate", input)
-    expect_choice("interpolate", "mode", mode, ("nearest", *LINEAR_RANKS))
-    lengths = input.shape[2:]
-    if not lengths or 0 in lengths or len(lengths) != LINEAR_RANKS.get(mode, len(lengths)):
-        raise ShapeError(
-            f"interpolate: mode {mode!r} cannot resize shape {input.shape}, taken as (N, C, ...)"
-        )
-    if (size is None) == (scale_factor is None):
-        raise ArgumentError("interpolate: give either size or scale_factor")
-    if size is None:
-        factors = _factors(scale_factor, len(lengths))
-        size = [math.floor(length * factor) for length, factor in zip(lengths, factors, strict=True)]
-    sizes = per_dim("interpolate", "size", size, len(lengths))
-    for n, (length, count) in enumerate(zip(lengths, sizes, strict=True)):
-        step = (
-            length / count
-            if scale_factor is None or (count == length and mode != "nearest")
-            else 1 / factors[n]
-        )
-        indices = arange(count, device=input.device)
-        if mode == "nearest":
-            input = take_along(input, n + 2, (indices * step).int().clamp(max=length - 1))
-        elif align_corners:
-            input = _interpolate_linear(input, n + 2, indices * ((length - 1) / max(count - 1, 1)))
-        else:
-            input = _interpolate_linear(input, n + 2, (indices + 0.5) * step - 0.5)
-    return input
+    """`(Σ xᵖ)^(1/p)` over each window of `(N, C, L)`, where p is `norm_type`."""
+    return _lp_pool("lp_pool1d", 1, input, norm_type, kernel_size, stride, ceil_mode)
 
 
-def _factors(scale_factor: Any, rank: int) -> list[float]:
-    factors = list(scale_factor) if isinstance(scale_factor, tuple | list) else [scale_factor] * rank
-    if len(factors) != rank or not all(isinstance(x, Real) and 0 < float(x) < math.inf for x in factors):
-        raise ArgumentError(
-            f"interpolate: scale_factor must be one positive number or {rank}, got {scale_factor!r}"
-        )
-    return factors
-
-
-def _interpolate_linear(input: Tensor, dim: int, positions: Tensor) -> Tensor:
-    last = input.shape[dim] - 1
-    positions = positions.clamp(0, last)
-    below = positions.int()
-    fraction = (positions - below).view(-1, *[1] * (input.ndim - dim - 1))
-    above = (below + 1).clamp(max=last)
-    return take_along(input, dim, below).lerp(take_along(input, dim, above), fraction).to(input.dtype)
-
-
-def unfold(
-    input: Tensor, kernel_size: PerDim, dilation: PerDim = 1, padding: PerDim = 0, stride: PerDim = 1
+def lp_pool2d(
+    input: Tensor,
+    norm_type: float,
+    kernel_size: PerDim,
+    stride: PerDim | None = None,
+    ceil_mode: bool = False,
 ) -> Tensor:
-    """Extracts sliding patches (im2col): `(N, C, H, W)` becomes `(N, C * KH * KW, patches)`."""
-    expect_channels_first("unfold", input, 2)
-    settings = zip(
-        per_dim("unfold", "kernel_size", kernel_size, 2),
-        per_dim("unfold", "stride", stride, 2),
-        per_dim("unfold", "dilation", dilation, 2),
-        per_dim("unfold", "padding", padding, 2, minimum=0),
-        strict=True,
-    )
-    geometry = [Window(size, step, gap, margin, margin) for size, step, gap, margin in settings]
-    patches = math.prod(output_size("unfold", input, geometry))
-    taps = slide(input, geometry).movedim((-2, -1), (-4, -3)).clone()
-    return taps.view(*input.shape[:-3], math.prod(taps.shape[-5:-2]), patches)
+    """`(Σ xᵖ)^(1/p)` over each window of `(N, C, H, W)`, where p is `norm_type`."""
+    return _lp_pool("lp_pool2d", 2, input, norm_type, kernel_size, stride, ceil_mode)
 
 
-def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
-    """Turns channels into pixels: `(..., C * r², H, W)` becomes `(..., C, H * r, W * r)`."""
-    r = as_int("pixel_shuffle", "upscale_factor", upscale_factor, minimum=1)
-    if input.ndim < 3 or input.shape[-3] % r**2:
-        raise ShapeError(f"pixel_shuffle: expected (..., C * {r**2}, H, W), got shape {input.shape}")
-    *batch, channels, height, width = input.shape
-    blocks = input.reshape(*batch, channels // r**2, r, r, height, width).movedim((-4, -3), (-3, -1))
-    return blocks.clone().view(*batch, channels // r**2, height * r, width * r)
+def unpool(op: str, rank: int, input: Tensor, indices: Tensor, *window: Any) -> Tensor:
+    kernel_size, stride, padding, asked = window
+    expect_channels_first(op, input, rank)
+    if indices.shape != input.shape:
+        raise ShapeError(f"{op}: an input of shape {input.shape} has indices of shape {indices.shape}")
+    kernel = per_dim(op, "kernel_size", kernel_size, rank)
+    steps = kernel if stride is None else per_dim(op, "stride", stride, rank)
+    sides = zip(input.shape[-rank:], kernel, steps, per_dim(op, "padding", padding, rank, 0), strict=True)
+    usual = size = per_dim(op, "each size", [(n - 1) * s + k - 2 * p for n, k, s, p in sides], rank)
+    if asked is not None:
+        size = per_dim(op, "output_size", asked[-rank:] if isinstance(asked, tuple | list) else asked, rank)
+        if any(abs(n - m) >= step for n, m, step in zip(size, usual, steps, strict=True)):
+            raise ArgumentError(f"{op}: output_size {asked} must be less than a stride away from {usual}")
+    blank = input.new_zeros(*input.shape[:-rank], math.prod(size))
+    places, values = in_range(op, indices.flatten(-rank), math.prod(size)), input.flatten(-rank)
+    out = scattered(blank, blank.ndim - 1, places, values.detach(), accumulate=False)
+    # Where windows overlap, an index repeats, and each of its copies gets the whole gradient.
+    return track(op, out, (values, lambda g, places: g.gather(-1, places.long()), places)).unflatten(-1, size)
+
+
+def max_unpool1d(
+    input: Tensor,
+    indices: Tensor,
+    kernel_size: PerDim,
+    stride: PerDim | None = None,
+    padding: PerDim = 0,
+    output_size: Sequence[int] | None = None,
+) -> Tensor:
+    """Puts the values of `max_pool1d` back at their `indices`, with zeros elsewhere."""
+    return unpool("max_unpool1d", 1, input, indices, kernel_size, stride, padding, output_size)
+
+
+def max_unpool2d(
+    input: Tensor,
+    indices: Tensor,
+    kernel_size: PerDim,
+    stride: PerDim | None = None,
+    padding: PerDim = 0,
+    output_size: Sequence[int] | None = None,
+) -> Tensor:
+    """Puts the values of `max_pool2d` back at their `indices`, with zeros elsewhere."""
+    return unpool("max_unpool2d", 2, input, indices, kernel_size, stride, padding, output_size)

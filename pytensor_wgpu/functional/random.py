@@ -8,7 +8,15 @@ from ..core.ops.checks import expect_floats
 from ..core.ops.random import rand
 from ..errors import ArgumentError, ShapeError
 
-__all__ = ["dropout", "dropout1d", "dropout2d", "gumbel_softmax"]
+__all__ = [
+    "dropout",
+    "dropout1d",
+    "dropout2d",
+    "dropout3d",
+    "alpha_dropout",
+    "feature_alpha_dropout",
+    "gumbel_softmax",
+]
 
 
 def expect_probability(op: str, p: float) -> None:
@@ -22,10 +30,10 @@ def dropout_factors(uniform: Tensor, p: float) -> Tensor:
 
 
 def _drop(op: str, input: Tensor, p: float, training: bool, inplace: bool, shared_dims: int) -> Tensor:
-    expect_floats(op, input)
     expect_probability(op, p)
     if not training or p == 0:
         return input
+    expect_floats(op, input)
     shape = (*input.shape[: input.ndim - shared_dims], *[1] * shared_dims)
     factors = dropout_factors(rand(shape, device=input.device), p).to(input.dtype)
     return input.mul_(factors) if inplace else input * factors
@@ -46,15 +54,50 @@ def dropout1d(input: Tensor, p: float = 0.5, training: bool = True, inplace: boo
 def dropout2d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """Dropout of whole channels of `(N, C, H, W)`."""
     expect_floats("dropout2d", input)
-    if input.ndim not in (3, 4):
+    if input.ndim < 2:
         raise ShapeError(f"dropout2d: expected (N, C, H, W), got shape {input.shape}")
     return _drop("dropout2d", input, p, training, inplace, shared_dims=input.ndim - 2)
 
 
-def gumbel_softmax(logits: Tensor, tau: float = 1.0, hard: bool = False, *, dim: int = -1) -> Tensor:
+def dropout3d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """Dropout of whole channels of `(N, C, D, H, W)`."""
+    if input.ndim not in (4, 5):
+        raise ShapeError(f"dropout3d: expected (N, C, D, H, W), got shape {input.shape}")
+    return _drop("dropout3d", input, p, training, inplace, shared_dims=3)
+
+
+def _drop_to_saturation(
+    op: str, input: Tensor, p: float, training: bool, inplace: bool, own_dims: int
+) -> Tensor:
+    expect_floats(op, input)
+    expect_probability(op, p)
+    if not training or p == 0:
+        return input
+    saturation = -1.7580993408473766  # SELU's value at minus infinity
+    gain = ((1 - p) * (1 + p * saturation**2)) ** -0.5 if p < 1 else 0.0
+    is_kept = rand((*input.shape[:own_dims], *[1] * (input.ndim - own_dims)), device=input.device) >= p
+    out = (where(is_kept, input, saturation) - p * saturation) * gain
+    return input.copy_(out) if inplace else out
+
+
+def alpha_dropout(input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False) -> Tensor:
+    """Dropout for SELU networks: it keeps a mean of 0 and a variance of 1."""
+    return _drop_to_saturation("alpha_dropout", input, p, training, inplace, input.ndim)
+
+
+def feature_alpha_dropout(
+    input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False
+) -> Tensor:
+    """`alpha_dropout` of whole channels of `(N, C, ...)`."""
+    return _drop_to_saturation("feature_alpha_dropout", input, p, training, inplace, 2)
+
+
+def gumbel_softmax(
+    logits: Tensor, tau: float = 1.0, hard: bool = False, eps: float = 1e-10, dim: int = -1
+) -> Tensor:
     """A differentiable sample: `softmax((logits + Gumbel noise) / tau)` along `dim`.
 
-    If `hard`, the result is one-hot, with the gradient of the soft sample. PyTorch's unused `eps` is absent.
+    If `hard`, the result is one-hot, with the gradient of the soft sample. `eps` is unused, as in PyTorch.
     """
     expect_floats("gumbel_softmax", logits)
     noise = -(-rand(logits.shape, device=logits.device).clamp(min=2.0**-25).log()).log()

@@ -14,8 +14,8 @@ from ..core.dispatch import expect_tensors
 from ..core.ops.checks import as_int, expect_choice, expect_integers
 from ..core.ops.creation import arange
 from ..errors import ArgumentError, ShapeError
+from ..functional.multihead import attention_map, join_heads, split_heads
 from ..ir.dtypes import int32
-from ..nn.attention import attention_map, join_heads, split_heads
 from ..nn.init import skip_init
 from ..nn.linear import stored_weight
 from ..utils.checkpoint import checkpoint

@@ -11,11 +11,16 @@ from .attention import *
 from .collector import *
 from .containers import *
 from .convolution import *
+from .dropout import *
+from .lazy import *
 from .linear import *
 from .losses import *
+from .margin_losses import *
 from .module import *
 from .norms import *
+from .padding import *
 from .parameter import *
+from .pooling import *
 from .recurrent import *
 from .shapes import *
 from .transformer import *

@@ -1,4 +1,4 @@
-"""Activations and dropout. Only PReLU has parameters, and all but GLU keep their input's shape."""
+"""Activations. Only PReLU has parameters, and all but GLU keep their input's shape."""
 
 from __future__ import annotations
 
@@ -6,11 +6,8 @@ from typing import Literal
 
 from .. import functional as F
 from ..core import Tensor
-from ..core.ops.arithmetic import where
-from ..core.ops.checks import as_int, expect_choice, expect_floats
+from ..core.ops.checks import as_int, expect_choice
 from ..core.ops.creation import full
-from ..errors import ShapeError
-from ..functional.random import expect_probability
 from ..ir.dtypes import DType
 from .init import constant_
 from .module import Module
@@ -18,12 +15,14 @@ from .parameter import Parameter
 
 __all__ = [
     "ReLU", "LeakyReLU", "PReLU", "ELU", "GELU", "SiLU", "Mish", "ReLU6", "Hardtanh", "Sigmoid", "LogSigmoid",
-    "Tanh", "Softplus", "Softmax", "LogSoftmax", "GLU", "SELU", "Hardsigmoid", "Hardswish",
-    "Dropout", "Dropout1d", "Dropout2d",
+    "Tanh", "Softplus", "Softmax", "LogSoftmax", "GLU", "SELU", "Hardsigmoid", "Hardswish", "CELU", "RReLU",
+    "Threshold", "Softsign", "Tanhshrink", "Hardshrink", "Softshrink", "Softmin", "Softmax2d",
 ]  # fmt: skip
 
 
 class _InPlace(Module):
+    _repr_fields = "inplace=?False"
+
     def __init__(self, inplace: bool = False) -> None:
         super().__init__()
         self.inplace = inplace
@@ -39,6 +38,8 @@ class ReLU(_InPlace):
 class LeakyReLU(_InPlace):
     """A ReLU with a small slope: `x` where it is positive, and `negative_slope * x` elsewhere."""
 
+    _repr_fields = "negative_slope= inplace=?False"
+
     def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
         super().__init__(inplace)
         self.negative_slope = negative_slope
@@ -49,6 +50,8 @@ class LeakyReLU(_InPlace):
 
 class PReLU(Module):
     """A leaky ReLU that learns its slope: one in all, or one for each channel of `(N, C, ...)`."""
+
+    _repr_fields = "num_parameters="
 
     def __init__(
         self,
@@ -65,15 +68,13 @@ class PReLU(Module):
         constant_(self.weight, self.init)
 
     def forward(self, input: Tensor) -> Tensor:
-        expect_floats("PReLU", input)
-        if self.num_parameters > 1 and input.shape[1:2] != (self.num_parameters,):
-            raise ShapeError(f"PReLU: expected (N, {self.num_parameters}, ...), got shape {input.shape}")
-        slopes = self.weight.view(-1, *[1] * (input.ndim - 2)) if input.ndim else self.weight[0]
-        return where(input > 0, input, slopes * input)
+        return F.prelu(input, self.weight)
 
 
 class ELU(_InPlace):
     """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
+
+    _repr_fields = "alpha= inplace=?False"
 
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
         super().__init__(inplace)
@@ -85,6 +86,8 @@ class ELU(_InPlace):
 
 class GELU(Module):
     """A smooth ReLU: `x * Φ(x)`, with Φ the normal distribution function or its "tanh" approximation."""
+
+    _repr_fields = "approximate=!"
 
     def __init__(self, approximate: Literal["none", "tanh"] = "none") -> None:
         super().__init__()
@@ -109,15 +112,10 @@ class Mish(_InPlace):
         return F.mish(input, self.inplace)
 
 
-class ReLU6(_InPlace):
-    """A ReLU with a ceiling: `min(max(x, 0), 6)`."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        return F.relu6(input, self.inplace)
-
-
 class Hardtanh(_InPlace):
     """Clamps to between `min_val` and `max_val`."""
+
+    _repr_fields = "min_val= max_val= inplace=?False"
 
     def __init__(self, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> None:
         super().__init__(inplace)
@@ -125,6 +123,15 @@ class Hardtanh(_InPlace):
 
     def forward(self, input: Tensor) -> Tensor:
         return F.hardtanh(input, self.min_val, self.max_val, self.inplace)
+
+
+class ReLU6(Hardtanh):
+    """A ReLU with a ceiling: `min(max(x, 0), 6)`."""
+
+    _repr_fields = "inplace=?False"
+
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__(0.0, 6.0, inplace)
 
 
 class Sigmoid(Module):
@@ -151,6 +158,8 @@ class Tanh(Module):
 class Softplus(Module):
     """A smooth ReLU that stays positive: `log(1 + exp(beta * x)) / beta`."""
 
+    _repr_fields = "beta= threshold="
+
     def __init__(self, beta: float = 1.0, threshold: float = 20.0) -> None:
         super().__init__()
         self.beta, self.threshold = beta, threshold
@@ -160,30 +169,31 @@ class Softplus(Module):
 
 
 class _AlongDim(Module):
+    _repr_fields = "dim="
+
     def __init__(self, dim: int | None = None) -> None:
         super().__init__()
         self.dim = dim
-
-    def _dim_of(self, input: Tensor) -> int:
-        return int(input.ndim not in (0, 1, 3)) if self.dim is None else self.dim  # PyTorch's default
 
 
 class Softmax(_AlongDim):
     """Turns scores into probabilities along `dim`: `exp(x) / sum(exp(x))`."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.softmax(input, self._dim_of(input))
+        return F.softmax(input, self.dim)
 
 
 class LogSoftmax(_AlongDim):
     """Turns scores into log-probabilities along `dim`: `x - log(sum(exp(x)))`."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.log_softmax(input, self._dim_of(input))
+        return F.log_softmax(input, self.dim)
 
 
 class GLU(Module):
     """A gated linear unit: the first half along `dim`, times the sigmoid of the second."""
+
+    _repr_fields = "dim="
 
     def __init__(self, dim: int = -1) -> None:
         super().__init__()
@@ -203,6 +213,8 @@ class SELU(_InPlace):
 class Hardsigmoid(_InPlace):
     """A piecewise linear sigmoid: `relu6(x + 3) / 6`."""
 
+    _repr_fields = ""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.hardsigmoid(input, self.inplace)
 
@@ -210,33 +222,96 @@ class Hardsigmoid(_InPlace):
 class Hardswish(_InPlace):
     """A SiLU that needs no exponential: `x * hardsigmoid(x)`."""
 
+    _repr_fields = ""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.hardswish(input, self.inplace)
 
 
-class _Dropout(Module):
-    def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
+class CELU(_InPlace):
+    """An ELU whose slope is continuous: `alpha * (exp(x / alpha) - 1)` where `x` is negative."""
+
+    _repr_fields = "alpha= inplace=?False"
+
+    def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
+        super().__init__(inplace)
+        self.alpha = alpha
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.celu(input, self.alpha, self.inplace)
+
+
+class RReLU(_InPlace):
+    """A leaky ReLU whose slopes are drawn between `lower` and `upper` while training."""
+
+    _repr_fields = "lower= upper= inplace=?False"
+
+    def __init__(self, lower: float = 1 / 8, upper: float = 1 / 3, inplace: bool = False) -> None:
+        super().__init__(inplace)
+        self.lower, self.upper = lower, upper
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.rrelu(input, self.lower, self.upper, self.training, self.inplace)
+
+
+class Threshold(_InPlace):
+    """`x` where it exceeds `threshold`, and `value` elsewhere."""
+
+    _repr_fields = "threshold= value= inplace=?False"
+
+    def __init__(self, threshold: float, value: float, inplace: bool = False) -> None:
+        super().__init__(inplace)
+        self.threshold, self.value = threshold, value
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.threshold(input, self.threshold, self.value, self.inplace)
+
+
+class _Shrink(Module):
+    _repr_fields = "lambd"
+
+    def __init__(self, lambd: float = 0.5) -> None:
         super().__init__()
-        expect_probability(type(self).__name__, p)
-        self.p, self.inplace = p, inplace
+        self.lambd = lambd
 
 
-class Dropout(_Dropout):
-    """While training, zeroes each element with probability `p` and divides the rest by `1 - p`."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        return F.dropout(input, self.p, self.training, self.inplace)
-
-
-class Dropout1d(_Dropout):
-    """While training, zeroes whole channels of `(N, C, L)` with probability `p`."""
+class Hardshrink(_Shrink):
+    """`x` where `|x|` exceeds `lambd`, and 0 elsewhere."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.dropout1d(input, self.p, self.training, self.inplace)
+        return F.hardshrink(input, self.lambd)
 
 
-class Dropout2d(_Dropout):
-    """While training, zeroes whole channels of `(N, C, H, W)` with probability `p`."""
+class Softshrink(_Shrink):
+    """`x` moved toward 0 by `lambd`, and 0 where `|x|` is less."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.dropout2d(input, self.p, self.training, self.inplace)
+        return F.softshrink(input, self.lambd)
+
+
+class Tanhshrink(Module):
+    """`x - tanh(x)`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.tanhshrink(input)
+
+
+class Softsign(Module):
+    """Squashes to between -1 and 1: `x / (1 + |x|)`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.softsign(input)
+
+
+class Softmin(_AlongDim):
+    """`softmax(-x)` along `dim`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.softmin(input, self.dim)
+
+
+class Softmax2d(Module):
+    """A softmax over the channels of each pixel of `(N, C, H, W)`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.softmax(input, -3)

@@ -12,15 +12,15 @@ from ..core import Tensor
 from ..core.dispatch import expect_tensors
 from ..core.generator import Generator
 from ..core.modes import no_grad, setting
-from ..core.ops.checks import expect_choice
+from ..core.ops.checks import as_int, expect_choice
 from ..core.ops.creation import eye
-from ..core.ops.random import rand_like, randn
+from ..core.ops.random import rand, rand_like, randn
 from ..errors import ArgumentError, ShapeError
 
 # fmt: off
 __all__ = [
     "calculate_gain", "constant_", "zeros_", "ones_", "eye_", "uniform_", "normal_", "trunc_normal_",
-    "xavier_uniform_", "xavier_normal_", "kaiming_uniform_", "kaiming_normal_", "orthogonal_",
+    "xavier_uniform_", "xavier_normal_", "kaiming_uniform_", "kaiming_normal_", "orthogonal_", "dirac_",
 ]
 # fmt: on
 
@@ -37,14 +37,10 @@ def _skips_init(tensor: Tensor) -> bool:
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
-    """The factor that keeps the variance through an activation. `param` is leaky ReLU's slope.
-
-    PyTorch's "conv3d" and "conv_transpose3d" are absent.
-    """
+    """The factor that keeps the variance through an activation. `param` is leaky ReLU's slope."""
     slope = 0.01 if param is None else param
-    gains = dict.fromkeys(
-        ("linear", "conv1d", "conv2d", "conv_transpose1d", "conv_transpose2d", "sigmoid"), 1.0
-    )
+    convolutions = [f"{kind}{rank}d" for kind in ("conv", "conv_transpose") for rank in (1, 2, 3)]
+    gains = dict.fromkeys(["linear", *convolutions, "sigmoid"], 1.0)
     gains |= {"tanh": 5 / 3, "relu": math.sqrt(2), "leaky_relu": math.sqrt(2 / (1 + slope**2)), "selu": 0.75}
     expect_choice("calculate_gain", "nonlinearity", nonlinearity, gains)
     return gains[nonlinearity]
@@ -112,14 +108,16 @@ def trunc_normal_(
     b: float = 2.0,
     generator: Generator | None = None,
 ) -> Tensor:
-    """Fills the tensor with normal draws restricted to [a, b].
-
-    Unlike in PyTorch, an interval more than 4 standard deviations from the mean is an error.
-    """
+    """Fills the tensor with normal draws restricted to [a, b]."""
+    expect_tensors("trunc_normal_", tensor)
     if not (std > 0 and a < b):
         raise ArgumentError(f"trunc_normal_: needs std > 0 and a < b, got std={std}, a={a}, b={b}")
+    if min(mean - a, b - mean) >= 6 * std:  # one draw in 500 million lies beyond
+        return normal_(tensor, mean, std, generator).clamp_(a, b)
     if max(a - mean, mean - b) > 4 * std:  # where float32 can hardly tell erf from 1
-        raise ArgumentError(f"trunc_normal_: [{a}, {b}] must come within 4 × std={std} of mean={mean}")
+        near, outward = (a, std) if a > mean else (b, -std)
+        beyond = _tail_draws(tensor, (near - mean) / outward, (b - a) / std, generator)
+        return tensor.copy_(np.clip(near + outward * beyond, a, b))
     low, high = (min(max((bound - mean) / std, -6.0), 6.0) / math.sqrt(2) for bound in (a, b))
     target = math.erf(low) + rand_like(tensor, generator=generator) * (math.erf(high) - math.erf(low))
     # Inverts erf by bisection: each round gains one of float32's 24 bits, with no read-back.
@@ -127,6 +125,14 @@ def trunc_normal_(
     for halving in range(2, 26):
         found += (target - found.erf()).sign() * ((high - low) / 2**halving)
     return tensor.copy_((found * (std * math.sqrt(2)) + mean).clamp(a, b))
+
+
+def _tail_draws(like: Tensor, start: float, width: float, generator: Generator | None) -> np.ndarray:
+    """How far standard normal draws between `start` and `start + width` lie beyond `start`."""
+    grid = np.linspace(0, min(width, 20 / start), 8193)  # the density falls by e⁻²⁰ or more
+    middles = (grid[1:] + grid[:-1]) / 2
+    below = np.cumsum([0, *np.exp(-middles * (start + middles / 2))])
+    return np.interp(rand(like.shape, generator=generator, device="cpu").numpy(), below / below[-1], grid)
 
 
 def _xavier_std(tensor: Tensor, gain: float) -> float:
@@ -144,10 +150,13 @@ def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: Generator | Non
     return normal_(tensor, 0, _xavier_std(tensor, gain), generator)
 
 
+def _calculate_correct_fan(tensor: Tensor, mode: str) -> int:
+    expect_choice("kaiming init", "mode", mode := str(mode).lower(), ("fan_in", "fan_out"))
+    return _calculate_fan_in_and_fan_out(tensor)[mode == "fan_out"]
+
+
 def _kaiming_std(tensor: Tensor, a: float, mode: str, nonlinearity: str) -> float:
-    expect_choice("kaiming init", "mode", mode, ("fan_in", "fan_out"))
-    fan = _calculate_fan_in_and_fan_out(tensor)[mode == "fan_out"]
-    return calculate_gain(nonlinearity, a) / math.sqrt(max(fan, 1))
+    return calculate_gain(nonlinearity, a) / math.sqrt(max(_calculate_correct_fan(tensor, mode), 1))
 
 
 def kaiming_uniform_(
@@ -185,6 +194,17 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = N
     q, r = np.linalg.qr(noise.T if is_wide else noise)
     q *= np.sign(np.diag(r))  # else the signs follow the algorithm, and the draw is not uniform
     return tensor.copy_(gain * (q.T if is_wide else q).reshape(tensor.shape))
+
+
+@no_grad()
+def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
+    """Fills a convolution's weight so that it passes on as many of its input's channels as it can."""
+    expect_tensors("dirac_", tensor)
+    if tensor.ndim not in (3, 4, 5) or len(tensor) % as_int("dirac_", "groups", groups, 1):
+        raise ShapeError(f"dirac_: expected a weight (out * {groups}, in, *kernel), got shape {tensor.shape}")
+    centre = eye(len(tensor) // groups, tensor.shape[1], device=tensor.device).repeat(groups, 1)
+    tensor.zero_()[(..., *(n // 2 for n in tensor.shape[2:]))] = centre.to(tensor.dtype)
+    return tensor
 
 
 def fan_in_uniform_(fan_in: int, *tensors: Tensor | None) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from .. import functional as F
 from ..core import Tensor
@@ -17,26 +17,28 @@ from .module import Module
 from .parameter import Parameter, new_parameter
 
 __all__ = [
-    "LayerNorm", "RMSNorm", "GroupNorm", "BatchNorm1d", "BatchNorm2d", "InstanceNorm1d", "InstanceNorm2d",
+    "LayerNorm", "RMSNorm", "GroupNorm", "BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "SyncBatchNorm",
+    "InstanceNorm1d", "InstanceNorm2d", "InstanceNorm3d", "LocalResponseNorm",
 ]  # fmt: skip
 
 
 class _Norm(Module):
     def __init__(
-        self, shape: tuple[int, ...], weight: bool, bias: bool, device: str | None, dtype: DType | None
+        self, shape: tuple[int, ...], weight: bool, bias: bool | None, device: str | None, dtype: DType | None
     ) -> None:
         super().__init__()
         self.register_parameter(
             "weight", Parameter(ones(shape, device=device, dtype=dtype)) if weight else None
         )
-        self.register_parameter(
-            "bias", new_parameter(*shape, device=device, dtype=dtype) if weight and bias else None
-        )
+        if bias is not None:
+            self.register_parameter(
+                "bias", new_parameter(*shape, device=device, dtype=dtype) if weight and bias else None
+            )
 
     def reset_parameters(self) -> None:
         if self.weight is not None:
             init.ones_(self.weight)
-        if self.bias is not None:
+        if getattr(self, "bias", None) is not None:
             init.zeros_(self.bias)
 
 
@@ -45,6 +47,8 @@ class LayerNorm(_Norm):
 
     `y = (x - mean) / sqrt(variance + eps) * weight + bias` over the last dimensions, `normalized_shape`.
     """
+
+    _repr_fields = "normalized_shape eps= elementwise_affine= bias="
 
     def __init__(
         self,
@@ -56,7 +60,7 @@ class LayerNorm(_Norm):
         dtype: DType | None = None,
     ) -> None:
         shape = as_shape("LayerNorm", [normalized_shape])
-        super().__init__(shape, elementwise_affine, bias, device, dtype)
+        super().__init__(shape, elementwise_affine, bool(bias), device, dtype)
         self.normalized_shape, self.eps, self.elementwise_affine = shape, eps, elementwise_affine
 
     def forward(self, input: Tensor) -> Tensor:
@@ -69,6 +73,8 @@ class RMSNorm(_Norm):
     `y = x / sqrt(mean(x²) + eps) * weight` over the last dimensions, `normalized_shape`.
     """
 
+    _repr_fields = "normalized_shape eps= elementwise_affine="
+
     def __init__(
         self,
         normalized_shape: int | Sequence[int],
@@ -78,7 +84,7 @@ class RMSNorm(_Norm):
         dtype: DType | None = None,
     ) -> None:
         shape = as_shape("RMSNorm", [normalized_shape])
-        super().__init__(shape, elementwise_affine, False, device, dtype)
+        super().__init__(shape, elementwise_affine, None, device, dtype)
         self.normalized_shape, self.eps, self.elementwise_affine = shape, eps, elementwise_affine
 
     def forward(self, input: Tensor) -> Tensor:
@@ -91,6 +97,8 @@ class GroupNorm(_Norm):
     `y = (x - mean) / sqrt(variance + eps) * weight + bias` on `(N, num_channels, ...)`, with a weight and a
     bias for each channel.
     """
+
+    _repr_fields = "num_groups num_channels eps= affine= bias="
 
     def __init__(
         self,
@@ -106,15 +114,20 @@ class GroupNorm(_Norm):
         channels = as_int("GroupNorm", "num_channels", num_channels, 1)
         if channels % as_int("GroupNorm", "num_groups", num_groups, 1):
             raise ArgumentError(f"GroupNorm: num_groups={num_groups} must divide num_channels={channels}")
-        super().__init__((channels,), affine, bias, device, dtype)
+        super().__init__((channels,), affine, bool(bias), device, dtype)
         self.num_groups, self.num_channels, self.eps, self.affine = num_groups, channels, eps, affine
 
     def forward(self, input: Tensor) -> Tensor:
         return F.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
 
 
-class _BatchNorm(_Norm):
-    _layouts: ClassVar[dict[int, str]]  # by rank
+class _NormBase(_Norm):
+    """A norm of each channel that can keep running statistics."""
+
+    _repr_fields = "num_features eps= momentum= affine= bias= track_running_stats="
+    _version = 2
+    _optional_state = ("num_batches_tracked",)
+    _input_layouts: ClassVar[dict[int, str]] = {}  # by rank; empty for any
 
     def __init__(
         self,
@@ -129,7 +142,7 @@ class _BatchNorm(_Norm):
         bias: bool = True,
     ) -> None:
         size = as_int(type(self).__name__, "num_features", num_features, 1)
-        super().__init__((size,), affine, bias, device, dtype)
+        super().__init__((size,), affine, bool(bias), device, dtype)
         self.num_features, self.eps, self.momentum, self.affine = size, eps, momentum, affine
         self.track_running_stats = tracks = track_running_stats
         self.register_buffer("running_mean", zeros(size, device=device, dtype=dtype) if tracks else None)
@@ -146,11 +159,16 @@ class _BatchNorm(_Norm):
         super().reset_parameters()
         self.reset_running_stats()
 
-    def forward(self, input: Tensor) -> Tensor:
-        op = type(self).__name__
+    def _check_input_dim(self, input: Tensor) -> None:
+        op, layouts = type(self).__name__, self._input_layouts
         expect_tensors(op, input)
-        if input.ndim not in self._layouts:
-            raise ShapeError(f"{op}: expected {' or '.join(self._layouts.values())}, got shape {input.shape}")
+        if layouts and input.ndim not in layouts:
+            raise ShapeError(f"{op}: expected {' or '.join(layouts.values())}, got shape {input.shape}")
+
+
+class _BatchNorm(_NormBase):
+    def forward(self, input: Tensor) -> Tensor:
+        self._check_input_dim(input)
         if not self.training and self.running_mean is not None:
             return F.batch_norm(
                 input, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps
@@ -173,7 +191,7 @@ class BatchNorm1d(_BatchNorm):
     `eval()` uses the running ones. `num_batches_tracked` is int32, where PyTorch's is int64.
     """
 
-    _layouts: ClassVar = {2: "(N, C)", 3: "(N, C, L)"}
+    _input_layouts: ClassVar = {2: "(N, C)", 3: "(N, C, L)"}
 
 
 class BatchNorm2d(_BatchNorm):
@@ -182,45 +200,79 @@ class BatchNorm2d(_BatchNorm):
     As `BatchNorm1d`, on `(N, C, H, W)`.
     """
 
-    _layouts: ClassVar = {4: "(N, C, H, W)"}
+    _input_layouts: ClassVar = {4: "(N, C, H, W)"}
 
 
-class _InstanceNorm(_Norm):
-    _layout: ClassVar[str]
+class BatchNorm3d(_BatchNorm):
+    """Normalises each channel of volumes over the batch: as `BatchNorm1d`, on `(N, C, D, H, W)`."""
+
+    _input_layouts: ClassVar = {5: "(N, C, D, H, W)"}
+
+
+class SyncBatchNorm(_BatchNorm):
+    """A batch norm of `(N, C, ...)` over all processes, of which there is one."""
 
     def __init__(
         self,
         num_features: int,
         eps: float = 1e-5,
-        momentum: float = 0.1,
-        affine: bool = False,
-        *,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        process_group: Any = None,
         device: str | None = None,
         dtype: DType | None = None,
+        *,
+        bias: bool = True,
     ) -> None:
-        size = as_int(type(self).__name__, "num_features", num_features, 1)
-        super().__init__((size,), affine, True, device, dtype)
-        self.num_features, self.eps, self.momentum, self.affine = size, eps, momentum, affine
+        super().__init__(num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias)
+        self.process_group = process_group
+
+    @classmethod
+    def convert_sync_batchnorm(cls, module: Module, process_group: Any = None) -> Module:
+        """Replaces each batch norm in `module` by one of this class, on the same tensors."""
+        converted = module
+        if isinstance(module, _BatchNorm):
+            settings = module.eps, module.momentum, module.affine, module.track_running_stats
+            converted = cls(module.num_features, *settings, process_group).train(module.training)
+            for name in ("weight", "bias", "running_mean", "running_var", "num_batches_tracked"):
+                setattr(converted, name, getattr(module, name))
+        for name, child in module.named_children():
+            converted.add_module(name, cls.convert_sync_batchnorm(child, process_group))
+        return converted
+
+
+class _InstanceNorm(_NormBase):
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = False,
+        track_running_stats: bool = False,
+        device: str | None = None,
+        dtype: DType | None = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias)
 
     def forward(self, input: Tensor) -> Tensor:
-        op, rank = type(self).__name__, self._layout.count(",") + 1
-        expect_tensors(op, input)
-        if input.ndim not in (rank, rank + 1) or input.shape[-rank] != self.num_features:
-            raise ShapeError(
-                f"{op}: expected (N, {self._layout}) with C = {self.num_features}, got shape {input.shape}"
-            )
-        batch = input if input.ndim > rank else input.unsqueeze(0)
-        return F.group_norm(batch, self.num_features, self.weight, self.bias, self.eps).view(input.shape)
+        self._check_input_dim(input)
+        batch = input.unsqueeze(0) if input.ndim == min(self._input_layouts, default=0) else input
+        uses_own = self.training or not self.track_running_stats
+        tensors = self.running_mean, self.running_var, self.weight, self.bias
+        return F.instance_norm(batch, *tensors, uses_own, self.momentum or 0.0, self.eps).view(input.shape)
 
 
 class InstanceNorm1d(_InstanceNorm):
     """Normalises each channel of each example over its length.
 
     `y = (x - mean) / sqrt(variance + eps)` on `(N, C, L)`, with a weight and a bias for each channel if
-    `affine`. There is no `track_running_stats` or `bias` argument, and `momentum` has no effect.
+    `affine`. With `track_running_stats`, `eval()` uses running statistics instead, as a batch norm does.
     """
 
-    _layout = "C, L"
+    _input_layouts: ClassVar = {3: "(N, C, L)", 2: "(C, L)"}
 
 
 class InstanceNorm2d(_InstanceNorm):
@@ -229,4 +281,23 @@ class InstanceNorm2d(_InstanceNorm):
     As `InstanceNorm1d`, on `(N, C, H, W)`.
     """
 
-    _layout = "C, H, W"
+    _input_layouts: ClassVar = {4: "(N, C, H, W)", 3: "(C, H, W)"}
+
+
+class InstanceNorm3d(_InstanceNorm):
+    """Normalises each channel of each volume: as `InstanceNorm1d`, on `(N, C, D, H, W)`."""
+
+    _input_layouts: ClassVar = {5: "(N, C, D, H, W)", 4: "(C, D, H, W)"}
+
+
+class LocalResponseNorm(Module):
+    """`x / (k + alpha * mean(x²))^beta`, with the mean over `size` neighbouring channels of `(N, C, ...)`."""
+
+    _repr_fields = "size alpha= beta= k="
+
+    def __init__(self, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> None:
+        super().__init__()
+        self.size, self.alpha, self.beta, self.k = size, alpha, beta, k
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.local_response_norm(input, self.size, self.alpha, self.beta, self.k)

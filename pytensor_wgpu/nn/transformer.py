@@ -9,11 +9,12 @@ from typing import Any, ClassVar, Literal
 from .. import functional as F
 from ..core import Tensor
 from ..core.ops.checks import as_int, expect_choice
+from ..functional.multihead import causal_bias
 from ..ir.dtypes import DType
 from . import init
-from .activations import Dropout
-from .attention import MultiheadAttention, causal_bias
+from .attention import MultiheadAttention
 from .containers import ModuleList
+from .dropout import Dropout
 from .linear import Linear
 from .module import Module
 from .norms import LayerNorm
@@ -23,10 +24,11 @@ __all__ = [
     "Transformer",
 ]  # fmt: skip
 
-_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"relu": F.relu, "gelu": F.gelu}
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"relu": F.relu, "gelu": F.gelu}
 
 
 class _Layer(Module):
+    _repr_fields = ""
     _attentions: ClassVar[tuple[str, ...]]
 
     def __init__(
@@ -45,7 +47,7 @@ class _Layer(Module):
     ) -> None:
         super().__init__()
         if not callable(activation):
-            expect_choice(type(self).__name__, "activation", activation, _ACTIVATIONS)
+            expect_choice(type(self).__name__, "activation", activation, ACTIVATIONS)
         factory: dict[str, Any] = {"device": device, "dtype": dtype}
         for name in self._attentions:
             self.add_module(
@@ -60,15 +62,23 @@ class _Layer(Module):
             self.add_module(f"norm{number}", LayerNorm(d_model, layer_norm_eps, bias=bias, **factory))
         for number in numbers:
             self.add_module(f"dropout{number}", Dropout(dropout))
-        self.activation = activation if callable(activation) else _ACTIVATIONS[activation]
+        self.activation = activation if callable(activation) else ACTIVATIONS[activation]
+
+    # Subclasses written for PyTorch call and override these blocks.
+
+    def _sa_block(
+        self, x: Tensor, attn_mask: Tensor | None, key_padding_mask: Tensor | None, is_causal: bool = False
+    ) -> Tensor:
+        return self.dropout1(_attended(self.self_attn, x, x, attn_mask, key_padding_mask, is_causal))
+
+    def _ff_block(self, x: Tensor) -> Tensor:
+        drop = getattr(self, f"dropout{len(self._attentions) + 1}")
+        return drop(self.linear2(self.dropout(self.activation(self.linear1(x)))))
 
     def _run_sublayers(self, x: Tensor, *attentions: Callable[[Tensor], Tensor]) -> Tensor:
-        def feed_forward(x: Tensor) -> Tensor:
-            return self.linear2(self.dropout(self.activation(self.linear1(x))))
-
-        for number, sublayer in enumerate([*attentions, feed_forward], 1):
-            norm, drop = getattr(self, f"norm{number}"), getattr(self, f"dropout{number}")
-            x = x + drop(sublayer(norm(x))) if self.norm_first else norm(x + drop(sublayer(x)))
+        for number, sublayer in enumerate([*attentions, self._ff_block], 1):
+            norm = getattr(self, f"norm{number}")
+            x = x + sublayer(norm(x)) if self.norm_first else norm(x + sublayer(x))
         return x
 
 
@@ -89,7 +99,7 @@ class TransformerEncoderLayer(_Layer):
         is_causal: bool = False,
     ) -> Tensor:
         return self._run_sublayers(
-            src, _attention_sublayer(self.self_attn, None, src_mask, src_key_padding_mask, is_causal)
+            src, lambda x: self._sa_block(x, src_mask, src_key_padding_mask, is_causal)
         )
 
 
@@ -114,21 +124,27 @@ class TransformerDecoderLayer(_Layer):
     ) -> Tensor:
         return self._run_sublayers(
             tgt,
-            _attention_sublayer(self.self_attn, None, tgt_mask, tgt_key_padding_mask, tgt_is_causal),
-            _attention_sublayer(
-                self.multihead_attn, memory, memory_mask, memory_key_padding_mask, memory_is_causal
-            ),
+            lambda x: self._sa_block(x, tgt_mask, tgt_key_padding_mask, tgt_is_causal),
+            lambda x: self._mha_block(x, memory, memory_mask, memory_key_padding_mask, memory_is_causal),
         )
 
+    def _mha_block(
+        self,
+        x: Tensor,
+        mem: Tensor,
+        attn_mask: Tensor | None,
+        key_padding_mask: Tensor | None,
+        is_causal: bool = False,
+    ) -> Tensor:
+        return self.dropout2(_attended(self.multihead_attn, x, mem, attn_mask, key_padding_mask, is_causal))
 
-def _attention_sublayer(
-    attention: Module, memory: Tensor | None, mask: Tensor | None, padding: Tensor | None, is_causal: bool
-) -> Callable[[Tensor], Tensor]:
-    def attend(x: Tensor) -> Tensor:
-        keys = x if memory is None else memory
-        return attention(x, keys, keys, padding, need_weights=False, attn_mask=mask, is_causal=is_causal)[0]
 
-    return attend
+def _attended(
+    attention: Module, x: Tensor, keys: Tensor, mask: Tensor | None, padding: Tensor | None, is_causal: bool
+) -> Tensor:
+    return attention(
+        x, keys, keys, key_padding_mask=padding, need_weights=False, attn_mask=mask, is_causal=is_causal
+    )[0]
 
 
 class TransformerEncoder(Module):
@@ -137,6 +153,8 @@ class TransformerEncoder(Module):
     `enable_nested_tensor` and `mask_check` have no effect. Padded positions always get an output, where
     PyTorch's fast path for inference gives zeros.
     """
+
+    _repr_fields = ""
 
     def __init__(
         self,
@@ -168,6 +186,8 @@ class TransformerEncoder(Module):
 class TransformerDecoder(Module):
     """`num_layers` copies of `decoder_layer`, which start with the same weights, and then `norm`."""
 
+    _repr_fields = ""
+
     def __init__(self, decoder_layer: Module, num_layers: int, norm: Module | None = None) -> None:
         super().__init__()
         self.num_layers = as_int("TransformerDecoder", "num_layers", num_layers, 1)
@@ -196,6 +216,8 @@ class Transformer(Module):
 
     Takes `(S, N, d_model)` and `(T, N, d_model)`, or N first with `batch_first`. Keeps the shape of `tgt`.
     """
+
+    _repr_fields = ""
 
     def __init__(
         self,
@@ -233,6 +255,9 @@ class Transformer(Module):
         self.decoder = stacked(
             custom_decoder, TransformerDecoder, TransformerDecoderLayer, num_decoder_layers
         )
+        self._reset_parameters()
+
+    def _reset_parameters(self) -> None:
         for param in self.parameters():
             if param.ndim > 1:
                 init.xavier_uniform_(param)
