@@ -57,7 +57,7 @@ def grad(
     is_grads_batched: bool = False,
     materialize_grads: bool = False,
 ) -> Any:
-    """The gradients of `outputs`, weighted by `grad_outputs`, by `inputs`. No `.grad` is changed.
+    """The gradients of `outputs`, weighted by `grad_outputs`, by `inputs`. No leaf's `.grad` is changed.
 
     Args:
         retain_graph: keeps what the graph saved, for another pass. By default it does so with `create_graph`.

@@ -80,10 +80,10 @@ def propagate(
 
     def observe(result: Result, gradient: Tensor) -> Tensor:
         gradient = _hooked(gradient, result.grad_fn.hooks.get(result.position))
-        if targets is None and result.position in result.grad_fn.retainers:
-            result.grad_fn.retainers[result.position](gradient)
         if targets is not None and result in targets:
             found[result] = gradient
+        elif result.position in result.grad_fn.retainers:
+            result.grad_fn.retainers[result.position](gradient)
         return gradient
 
     recording, checks_nan = active_recording(), nan_checks.get()

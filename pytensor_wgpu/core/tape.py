@@ -60,7 +60,7 @@ class GradFn:
                 self.saved[n], self.versions[n] = alias(each), each._version
         self.dtypes: list[DType] = []  # of the results, where their gradients may come in another
         self.hooks: dict[int, dict[int, Hook]] = {}
-        self.retainers: dict[int, Hook] = {}  # for `retain_grad`; unlike hooks, `autograd.grad` skips them
+        self.retainers: dict[int, Hook] = {}  # for `retain_grad`; they run after the hooks
         self.time = next(_clock)
         recording = active_recording()
         self.path = recording.path if recording else ""

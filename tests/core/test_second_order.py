@@ -62,7 +62,7 @@ DEEP = {
         lib.nn.functional.gelu(x).softmax(0) * lib.nn.functional.rms_norm(x, (4,), x[0], 0.1)
     ),
     "layer_norm": lambda lib, x: lib.nn.functional.layer_norm(x, (4,), x[0], x[1]),
-    "conv": lambda lib, x: lib.nn.functional.conv1d(x[None], x[None, :, :2], stride=2, padding=1),
+    "conv": lambda lib, x: lib.nn.functional.conv1d(x[None], x[None, :, :2], stride=2, padding=1).sin(),
     "attention": lambda lib, x: lib.nn.functional.scaled_dot_product_attention(
         x, x.sin(), x * 2, is_causal=True
     ),
@@ -189,7 +189,7 @@ def test_a_rule_that_the_tape_cannot_follow_raises(function):
 
 def test_a_saved_graph_has_no_second_derivative(tmp_path):
     pw.save_graph(
-        pw.nn.Sequential(pw.nn.Linear(2, 2), pw.nn.Tanh()), (pw.ones(3, 2),), tmp_path / "net", training=True
+        pw.nn.Sequential(pw.nn.Linear(2, 2), pw.nn.Tanh()), pw.ones(3, 2), tmp_path / "net"
     )
     x = draw(pw, 3, 2)
     first = slope(pw, pw.load_graph(tmp_path / "net")(x), x)
