@@ -9,6 +9,9 @@ MODULES: dict[str, list[str]] = {
     "torch": [
         "",
         "compat.pytorch.factories",
+        "compat.pytorch.functions",
+        "compat.pytorch.foreach",
+        "compat.pytorch.dtypes",
         "compat.pytorch.settings",
         "compat.pytorch.version: __version__",
         "compat.pytorch.random: seed initial_seed get_rng_state set_rng_state",
@@ -32,6 +35,10 @@ MODULES: dict[str, list[str]] = {
     "torch.nn.utils.stateless": ["func: functional_call"],
     # Maths
     "torch.linalg": ["linalg"],
+    "torch.fft": ["fft"],
+    "torch.special": ["special"],
+    "torch.return_types": ["compat.pytorch.return_types"],
+    "torch.functional": [": einsum tensordot meshgrid broadcast_tensors cdist norm split unique Tensor"],
     # Layers
     "torch.nn": ["nn", "compat.pytorch.distributed: DataParallel"],
     "torch.nn.functional": ["functional"],
@@ -59,6 +66,8 @@ MODULES: dict[str, list[str]] = {
     "torch.cuda": [
         "cuda",
         "compat.pytorch.cuda",
+        "core.conversions: FloatTensor HalfTensor BFloat16Tensor DoubleTensor BoolTensor",
+        "core.conversions: LongTensor IntTensor ShortTensor CharTensor ByteTensor",
         "compat.pytorch.random: seed initial_seed get_rng_state set_rng_state",
         "compat.pytorch.random: get_rng_state_all set_rng_state_all",
     ],

@@ -39,6 +39,7 @@ ADVICE: dict[str, str] = {
         ["torch.ao", "torch.quantization", "torch.qint8", "torch.float8_e4m3fn", "torch.float8_e5m2"],
         "For smaller weights, use float16 or bfloat16.",
     ),
+    **dict.fromkeys(["torch.uint16", "torch.uint32", "torch.uint64"], "Use int32 or int64."),
     "torch.nn.attention": "Use F.scaled_dot_product_attention, which takes any mask.",
     "torch.profiler": "Use `with pytensor_wgpu.profile() as p:`, and then p.table().",
     "torch.distributed": "It runs one process on one device. Train without sharding.",

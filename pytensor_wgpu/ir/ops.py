@@ -102,6 +102,7 @@ OPS: dict[str, Primitive] = {
     "iota": Primitive(0, (), lambda out: out.dtype in INDICES),
     "random": Primitive(3, (int32,), rules.random, {"kind": str}),
     "barrier": Primitive(1, ANY, rules.elementwise),
+    "bitcast": Primitive(1, ANY, lambda x, out: x.shape == out.shape, keeps_float16=True),
     "copy_at": Primitive(2, ANY, lambda x, shift, out: x == out),
     "assign": Primitive(2, ANY, rules.assign, {"layout": Layout}, keeps_float16=True),
     "assign_at": Primitive(3, ANY, rules.assign, {"layout": Layout}),
@@ -118,6 +119,9 @@ OPS: dict[str, Primitive] = {
     "argmin": Primitive(1, ANY, rules.arg_extreme),
     "argsort": Primitive(1, ANY, rules.argsort, {"descending": bool}),
     "cumsum": Primitive(1, NUMERIC, rules.by_row),
+    "dft": Primitive(
+        1, FLOAT, lambda x, out, **_: x == out and x.shape[-2:] == (x.shape[-2], 2), {"inverse": bool}
+    ),
     "softmax": Primitive(1, FLOAT, rules.by_row),
     "log_softmax": Primitive(1, FLOAT, rules.by_row),
     "softmax_backward": Primitive(2, FLOAT, rules.by_row),

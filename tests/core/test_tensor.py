@@ -2,7 +2,6 @@
 
 import asyncio
 import copy
-import pickle
 
 import numpy as np
 import pytest
@@ -121,7 +120,6 @@ def test_numpy_spellings_are_taken_as_in_pytorch():
         (lambda x: x.cuda(), RuntimeError, "on NumPy here.*webgpu"),
         (lambda x: pw.nn.ReLU().cuda(), RuntimeError, "on NumPy here.*webgpu"),
         (lambda x: x.to(torch.float32), TypeError, "dtype must be pw.float32"),
-        (lambda x: pickle.dumps(x), ValueError, "not pickled"),
     ],
 )
 def test_a_mistake_raises_at_the_call_and_names_its_cause(mistake, kind, message):

@@ -189,14 +189,25 @@ def std(
 
 
 @in_float32
-def norm(input: Tensor, p: float | str | None = 2, dim: Dims = None, keepdim: bool = False) -> Tensor:
-    """The vector `p`-norm along `dim`, or of all; `keepdim` keeps those dims. There is no "nuc" norm."""
+def norm(
+    input: Tensor,
+    p: float | str | None = 2,
+    dim: Dims = None,
+    keepdim: bool = False,
+    dtype: DType | None = None,
+) -> Tensor:
+    """The vector `p`-norm along `dim`, or of all; `keepdim` keeps those dims. "nuc" is for matrices."""
+    input, p = cast(input, as_dtype("norm", dtype, input.dtype)), p.item() if is_tensor(p) else p
     expect_floats("norm", input)
     as_dims("norm", input, dim)
     if p is None or p in (2, "fro"):
         return _root(sum(input**2, dim, keepdim))
+    if p == "nuc":
+        from ..linalg import products
+
+        return products.norm(input, p, dim, keepdim)
     if isinstance(p, str):
-        raise ArgumentError(f"norm: p must be a number or 'fro', got {p!r}")
+        raise ArgumentError(f"norm: p must be a number, 'fro' or 'nuc', got {p!r}")
     if math.isinf(p):
         return (amax if p > 0 else amin)(input.abs(), dim, keepdim)
     if p in (0, 1):
@@ -258,6 +269,7 @@ def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tens
 
 
 def _picked(find: Callable[..., Tensor], input: Tensor, dim: int, keepdim: bool) -> ValuesAndIndices:
+    dim = as_dim(find.__name__, input, dim)
     indices = find(input, dim, keepdim=True)
     dims = as_dims(find.__name__, input, dim)
     if not dims:
@@ -272,24 +284,36 @@ def _picked(find: Callable[..., Tensor], input: Tensor, dim: int, keepdim: bool)
 
 
 @overload
-def max(input: Tensor, dim: Tensor | None = None) -> Tensor: ...
+def max(input: Tensor, other: Tensor | None = None) -> Tensor: ...
 @overload
-def max(input: Tensor, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
-def max(input: Tensor, dim: Any = None, keepdim: bool = False) -> Tensor | ValuesAndIndices:
-    """The largest element; values and indices along a `dim` (kept if `keepdim`); `maximum` of two tensors."""
-    if is_tensor(dim):
-        return maximum(input, dim)
+def max(input: Tensor, other: int, keepdim: bool = False) -> ValuesAndIndices: ...
+@overload
+def max(input: Tensor, *, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
+def max(input: Tensor, other: Any = None, keepdim: bool = False, *, dim: int | None = None) -> Any:
+    """The largest element, or with an `other` tensor their `maximum`.
+
+    Along a `dim`, which may come second, it gives values and indices. `keepdim` keeps that dimension.
+    """
+    if is_tensor(other) and dim is None and not keepdim:
+        return maximum(input, other)
+    dim = other if dim is None else dim
     return amax(input) if dim is None else _picked(argmax, input, dim, keepdim)
 
 
 @overload
-def min(input: Tensor, dim: Tensor | None = None) -> Tensor: ...
+def min(input: Tensor, other: Tensor | None = None) -> Tensor: ...
 @overload
-def min(input: Tensor, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
-def min(input: Tensor, dim: Any = None, keepdim: bool = False) -> Tensor | ValuesAndIndices:
-    """The least element; values and indices along a `dim` (kept if `keepdim`); `minimum` of two tensors."""
-    if is_tensor(dim):
-        return minimum(input, dim)
+def min(input: Tensor, other: int, keepdim: bool = False) -> ValuesAndIndices: ...
+@overload
+def min(input: Tensor, *, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
+def min(input: Tensor, other: Any = None, keepdim: bool = False, *, dim: int | None = None) -> Any:
+    """The least element, or with an `other` tensor their `minimum`.
+
+    Along a `dim`, which may come second, it gives values and indices. `keepdim` keeps that dimension.
+    """
+    if is_tensor(other) and dim is None and not keepdim:
+        return minimum(input, other)
+    dim = other if dim is None else dim
     return amin(input) if dim is None else _picked(argmin, input, dim, keepdim)
 
 
