@@ -2,22 +2,43 @@
 
 from __future__ import annotations
 
+_GRAD_MODES = "core.modes: no_grad enable_grad set_grad_enabled inference_mode"
+
 # A source is a module of this library, which gives its `__all__`, or "module: some names". Later ones win.
 MODULES: dict[str, list[str]] = {
     "torch": [
         "",
         "compat.pytorch.factories",
+        "compat.pytorch.functions",
+        "compat.pytorch.foreach",
+        "compat.pytorch.dtypes",
         "compat.pytorch.settings",
         "compat.pytorch.version: __version__",
         "compat.pytorch.random: seed initial_seed get_rng_state set_rng_state",
         "compat.pytorch.compiler: compile _assert _assert_async _check sym_int sym_float sym_max sym_min",
         "compat.pytorch.cuda: OutOfMemoryError Event Stream set_default_device",
         "compat.pytorch.absent: SymInt SymFloat SymBool",
+        "func: vmap",
+        "autograd: is_anomaly_enabled",
+        "compat.pytorch.autograd: is_inference_mode_enabled",
     ],
     # Autograd
-    "torch.autograd": ["autograd"],
+    "torch.autograd": ["autograd", "compat.pytorch.autograd", _GRAD_MODES],
+    "torch.autograd.anomaly_mode": ["autograd.anomaly_mode"],
+    "torch.autograd.forward_ad": ["compat.pytorch.autograd: unpack_dual"],
+    "torch.autograd.function": ["autograd.function", "compat.pytorch.autograd: InplaceFunction"],
+    "torch.autograd.functional": ["autograd.functional"],
+    "torch.autograd.grad_mode": [_GRAD_MODES],
+    "torch.autograd.profiler": ["compat.pytorch.autograd: record_function profile emit_nvtx"],
+    "torch.autograd.variable": ["compat.pytorch.autograd"],
+    "torch.func": ["func"],
+    "torch.nn.utils.stateless": ["func: functional_call"],
     # Maths
     "torch.linalg": ["linalg"],
+    "torch.fft": ["fft"],
+    "torch.special": ["special"],
+    "torch.return_types": ["compat.pytorch.return_types"],
+    "torch.functional": [": einsum tensordot meshgrid broadcast_tensors cdist norm split unique Tensor"],
     # Layers
     "torch.nn": ["nn", "compat.pytorch.distributed: DataParallel"],
     "torch.nn.functional": ["functional"],
@@ -34,7 +55,10 @@ MODULES: dict[str, list[str]] = {
     "torch.utils": [],
     "torch.utils.data": ["utils.data"],
     # Tools
-    "torch.utils.checkpoint": ["utils.checkpoint"],
+    "torch.utils.checkpoint": [
+        "utils.checkpoint",
+        "compat.pytorch.autograd: get_device_states set_device_states detach_variable",
+    ],
     # Devices
     "torch.amp": ["amp"],
     "torch.amp.autocast_mode": ["amp"],
@@ -42,6 +66,8 @@ MODULES: dict[str, list[str]] = {
     "torch.cuda": [
         "cuda",
         "compat.pytorch.cuda",
+        "core.conversions: FloatTensor HalfTensor BFloat16Tensor DoubleTensor BoolTensor",
+        "core.conversions: LongTensor IntTensor ShortTensor CharTensor ByteTensor",
         "compat.pytorch.random: seed initial_seed get_rng_state set_rng_state",
         "compat.pytorch.random: get_rng_state_all set_rng_state_all",
     ],

@@ -47,15 +47,16 @@ _LAYER_MODULES = {
 
 # These ops are also directly under `torch`.
 TOP_LEVEL = [
-    "functional: conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d max_pool1d max_pool2d",
-    "functional: avg_pool1d adaptive_avg_pool1d cosine_similarity pairwise_distance pdist layer_norm rms_norm",
-    "functional: group_norm pixel_shuffle pixel_unshuffle channel_shuffle prelu selu celu threshold bilinear",
+    "functional: conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d bilinear",
+    "functional: max_pool1d max_pool2d avg_pool1d adaptive_avg_pool1d layer_norm rms_norm group_norm",
+    "functional: cosine_similarity pairwise_distance pdist pixel_shuffle pixel_unshuffle channel_shuffle",
+    "functional: prelu selu celu threshold",
     "nn.utils.parametrizations: norm_except_dim",
     f"{_OWN}: _weight_norm",
 ]
 
 MODULES: dict[str, list[str]] = {
-    "torch.nn": ["nn"],
+    "torch.nn": ["nn", "compat.pytorch.distributed: DataParallel"],
     "torch.nn._reduction": [f"{_OWN}: get_enum legacy_get_string"],
     "torch.nn.common_types": [
         f"{_OWN}: _size_any_t _size_1_t _size_2_t _size_3_t _size_4_t _size_6_t _size_any_opt_t",
@@ -78,6 +79,7 @@ MODULES: dict[str, list[str]] = {
     "torch.nn.parameter": ["nn.parameter", "nn.parameter: is_lazy", f"{_OWN}: UninitializedTensorMixin"],
     "torch.nn.utils": [
         "nn.utils",
+        "nn.utils: weight_norm spectral_norm",
         f"{_OWN}: clip_grad_norm skip_init fuse_conv_bn_eval fuse_conv_bn_weights",
     ],
     "torch.nn.utils.clip_grad": ["nn.utils: clip_grad_norm_ clip_grad_value_", f"{_OWN}: clip_grad_norm"],
@@ -92,7 +94,7 @@ MODULES: dict[str, list[str]] = {
     "torch.nn.utils.spectral_norm": [
         "nn.utils.weight_hooks: SpectralNorm spectral_norm remove_spectral_norm"
     ],
-    "torch.nn.utils.stateless": [f"{_OWN}: functional_call _reparametrize_module"],
+    "torch.nn.utils.stateless": ["func: functional_call", f"{_OWN}: _reparametrize_module"],
     "torch.nn.utils.weight_norm": ["nn.utils.weight_hooks: WeightNorm weight_norm remove_weight_norm"],
     "torch.utils.hooks": ["nn.hooks: RemovableHandle"],
 }

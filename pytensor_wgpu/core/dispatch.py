@@ -6,6 +6,7 @@ An op that a backend has no kernel for is replaced by its composed form.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeGuard, TypeVar
 
@@ -15,12 +16,12 @@ from ..backends.base import Backend
 from ..backends.scheduler import yield_point, yielding
 from ..backends.select import PLACEMENT
 from ..errors import DeviceError, DTypeError, ShapeError
-from ..ir.dtypes import DType, float16
+from ..ir.dtypes import DType
 from ..ir.graph import Attrs, Graph, Input, Node, Operand, Scalar, Spec, Value
 from ..ir.layout import Layout, Shape, dense
 from ..ir.ops import OPS
 from . import tensor as tensor_module  # still loading: the class is looked up on use
-from .modes import autocast, no_grad
+from .modes import autocast, is_grad_enabled, no_grad
 from .pending import pending_graph
 from .recording import Recording, active_recording, recording_into, write_condition
 from .storage import Storage
@@ -31,6 +32,10 @@ if TYPE_CHECKING:
 Form = TypeVar("Form", bound=Callable[..., Any])
 
 _new = object.__new__
+
+# While a backward pass is tracked, it is called as `(op, inputs, results, attrs)` after each primitive.
+primitive_observer: ContextVar[Callable[..., None] | None] = ContextVar("primitive_observer", default=None)
+observing_primitives = primitive_observer.get
 
 
 def composed_form(op: str) -> Callable[[Form], Form]:
@@ -69,6 +74,8 @@ def alias(tensor: Tensor, layout: Layout | None = None) -> Tensor:
         recording.watch_tensor(tensor)
     other = _new(tensor_module.Tensor)
     other._storage, other._layout = tensor._storage, layout or tensor._layout
+    if tensor._data_version is not None:
+        other._data_version = tensor._data_version
     return other
 
 
@@ -133,6 +140,11 @@ def emit_many(
     **attrs: Any,
 ) -> list[Tensor]:
     """Applies a primitive op, whose arguments its caller has checked. Autograd is the caller's job too."""
+    if (observer := observing_primitives()) and is_grad_enabled():
+        with no_grad():
+            made = emit_many(op, inputs, results, on, **attrs)
+        observer(op, inputs, made, attrs)
+        return made
     try:
         backend = on or shared_backend(op, inputs)
     except DeviceError as error:
@@ -162,14 +174,15 @@ def emit(
         backend = on or shared_backend(op, inputs)
     except DeviceError as error:
         inputs, backend = _together(inputs, error)
-    if backend.defers and active_recording() is None:  # the commonest case, spared a call
+    # The commonest case is spared a call.
+    if backend.defers and active_recording() is None and not observing_primitives():
         return wrap(pending_graph(backend).add(op, inputs, attrs, ((shape, dtype),))[0], dense(shape))
     return emit_many(op, inputs, [(shape, dtype)], backend, **attrs)[0]
 
 
 def uploaded(array: np.ndarray, dtype: DType, backend: Backend) -> Storage:
     if is_deferring(backend):
-        pending_graph(backend).make_room(4 * array.size)
+        pending_graph(backend).make_room(dtype.device_bytes * array.size)
     return Storage(backend, backend.upload(array, dtype))
 
 
@@ -192,7 +205,7 @@ def run_composed(
     assert form is not None, f"{op} has neither a kernel nor a composed form"
     with no_grad(), autocast(enabled=False):
         given = (
-            x.number if isinstance(x, Scalar) else x.float() if widens and x.dtype is float16 else x
+            x.number if isinstance(x, Scalar) else x.float() if widens and x.dtype.is_half else x
             for x in inputs
         )
         made = form(*given, **attrs)
@@ -212,6 +225,9 @@ def write(target: Tensor, source: Tensor | Scalar) -> None:
     if PLACEMENT.choose and not isinstance(source, Scalar):
         source = moved(source, storage.backend)
     shared_backend("copy_", [target, source])
+    if target._data_version is not None:
+        target._data_version[0] += 1
+        storage.data_writes += 1
     if (flag := write_condition()) is not None:
         choices = [
             x if isinstance(x, Scalar) else alias(x, x._layout.expanded(layout.shape)) for x in (flag, source)

@@ -5,37 +5,50 @@ Each module of `ops/` gives it further methods, through a base class named `Meth
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Callable, Iterator
+import copy
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
-
-from ..errors import ArgumentError, DTypeError, GradientError
-from ..ir import dtypes
-from ..ir.dtypes import DType
+from ..errors import DTypeError, GradientError
+from ..ir.dtypes import DType, get_default_dtype
 from ..ir.layout import Layout, Size, dense
 from . import tape
 from .conversions import Conversions
 from .devices import Device
-from .dispatch import alias, expect_tensors, is_tensor
+from .dispatch import alias, expect_tensors
+from .grad_methods import GradMethods
 from .modes import no_grad
+from .objects import ObjectMethods, as_instance, own_attributes
+from .operators import Operators
 from .ops import (
     arithmetic,
+    arranging,
+    complex,
     creation,
     derived,
+    dtypes,
+    elementary,
     indexing,
     joining,
     matmul,
+    matrices,
     mutation,
+    products,
     random,
     reductions,
+    reshaping,
+    scans,
+    scattering,
+    signal,
     softmax,
     sorting,
+    special,
+    spellings,
+    statistics,
     unary,
     views,
 )
-from .ops.mutation import in_place
+from .ops.formats import MemoryFormat, is_in_format
 from .recording import active_recording, stop_recording, watch_tensor, write_condition
 from .storage import Storage
 
@@ -43,29 +56,11 @@ if TYPE_CHECKING:
     from .replay.compiled_graph import StaticGrad
 
 
-def _operator(
-    function: Callable[[Any, Any], Tensor], reflected: bool = False
-) -> Callable[[Tensor, Any], Tensor]:
-    def method(self: Tensor, other: Any) -> Tensor:
-        if isinstance(other, np.ndarray):
-            other = creation.tensor(other, device=self.device)
-        return function(other, self) if reflected else function(self, other)
-
-    return method
-
-
-def _equality(function: Callable[[Any, Any], Tensor]) -> Any:
-    compare = _operator(function)
-    comparable = (int, float, np.generic, np.ndarray)
-    return lambda self, other: (
-        compare(self, other) if is_tensor(other) or isinstance(other, comparable) else NotImplemented
-    )
-
-
 class Tensor(
     arithmetic.Methods,
     creation.Methods,
     derived.Methods,
+    dtypes.Methods,
     indexing.Methods,
     joining.Methods,
     matmul.Methods,
@@ -76,12 +71,28 @@ class Tensor(
     sorting.Methods,
     unary.Methods,
     views.Methods,
+    arranging.Methods,
+    elementary.Methods,
+    products.Methods,
+    reshaping.Methods,
+    scans.Methods,
+    scattering.Methods,
+    statistics.Methods,
+    complex.Methods,
+    matrices.Methods,
+    signal.Methods,
+    special.Methods,
+    spellings.Methods,
+    ObjectMethods,
+    Operators,
     Conversions,
+    GradMethods,
 ):
     """An array on a device: a storage seen through a shape, strides and an offset.
 
     Make one with `pw.tensor`, `pw.zeros` and the like. Views share their storage, as in PyTorch.
-    `Tensor(2, 3)` is zeros of that shape, and `Tensor(data)` the data as float32.
+    `Tensor(2, 3)` is zeros of that shape, and `Tensor(data)` the data in the default dtype.
+    The `options` may name a `device`.
     """
 
     _storage: Storage
@@ -92,13 +103,22 @@ class Tensor(
     _base_source: tape.Result | None = None  # the base's source when this view's own was made
     _grad: Tensor | None = None
     _static_grad: StaticGrad | None = None  # where compiled functions keep `.grad`
-    _hooks: dict[int, tape.Hook] | None = None
+    _is_constant: bool = False  # see `tape.constant`
+    _data_version: list[int] | None = None  # of `.data` and its views: the count of writes through them
     _retained_at: tape.Result | None = None  # the source that `retain_grad` listens to
+    _pairs: Tensor | None = None  # of a complex tensor, which has no layout of its own
     _is_parameter: bool = False  # `compile` holds these by reference even as arguments
     __array_priority__ = 1000  # so that `array * tensor` is a tensor
 
-    def __init__(self, *data: Any) -> None:
-        vars(self).update(vars(creation.from_sizes_or_data(data, dtypes.float32)))
+    def __new__(cls, *data: Any, **options: Any) -> Self:
+        if cls.__new__ is Tensor.__new__:  # the arguments are for `__init__`
+            return object.__new__(cls)
+        # A subclass written for PyTorch passes its data here, and its `__init__` may take other arguments.
+        return as_instance(cls, creation.from_sizes_or_data(data, get_default_dtype(), **options))
+
+    def __init__(self, *data: Any, **options: Any) -> None:
+        if "_storage" not in vars(self):
+            vars(self).update(vars(creation.from_sizes_or_data(data, get_default_dtype(), **options)))
 
     # What it is
 
@@ -141,10 +161,10 @@ class Tensor(
     ndimension, nelement = dim, numel
 
     def element_size(self) -> int:
-        return self.dtype.numpy.itemsize
+        return self.dtype.itemsize
 
-    def is_contiguous(self) -> bool:
-        return self._layout.is_contiguous
+    def is_contiguous(self, memory_format: MemoryFormat | None = None) -> bool:
+        return self._layout.is_contiguous if memory_format is None else is_in_format(self, memory_format)
 
     def is_floating_point(self) -> bool:
         return self.dtype.is_floating_point
@@ -159,8 +179,6 @@ class Tensor(
 
     def __contains__(self, value: Any) -> bool:
         return bool(arithmetic.eq(self, value).any())
-
-    __hash__ = object.__hash__
 
     # Autograd
 
@@ -218,16 +236,6 @@ class Tensor(
         else:
             recording.grads_set[self] = gradient
 
-    def backward(
-        self,
-        gradient: Tensor | None = None,
-        retain_graph: bool | None = None,
-        create_graph: bool = False,
-    ) -> None:
-        """Adds this tensor's gradient to the `.grad` of every leaf that it came from."""
-        tape.refuse_second_order("backward", create_graph)
-        tape.backward([tape.seed_for("backward", self, gradient)], bool(retain_graph))
-
     def detach(self) -> Tensor:
         """The same storage, cut off from autograd."""
         return alias(self)
@@ -239,11 +247,20 @@ class Tensor(
 
     @property
     def data(self) -> Tensor:
-        return alias(self)
+        """`detach()`, but a write through it is no change to what autograd has saved of this tensor."""
+        data = alias(self)
+        data._data_version = [0]
+        return data
 
     @data.setter
     def data(self, new: Tensor) -> None:
         expect_tensors("data", new)
+        if new._pairs is not None:
+            from .complex.tensor import become_complex
+
+            stop_recording("it assigns to a tensor's `.data`")
+            become_complex(self, new)
+            return
         if self._requires_grad and not new.dtype.is_floating_point:
             raise DTypeError(f"data: a tensor that requires a gradient cannot hold {new.dtype}")
         if new._storage is self._storage and new._layout == self._layout:  # as after `p.data -= x`
@@ -253,36 +270,6 @@ class Tensor(
             alias(self).copy_(alias(new))
         else:
             self._storage, self._layout, self._base, self._static_grad = new._storage, new._layout, None, None
-
-    def register_hook(self, hook: tape.Hook) -> tape.HookHandle:
-        """Calls `hook(gradient)` during backward. A tensor that it returns replaces the gradient."""
-        if not self.requires_grad:
-            raise GradientError("register_hook: this tensor does not require a gradient")
-        if not callable(hook):
-            raise DTypeError(f"register_hook: expected a function, got {type(hook).__name__}")
-        watch_tensor(self)
-        if source := self._source:
-            return tape.HookHandle(source.grad_fn.hooks.setdefault(source.position, {}), hook)
-        if self._hooks is None:
-            self._hooks = {}
-        return tape.HookHandle(self._hooks, hook)
-
-    def retain_grad(self) -> None:
-        """Makes backward fill `.grad` although this tensor is not a leaf."""
-        if not self.requires_grad:
-            raise GradientError("retain_grad: this tensor does not require a gradient")
-        if self._source is None:
-            return
-        reference = weakref.ref(self)
-
-        def keep(gradient: Tensor) -> None:
-            if (tensor := reference()) is not None:
-                tensor.grad = gradient.clone() if tensor.grad is None else tensor.grad + gradient
-
-        if old := self._retained_at:
-            old.grad_fn.retainers.pop(old.position)
-        self._retained_at = self._source
-        self._source.grad_fn.retainers[self._source.position] = keep
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         if not self.is_leaf:
@@ -298,17 +285,15 @@ class Tensor(
                 twin._storage, twin._layout = memo[id(self._storage)], self._layout
             twin._grad = None if self._grad is None else self._grad.clone()
         twin._requires_grad = self._requires_grad
+        vars(twin).update(copy.deepcopy(own_attributes(self), memo))
         return twin
-
-    def __reduce__(self) -> Any:
-        raise ArgumentError("tensors are not pickled; take their values with numpy()")
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
-        vars(twin).update(vars(alias(self)))
+        vars(twin).update(own_attributes(self), **vars(alias(self)))
         return twin.requires_grad_(self.requires_grad)
 
-    # Operators, and the methods whose arguments differ from their functions'
+    # The methods whose arguments differ from their functions'
 
     @property
     def T(self) -> Tensor:
@@ -323,51 +308,3 @@ class Tensor(
 
     def split(self, split_size: Any, dim: int = 0) -> tuple[Tensor, ...]:
         return joining.split(self, split_size, dim)
-
-    def __pos__(self) -> Tensor:
-        return self
-
-    __add__ = _operator(arithmetic.add)
-    __radd__ = _operator(arithmetic.add, reflected=True)
-    __sub__ = _operator(arithmetic.sub)
-    __rsub__ = _operator(arithmetic.sub, reflected=True)
-    __mul__ = _operator(arithmetic.mul)
-    __rmul__ = _operator(arithmetic.mul, reflected=True)
-    __truediv__ = _operator(arithmetic.div)
-    __rtruediv__ = _operator(arithmetic.div, reflected=True)
-    __floordiv__ = _operator(arithmetic.floor_divide)
-    __rfloordiv__ = _operator(arithmetic.floor_divide, reflected=True)
-    __mod__ = _operator(arithmetic.remainder)
-    __rmod__ = _operator(arithmetic.remainder, reflected=True)
-    __pow__ = _operator(arithmetic.pow)
-    __rpow__ = _operator(arithmetic.pow, reflected=True)
-    __and__ = _operator(arithmetic.bitwise_and)
-    __rand__ = _operator(arithmetic.bitwise_and, reflected=True)
-    __or__ = _operator(arithmetic.bitwise_or)
-    __ror__ = _operator(arithmetic.bitwise_or, reflected=True)
-    __xor__ = _operator(arithmetic.bitwise_xor)
-    __rxor__ = _operator(arithmetic.bitwise_xor, reflected=True)
-    __matmul__ = _operator(matmul.matmul)
-    __rmatmul__ = _operator(matmul.matmul, reflected=True)
-    __lt__ = _operator(arithmetic.lt)
-    __le__ = _operator(arithmetic.le)
-    __gt__ = _operator(arithmetic.gt)
-    __ge__ = _operator(arithmetic.ge)
-    __eq__ = _equality(arithmetic.eq)
-    __ne__ = _equality(arithmetic.ne)
-    __neg__ = unary.neg
-    __abs__ = unary.abs
-    __invert__ = arithmetic.bitwise_not
-    __getitem__ = indexing.getitem
-    __setitem__ = indexing.setitem
-
-    __iadd__ = _operator(in_place(arithmetic.add, saves_input=False))
-    __isub__ = _operator(in_place(arithmetic.sub, saves_input=False))
-    __imul__ = _operator(in_place(arithmetic.mul))
-    __itruediv__ = _operator(in_place(arithmetic.div))
-    __ifloordiv__ = _operator(in_place(arithmetic.floor_divide))
-    __imod__ = _operator(in_place(arithmetic.remainder))
-    __ipow__ = _operator(in_place(arithmetic.pow))
-    __iand__ = _operator(in_place(arithmetic.bitwise_and))
-    __ior__ = _operator(in_place(arithmetic.bitwise_or))
-    __ixor__ = _operator(in_place(arithmetic.bitwise_xor))

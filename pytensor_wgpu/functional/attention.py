@@ -9,14 +9,15 @@ from typing import Any, NamedTuple
 from ..core import Tensor
 from ..core.dispatch import composed_form, emit, emit_many, expect_tensors, is_tensor
 from ..core.generator import default_generator
-from ..core.modes import activation_dtype
+from ..core.modes import activation_dtype, is_grad_enabled
 from ..core.ops.arithmetic import where
 from ..core.ops.checks import as_int, broadcast_shapes, expect_broadcastable, expect_floats
 from ..core.ops.creation import iota
 from ..core.ops.joining import joined
-from ..core.ops.pointwise import as_indices, mixed_floats, scalar
+from ..core.ops.pointwise import as_indices, mixed_floats, pointwise, scalar
 from ..core.ops.views import barrier
-from ..core.tape import needs_grad, track, track_many
+from ..core.second_order import composed_gradients
+from ..core.tape import constant, needs_grad, track, track_many
 from ..errors import ArgumentError, ShapeError
 from ..ir.dtypes import DType, bool_, finfo, float32, int32, summed_as
 from ..ir.graph import Scalar
@@ -54,7 +55,8 @@ def scaled_dot_product_attention(
     expect_probability(OP, dropout_p)
     if attn_mask is not None:
         expect_tensors(OP, attn_mask)
-        attn_mask = where(attn_mask, 0.0, -math.inf) if attn_mask.dtype is bool_ else attn_mask
+        if attn_mask.dtype is bool_:
+            attn_mask = pointwise("where", [attn_mask, 0.0, -math.inf], float32)
     (q, k, v, bias), _ = mixed_floats(OP, query, key, value, attn_mask)
     dtype = activation_dtype(mixed_floats(OP, q, k, v)[1])
     q, k, v = _broadcast(q, k, v, enable_gqa)
@@ -131,6 +133,9 @@ def _attend(
     key_heads, group_size = k.shape[-2], q.shape[-2] // k.shape[-2]
 
     def rule(g: Tensor, *saved: Any) -> list[Tensor | None]:
+        if is_grad_enabled():  # this holds all of the weights, and draws the same dropout mask
+            wanted = [name in specs for name in ("q", "k", "v", "bias", "past", "stream")]
+            return composed_gradients("attention", saved[:6], settings, [g], wanted)[:4]
         made = emit_many(
             "attention_backward",
             [*saved, g.contiguous()],
@@ -143,7 +148,7 @@ def _attend(
             found[name] = found[name].unflatten(-2, (key_heads, group_size)).sum(-2)
         return [found.get(name) for name in ("q", "k", "v", "bias")]
 
-    track_many("attention", [out], [q, k, v, bias], rule, *inputs, out, statistics)
+    track_many("attention", [out], [q, k, v, bias], rule, *inputs, out, constant(statistics))
     return out
 
 
@@ -195,7 +200,7 @@ def _blocks(
         if dropout:
             shape = (scores.shape[-2], *scores.shape[:-2], scores.shape[-1])
             drawn = emit("random", [stream[0], stream[1] + number, stream[2]], shape, float32, kind="uniform")
-            dropout_mask = dropout_factors(drawn.movedim(0, -2), dropout)
+            dropout_mask = dropout_factors(drawn.movedim(0, -2), dropout, scores.dtype)
         yield _Block(rows, scores, dropout_mask)
 
 
@@ -204,10 +209,10 @@ def _attention(q: Tensor, k: Tensor, v: Tensor, *extras: Any, **settings: Any) -
     q, k, v = (_by_head(x, k.shape[-2]) for x in (q, k, v))
     outs, statistics = [], []
     for block in _blocks(q, k, *extras, **settings):
-        row_max = block.scores.amax(-1, keepdim=True).clamp(min=finfo().min)  # -inf - -inf is NaN
+        row_max = block.scores.amax(-1, keepdim=True).clamp(min=finfo(q.dtype).min)  # -inf - -inf is NaN
         exps = (block.scores - row_max).exp()
         total = exps.sum(-1, keepdim=True)
-        inv_sum = where(total == 0, 0.0, 1 / total)
+        inv_sum = where(total == 0, 0.0, 1 / total.clamp(min=0.5))  # any other total is at least 1
         outs.append(block.dropped(exps) @ v * inv_sum)
         statistics.append(joined([row_max, inv_sum], -1))
     return _by_position(joined(outs, -2)), _by_position(joined(statistics, -2))
@@ -269,7 +274,8 @@ def rotary_embedding(input: Tensor, offset: int = 0, base: float = 10000.0) -> T
     angles = positions.view(-1, 1, 1) * frequencies if positions.numel() else frequencies.expand(0, 1, half)
     cos, sin, is_first = angles.cos(), angles.sin(), iota(2, backend).view(2, 1) == 0
     out = _rotate(input.detach(), where(is_first, cos, sin), where(is_first, -sin, cos))
-    return track(op, out, (input, _rotate, where(is_first, cos, -sin), where(is_first, sin, cos)))
+    inverse = constant(where(is_first, cos, -sin)), constant(where(is_first, sin, cos))
+    return track(op, out, (input, _rotate, *inverse))
 
 
 def _rotate(x: Tensor, of_first: Tensor, of_second: Tensor) -> Tensor:

@@ -7,16 +7,17 @@ from typing import Any
 
 from ..core import Tensor
 from ..core.dispatch import composed_form, emit_many, is_tensor
-from ..core.modes import activation_dtype, no_grad
+from ..core.modes import activation_dtype, is_grad_enabled, no_grad
 from ..core.ops.arithmetic import where
 from ..core.ops.checks import as_int, expect_broadcastable, expect_integers
 from ..core.ops.creation import arange, iota
 from ..core.ops.indexing import gathered, in_range, take_along
 from ..core.ops.joining import joined
 from ..core.ops.matmul import product
-from ..core.ops.pointwise import cast, mixed_floats
+from ..core.ops.pointwise import cast, mixed_floats, pointwise
 from ..core.ops.views import barrier, t
-from ..core.tape import needs_grad, track, track_many
+from ..core.second_order import composed_gradients
+from ..core.tape import constant, needs_grad, track, track_many
 from ..errors import OutOfRangeError, ShapeError
 from ..ir.dtypes import summed_as
 from ..ir.graph import Scalar
@@ -147,13 +148,16 @@ def linear_cross_entropy(
     specs = {name: (tuple(each.shape), each.dtype) for name, each in named.items() if needs_grad(each)}
 
     def rule(g: Tensor, *saved: Any) -> list[Tensor | None]:
+        if is_grad_enabled():
+            wanted = [name in specs for name in ("x", "weight", "bias", "labels")]
+            return composed_gradients(LOSS, saved[:4], {"smoothing": smoothing}, [g], wanted)[:3]
         made = emit_many(
             f"{LOSS}_backward", [*saved, g], list(specs.values()), smoothing=smoothing, wanted=tuple(specs)
         )
         found = dict(zip(specs, made, strict=True))
         return [found.get(name) for name in ("x", "weight", "bias")]
 
-    track_many(LOSS, [losses], [x, weight, bias], rule, *inputs, log_totals)
+    track_many(LOSS, [losses], [x, weight, bias], rule, *inputs, constant(log_totals))
     return reduce_labelled(LOSS, losses.squeeze(1), shape, counts, 1.0, reduction)
 
 
@@ -190,7 +194,8 @@ def _loss_backward(*inputs: Any, smoothing: float, wanted: tuple[str, ...]) -> t
     for start, rows, logits in _class_chunks(x, weight, bias):
         is_label = labels.unsqueeze(1) - start == iota(len(rows), x._storage.backend)
         uniform = smoothing / len(weight)
-        grad_logits = ((logits - log_total).exp() - where(is_label, 1 - smoothing + uniform, uniform)) * g
+        smoothed = pointwise("where", [is_label, 1 - smoothing + uniform, uniform], logits.dtype)
+        grad_logits = ((logits - log_total).exp() - smoothed) * g
         for name, so_far in parts.items():
             if name == "x":
                 so_far[:] = [sum(so_far, grad_logits @ rows)]

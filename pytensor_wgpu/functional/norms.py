@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from ..core import Tensor
 from ..core.dispatch import composed_form, emit, emit_many
-from ..core.modes import activation_dtype, in_float32, no_grad
+from ..core.modes import activation_dtype, in_float32, is_grad_enabled, no_grad
 from ..core.ops.checks import Dims, as_int, as_shape, expect_floats
 from ..core.ops.joining import pad
-from ..core.ops.pointwise import mixed_floats
+from ..core.ops.pointwise import mixed_floats, widened
 from ..core.ops.views import broadcast_tensors, windows
-from ..core.tape import track
+from ..core.tape import constant, track
 from ..errors import ArgumentError, ShapeError
 from ..ir.dtypes import finfo, summed_as
 from ..ir.graph import Scalar
@@ -40,19 +41,28 @@ def _normalise_rows(
         eps=float(eps),
         centred=centred,
     )
+
+    def statistics(x: Tensor, mean: Tensor, rstd: Tensor) -> Sequence[Tensor]:
+        """A second derivative needs them as functions of `x`."""
+        return (
+            _layer_norm(x.to(mean.dtype), 1.0, 0.0, eps, centred)[1:] if is_grad_enabled() else (mean, rstd)
+        )
+
+    def by_weight(g: Tensor, x: Tensor, *saved: Tensor) -> Tensor:
+        mean, rstd = statistics(x, *saved)
+        return (g * ((x - mean) * rstd)).sum(0)
+
+    def by_input(g: Tensor, x: Tensor, gain: Any, *saved: Tensor) -> Tensor:
+        return emit(
+            "layer_norm_backward", [g, x, gain, *statistics(x, *saved)], shape, dtype, centred=centred
+        )
+
     return track(
         op,
         out,
-        (weight, lambda g, x, mean, rstd: (g * ((x - mean) * rstd)).sum(0), x, mean, rstd),
-        (bias, lambda g: g.float().sum(0)),
-        (
-            x,
-            lambda g, *saved: emit("layer_norm_backward", [g, *saved], shape, dtype, centred=centred),
-            x,
-            gain,
-            mean,
-            rstd,
-        ),
+        (weight, by_weight, x, constant(mean), constant(rstd)),
+        (bias, lambda g: widened(g).sum(0)),
+        (x, by_input, x, gain, mean, rstd),
     )
 
 
@@ -124,10 +134,13 @@ def rms_norm(
     weight: Tensor | None = None,
     eps: float | None = None,
 ) -> Tensor:
-    """`x / sqrt(mean(x²) + eps) * weight` over the last dimensions. `eps` defaults to float32's epsilon."""
-    return _over_last_dims(
-        "rms_norm", input, normalized_shape, weight, None, finfo().eps if eps is None else eps, centred=False
-    )
+    """`x / sqrt(mean(x²) + eps) * weight` over the last dimensions.
+
+    `eps` defaults to the epsilon of float32, or of float64 for such an input.
+    """
+    expect_floats("rms_norm", input)
+    eps = finfo(summed_as(input.dtype)).eps if eps is None else eps
+    return _over_last_dims("rms_norm", input, normalized_shape, weight, None, eps, centred=False)
 
 
 def _channels(op: str, input: Tensor, **per_channel: Tensor | None) -> int:
@@ -206,10 +219,13 @@ def batch_norm(
                 running.lerp_(seen, momentum)
 
     def derivative(g: Tensor, x: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
+        if is_grad_enabled():  # a second derivative needs them as functions of `x`
+            _, mean, variance = _batch_norm(x.to(mean.dtype), eps)
         rstd = _per_channel((variance + eps).rsqrt(), x)
-        return _normalisation_grad(g.float(), (x - _per_channel(mean, x)) * rstd, rstd, others)
+        return _normalisation_grad(widened(g), (x - _per_channel(mean, x)) * rstd, rstd, others)
 
-    return _affine(track("batch_norm", normalised, (input, derivative, input, mean, variance)), weight, bias)
+    track("batch_norm", normalised, (input, derivative, input, constant(mean), constant(variance)))
+    return _affine(normalised, weight, bias)
 
 
 def _other_dims(x: Tensor) -> tuple[int, ...]:
@@ -247,9 +263,9 @@ def instance_norm(
     out = group_norm(input, channels, weight, bias, eps)
     with no_grad():
         if running_mean is not None:
-            running_mean.lerp_(input.to(summed_as(input.dtype)).mean(_other_dims(input)), momentum)
+            running_mean.lerp_(widened(input).mean(_other_dims(input)), momentum)
         if running_var is not None:
-            running_var.lerp_(input.to(summed_as(input.dtype)).flatten(2).var(2).mean(0), momentum)
+            running_var.lerp_(widened(input).flatten(2).var(2).mean(0), momentum)
     return out
 
 

@@ -8,7 +8,7 @@ from ..core import Tensor
 from ..core.ops.checks import as_int, expect_floats
 from ..errors import ShapeError
 from ..ir.layout import Window
-from .convolution import PerDim, expect_channels_first, folded, output_size, per_dim, slide
+from .convolution import PerDim, expect_channels_first, output_size, per_dim, slide, unslide
 
 __all__ = ["unfold", "fold", "pixel_shuffle", "pixel_unshuffle", "channel_shuffle"]
 
@@ -57,7 +57,7 @@ def fold(
             f"(N, C * {math.prod(kernel)}, {math.prod(places)}), got shape {input.shape}"
         )
     taps = input.reshape(*input.shape[:-2], input.shape[-2] // math.prod(kernel), *kernel, *places)
-    return folded(taps.movedim((-4, -3), (-2, -1)), geometry, size)
+    return unslide(taps.movedim((-4, -3), (-2, -1)), geometry, size).clone()
 
 
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:

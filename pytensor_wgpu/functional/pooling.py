@@ -15,9 +15,9 @@ from ..core.ops.checks import as_int, expect_floats
 from ..core.ops.creation import arange
 from ..core.ops.indexing import in_range, scattered, take_along
 from ..core.ops.joining import pad
-from ..core.tape import track
+from ..core.tape import piecewise_linear, track
 from ..errors import ArgumentError, ShapeError
-from ..ir.dtypes import INT_MIN, int32, int64, uint8
+from ..ir.dtypes import INT_MIN, iinfo, int32, int64
 from ..ir.layout import Shape, Window
 from .convolution import PerDim, expect_channels_first, output_size, per_dim, slide, unslide
 
@@ -77,7 +77,7 @@ def _lowest(input: Tensor) -> float:
         return -math.inf
     if input.dtype is int64 and input._storage.backend.has_int64:
         return -(2**63)
-    return 0 if input.dtype is uint8 else INT_MIN
+    return iinfo(input.dtype).min if input.dtype.is_small_integer else INT_MIN
 
 
 @composed_form("max_pool")
@@ -106,7 +106,7 @@ def _max_pool(input: Tensor, geometry: tuple[Window, ...], positions: Tensor | N
         spread = (..., *[None] * rank)
         return unslide(where(chosen[spread] == numbers, g[spread], 0.0), geometry, size)
 
-    track("max_pool", values, (input, derivative, chosen))
+    piecewise_linear(track("max_pool", values, (input, derivative, chosen)))
     return values if positions is None else (values, _winners(positions, geometry, chosen))
 
 

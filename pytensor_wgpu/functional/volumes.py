@@ -16,10 +16,10 @@ from .convolution import (
     conv_transpose2d,
     conv_windows,
     expect_channels_first,
-    folded,
     output_size,
     per_dim,
     slide,
+    unslide,
 )
 from .pooling import (
     OutputSize,
@@ -105,7 +105,7 @@ def conv_transpose3d(
     if bias is not None and bias.shape != (channels,):
         raise ShapeError(f"{op}: expected a bias of shape {(channels,)}, got {bias.shape}")
     taps = taps.reshape(len(x), x.shape[2], channels, depth.size, *taps.shape[2:]).permute(0, 2, 4, 5, 1, 3)
-    whole = folded(taps, [depth], [length]).movedim(-1, 2)
+    whole = unslide(taps, [depth], [length]).movedim(-1, 2)
     out = pad(whole, (0, 0, 0, 0, 0, extras[0])).narrow(2, margins[0], length + extras[0] - 2 * margins[0])
     out = out.contiguous() if bias is None else (out + bias.view(-1, 1, 1, 1)).to(out.dtype)
     return out if input.ndim == 5 else out.squeeze(0)

@@ -236,6 +236,6 @@ class ConvTranspose2d(_ConvTransposeNd):
 
 
 class ConvTranspose3d(_ConvTransposeNd):
-    """Enlarges a volume with learned filters: the transpose of `Conv3d`, and otherwise as `ConvTranspose1d`."""
+    """Enlarges a volume with learned filters: the transpose of `Conv3d`. See `ConvTranspose1d`."""
 
     _spatial_dims = 3

@@ -189,18 +189,18 @@ class LazyBatchNorm3d(_LazyNorm, BatchNorm3d):
 
 
 class LazyInstanceNorm1d(_LazyNorm, InstanceNorm1d):
-    """An `InstanceNorm1d` without the argument `num_features`. It is affine and keeps statistics by default."""
+    """An `InstanceNorm1d` without the argument `num_features`. By default it is affine, with statistics."""
 
     cls_to_become = InstanceNorm1d
 
 
 class LazyInstanceNorm2d(_LazyNorm, InstanceNorm2d):
-    """An `InstanceNorm2d` without the argument `num_features`. It is affine and keeps statistics by default."""
+    """An `InstanceNorm2d` without the argument `num_features`. By default it is affine, with statistics."""
 
     cls_to_become = InstanceNorm2d
 
 
 class LazyInstanceNorm3d(_LazyNorm, InstanceNorm3d):
-    """An `InstanceNorm3d` without the argument `num_features`. It is affine and keeps statistics by default."""
+    """An `InstanceNorm3d` without the argument `num_features`. By default it is affine, with statistics."""
 
     cls_to_become = InstanceNorm3d

@@ -15,7 +15,7 @@ from ..core.modes import no_grad, setting
 from ..core.ops.checks import as_dtype
 from ..core.recording import Recording, active_recording
 from ..errors import ArgumentError, DTypeError
-from ..ir.dtypes import DType, float16, float32, float64
+from ..ir.dtypes import DType, bfloat16, float16, float32, float64
 from .hooks import EVERY_MODULE, Hook, call_with_hooks
 from .parameter import is_lazy
 from .printing import listed_arguments, module_repr, unusual_arguments
@@ -284,7 +284,11 @@ class Module(StatefulModule):
     def half(self) -> Self:
         return self._cast_floats(float16)
 
+    def bfloat16(self) -> Self:
+        return self._cast_floats(bfloat16)
+
     def double(self) -> Self:
+        """As float64, which only the device "cpu" has."""
         return self._cast_floats(float64)
 
     def float(self) -> Self:

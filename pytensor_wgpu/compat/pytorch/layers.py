@@ -162,7 +162,7 @@ def _reparametrize_module(
     tie_weights: bool = False,
     strict: bool = False,
 ) -> Iterator[None]:
-    """In this block the module uses these tensors in place of its own, and with `tie_weights` of their ties."""
+    """In this block the module uses these tensors in place of its own, and perhaps of their ties."""
     own = dict(module.named_parameters(remove_duplicate=False)) | dict(
         module.named_buffers(remove_duplicate=False)
     )
@@ -184,17 +184,3 @@ def _reparametrize_module(
         yield
     finally:
         put(own)
-
-
-def functional_call(
-    module: nn.Module,
-    parameters_and_buffers: Mapping[str, Tensor],
-    args: Any = (),
-    kwargs: Mapping[str, Any] | None = None,
-    *,
-    tie_weights: bool = True,
-    strict: bool = False,
-) -> Any:
-    """Calls the module with these tensors in place of its own."""
-    with _reparametrize_module(module, parameters_and_buffers, tie_weights, strict):
-        return module(*(args if isinstance(args, tuple) else (args,)), **(kwargs or {}))

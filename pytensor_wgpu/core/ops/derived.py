@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ...errors import ArgumentError, ShapeError
-from ...ir.dtypes import bool_, int32, int64
+from ...ir.dtypes import DType, bool_, int32, int64
 from ..dispatch import expect_tensors
 from ..modes import in_float32
 from ..tape import track
 from . import arithmetic
 from .arithmetic import add, factor_for
 from .checks import Dims, as_dim, as_int, broadcast_shapes, expect_broadcastable, expect_dtype, expect_floats
-from .indexing import gather, in_range, index_add, nonzero, scatter, spread_along
+from .indexing import gather, gathered, in_range, index_add, nonzero, scatter, spread_along
 from .joining import cat, listed, stack
 from .matmul import bmm, mm
 from .mutation import in_place
-from .pointwise import Operand, as_indices, cast
-from .reductions import ValuesAndIndices
+from .pointwise import Operand, as_indices, cast, common_dtype, widened
+from .reductions import ValuesAndIndices, summable
 from .views import broadcast_tensors, existing_dim
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _shifted_product(op: str, input: Tensor, product: Tensor, beta: float, alpha: float) -> Tensor:
+def shifted_product(op: str, input: Tensor, product: Tensor, beta: float, alpha: float) -> Tensor:
     expect_broadcastable(op, "the input", input.shape, product.shape)
     beta, alpha = factor_for(op, "beta", beta, product), factor_for(op, "alpha", alpha, product)
     if beta == 0:  # the input is ignored, even if it holds NaN
@@ -42,12 +42,12 @@ def _shifted_product(op: str, input: Tensor, product: Tensor, beta: float, alpha
 
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     """`beta * input + alpha * mat1 @ mat2`."""
-    return _shifted_product("addmm", input, mm(mat1, mat2), beta, alpha)
+    return shifted_product("addmm", input, mm(mat1, mat2), beta, alpha)
 
 
 def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     """`beta * input + alpha * batch1 @ batch2`, for batches of matrices."""
-    return _shifted_product("baddbmm", input, bmm(batch1, batch2), beta, alpha)
+    return shifted_product("baddbmm", input, bmm(batch1, batch2), beta, alpha)
 
 
 def isclose(
@@ -58,8 +58,8 @@ def isclose(
     if input.dtype.is_integer and other.dtype.is_integer:  # float32 cannot tell large neighbours apart
         gap = (input.long() - other.long()).abs().float()
     else:
-        gap = (input.float() - other).abs()
-    close = (input == other) | ((gap < math.inf) & (gap <= atol + rtol * other.float().abs()))
+        gap = (widened(input) - other).abs()
+    close = (input == other) | ((gap < math.inf) & (gap <= atol + rtol * widened(other).abs()))
     return close | (input.isnan() & other.isnan()) if equal_nan else close
 
 
@@ -83,8 +83,11 @@ def trace(input: Tensor) -> Tensor:
     return input.diagonal().sum()
 
 
-def cdist(x1: Tensor, x2: Tensor, p: float = 2.0) -> Tensor:
-    """The `p`-norm distance from each row of `x1` `(..., P, M)` to each row of `x2` `(..., R, M)`."""
+def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str | None = None) -> Tensor:
+    """The `p`-norm distance from each row of `x1` `(..., P, M)` to each row of `x2` `(..., R, M)`.
+
+    Whatever the `compute_mode`, it subtracts the rows, which is the most accurate way.
+    """
     expect_floats("cdist", x1, x2)
     if min(x1.ndim, x2.ndim) < 2 or x1.shape[-1] != x2.shape[-1]:
         raise ShapeError(f"cdist: shapes {x1.shape} and {x2.shape} are not (..., P, M) and (..., R, M)")
@@ -93,41 +96,53 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0) -> Tensor:
 
 def logaddexp(input: Tensor, other: Tensor) -> Tensor:
     """`log(exp(input) + exp(other))`, without overflow."""
-    return stack(broadcast_tensors(input, other)).logsumexp(0)
+    dtype = common_dtype("logaddexp", [input, other])
+    return stack(broadcast_tensors(cast(input, dtype), cast(other, dtype))).logsumexp(0)
+
+
+def scanned(input: Tensor, dim: int, combine: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+    """Each element combined with all before it along `dim`. `combine` must be associative."""
+    out, reach = input.clone(), 1
+    length = input.shape[dim] if input.ndim else 1
+    while reach < length:  # each round doubles the elements that one holds
+        done, rest = out.split([reach, length - reach], dim)
+        out, reach = cat([done, combine(rest, out.narrow(dim, 0, length - reach))], dim), 2 * reach
+    return out
 
 
 @in_float32
-def cumprod(input: Tensor, dim: int) -> Tensor:
+def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """The running product along `dim`. Integers give int64."""
-    dim = as_dim("cumprod", input, dim)
-    out, reach = (input if input.is_floating_point() else input.long()).clone(), 1
-    length = input.shape[dim] if input.ndim else 1
-    while reach < length:  # each round doubles the factors that an element holds
-        done, rest = out.split([reach, length - reach], dim)
-        out, reach = cat([done, rest * out.narrow(dim, 0, length - reach)], dim), 2 * reach
-    return out
+    return scanned(summable("cumprod", input, dtype), as_dim("cumprod", input, dim), arithmetic.mul)
 
 
-def diff(input: Tensor, n: int = 1, dim: int = -1) -> Tensor:
-    """Each element minus the one before it along `dim`, `n` times over. There is no `prepend` or `append`."""
-    dim = existing_dim("diff", input, dim)
-    out = input.clone()
-    for _ in range(min(as_int("diff", "n", n, minimum=0), input.shape[dim])):
+def diff(
+    input: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None
+) -> Tensor:
+    """Each element minus the one before it along `dim`, `n` times over.
+
+    `prepend` and `append` are joined to the input first.
+    """
+    dim, n = existing_dim("diff", input, dim), as_int("diff", "n", n, minimum=0)
+    out = cat([each for each in (prepend, input, append) if each is not None], dim) if n else input.clone()
+    for _ in range(min(n, out.shape[dim])):
         later, earlier = (out.narrow(dim, start, out.shape[dim] - 1) for start in (1, 0))
-        out = later ^ earlier if input.dtype is bool_ else later - earlier
+        out = later ^ earlier if out.dtype is bool_ else later - earlier
     return out
 
 
-def _shared_by_ties(gradient: Tensor, input: Tensor, middle: Tensor) -> Tensor:
-    ties = (input == middle) | input.isnan()
+def shared_by_ties(gradient: Tensor, input: Tensor, middle: Tensor) -> Tensor:
+    ties = (input == middle) | (input.isnan() & middle.isnan())
     return arithmetic.where(ties, gradient / ties.sum(), 0.0)
 
 
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor | ValuesAndIndices:
     """The middle value, or the lower of two. With a `dim`, values and indices; `keepdim` keeps that dim."""
+    if dim is None and not input.numel() and input.dtype.is_floating_point:
+        return input.sum() * math.nan
     if dim is None:
         middle = median(input.detach().flatten(), 0)[0]
-        return track("median", middle, (input, _shared_by_ties, input, middle))
+        return track("median", middle, (input, shared_by_ties, input, middle))
     dim = as_dim("median", input, dim)
     if not input.ndim:
         return input.sort()
@@ -158,7 +173,7 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
     length = max(
         as_int("bincount", "minlength", minlength, minimum=0), int(input.max()) + 1 if len(input) else 0
     )
-    amounts = input.new_ones(len(input), dtype=int32) if weights is None else weights.float()
+    amounts = input.new_ones(len(input), dtype=int32) if weights is None else widened(weights)
     totals = index_add(amounts.new_zeros(length), 0, in_range("bincount", input, length), amounts)
     return cast(totals, int64) if weights is None else totals
 
@@ -180,13 +195,13 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
         raise ShapeError(f"take_along_dim: shapes {input.shape} and {indices.shape} differ in rank")
     others = broadcast_shapes("take_along_dim", [shape[:dim] + shape[dim + 1 :] for shape in shapes], shapes)
     input, indices = (x.expand(*others[:dim], -1, *others[dim:]) for x in (input, indices))
-    return gather(input, dim, indices)
+    return gathered(input, dim, in_range("take_along_dim", indices, input.shape[dim], wrap=True))
 
 
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """A copy whose slices at `index` along `dim` are those of `source`."""
     dim = existing_dim("index_copy", input, dim)
-    places = spread_along(input, dim, index.flatten())
+    places, source = spread_along(input, dim, index.flatten()), source if source.ndim else source[None]
     if index.ndim > 1 or source.shape != places.shape:
         raise ShapeError(
             f"index_copy: a source of shape {source.shape} and an index of shape {index.shape} do not fit "
@@ -213,18 +228,24 @@ def mv(input: Tensor, vec: Tensor) -> Tensor:
     return input @ vec
 
 
-def diag_embed(input: Tensor) -> Tensor:
-    """`(..., N)` as the diagonals of `(..., N, N)`. Unlike PyTorch's, it takes no offset or dimensions."""
-    length = input.shape[existing_dim("diag_embed", input, -1)]
-    out = input.new_zeros(*input.shape, length)
-    out.diagonal(0, -2, -1).copy_(input)
-    return out
+def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """The last dimension as diagonals over `dim1` and `dim2`. A positive `offset` is above the main one."""
+    offset = as_int("diag_embed", "offset", offset)
+    length = input.shape[existing_dim("diag_embed", input, -1)] + abs(offset)
+    out = input.new_zeros(*input.shape[:-1], length, length)
+    out.diagonal(offset, -2, -1).copy_(input)
+    return out.movedim((-2, -1), (dim1, dim2)).contiguous()
 
 
-def fill_diagonal_(input: Tensor, fill_value: float) -> Tensor:
-    if input.ndim != 2:
-        raise ShapeError(f"fill_diagonal_: expected a matrix, got shape {input.shape}")
-    input.diagonal().fill_(fill_value)
+def fill_diagonal_(input: Tensor, fill_value: float, wrap: bool = False) -> Tensor:
+    if input.ndim < 2 or (input.ndim > 2 and len(set(input.shape)) > 1):
+        raise ShapeError(f"fill_diagonal_: expected a matrix, or equal sizes, got shape {input.shape}")
+    # With `wrap`, the diagonal of a tall matrix starts again after a gap of one row.
+    for start in range(0, len(input), input.shape[1] + 1) if wrap else [0]:
+        part = input[start:]
+        while part.ndim > 1:
+            part = part.diagonal()
+        part.fill_(fill_value)
     return input
 
 
@@ -233,14 +254,14 @@ def logit(input: Tensor, eps: float | None = None) -> Tensor:
     """The inverse of the sigmoid. With `eps`, the input is first kept that far from 0 and 1."""
     if eps is not None and not 0 <= eps <= 0.5:
         raise ArgumentError(f"logit: eps must lie between 0 and 0.5, got {eps}")
-    share = input.float() if eps is None else input.float().clamp(eps, 1 - eps)
+    share = widened(input) if eps is None else widened(input).clamp(eps, 1 - eps)
     return share.log() - (-share).log1p()
 
 
 @in_float32
 def atanh(input: Tensor) -> Tensor:
     """The inverse hyperbolic tangent of each element."""
-    return (input.log1p() - (-input.float()).log1p()) / 2
+    return (input.log1p() - (-widened(input)).log1p()) / 2
 
 
 def where(condition: Tensor, input: Operand | None = None, other: Operand | None = None) -> Any:

@@ -14,7 +14,7 @@ from ...ir.layout import Shape
 from ..dispatch import alias, composed_form, emit, expect_tensors, is_tensor, owns_storage, wrap
 from ..storage import after_write
 from ..tape import track
-from .checks import as_dim, as_int, broadcast_shapes, expect_broadcastable, expect_integers
+from .checks import as_dim, as_int, broadcast_shapes, expect_broadcastable, expect_choice, expect_integers
 from .creation import tensor
 from .mutation import in_place
 from .pointwise import Operand, as_indices, promote, require
@@ -96,19 +96,34 @@ def _part(input: Tensor, reach: list[slice]) -> Tensor:
     return input if input.shape == tuple(each.stop for each in reach) else sliced(input, reach)
 
 
-def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
-    """Picks along `dim` at `index`. For dim 1, `out[i, j] = input[i, index[i, j]]`."""
+def _with_a_dim(tensor: Tensor) -> Tensor:
+    """To gather and scatter, shape () is a vector of one element."""
+    return tensor if tensor.ndim else tensor.view(1)
+
+
+def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
+    """Picks along `dim` at `index`. For dim 1, `out[i, j] = input[i, index[i, j]]`.
+
+    Its gradient is dense, even with `sparse_grad`.
+    """
     dim = as_dim("gather", input, dim)
+    if not (input.ndim and index.ndim):
+        return gather(_with_a_dim(input), dim, _with_a_dim(index)).view(index.shape)
+    if index.ndim != input.ndim and not index.numel():
+        return input.flatten()[:0].clone().view(index.shape)
     part = _part(input, _reach("gather", input, dim, index))
-    if not input.ndim:
-        return gather(input.view(1), 0, index.view(1)).view(())
     return gathered(part, dim, in_range("gather", index, input.shape[dim]))
 
 
 def _scatter(op: str, input: Tensor, dim: int, index: Tensor, src: Operand, accumulate: bool) -> Tensor:
     dim = as_dim(op, input, dim)
+    if not input.ndim:
+        return _scatter(op, input.view(1), 0, index, src, accumulate).view(())
+    if index.ndim != input.ndim and not index.numel():
+        return input.clone()
+    index = _with_a_dim(index)
     reach = _reach(op, input, dim, index)
-    source = src if is_tensor(src) else input.new_full((), src).expand(index.shape)  # type: ignore[arg-type]
+    source = _with_a_dim(src) if is_tensor(src) else input.new_full((), src).expand(index.shape)  # type: ignore[arg-type]
     if source.ndim != index.ndim or any(n > size for n, size in zip(index.shape, source.shape, strict=True)):
         raise ShapeError(
             f"{op}: an index of shape {index.shape} does not fit a source of shape {source.shape}"
@@ -117,8 +132,6 @@ def _scatter(op: str, input: Tensor, dim: int, index: Tensor, src: Operand, accu
         source.dtype is bool_ and input.dtype is not bool_
     ):
         raise DTypeError(f"{op}: a source of {source.dtype} does not fit a tensor of {input.dtype}")
-    if not input.ndim:
-        return _scatter(op, input.view(1), 0, index.view(1), source.view(1), accumulate).view(())
     (input, source), _ = promote(op, [input, _part(source, [slice(n) for n in index.shape])])
     part = _part(input, reach)
     changed = scattered(part, dim, in_range(op, index, input.shape[dim]), source, accumulate)
@@ -130,13 +143,24 @@ def _scatter(op: str, input: Tensor, dim: int, index: Tensor, src: Operand, accu
 
 
 def scatter(
-    input: Tensor, dim: int, index: Tensor, src: Operand | None = None, *, value: float = 0
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    src: Operand | None = None,
+    *,
+    value: float = 0,
+    reduce: str | None = None,
 ) -> Tensor:
     """A copy with `src`, or the number `value`, written along `dim` at `index`. The last write stays.
 
-    For dim 1, `out[i, index[i, j]] = src[i, j]`. Unlike PyTorch's, it takes no `reduce`.
+    For dim 1, `out[i, index[i, j]] = src[i, j]`. `reduce` may "add" or "multiply" instead.
     """
-    return _scatter("scatter", input, dim, index, value if src is None else src, accumulate=False)
+    src = value if src is None else src
+    if reduce is None or reduce == "add":
+        return _scatter("scatter", input, dim, index, src, accumulate=reduce == "add")
+    expect_choice("scatter", "reduce", reduce, (None, "add", "multiply"))
+    factors = src if is_tensor(src) else input.new_full(index.shape, src)  # type: ignore[arg-type]
+    return input.scatter_reduce(dim, index, factors, "prod")
 
 
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
@@ -156,6 +180,8 @@ def _vector(op: str, input: Tensor, dim: int, index: Tensor) -> Tensor:
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The slices along `dim` at the positions in the vector `index`."""
     dim = as_dim("index_select", input, dim)
+    if not input.ndim and index.numel() == 1:
+        return gather(input, 0, index.reshape(()))
     return take_along(input, dim, _vector("index_select", input, dim, index))
 
 
@@ -177,6 +203,7 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Tensor | tuple[Tensor, 
     Their count is read back, since it decides the shape.
     """
     expect_tensors("nonzero", input)
+    input = _with_a_dim(input) if as_tuple else input
     mask = input.bool().flatten()
     flat = mask.argsort(descending=True)[: int(mask.sum())]
     indices = flat.new_zeros(len(flat), input.ndim)
@@ -198,12 +225,12 @@ def _normalised(input: Tensor, item: Any) -> Any:
         if step is not None and step <= 0:
             raise ArgumentError(f"index: a slice's step must be positive, got {step}; use flip to reverse")
         return slice(start, stop, step)
-    if isinstance(item, list | tuple | range | np.ndarray):
+    if isinstance(item, list | tuple | range | np.ndarray | bool | np.bool_):
         item = tensor(item, device=input.device)
         item = item if item.numel() or item.dtype is bool_ else item.to(int64)
     if is_tensor(item) and not item.dtype.is_floating_point:
         return item.to(input.device, bool_ if item.dtype is uint8 else None)  # bytes are a mask
-    if isinstance(item, int | np.integer) and not isinstance(item, bool):
+    if isinstance(item, int | np.integer):
         return int(item)
     found = f"a tensor of {item.dtype}" if is_tensor(item) else repr(item)
     raise DTypeError(
@@ -217,7 +244,7 @@ def _dims_taken(item: Any) -> int:
     return int(isinstance(item, int | slice))
 
 
-def _is_one_for_each_dim(key: Any) -> bool:
+def is_one_for_each_dim(key: Any) -> bool:
     """PyTorch reads a short list as a tuple, unless it holds only numbers."""
     if isinstance(key, list) and len(key) < 32:
         return not all(isinstance(item, int | float | np.generic) for item in key)
@@ -226,7 +253,7 @@ def _is_one_for_each_dim(key: Any) -> bool:
 
 def _parse(input: Tensor, key: Any) -> tuple[Tensor, dict[int, Tensor]]:
     """The view that the basic part of a key gives, and the tensor indices by their dimension in it."""
-    items = [_normalised(input, item) for item in (key if _is_one_for_each_dim(key) else [key])]
+    items = [_normalised(input, item) for item in (key if is_one_for_each_dim(key) else [key])]
     spare = input.ndim - sum(map(_dims_taken, items))
     if spare < 0:
         raise OutOfRangeError(f"index: too many indices for shape {input.shape}")

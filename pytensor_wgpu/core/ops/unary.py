@@ -6,12 +6,13 @@ import math
 from typing import TYPE_CHECKING
 
 from ...errors import ArgumentError, DTypeError
-from ...ir.dtypes import bool_, finfo, float32
+from ...ir.dtypes import bool_, finfo, float32, get_default_dtype
 from ..dispatch import expect_tensors, is_tensor
 from ..modes import in_float32, is_autocast_enabled
+from ..tape import piecewise_linear
 from .arithmetic import atan2, where
 from .mutation import in_place
-from .pointwise import Derivative, apply, pointwise, promote, zero_derivative
+from .pointwise import Derivative, apply, pointwise, promote, widened, zero_derivative
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -29,12 +30,12 @@ def _real(op: str, input: Tensor, derivative: Derivative) -> Tensor:
 
 def _floating(input: Tensor) -> Tensor:
     """For a formula in which integers would wrap."""
-    return input if input.dtype.is_floating_point else input.float()
+    return input if input.dtype.is_floating_point else input.to(get_default_dtype())
 
 
 def _widened(input: Tensor) -> Tensor:
     """As in PyTorch, `autocast` gives float32 from the ops that would overflow float16."""
-    return input.float() if is_autocast_enabled() and is_tensor(input) else input
+    return widened(input) if is_autocast_enabled() and is_tensor(input) else input
 
 
 def _signed(op: str, input: Tensor, derivative: Derivative) -> Tensor:
@@ -60,7 +61,9 @@ def abs(input: Tensor) -> Tensor:
 
 
 def sign(input: Tensor) -> Tensor:
-    """-1, 0 or 1 by each element's sign, and 0 for NaN. Unlike PyTorch's, it refuses booleans."""
+    """-1, 0 or 1 by each element's sign, and 0 for NaN."""
+    if is_tensor(input) and input.dtype is bool_:
+        return input.clone()
     return _signed("sign", input, zero_derivative)
 
 
@@ -85,7 +88,7 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
         raise ArgumentError(f"round: float32 has no digit at decimals={decimals}")
     if not decimals:
         return _rounded("round", input)
-    return (_rounded("round", input.float() * 10.0**decimals) / 10.0**decimals).to(input.dtype)
+    return (_rounded("round", widened(input) * 10.0**decimals) / 10.0**decimals).to(input.dtype)
 
 
 def frac(input: Tensor) -> Tensor:
@@ -210,7 +213,7 @@ def erf(input: Tensor) -> Tensor:
 def relu(input: Tensor) -> Tensor:
     """`max(input, 0)`. Its gradient at 0 is 0."""
     expect_tensors("relu", input)
-    return apply("maximum", [input, 0], lambda g, out: where(out <= 0, 0.0, g))
+    return piecewise_linear(apply("maximum", [input, 0], lambda g, out: where(out <= 0, 0.0, g)))
 
 
 def _float_test(op: str, input: Tensor) -> Tensor:
@@ -234,7 +237,7 @@ def isfinite(input: Tensor) -> Tensor:
 
 
 def nan_to_num(
-    input: Tensor, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
+    input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
     """Replaces NaN by `nan`, and infinities by `posinf` and `neginf`, or else by the dtype's limits."""
     infinite = isinf(input)
@@ -243,7 +246,7 @@ def nan_to_num(
     limits = finfo(input.dtype)
     result = where(infinite & (input > 0), limits.max if posinf is None else posinf, input)
     result = where(infinite & (input < 0), limits.min if neginf is None else neginf, result)
-    return where(isnan(input), nan, result)
+    return where(isnan(input), 0.0 if nan is None else nan, result)
 
 
 class Methods:

@@ -14,12 +14,14 @@ _PACKAGE = __name__.partition(".")[0]
 _SELF_GUARDING = {
     "amp", "autograd", "backends", "core", "cuda", "custom", "errors", "export", "functional", "inspection",
     "ir", "linalg", "models", "nn", "optim", "tasks", "training", "utils.checkpoint", "zoo",
+    "fft", "special",
 }  # fmt: skip
 _LIBRARY_EFFECTS = frozenset(
     {
         "max_memory_allocated",
         "memory_allocated",
         "reset_peak_memory_stats",
+        "set_default_dtype",
         "set_device",
         "stats",
         "synchronize",
