@@ -26,6 +26,9 @@ MODULES: dict[str, list[str]] = {
     "torch.utils.data": ["utils.data"],
     # Tools
     "torch.utils.checkpoint": ["utils.checkpoint"],
+    "torch.utils.tensorboard": ["utils.tensorboard"],
+    "torch.utils.tensorboard.writer": ["utils.tensorboard"],
+    "torch.utils.tensorboard.summary": ["utils.tensorboard: hparams"],
     # Devices
     "torch.amp": ["amp"],
     "torch.cuda": ["cuda"],

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import os
 import sys
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -14,8 +13,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from ..errors import ArgumentError, FileError
+from ..errors import ArgumentError
 from ..files.atomic import StrPath
+from ..files.events import EventFile, scalar
 from .async_utils import IN_BROWSER
 from .run_files import make_folder
 from .validation import SEES_ANSWER
@@ -176,12 +176,6 @@ class TensorBoard:
     """
 
     def __init__(self, folder: StrPath) -> None:
-        try:
-            from tensorboard.compat.proto import event_pb2
-            from tensorboard.summary.writer.event_file_writer import EventFileWriter
-        except ImportError:
-            raise ArgumentError("TensorBoard is an extra: pip install 'pytensor-wgpu[tensorboard]'") from None
-        self._protocol, self._open = event_pb2, EventFileWriter
         self._folder = Path(os.path.abspath(os.path.expanduser(folder)))  # never taken for an address
         self._writer: Any = None
         self._step: int | None = None  # the last that is logged
@@ -189,10 +183,7 @@ class TensorBoard:
 
     def __enter__(self) -> Self:
         make_folder(self._folder)
-        try:
-            self._writer = self._open(str(self._folder), flush_secs=5)
-        except OSError as error:
-            raise FileError(f"cannot write to {self._folder}: {error.strerror}") from None
+        self._writer = EventFile(self._folder)
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -216,13 +207,9 @@ class TensorBoard:
                 self._log(scores["step"], {f"val/{name}": scores[name] for name in sorted(names)})
 
     def _restart(self, step: int) -> None:
-        log = self._protocol.SessionLog(status=self._protocol.SessionLog.START)
-        self._writer.add_event(self._protocol.Event(wall_time=time.time(), step=step + 1, session_log=log))
+        self._writer.purge(step + 1)
         self._step = self._validated = step
 
     def _log(self, step: int, scalars: dict[str, float]) -> None:
-        event = self._protocol.Event(wall_time=time.time(), step=step)
-        for tag, value in scalars.items():
-            if math.isfinite(value):
-                event.summary.value.add(tag=tag, simple_value=value)
-        self._writer.add_event(event)
+        values = [scalar(tag, value) for tag, value in scalars.items() if math.isfinite(value)]
+        self._writer.add_summary(values, step)

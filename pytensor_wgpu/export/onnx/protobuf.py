@@ -1,53 +1,18 @@
-"""Just enough of Protocol Buffers to write the messages of onnx.proto.
-
-A message is a list of chunks, so that weights are copied once, into the finished file.
-"""
+"""The messages of onnx.proto."""
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from ...files.atomic import Chunk
+from ...files.protobuf import Message
 
-_VARINT, _DELIMITED, _FIXED32 = 0, 2, 5
 FLOAT, STRING = "float32", "object"  # the latter is NumPy's dtype for Python's strings
 ELEMENT_TYPES = {"float32": 1, "uint8": 2, "int32": 6, "int64": 7, STRING: 8, "bool": 9, "float64": 11}
 # By Python type: the field of one value and its AttributeType, then the same for a list.
 _ATTRIBUTES = {float: (2, 1, 7, 6), int: (3, 2, 8, 7), str: (4, 3, 9, 8)}
-
-
-class Message:
-    """Fields by number. A list is a repeated field, and None an absent one."""
-
-    def __init__(self, fields: Mapping[int, Any]) -> None:
-        self.chunks: list[Chunk] = []
-        for number, value in fields.items():
-            for each in value if isinstance(value, list) else [] if value is None else [value]:
-                self._add(number << 3, each)
-        self.size = sum(map(len, self.chunks))
-
-    def _add(self, key: int, value: Any) -> None:
-        if isinstance(value, int):
-            self.chunks.append(_varint(key | _VARINT) + _varint(value))
-        elif isinstance(value, float):
-            self.chunks.append(_varint(key | _FIXED32) + struct.pack("<f", value))
-        elif isinstance(value, Message):
-            self.chunks += [_varint(key | _DELIMITED) + _varint(value.size), *value.chunks]
-        else:
-            content = value.encode(errors="replace") if isinstance(value, str) else value
-            self.chunks += [_varint(key | _DELIMITED) + _varint(len(content)), content]
-
-
-def _varint(number: int) -> bytes:
-    number, groups = number % 2**64, bytearray()
-    while number > 0x7F:
-        groups.append(number & 0x7F | 0x80)
-        number >>= 7
-    return bytes([*groups, number])
 
 
 def tensor(name: str, array: np.ndarray) -> Message:
