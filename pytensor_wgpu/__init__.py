@@ -26,6 +26,7 @@ from .core.conversions import (
 from .core.devices import Device as device
 from .core.devices import get_default_device, set_device, set_device_async, shards, stats
 from .core.dispatch import is_tensor
+from .core.einops_backend import support_einops as _support_einops
 from .core.generator import Generator, manual_seed
 from .core.modes import (
     autocast,
@@ -53,7 +54,7 @@ from .core.ops.views import *
 from .core.tensor import Tensor
 from .custom import custom_op
 from .errors import Error
-from .files import load, save
+from .files import save
 from .ir.dtypes import DType as dtype
 from .ir.dtypes import (
     bfloat16,
@@ -73,6 +74,7 @@ from .ir.dtypes import (
 from .ir.dtypes import bool_ as bool
 from .ir.layout import Size
 from .profiler import profile
+from .serialization import load
 
 __version__ = "0.1.0"
 
@@ -101,6 +103,7 @@ __all__ = [
 _ops = _guard_ops(globals(), list(globals()))
 globals().update(_ops)
 __all__.extend(_ops)
+_support_einops()
 
 if _typing.TYPE_CHECKING:
     from . import arena as arena

@@ -1,5 +1,5 @@
 """Files that survive a crash and run no code when they are read: safetensors and JSON."""
 
-from .state import load, save
+from .state import save
 
-__all__ = ["load", "save"]
+__all__ = ["save"]

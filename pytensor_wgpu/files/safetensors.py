@@ -98,8 +98,8 @@ def _split(content: memoryview) -> tuple[dict[str, Any], memoryview]:
     if size > MAX_HEADER_BYTES or content[8:9] != b"{":
         if content[:2] == b"PK" or content[0] == 0x80:
             raise _Damage(
-                "it is a zip or a pickle, as torch.save writes. A pickle can run code, so none is opened; "
-                "save the weights with safetensors.torch.save_file"
+                "it is a zip or a pickle, as torch.save writes. Only safetensors is taken here: convert a "
+                "file of your own with pw.save(pw.load(file), 'model.safetensors')"
             )
         raise _Damage("it is some other kind of file")
     if 8 + size > len(content):

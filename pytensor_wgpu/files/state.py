@@ -1,4 +1,4 @@
-"""`pw.save` and `pw.load`: a `state_dict` as a safetensors file.
+"""`pw.save`: a `state_dict` as a safetensors file.
 
 A flat dict of tensors is stored as just that. Anything nested, such as an optimizer's state, also gets an
 outline in the file's metadata: JSON that holds the plain values and says where each tensor goes.
@@ -9,16 +9,16 @@ from __future__ import annotations
 import io
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from ..core import Tensor
-from ..core.ops.creation import tensor
 from ..errors import ArgumentError, DTypeError, Error
 from . import safetensors
-from .atomic import StrPath, read_bytes, write_atomically
+from .arrays import array_for_file
+from .atomic import Chunk, StrPath, write_atomically
 
 OUTLINE = "pytensor-wgpu.outline"
 
@@ -28,27 +28,23 @@ def save(obj: Any, f: StrPath | BinaryIO) -> None:
 
     The file is safetensors, whatever its name. A path is replaced atomically.
     """
-    _expect_file("save", f, "writelines")
+    expect_file("save", f, "write")
     leaves, metadata = flatten(obj)
-    chunks = safetensors.encode({name: np.asarray(leaf) for name, leaf in leaves.items()}, metadata)
+    write_to(f, safetensors.encode({name: array_for_file(leaf) for name, leaf in leaves.items()}, metadata))
+
+
+def write_to(f: StrPath | BinaryIO, chunks: Iterable[Chunk]) -> None:
     if isinstance(f, str | os.PathLike):
         write_atomically(f, chunks)
-    else:
-        f.writelines(chunks)
+        return
+    for chunk in chunks:
+        rest = memoryview(chunk)
+        while len(rest):  # a raw pipe or socket may take only a part
+            written = f.write(rest)
+            rest = rest[written if isinstance(f, io.RawIOBase) else len(rest) :]
 
 
-def load(f: StrPath | BinaryIO, map_location: str | None = None, *, weights_only: bool = True) -> Any:
-    """What `save` wrote, or any safetensors file as a dict, with tensors on the device `map_location`.
-
-    Each has the dtype that `pw.tensor` gives its array. No file can run code, whatever `weights_only` says.
-    """
-    _expect_file("load", f, "read")
-    name = str(f if isinstance(f, str | os.PathLike) else getattr(f, "name", "the file"))
-    contents = safetensors.decode(read_bytes(f) if isinstance(f, str | os.PathLike) else f.read(), name)
-    return unflatten(contents, name, lambda array: tensor(array, device=map_location))
-
-
-def _expect_file(op: str, f: object, method: str) -> None:
+def expect_file(op: str, f: object, method: str) -> None:
     if not (isinstance(f, str | os.PathLike) or hasattr(f, method)) or isinstance(f, io.TextIOBase):
         raise DTypeError(f"{op}: expected a path or a file opened in binary mode, got {type(f).__name__}")
 
