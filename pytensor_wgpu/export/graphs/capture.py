@@ -38,6 +38,7 @@ from .program import (
 from .tracing import ExportError, ExportTarget, Supports, Trace, placeholder, stored_dtype, trace
 
 T = TypeVar("T")
+Place = tuple[int, int]  # an input's number, and a dimension of it
 Read = Callable[[Tensor], Awaitable[np.ndarray]]
 
 
@@ -59,15 +60,22 @@ def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
 
 
 class Capture:
-    """`inputs` is a tensor or an array, or a tuple of the model's arguments."""
+    """`inputs` is a tensor or an array, or a tuple of the model's arguments, whose last are `keywords`."""
 
     def __init__(
-        self, model: Callable[..., Any], inputs: Any, *, for_training: bool, read: Read, supports: Supports
+        self,
+        model: Callable[..., Any],
+        inputs: Any,
+        *,
+        for_training: bool,
+        read: Read,
+        supports: Supports,
+        keywords: Sequence[str] = (),
     ) -> None:
         if active_recording():
             raise CompileError("a model cannot be saved or exported inside a compiled function")
         self.subject = ExportTarget(model)
-        self._for_training, self._read = for_training, read
+        self._for_training, self._read, self._keywords = for_training, read, keywords
         arguments = inputs if isinstance(inputs, tuple) else (inputs,)
         examples, self._outline = flatten_nested(arguments, "the input")
         first = next((x for x in (*self.subject.tensors(), *examples) if isinstance(x, Tensor)), None)
@@ -90,10 +98,21 @@ class Capture:
 
     async def graph(self, free_dims: Sequence[int]) -> ExportedModel:
         """A dimension is free in each input in which it has the size that it has in the first."""
-        subject, dims = self.subject, self._checked(free_dims)
-        example = tuple(self._specs[0][0][dim] for dim in dims)
+        sizes = [(dim, self.size_at((0, dim))) for dim in self._checked(free_dims)]
+        shapes = list(enumerate(shape for shape, _ in self._specs))
+        return await self.graph_with(
+            [[(n, dim) for n, shape in shapes if shape[dim : dim + 1] == (size,)] for dim, size in sizes]
+        )
+
+    def size_at(self, place: Place) -> int:
+        return self._specs[place[0]][0][place[1]]
+
+    async def graph_with(self, sizes: Sequence[Sequence[Place]]) -> ExportedModel:
+        """`sizes` lists, for each free size, the places that have it."""
+        subject, free = self.subject, tuple(places[0] for places in sizes)
+        example = tuple(map(self.size_at, free))
         modes = ["eval", "train"] if self._for_training and subject.is_module else ["eval"]
-        recorders = {mode: partial(self._record, mode, dims) for mode in modes}
+        recorders = {mode: partial(self._record, mode, sizes) for mode in modes}
         with subject.with_own_storages():
             samples = {mode: self._at_many_sizes(recorders[mode], example) for mode in modes}
             traces = [each.trace for by_point in samples.values() for each in by_point.values()]
@@ -116,10 +135,9 @@ class Capture:
             if has_reset:
                 programs["reset"] = await tensors.program(traces[-1])
 
-        free = tuple((0, dim) for dim in dims)
         for bounds, cause in limits.items():
-            sizes = describe_bounds(free, bounds)
-            warn(f"the exported graph takes only {sizes}, because {cause}", stacklevel=2)
+            allowed = describe_bounds(free, bounds)
+            warn(f"the exported graph takes only {allowed}, because {cause}", stacklevel=2)
         largest = tuple(min(high, LARGE_SIZE) for _, high in programs["eval"].bounds)
         points = tuple(dict.fromkeys([*samples["eval"], largest]))
         return ExportedModel(self._outline, free, points, programs, stored, arrays, subject.root.training)
@@ -140,17 +158,27 @@ class Capture:
         return dims
 
     def _call(self, tensors: list[Tensor]) -> Any:
-        return self.subject.call(*unflatten_nested(self._outline, tensors))
+        arguments = unflatten_nested(self._outline, tensors)
+        count = len(arguments) - len(self._keywords)
+        return self.subject.call(
+            *arguments[:count], **dict(zip(self._keywords, arguments[count:], strict=True))
+        )
 
     def _record(
-        self, mode: str, dims: Point, point: Point, forced: Sequence[int] = (), max_nodes: float = math.inf
+        self,
+        mode: str,
+        sizes: Sequence[Sequence[Place]],
+        point: Point,
+        forced: Sequence[int] = (),
+        max_nodes: float = math.inf,
     ) -> Sample:
-        changes = {(dim, self._specs[0][0][dim]): size for dim, size in zip(dims, point, strict=True)}
+        changes = {place: size for places, size in zip(sizes, point, strict=True) for place in places}
         specs = [
-            (tuple(changes.get(x, x[1]) for x in enumerate(shape)), dtype) for shape, dtype in self._specs
+            (tuple(changes.get((n, dim), size) for dim, size in enumerate(shape)), dtype)
+            for n, (shape, dtype) in enumerate(self._specs)
         ]
         training, decisions = mode == "train" if self.subject.is_module else None, Decisions(forced)
-        with decisions.tracking() if dims else nullcontext():
+        with decisions.tracking() if sizes else nullcontext():
             traced = self._trace(self._call, specs, training=training, max_nodes=max_nodes)
         return Sample(traced, {"differences": decisions.differences, "pinned": decisions.pinned})
 

@@ -31,7 +31,8 @@ class OnnxNode(NamedTuple):
 
 
 class Builder:
-    def __init__(self) -> None:
+    def __init__(self, size_names: Sequence[str] = SIZE_NAMES) -> None:
+        self.size_names = size_names
         self.layer = ""  # new values are named after it
         self.free_sizes: list[str] = []  # each a vector of one int64
         self.makers: dict[str, OnnxNode] = {}
@@ -52,7 +53,7 @@ class Builder:
 
     def input(self, name: str, dtype: AnyType, shape: Sequence[Any], doc: str | None = None) -> str:
         name = self._name(name)
-        self._inputs.append(protobuf.value_info(name, str(dtype), list(map(_declared, shape)), doc))
+        self._inputs.append(protobuf.value_info(name, str(dtype), self._declared(shape), doc))
         return name
 
     def output(
@@ -60,7 +61,10 @@ class Builder:
     ) -> None:
         name = self._name(name)
         self._nodes[name] = OnnxNode("Identity", [value], [name], {}, "")
-        self._outputs[name] = protobuf.value_info(name, str(dtype), list(map(_declared, shape)), doc)
+        self._outputs[name] = protobuf.value_info(name, str(dtype), self._declared(shape), doc)
+
+    def _declared(self, shape: Sequence[Any]) -> list[int | str]:
+        return [_declared(size, self.size_names) for size in shape]
 
     def weight(self, name: str, array: np.ndarray) -> str:
         self._tensors[name := self._name(name)] = array
@@ -139,11 +143,11 @@ class Builder:
         return b"".join(model.chunks)
 
 
-def _declared(size: Any) -> int | str:
+def _declared(size: Any, names: Sequence[str]) -> int | str:
     if not isinstance(size, Formula):
         return size
     terms = []
     for coefficient, powers in size.terms:
-        factors = [name for name, power in zip(SIZE_NAMES, powers, strict=False) for _ in range(power)]
+        factors = [name for name, power in zip(names, powers, strict=False) for _ in range(power)]
         terms.append("*".join([str(coefficient)] * (coefficient != 1 or not factors) + factors))
     return " + ".join(terms)

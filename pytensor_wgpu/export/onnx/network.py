@@ -14,7 +14,7 @@ from ..graphs.capture import FixedSize
 from ..graphs.formulas import Fitter, Formula, evaluated, symbolic_value
 from ..graphs.program import ANY_SIZE, ExportedModel
 from ..graphs.tracing import ExportError, ExportTarget
-from .builder import SIZE_NAMES, Builder
+from .builder import Builder
 from .elementwise import Elementwise
 from .views import OnnxValue, Views
 
@@ -53,7 +53,7 @@ class Network:
 
     def __call__(self, inputs: Sequence[str]) -> list[tuple[str, Value]]:
         b, program, inputs = self._b, self.program, list(inputs)
-        for (n, dim), bounds, name in zip(self._model.free, program.bounds, SIZE_NAMES, strict=False):
+        for (n, dim), bounds, name in zip(self._model.free, program.bounds, b.size_names, strict=False):
             if bounds != ANY_SIZE:
                 inputs[n] = self._guarded(inputs[n], dim, name, *bounds)
         b.free_sizes = [b("Shape", inputs[n], start=dim, end=dim + 1) for n, dim in self._model.free]
