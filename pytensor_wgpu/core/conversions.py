@@ -83,6 +83,14 @@ class Conversions:
     def __array__(self: Tensor, dtype: Any = None, copy: builtins.bool | None = None) -> np.ndarray:
         return np.asarray(self._read() if copy else self.numpy(), dtype)
 
+    def __dlpack__(self: Tensor, *, copy: builtins.bool | None = None, **options: Any) -> Any:
+        if copy is False or self.dtype is bfloat16:
+            raise BufferError("DLPack gets a copy of a tensor, in one of NumPy's dtypes")
+        return self._read().__dlpack__(**options)
+
+    def __dlpack_device__(self: Tensor) -> tuple[builtins.int, builtins.int]:
+        return 1, 0  # the copy is on the CPU
+
     def __bool__(self: Tensor) -> builtins.bool:
         return builtins.bool(self.item())
 
