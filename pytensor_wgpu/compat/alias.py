@@ -16,6 +16,7 @@ from ..errors import Error
 from . import placement, tracebacks
 from .layout import MODULES
 from .missing import ADVICE, MissingMethod, MissingModuleError, MissingNameError, message
+from .pytorch.tensor_extras import extend_tensor
 
 _LIBRARY = __name__.partition(".")[0]
 PACKAGES = ("torch", "torchvision")
@@ -112,6 +113,7 @@ def install_as_torch() -> None:
         sys.modules.pop(name, None)  # a None there would block the import
     sys.meta_path.insert(0, _FINDER)
     placement.install()
+    extend_tensor()
     for owner, _, name in (each.rpartition(".") for each in ADVICE):
         if owner == "torch.Tensor" and not hasattr(Tensor, name):
             setattr(Tensor, name, MissingMethod(f"{owner}.{name}"))

@@ -7,6 +7,8 @@ MODULES: dict[str, list[str]] = {
     "torch": [
         "",
         "compat.pytorch.factories",
+        "compat.pytorch.functions",
+        "compat.pytorch.foreach",
         "compat.pytorch.settings",
         "compat.pytorch.version: __version__",
         "compat.pytorch.random: seed initial_seed get_rng_state set_rng_state",
@@ -18,6 +20,8 @@ MODULES: dict[str, list[str]] = {
     "torch.autograd": ["autograd"],
     # Maths
     "torch.linalg": ["linalg"],
+    "torch.return_types": ["compat.pytorch.return_types"],
+    "torch.functional": [": einsum tensordot meshgrid broadcast_tensors cdist norm split unique Tensor"],
     # Layers
     "torch.nn": ["nn", "compat.pytorch.distributed: DataParallel"],
     "torch.nn.functional": ["functional"],

@@ -33,7 +33,9 @@ from .dispatch import expect_tensors, is_tensor, readable
 from .modes import keeps_float64
 from .ops.checks import as_dtype
 from .ops.creation import from_array, from_sizes_or_data
+from .ops.formats import MemoryFormat, in_format
 from .ops.pointwise import cast, widened
+from .printing import values_as_text
 from .recording import active_recording, stop_recording
 from .storage import read_only_while_alive
 from .tape import track
@@ -119,7 +121,7 @@ class Conversions:
         if active_recording() or self._storage.is_symbolic:
             return f"tensor(shape={self.shape}, dtype={self.dtype!r}, being recorded)"
         try:
-            parts = [np.array2string(self._read(), precision=4, separator=", ", prefix="tensor(")]
+            parts = [values_as_text(self._read())]
         except CannotWaitError:
             return f"tensor(shape={self.shape}, dtype={self.dtype!r}; await its numpy_async() for the values)"
         if not self.numel():
@@ -141,6 +143,7 @@ class Conversions:
         dtype: DType | None = None,
         copy: builtins.bool = False,
         non_blocking: builtins.bool = False,
+        memory_format: MemoryFormat | None = None,
         scale: Tensor | builtins.float | None = None,
     ) -> Tensor:
         """Takes a dtype, a device, both, or another tensor to match.
@@ -152,7 +155,7 @@ class Conversions:
                 device, dtype = target.device, target.dtype
             elif isinstance(target, str):
                 device = target
-            elif target is not None:
+            elif target is not None and not isinstance(target, bool):  # a flag is `non_blocking`
                 dtype = target
         if (
             scale is not None
@@ -169,7 +172,7 @@ class Conversions:
             moved = from_array(result._read(), result.dtype, backend)
             result = track("to", moved, (result, lambda g: g.to(home)))
         result = cast(result, dtype)
-        return self.clone() if result is self and copy is True else result
+        return in_format("to", self.clone() if result is self and copy is True else result, memory_format)
 
     def cpu(self: Tensor) -> Tensor:
         return self.to("cpu")

@@ -11,6 +11,7 @@ from . import (
     cases_layers,
     cases_products,
     cases_random,
+    cases_rarer,
     cases_reductions,
     cases_shapes,
 )
@@ -23,6 +24,7 @@ GROUPS = [
     cases_products,
     cases_layers,
     cases_habits,
+    cases_rarer,
     cases_integers,
     cases_fused,
     cases_half,

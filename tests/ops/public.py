@@ -22,6 +22,7 @@ NOT_OPS = {
     "is_floating_point", "element_size", "cpu", "backward", "register_hook", "retain_grad", "requires_grad_",
     "detach_", "set_device_async", "is_autocast_enabled", "custom_op", "profile", "shards",
     "nelement", "ndimension", "cuda", "pin_memory",
+    "set_printoptions", "get_device", "storage_offset", "data_ptr", "as_subclass",
 }
 # fmt: on
 
