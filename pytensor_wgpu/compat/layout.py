@@ -14,6 +14,8 @@ MODULES: dict[str, list[str]] = {
         "compat.pytorch.random: seed initial_seed get_rng_state set_rng_state",
         "compat.pytorch.compiler: compile _assert _assert_async _check sym_int sym_float sym_max sym_min",
         "compat.pytorch.cuda: OutOfMemoryError Event Stream set_default_device",
+        "compat.pytorch.serialization: save",
+        "compat.pytorch.tools: from_dlpack to_dlpack",
         "compat.pytorch.absent: SymInt SymFloat SymBool",
     ],
     # Autograd
@@ -42,6 +44,22 @@ MODULES: dict[str, list[str]] = {
     "torch.utils.tensorboard": ["utils.tensorboard"],
     "torch.utils.tensorboard.writer": ["utils.tensorboard"],
     "torch.utils.tensorboard.summary": ["utils.tensorboard: hparams"],
+    "torch.utils._pytree": ["compat.pytorch.pytree"],
+    "torch.utils.dlpack": ["compat.pytorch.tools: from_dlpack to_dlpack"],
+    "torch._utils": ["compat.pytorch.tools: _flatten_dense_tensors _unflatten_dense_tensors"],
+    "torch.overrides": [
+        "compat.pytorch.tools: has_torch_function has_torch_function_unary has_torch_function_variadic",
+        "compat.pytorch.tools: handle_torch_function is_tensor_like TorchFunctionMode",
+    ],
+    "torch.testing": ["compat.pytorch.testing"],
+    "torch.types": ["compat.pytorch.type_names"],
+    # Files
+    "torch.serialization": ["compat.pytorch.serialization"],
+    "torch.onnx": ["compat.pytorch.onnx"],
+    "torch.export": ["compat.pytorch.onnx: Dim"],
+    "torch.hub": ["compat.pytorch.hub"],
+    "torch.utils.model_zoo": ["compat.pytorch.hub: load_url"],
+    "safetensors.torch": ["compat.pytorch.safetensors"],
     # Devices
     "torch.amp": ["amp"],
     "torch.amp.autocast_mode": ["amp"],

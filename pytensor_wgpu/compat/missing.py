@@ -36,6 +36,11 @@ ADVICE: dict[str, str] = {
         ["torch.ao", "torch.quantization", "torch.qint8", "torch.float8_e4m3fn", "torch.float8_e5m2"],
         "For smaller weights, use float16 or bfloat16.",
     ),
+    **dict.fromkeys(
+        ["torch.hub.load", "torch.hub.list", "torch.hub.help"],
+        "Get the repository yourself, import its model, and use torch.hub.load_state_dict_from_url.",
+    ),
+    "torch.onnx": "Use torch.onnx.export, which needs no rules for ops.",
     "torch.nn.attention": "Use F.scaled_dot_product_attention, which takes any mask.",
     "torch.profiler": "Use `with pytensor_wgpu.profile() as p:`, and then p.table().",
     "torch.distributed": "It runs one process on one device. Train without sharding.",

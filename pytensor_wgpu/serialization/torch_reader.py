@@ -180,7 +180,8 @@ class _StorageRef:
     """Its tensors share one flat tensor, which is made for the first of them."""
 
     def __init__(self, dtype: str, make: Callable[[str], Tensor]) -> None:
-        self.dtype, self._make, self._flat = dtype, make, dict[str, Tensor]()
+        self.dtype, self._make = dtype, make
+        self._flat: dict[str, Tensor] = {}
 
     def flat(self, dtype: str) -> Tensor:
         if self._flat and dtype not in self._flat:

@@ -102,7 +102,7 @@ class _Pickler(pickle._Pickler):
             identity = "storage", _Name("torch", STORAGE_CLASSES[whole.dtype.name]), key, "cpu", whole.numel()
             return (*identity, None) if self.is_legacy else identity
         if isinstance(obj, Parameter):
-            arguments = obj.detach(), obj.requires_grad, OrderedDict[int, Any]()
+            arguments = obj.detach(), obj.requires_grad, _no_hooks()
             return _Call(_Name("torch._utils", "_rebuild_parameter"), arguments)
         if isinstance(obj, Tensor):
             return self._tensor(obj)
@@ -129,8 +129,12 @@ class _Pickler(pickle._Pickler):
         if storage not in self.storages:
             self.storages[storage] = str(len(self.storages)), alias(tensor, dense(storage.data.shape))
         layout = int(offset), tuple(map(int, shape)), tuple(map(int, strides))
-        arguments = storage, *layout, tensor.requires_grad, OrderedDict[int, Any]()
+        arguments = storage, *layout, tensor.requires_grad, _no_hooks()
         return _Call(_Name("torch._utils", "_rebuild_tensor_v2"), arguments)
+
+
+def _no_hooks() -> OrderedDict[int, Any]:
+    return OrderedDict()
 
 
 def _legacy(pickled: bytes, storages: dict[str, Tensor]) -> Iterator[Chunk]:

@@ -54,7 +54,7 @@ def test_other_widths_are_converted(tmp_path):
         {"h": np.ones(2, np.float16), "d": np.ones(2), "i": np.arange(2)}, tmp_path / "f"
     )
     dtypes = {name: x.dtype for name, x in pw.load(tmp_path / "f").items()}
-    assert dtypes == {"h": pw.float16, "d": pw.float32, "i": pw.int64}
+    assert dtypes == {"h": pw.float16, "d": pw.float64, "i": pw.int64}
 
 
 def test_what_would_need_a_pickle_is_refused_and_the_old_file_stays(tmp_path):
