@@ -17,6 +17,12 @@ from .ops.matmul import einsum
 from .tensor import Tensor
 
 
+class _SymbolicShape(tuple[int, ...]):
+    """While a model is exported, a size that is hashed can never change. einops caches no unhashable one."""
+
+    __hash__ = None  # type: ignore[assignment]
+
+
 class _Backend:
     framework_name = __name__.partition(".")[0]
 
@@ -25,6 +31,10 @@ class _Backend:
 
     def is_float_type(self, x: Tensor) -> bool:
         return x.is_floating_point()
+
+    def shape(self, x: Tensor) -> tuple[int, ...]:
+        sizes = super().shape(x)  # type: ignore[misc]  # so that an export sees einops ask, not the library
+        return sizes if all(type(each) is int for each in sizes) else _SymbolicShape(sizes)
 
     def from_numpy(self, array: np.ndarray) -> Tensor:
         return tensor(array)

@@ -39,7 +39,7 @@ _MAX_EXPANDED = 2**31  # elements of a tensor that is larger than its storage
 _VERSION = "torch.torch_version.TorchVersion"
 _MALFORMED = (
     ValueError, TypeError, LookupError, AttributeError, OverflowError, EOFError, OSError, RuntimeError,
-    zipfile.BadZipFile, zlib.error,
+    SystemError, zipfile.BadZipFile, zlib.error,
 )  # fmt: skip
 
 

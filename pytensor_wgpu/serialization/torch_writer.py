@@ -78,6 +78,8 @@ class _Pickler(pickle._Pickler):
         self.storages: dict[Storage, tuple[str, Tensor]] = {}  # each with its key, and a tensor of all of it
 
     def save(self: Any, obj: Any, save_persistent_id: bool = True) -> None:
+        if isinstance(obj, str) and _is_ours(type(obj)) and not isinstance(obj, Device):
+            obj = str.__str__(obj)  # such as the version
         form = None if id(obj) in self.memo else self._form(obj)
         if isinstance(form, _Name):
             self.write(pickle.GLOBAL + f"{form.module}\n{form.name}\n".encode())
@@ -117,9 +119,7 @@ class _Pickler(pickle._Pickler):
                 f"a whole {kind.__name__} cannot be saved, since loading it would run code. Save its "
                 "state_dict(), and give that to load_state_dict"
             )
-        if str(kind.__module__).partition(".")[0] == _LIBRARY:
-            if isinstance(obj, str):  # as the version is
-                return _Call(_Name("torch.torch_version", "TorchVersion"), (str.__str__(obj),))
+        if _is_ours(kind):
             hint = "; save its state_dict()" if hasattr(obj, "state_dict") else ""
             raise DTypeError(f"the {kind.__name__} is not a tensor or a plain value{hint}")
         return None
@@ -131,6 +131,10 @@ class _Pickler(pickle._Pickler):
         layout = int(offset), tuple(map(int, shape)), tuple(map(int, strides))
         arguments = storage, *layout, tensor.requires_grad, _no_hooks()
         return _Call(_Name("torch._utils", "_rebuild_tensor_v2"), arguments)
+
+
+def _is_ours(kind: type) -> bool:
+    return str(kind.__module__).partition(".")[0] == _LIBRARY
 
 
 def _no_hooks() -> OrderedDict[int, Any]:

@@ -153,7 +153,10 @@ def test_safetensors_files_go_both_ways(tmp_path):
     safetensors.torch.save_model(theirs := tied(torch), file)
     assert our_safetensors.load_model(ours, file) == (set(), [])
     assert theirs[1].weight.tolist() == ours[1].weight.tolist()
-    assert our_safetensors.load(our_safetensors.save(our_safetensors.load_file(file)))["1.bias"].dtype is pw.bfloat16
+    assert (
+        our_safetensors.load(our_safetensors.save(our_safetensors.load_file(file)))["1.bias"].dtype
+        is pw.bfloat16
+    )
     with pytest.raises(pw.Error, match=r"lacks \['bias', 'weight'\]"):
         our_safetensors.load_model(pw.nn.Linear(2, 2), file)
 
@@ -185,7 +188,11 @@ def test_weights_are_downloaded_once_and_only_kept_whole(served_weights, tmp_pat
     for _ in range(2):
         state = hub.load_state_dict_from_url(f"{address}/net-{digest}.pth?x=1", check_hash=True)
         assert state["w"].tolist() == [1, 1] and len(requests) == 2  # the first answer was a 503
-    for name, message in [("net-00000000.pth", "hash"), ("cut.pth", "broke off"), ("absent.pth", "Not Found")]:
+    for name, message in [
+        ("net-00000000.pth", "hash"),
+        ("cut.pth", "broke off"),
+        ("absent.pth", "Not Found"),
+    ]:
         with pytest.raises(pw.Error, match=message):
             hub.load_state_dict_from_url(f"{address}/{name}", check_hash=True, progress=False)
     assert hub.get_dir() == torch.hub.get_dir()

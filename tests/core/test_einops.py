@@ -32,7 +32,11 @@ def test_values_and_gradients_are_pytorchs(device):
         x = lib.tensor(array, requires_grad=True)
         results = everything(x)
         sum(each.square().sum() for each in results).backward()
-        results += [x.grad, einops.reduce(x > 0, "b h w -> h", "any"), einops.reduce(x > -1, "b h w -> h", "all")]
+        results += [
+            x.grad,
+            einops.reduce(x > 0, "b h w -> h", "any"),
+            einops.reduce(x > -1, "b h w -> h", "all"),
+        ]
         assert all(isinstance(each, lib.Tensor) for each in results)
         assert einops.parse_shape(x, "b _ w") == {"b": 2, "w": 3}
         found.append([einops.asnumpy(each) for each in results])

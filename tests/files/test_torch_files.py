@@ -43,7 +43,9 @@ def step(lib, model, optimizer):
 @pytest.mark.parametrize("first, second", [(torch, pw), (pw, torch)], ids=["to us", "to PyTorch"])
 def test_training_goes_on_in_the_other_library(first, second, is_zip):
     models = [network(lib) for lib in (first, second)]
-    optimizers = [lib.optim.Adam(m.parameters(), eps=1e-3) for lib, m in zip((first, second), models, strict=True)]
+    optimizers = [
+        lib.optim.Adam(m.parameters(), eps=1e-3) for lib, m in zip((first, second), models, strict=True)
+    ]
     step(first, models[0], optimizers[0])
     checkpoint = {"model": models[0].state_dict(), "optimizer": optimizers[0].state_dict(), "epoch": 3}
     file = saved(checkpoint, is_zip, torch.save if first is torch else serialization.save)

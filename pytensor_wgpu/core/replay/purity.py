@@ -25,6 +25,8 @@ _LIBRARY_EFFECTS = frozenset(
         "synchronize",
     }
 )
+# Their functions act only on their arguments, but keep caches that a guard could not compare.
+_MEMOIZING = {"einops.einops", "einops.packing", "einops.parsing", "einops._backends"}
 _STDLIB = os.path.dirname(getattr(os, "__file__", ""))
 
 _PURE_MODULES = {
@@ -68,7 +70,9 @@ def is_stdlib(namespace: dict[str, Any]) -> bool:
 def is_traced(namespace: dict[str, Any]) -> bool:
     """Whether code with these globals is followed when traced code calls it."""
     name = namespace.get("__name__")
-    return not (is_library(name) or is_numpy(name) or str(name).startswith("namedtuple_"))
+    return not (
+        is_library(name) or is_numpy(name) or name in _MEMOIZING or str(name).startswith("namedtuple_")
+    )
 
 
 def is_pure(function: Any) -> bool:
@@ -76,7 +80,7 @@ def is_pure(function: Any) -> bool:
     module, name = getattr(function, "__module__", None), getattr(function, "__name__", "")
     if isinstance(function, types.FunctionType):  # a wrapper takes on the `__module__` of what it wraps
         module = function.__globals__.get("__name__")
-    if isinstance(function, np.ufunc):
+    if isinstance(function, np.ufunc) or module in _MEMOIZING:
         return True
     if is_library(module):
         return name not in _LIBRARY_EFFECTS
