@@ -92,7 +92,7 @@ class _Pickler(pickle._Pickler):
             self.save(form)
             self.write(pickle.BINPERSID)
         else:
-            pickle._Pickler.save(self, obj, save_persistent_id)
+            pickle._Pickler.save(self, obj, save_persistent_id)  # type: ignore[attr-defined]
 
     def _form(self, obj: Any) -> tuple[Any, ...] | None:
         """A name, a call or a storage's id for what is ours. None leaves the object to pickle."""

@@ -1,4 +1,4 @@
-"""One program of ours, which uses files and tools through `import torch`, prints the same on both libraries."""
+"""A program that uses files and tools through `import torch` prints the same on both libraries."""
 
 import json
 import subprocess

@@ -1,4 +1,4 @@
-"""No file of `torch.save`'s kind runs code or exhausts memory, and a visitor's never reaches the unpickler."""
+"""No pickle runs code or exhausts memory, and a visitor's never reaches the unpickler."""
 
 import argparse
 import ast
@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 
 import pytensor_wgpu as pw
+from pytensor_wgpu.cli import main
 from pytensor_wgpu.compat.pytorch.serialization import save
 from pytensor_wgpu.files import hub
 from pytensor_wgpu.serialization.unpickler import Unpickler
@@ -136,6 +137,9 @@ def test_runs_models_and_data_never_reach_the_unpickler(tmp_path, monkeypatch):
     ):
         with pytest.raises(pw.Error):
             read()
+    for option in ("--init", "--resume"):
+        for source in (tmp_path / "bad.zip", weights):
+            assert main(["train", "--data", "xor", "--steps", "1", option, str(source)]) != 0
 
 
 def test_nothing_that_serves_visitors_calls_load():

@@ -8,7 +8,6 @@ import re
 import sys
 import time
 from collections.abc import Iterator
-from itertools import count
 from typing import Any
 from urllib.parse import urlparse
 
@@ -75,18 +74,17 @@ def _blocks(url: str, hash_prefix: str, progress: bool) -> Iterator[bytes]:
         raise FileError(f"{url} has the hash {digest.hexdigest()}, not {hash_prefix}, so it was not kept")
 
 
-def _opened(url: str) -> Any:
+def _opened(url: str, retries: int = 0) -> Any:
     from urllib.error import HTTPError
     from urllib.request import Request, urlopen
 
-    for retries in count():
-        try:
-            return urlopen(Request(url, headers={"User-Agent": "pytensor-wgpu"}), timeout=_TIMEOUT)
-        except HTTPError as error:
-            if not is_transient(error.code):
-                raise
-            prefix = f"cannot download {url}: "
-            time.sleep(retry_delay(error.code, error.headers["Retry-After"], retries, prefix))
+    try:
+        return urlopen(Request(url, headers={"User-Agent": "pytensor-wgpu"}), timeout=_TIMEOUT)
+    except HTTPError as error:
+        if not is_transient(error.code):
+            raise
+        time.sleep(retry_delay(error.code, error.headers["Retry-After"], retries, f"cannot download {url}: "))
+    return _opened(url, retries + 1)
 
 
 def load_state_dict_from_url(

@@ -33,7 +33,7 @@ _is_exporting = ContextVar("is_exporting", default=False)
 
 
 class Dim:
-    """A free size, for `dynamic_shapes`. The exporter finds its range itself, so `min` and `max` add nothing."""
+    """A free size, for `dynamic_shapes`. The exporter finds its range, whatever `min` and `max` say."""
 
     AUTO: ClassVar[Dim]
     DYNAMIC: ClassVar[Dim]
@@ -81,7 +81,7 @@ def export(
     operator_export_type: Any = None,
     **options: Any,
 ) -> ONNXProgram:
-    """Writes the model's forward pass, in evaluation mode and with its weights. Up to two sizes may be free."""
+    """Writes the model's forward pass, in evaluation mode, with its weights. Two sizes may be free."""
     from ...export.onnx.builder import OPSETS  # slow to import
     from ...export.onnx.named import named_onnx
 

@@ -6,7 +6,7 @@ from collections import OrderedDict, defaultdict, deque, namedtuple
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from types import UnionType
-from typing import Any
+from typing import Any, TypeAlias
 
 from ...errors import ArgumentError, DTypeError
 
@@ -16,7 +16,8 @@ __all__ = [
     "tree_map", "tree_map_", "tree_map_only", "tree_all", "tree_any",
 ]  # fmt: skip
 
-PyTree = Context = Any
+PyTree: TypeAlias = Any
+Context: TypeAlias = Any
 IsLeaf = Callable[[Any], bool] | None
 
 NodeDef = namedtuple("NodeDef", "flatten_fn unflatten_fn")
@@ -44,7 +45,7 @@ SUPPORTED_NODES: dict[Any, NodeDef] = {
 def register_pytree_node(
     cls: type, flatten_fn: Callable[..., Any], unflatten_fn: Callable[..., Any], **for_export: Any
 ) -> None:
-    """`flatten_fn(node)` gives its children and a context, and `unflatten_fn(children, context)` undoes it."""
+    """`flatten_fn(node)` gives children and a context, and `unflatten_fn(children, context)` undoes it."""
     if cls in SUPPORTED_NODES:
         raise ArgumentError(f"register_pytree_node: {cls} is registered already")
     SUPPORTED_NODES[cls] = NodeDef(flatten_fn, unflatten_fn)
