@@ -50,12 +50,15 @@ float16 = DType("float16", 6)
 bfloat16 = DType("bfloat16", 7)
 float32 = DType("float32", 8)
 float64 = DType("float64", 9)  # NumPy backend only
+# No backend knows these. A complex tensor holds a real one of pairs: see `core/pairs.py`.
+complex64 = DType("complex64", 10)
+complex128 = DType("complex128", 11)
 
 ALL_DTYPES = (bool_, uint8, int8, int16, int32, int64, float16, bfloat16, float32, float64)
 PYTHON_TYPES = {bool: bool_, int: int64, float: float32}
 
 # Pairs in which neither holds all values of the other.
-_WIDER = {(uint8, int8): int16, (float16, bfloat16): float32}
+_WIDER = {(uint8, int8): int16, (float16, bfloat16): float32, (float64, complex64): complex128}
 
 _default = float32
 
@@ -147,9 +150,9 @@ class IntegerInfo(NamedTuple):
     dtype: str
 
 
-def finfo(dtype: DType | None = None) -> FloatInfo:
+def finfo(dtype: DType | type | None = None) -> FloatInfo:
     """The range and precision of a floating point `dtype`, or of the default one."""
-    dtype = _default if dtype is None else PYTHON_TYPES.get(dtype, dtype)  # type: ignore[call-overload]
+    dtype = _default if dtype is None else float64 if dtype is float else dtype
     if not (isinstance(dtype, DType) and (dtype.is_floating_point or dtype.is_complex)):
         raise DTypeError(f"finfo: expected a floating point dtype, got {dtype!r}; for integers, use iinfo")
     info = np.finfo(dtype.numpy)
@@ -160,9 +163,9 @@ def finfo(dtype: DType | None = None) -> FloatInfo:
     return FloatInfo(-largest, largest, eps, tiny, tiny, 10.0**-info.precision, info.bits, info.dtype.name)
 
 
-def iinfo(dtype: DType) -> IntegerInfo:
+def iinfo(dtype: DType | type) -> IntegerInfo:
     """The range of an integer `dtype`. On WebGPU, int64 has only that of int32."""
-    dtype = PYTHON_TYPES.get(dtype, dtype)  # type: ignore[call-overload]
+    dtype = int64 if dtype is int else dtype
     if not (isinstance(dtype, DType) and dtype.is_integer):
         raise DTypeError(f"iinfo: expected an integer dtype, got {dtype!r}; for floats, use finfo")
     info = np.iinfo(dtype.numpy)

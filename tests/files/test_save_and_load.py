@@ -49,7 +49,7 @@ def test_tensors_whose_paths_read_alike_stay_apart(tmp_path):
     assert (loaded["a.b"].item(), loaded["a"]["b"].item()) == (1, 2)
 
 
-def test_other_widths_are_converted(tmp_path):
+def test_other_widths_are_kept(tmp_path):
     safetensors.numpy.save_file(
         {"h": np.ones(2, np.float16), "d": np.ones(2), "i": np.arange(2)}, tmp_path / "f"
     )

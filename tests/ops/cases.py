@@ -1,6 +1,7 @@
 """Every op's cases. Each file's `cases(lib, F)` works with PyTorch and with pytensor_wgpu alike."""
 
 from . import (
+    cases_dtypes,
     cases_elementwise,
     cases_extremes,
     cases_fused,
@@ -9,6 +10,7 @@ from . import (
     cases_indexing,
     cases_integers,
     cases_layers,
+    cases_maths,
     cases_products,
     cases_random,
     cases_rarer,
@@ -23,11 +25,13 @@ GROUPS = [
     cases_reductions,
     cases_products,
     cases_layers,
+    cases_maths,
     cases_habits,
     cases_rarer,
     cases_integers,
     cases_fused,
     cases_half,
+    cases_dtypes,
     cases_extremes,
     cases_random,
 ]

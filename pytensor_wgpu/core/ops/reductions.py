@@ -22,7 +22,7 @@ from ...ir.dtypes import (
     uint8,
 )
 from ..dispatch import composed_form, emit, expect_tensors, is_tensor
-from ..modes import in_float32, is_autocast_enabled
+from ..modes import in_float32, is_autocast_enabled, is_grad_enabled
 from ..tape import track
 from .arithmetic import maximum, minimum, where
 from .checks import Dims, as_dim, as_dims, as_dtype, expect_floats
@@ -101,6 +101,8 @@ def prod(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType
     dims = as_dims("prod", input, dim)
 
     def derivative(g: Tensor, x: Tensor) -> Tensor:  # the product of the others, without dividing by zero
+        if is_grad_enabled():
+            return g * _product_of_others(x, dims)
         zero = x == 0
         nonzero = where(zero, 1.0, x)
         return where(sum(zero, dims, True, dtype=int32) > zero, 0.0, g * prod(nonzero, dims, True) / nonzero)
@@ -108,6 +110,23 @@ def prod(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType
     return _finished(
         track("prod", _reduced("prod", input, dims, 1), (input, derivative, input)), dims, keepdim
     )
+
+
+def _product_of_others(x: Tensor, dims: tuple[int, ...]) -> Tensor:
+    """By products alone, so that its own derivatives are right at zeros too."""
+    if not dims or not x.numel():
+        return x.new_ones(x.shape)
+    last = tuple(range(-len(dims), 0))
+    moved = x.movedim(dims, last)
+    rows = moved.flatten(last[0])
+
+    def before(rows: Tensor) -> Tensor:
+        length, running = rows.shape[-1], pad(rows, (1, -1), value=1)
+        for step in (2**n for n in range((length - 1).bit_length())):
+            running = running * pad(running, (step, -step), value=1)
+        return running
+
+    return (before(rows) * flip(before(flip(rows, -1)), -1)).reshape(moved.shape).movedim(last, dims)
 
 
 def _count(op: str, input: Tensor, dim: Dims) -> int:
@@ -120,7 +139,7 @@ def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType
     count = _count("mean", input, dim)
     input = cast(input, as_dtype("mean", dtype, input.dtype))
     expect_floats("mean", input)
-    return sum(input, dim, keepdim) / count
+    return sum(input, dim, keepdim) / count if count else sum(input, dim, keepdim) + math.nan
 
 
 @in_float32
@@ -148,7 +167,12 @@ def var(
 def _root(squares: Tensor, p: float = 2) -> Tensor:
     """The p-th root, with a zero gradient at zero, as a norm has."""
     root = squares.detach().sqrt() if p == 2 else squares.detach() ** (1 / p)
-    return track("root", root, (squares, lambda g, x, y: where(x == 0, 0.0, g * y / (p * x)), squares, root))
+
+    def derivative(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        divisor = where(x == 0, 1.0, x) if is_grad_enabled() else x  # or the next derivative would be NaN
+        return where(x == 0, 0.0, g * y / (p * divisor))
+
+    return track("root", root, (squares, derivative, squares, root))
 
 
 @in_float32
@@ -172,14 +196,18 @@ def norm(
     keepdim: bool = False,
     dtype: DType | None = None,
 ) -> Tensor:
-    """The vector `p`-norm along `dim`, or of all; `keepdim` keeps those dims. There is no "nuc" norm."""
+    """The vector `p`-norm along `dim`, or of all; `keepdim` keeps those dims. "nuc" is for matrices."""
     input, p = cast(input, as_dtype("norm", dtype, input.dtype)), p.item() if is_tensor(p) else p
     expect_floats("norm", input)
     as_dims("norm", input, dim)
     if p is None or p in (2, "fro"):
         return _root(sum(input**2, dim, keepdim))
+    if p == "nuc":
+        from ..linalg import products
+
+        return products.norm(input, p, dim, keepdim)
     if isinstance(p, str):
-        raise ArgumentError(f"norm: p must be a number or 'fro', got {p!r}")
+        raise ArgumentError(f"norm: p must be a number, 'fro' or 'nuc', got {p!r}")
     if math.isinf(p):
         return (amax if p > 0 else amin)(input.abs(), dim, keepdim)
     if p in (0, 1):
@@ -241,6 +269,7 @@ def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tens
 
 
 def _picked(find: Callable[..., Tensor], input: Tensor, dim: int, keepdim: bool) -> ValuesAndIndices:
+    dim = as_dim(find.__name__, input, dim)
     indices = find(input, dim, keepdim=True)
     dims = as_dims(find.__name__, input, dim)
     if not dims:
@@ -255,24 +284,36 @@ def _picked(find: Callable[..., Tensor], input: Tensor, dim: int, keepdim: bool)
 
 
 @overload
-def max(input: Tensor, dim: Tensor | None = None) -> Tensor: ...
+def max(input: Tensor, other: Tensor | None = None) -> Tensor: ...
 @overload
-def max(input: Tensor, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
-def max(input: Tensor, dim: Any = None, keepdim: bool = False) -> Tensor | ValuesAndIndices:
-    """The largest element; values and indices along a `dim` (kept if `keepdim`); `maximum` of two tensors."""
-    if is_tensor(dim):
-        return maximum(input, dim)
+def max(input: Tensor, other: int, keepdim: bool = False) -> ValuesAndIndices: ...
+@overload
+def max(input: Tensor, *, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
+def max(input: Tensor, other: Any = None, keepdim: bool = False, *, dim: int | None = None) -> Any:
+    """The largest element, or with an `other` tensor their `maximum`.
+
+    Along a `dim`, which may come second, it gives values and indices. `keepdim` keeps that dimension.
+    """
+    if is_tensor(other) and dim is None and not keepdim:
+        return maximum(input, other)
+    dim = other if dim is None else dim
     return amax(input) if dim is None else _picked(argmax, input, dim, keepdim)
 
 
 @overload
-def min(input: Tensor, dim: Tensor | None = None) -> Tensor: ...
+def min(input: Tensor, other: Tensor | None = None) -> Tensor: ...
 @overload
-def min(input: Tensor, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
-def min(input: Tensor, dim: Any = None, keepdim: bool = False) -> Tensor | ValuesAndIndices:
-    """The least element; values and indices along a `dim` (kept if `keepdim`); `minimum` of two tensors."""
-    if is_tensor(dim):
-        return minimum(input, dim)
+def min(input: Tensor, other: int, keepdim: bool = False) -> ValuesAndIndices: ...
+@overload
+def min(input: Tensor, *, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
+def min(input: Tensor, other: Any = None, keepdim: bool = False, *, dim: int | None = None) -> Any:
+    """The least element, or with an `other` tensor their `minimum`.
+
+    Along a `dim`, which may come second, it gives values and indices. `keepdim` keeps that dimension.
+    """
+    if is_tensor(other) and dim is None and not keepdim:
+        return minimum(input, other)
+    dim = other if dim is None else dim
     return amin(input) if dim is None else _picked(argmin, input, dim, keepdim)
 
 
