@@ -40,6 +40,12 @@ ADVICE: dict[str, str] = {
         "For smaller weights, use float16 or bfloat16.",
     ),
     **dict.fromkeys(["torch.uint16", "torch.uint32", "torch.uint64"], "Use int32 or int64."),
+    **dict.fromkeys(
+        ["torch.hub.load", "torch.hub.list", "torch.hub.help"],
+        "Get the repository yourself, import its model, and use torch.hub.load_state_dict_from_url.",
+    ),
+    "torch.UntypedStorage": "If safetensors.safe_open asked, import safe_open from safetensors.torch instead.",
+    "torch.onnx": "Use torch.onnx.export, which needs no rules for ops.",
     "torch.nn.attention": "Use F.scaled_dot_product_attention, which takes any mask.",
     "torch.profiler": "Use `with pytensor_wgpu.profile() as p:`, and then p.table().",
     "torch.distributed": "It runs one process on one device. Train without sharding.",
