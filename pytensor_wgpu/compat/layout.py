@@ -11,6 +11,7 @@ MODULES: dict[str, list[str]] = {
         "compat.pytorch.factories",
         "compat.pytorch.functions",
         "compat.pytorch.foreach",
+        "compat.pytorch.maths",
         "compat.pytorch.dtypes",
         "compat.pytorch.settings",
         "compat.pytorch.version: __version__",

@@ -23,6 +23,17 @@ ADVICE: dict[str, str] = {
         ],
         "Use a dense tensor, or index_add over the list of entries.",
     ),
+    **dict.fromkeys(
+        ["torch.igamma", "torch.igammac", "torch.special.gammainc", "torch.special.gammaincc"],
+        "Without a gradient, use scipy.special on tensor.numpy().",
+    ),
+    **dict.fromkeys(["torch.rfft", "torch.irfft", "torch.ifft"], "Use the functions of torch.fft."),
+    **dict.fromkeys(
+        ["torch.svd_lowrank", "torch.pca_lowrank", "torch.lobpcg"],
+        "Use torch.linalg.svd or eigh, and keep the columns that you need.",
+    ),
+    **dict.fromkeys(["torch.symeig", "torch.eig", "torch.solve", "torch.lstsq"], "Use torch.linalg."),
+    "torch.Tensor.chalf": "Use cfloat().",
     "torch.nested": "Pad the sequences to one length, and pass a mask.",
     **dict.fromkeys(
         ["torch.jit.save", "torch.jit.load", "torch.export", "torch.fx"],

@@ -77,7 +77,7 @@ def _zeta(s: int, x: Any, is_double: bool) -> Any:
     total = power(inverse, s) * (0.5 + inverse * _polynomial(inverse * inverse, series))
     total = total + (inverse.log() if s == 1 else power(inverse, s - 1) / (s - 1))
     for k in reversed(range(shift)):
-        total = total + power(1 / (x + k), s)
+        total = total + power(1 / (x + k if k else x), s)
     return total
 
 

@@ -18,6 +18,8 @@ from ..ir.dtypes import (
     DType,
     bfloat16,
     bool_,
+    complex64,
+    complex128,
     float16,
     float32,
     float64,
@@ -157,7 +159,7 @@ class Conversions:
                 device = target
             elif target is not None and not isinstance(target, bool):  # a flag is `non_blocking`
                 dtype = target
-        if dtype is not None and (dtype is complex or (type(dtype) is DType and dtype.is_complex)):
+        if dtype is not None and (dtype is complex64 or dtype is complex128 or dtype is complex):
             from .complex.tensor import PART_DTYPES, as_complex
 
             return as_complex(self, PART_DTYPES[dtype], device)

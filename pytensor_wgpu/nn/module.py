@@ -13,6 +13,7 @@ from ..core.compile import Options, compile
 from ..core.devices import cuda_device
 from ..core.modes import no_grad, setting
 from ..core.ops.checks import as_dtype
+from ..core.pairs import has_complex
 from ..core.recording import Recording, active_recording
 from ..errors import ArgumentError, DTypeError
 from ..ir.dtypes import DType, bfloat16, float16, float32, float64
@@ -45,7 +46,7 @@ def _no_forward(self: Module, *args: Any, **kwargs: Any) -> NoReturn:
 
 
 def _holds_fractions(dtype: DType) -> bool:
-    return dtype.is_floating_point or getattr(dtype, "is_complex", False)
+    return dtype.is_floating_point or dtype.is_complex
 
 
 def has_forward(module: Module | type[Module]) -> bool:
@@ -238,7 +239,7 @@ class Module(StatefulModule):
                 device = cuda_device(target)
             elif target is not None and not isinstance(target, bool):  # a flag is `non_blocking`
                 dtype = target
-        if not _holds_fractions(as_dtype("to", dtype, float32)):
+        if not (has_complex(dtype) or as_dtype("to", dtype, float32).is_floating_point):
             raise DTypeError(f"to: a module takes only a floating point dtype, got {dtype}")
         return self._convert_all(
             lambda each: each.to(

@@ -15,6 +15,13 @@ from ..ir.dtypes import DType
 __all__ = ["Parameter", "Buffer", "UninitializedParameter", "UninitializedBuffer"]
 
 
+def _put_on(tensor: Tensor, data: Tensor) -> None:
+    if data._pairs is None:
+        tensor._storage, tensor._layout = data._storage, data._layout
+    else:
+        tensor.data = data  # which makes it complex
+
+
 class Parameter(Tensor):
     """A trainable tensor on the memory of `data`. As a module's attribute, it is in its `parameters()`.
 
@@ -30,13 +37,13 @@ class Parameter(Tensor):
         return self
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        if type(self).__new__ is Parameter.__new__ and (args or kwargs or "_storage" not in vars(self)):
+        if type(self).__new__ is Parameter.__new__ and (args or kwargs or not hasattr(self, "_storage")):
             self._share(*args, **kwargs)
 
     def _share(self, data: Tensor | None = None, requires_grad: bool = True) -> None:
         data = zeros(0) if data is None else data
         expect_tensors("Parameter", data)
-        self._storage, self._layout = data._storage, data._layout
+        _put_on(self, data)
         self.requires_grad = requires_grad
         lock_source_array(data._storage)
 
@@ -52,7 +59,7 @@ class Buffer(Tensor):
     def __init__(self, data: Tensor | None = None, *, persistent: bool = True) -> None:
         data = zeros(0) if data is None else data
         expect_tensors("Buffer", data)
-        self._storage, self._layout = data._storage, data._layout
+        _put_on(self, data)
         self.requires_grad = data.requires_grad
         if not persistent:
             self.persistent = False

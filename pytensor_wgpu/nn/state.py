@@ -12,6 +12,7 @@ import numpy as np
 from ..core import Tensor
 from ..core.modes import no_grad
 from ..core.ops.creation import tensor as new_tensor
+from ..core.pairs import as_real
 from ..errors import ArgumentError, DTypeError, Error, ShapeError
 from .hooks import Hook, HookedModule, RemovableHandle
 from .parameter import Parameter, is_lazy
@@ -245,11 +246,11 @@ def compare_shapes(op: str, own: Mapping[str, Tensor], given: Mapping[str, Any])
 def _source(op: str, key: str, value: Any, target: Tensor, written: set[int]) -> Any:
     if isinstance(value, Tensor):
         # Another entry may overwrite this one's memory first, as when two layers swap their weights.
-        is_itself = value._storage is target._storage and value._layout == target._layout
+        is_itself = value._storage is target._storage and as_real(value)._layout == as_real(target)._layout
         return value.clone() if id(value._storage) in written and not is_itself else value
     try:
         array = np.asarray(value)
-        if array.dtype.kind not in "biuf":
+        if array.dtype.kind not in ("biufc" if target.is_complex() else "biuf"):
             raise TypeError(f"it holds {type(value).__name__} of type {array.dtype}")
         # Integers may not fit, so they are converted now. Floats are uploaded one at a time, later.
         return array if target.is_floating_point() else target.new_tensor(array)
@@ -266,7 +267,7 @@ def load_into(op: str, own: Mapping[str, Tensor], given: Mapping[str, Any], stri
     sources = {key: _source(op, key, given[key], own[key], written) for key in own if key in given}
     compare_shapes(op, own, sources)
     # A tied weight is written once, and as in PyTorch its last entry wins.
-    last = {(id(own[key]._storage), own[key]._layout): key for key in sources}
+    last = {(id(own[key]._storage), as_real(own[key])._layout): key for key in sources}
     for key in last.values():
         own[key].copy_(sources[key])
     return keys

@@ -21,9 +21,10 @@ import numpy as np
 from ..core import Tensor
 from ..core.devices import Device, get_default_device
 from ..core.dispatch import packed, wrap
+from ..core.pairs import from_pairs
 from ..errors import Error
 from ..files.atomic import Chunk
-from ..ir.dtypes import ALL_DTYPES, DType
+from ..ir.dtypes import ALL_DTYPES, DType, complex64, complex128
 from ..ir.layout import Layout, Size
 from ..nn import Module, Parameter
 from .allow_list import NAMESPACES, PLAIN_GLOBALS, attributes, counts, current_name, expect, is_count
@@ -265,6 +266,9 @@ def _view(storage: Any, dtype: str, offset: Any, shape: Any, strides: Any, requi
         raise Damage(f"a tensor of shape {layout.shape} does not lie within its storage")
     if not layout.size:
         return flat.new_zeros(layout.shape).requires_grad_(expect(requires_grad, bool))
+    if flat.is_complex():
+        pairs = Layout((*layout.shape, 2), (*(2 * each for each in layout.strides), 1), 2 * layout.offset)
+        return from_pairs(wrap(flat._storage, pairs)).requires_grad_(expect(requires_grad, bool))
     return wrap(flat._storage, layout).requires_grad_(expect(requires_grad, bool))
 
 
@@ -332,7 +336,7 @@ _GLOBALS: dict[str, Any] = {
     **{name: Global(name, build) for name, build in _BUILDERS.items()},
     **{name: Global(name, None) for name in STORAGE_DTYPES},
     **{f"torch.{name}": Global(f"torch.{name}", None) for name in ARRAY_TYPES},
-    **{f"torch.{each.name}": each for each in ALL_DTYPES},
+    **{f"torch.{each.name}": each for each in (*ALL_DTYPES, complex64, complex128)},
     "torch.Tensor": Global("torch.Tensor", None, Tensor),
 }
 # Shared objects, or ones with an invariant, even if a program names their class.

@@ -125,7 +125,12 @@ class _Pickler(pickle._Pickler):
         return None
 
     def _tensor(self, tensor: Tensor) -> _Call:
-        storage, (shape, strides, offset) = tensor._storage, tensor._layout
+        if tensor.is_complex():  # a copy, since its memory may also be seen as real numbers
+            flat = tensor.detach().clone().flatten()
+            storage, (shape, strides, offset) = flat._storage, dense(tuple(tensor.shape))
+            self.storages[storage] = str(len(self.storages)), flat
+        else:
+            storage, (shape, strides, offset) = tensor._storage, tensor._layout
         if storage not in self.storages:
             self.storages[storage] = str(len(self.storages)), alias(tensor, dense(storage.data.shape))
         layout = int(offset), tuple(map(int, shape)), tuple(map(int, strides))

@@ -40,7 +40,7 @@ FORMULAS = {
     "arithmetic": lambda lib, z, w: (z + w, z - 2, 1j - z, z.real + w, z * w.imag, z.imag * w, z / w, z.real / w, z / (1 - 2j), z / 3, z.add(w, alpha=2j), lib.sub(z, w, alpha=2), z.lerp(z * w, 0.3), -z, abs(z)),
     "powers": lambda lib, z, w: (z**2, z**-3, z**0.5, z**1j, 2**z, 1j**z.real, z**w, w.abs() ** z, z ** lib.arange(4), (z**0).detach()),
     "comparing": lambda lib, z, w: (z == z[0], z != 1j, z.real == z, z.isfinite(), (z / 0).isinf(), z.isclose(z + w * 1e-5), z.bool(), (z * (z.real > 0)).count_nonzero()),
-    "reductions": lambda lib, z, w: (z.sum(), z.sum(-1, keepdim=True), z.mean((0, 1)), z.cumsum(-1), z.prod(), z.prod(0), z.cumprod(-1), z.var(0), z.std(), z.norm(), z.norm(1, -1), z.trace(), z.diff(), z.real.sum(dtype=z.dtype)),
+    "reductions": lambda lib, z, w: (z.sum(), z.sum(-1, keepdim=True), z.mean((0, 1)), z.cumsum(-1), z.prod(), z.prod(0), z.cumprod(-1), z.var(0), z.std(), z.norm(), z.norm(1, -1), z.trace(), z.diff(), z.detach().real.sum(dtype=z.dtype)),
     "views": lambda lib, z, w: (z.view(2, -1), z.T.reshape(6, 2), z.flatten(), z.unflatten(-1, (2, 2)), z[:1].squeeze(), z.unsqueeze(-1), z[None].permute(2, 0, 1), z.transpose(-1, 0), z[None].movedim(0, -1), z.H, w.expand_as(z), w.real.expand_as(z), z.narrow(-1, 1, 2), z.select(-1, 1), z.diagonal(1), z.unfold(-1, 2, 1), *z.split(3, -1), *z.unbind(), *lib.broadcast_tensors(z, w.real), z.T.contiguous()),
     "joining": lambda lib, z, w: (lib.cat([z, w[None]]), lib.stack([w, w.imag], dim=-1), lib.vstack([z, w]), z.flip(-1), z.roll((1, 2), (0, -1)), z.repeat(2, 1, 2), w.repeat_interleave(2), z.tril(), z.diag_embed(), w.diag(), functional(lib).pad(z, (1, -1, 0, 2), value=3), functional(lib).pad(z, (2, 1), "reflect")),
     "indices": lambda lib, z, w: (z[1], z[..., None], z[:, [3, 0]], z[[0, 1], [2, 3]], z[z.real > 0], z[None, ..., 1::2], z.gather(1, z.real.argsort(1)), z.scatter_add(1, z.real.argsort(1), z * w), z.index_add(0, lib.tensor([1]), w[None]), z.where(z.real > 0, w), lib.where(z.real > 0, 2.0, z), z.masked_fill(z.real > 0, 1j)),
@@ -77,6 +77,7 @@ def test_zeros_the_negative_axis_and_extremes(device):
 def test_no_op_gives_a_wrong_number():
     """Tries each public function and method with one to three complex tensors."""
     z, agreed = draw(3, 3, kind=np.complex64), 0
+    np.fill_diagonal(z, z.diagonal().real)  # as that of a Cholesky factor
     owners = [
         (pw, torch),
         (pw.functional, torch.nn.functional),

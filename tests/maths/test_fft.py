@@ -79,7 +79,7 @@ def test_stft_and_back(options):
         window = lib.hamming_window(options.get("win_length", 16), dtype=x.dtype)
         spectra = lib.stft(x, 16, window=window, return_complex=True, **options)
         twisted = spectra * spectra.abs()
-        return spectra, *(lib.istft(twisted, 16, window=window, length=n, **options) for n in (None, 70))
+        return spectra, *(lib.istft(twisted, 16, window=window, length=n, **options) for n in (None, 45))
 
     assert_agree(results, draw(2, 50), order=2)
 
@@ -87,7 +87,7 @@ def test_stft_and_back(options):
 def test_stft_of_complex_numbers():
     def results(lib, x):
         spectra = x.stft(7, 2, pad_mode="constant")
-        return spectra, spectra.istft(7, 2, return_complex=True)
+        return spectra, spectra.istft(7, 2, length=30, return_complex=True)
 
     assert_agree(results, draw(20, kind=np.complex128))
 

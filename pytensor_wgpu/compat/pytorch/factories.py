@@ -12,7 +12,7 @@ import numpy as np
 from ...core.devices import backend_for
 from ...core.ops import creation
 from ...core.tensor import Tensor
-from ...ir.dtypes import DType, float64
+from ...ir.dtypes import DType, complex128, float64
 from ..placement import float64_device
 
 _SIZED = ("zeros", "ones", "empty", "full", "arange", "linspace", "logspace", "eye", "rand", "randn")
@@ -21,10 +21,11 @@ __all__ = ["tensor", "as_tensor", "from_numpy", *_SIZED]
 _library = importlib.import_module(__name__.partition(".")[0])
 
 
-def _holds_float64(data: Any) -> bool:
+def _wide_dtype(data: Any) -> DType | None:
     while isinstance(data, list | tuple) and data:
         data = data[0]
-    return isinstance(data, np.ndarray | np.generic) and data.dtype == np.float64
+    name = data.dtype.name if isinstance(data, np.ndarray | np.generic) else ""
+    return {"float64": float64, "complex128": complex128}.get(name)
 
 
 def _placed(data: Any, dtype: Any, device: str | None) -> dict[str, Any]:
@@ -32,8 +33,8 @@ def _placed(data: Any, dtype: Any, device: str | None) -> dict[str, Any]:
     dtype = float64 if dtype is float else dtype
     if dtype is float64 and device is None and not isinstance(data, Tensor):
         device = float64_device()
-    elif dtype is None and _holds_float64(data) and backend_for(device).name == "cpu":
-        dtype = float64
+    elif dtype is None and (wide := _wide_dtype(data)) and backend_for(device).name == "cpu":
+        dtype = wide
     return {"dtype": dtype, "device": device}
 
 

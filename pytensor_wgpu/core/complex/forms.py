@@ -20,7 +20,7 @@ from ...ir.layout import Layout, dense
 from ..dispatch import alias, is_tensor
 from ..modes import autocast, is_autocast_enabled
 from ..ops import creation
-from ..ops.checks import as_dim, as_shape
+from ..ops.checks import as_dim, as_dtype, as_shape
 from ..ops.complex import joined
 from ..pairs import as_real, from_pairs, has_complex, is_complex
 from ..tape import needs_grad
@@ -234,7 +234,7 @@ def _tensor(function: Op, data: Any, *, requires_grad: bool = False, **options: 
     if is_tensor(data):
         return data.detach().to(device=device, dtype=dtype, copy=True).requires_grad_(requires_grad)
     if dtype is not None and dtype not in PART_DTYPES:
-        raise DTypeError(f"tensor: {dtype} cannot hold complex numbers")
+        raise DTypeError(f"tensor: {as_dtype('tensor', dtype, dtype)} cannot hold complex numbers")
     array = np.asarray(data)
     part = PART_DTYPES.get(dtype, None if isinstance(data, np.ndarray) else summed_as(get_default_dtype()))
     pairs = creation.tensor(np.stack([array.real, array.imag], -1), dtype=part, device=device)
@@ -249,6 +249,7 @@ def _factory(
         model = args[0] if args else kwargs.pop("input")
         dtype, args = dtype or model.dtype, (_stand_in(model), *args[1:])
     if dtype is not None and dtype not in PART_DTYPES:
+        as_dtype(name, dtype, dtype)
         if has_complex([*args, *kwargs.values()]):
             raise DTypeError(f"{name}: {dtype} cannot hold a complex number")
         return function(*args, dtype=dtype, requires_grad=requires_grad, **kwargs)

@@ -22,7 +22,7 @@ from ...ir.layout import Size
 from ..dispatch import is_tensor
 from ..objects import own_attributes, rebuild_tensor
 from ..ops import arithmetic, joining
-from ..ops.checks import as_dim
+from ..ops.checks import as_dim, as_dtype
 from ..ops.complex import joined, magnitude
 from ..ops.creation import tensor
 from ..ops.indexing import is_one_for_each_dim
@@ -78,6 +78,7 @@ class ComplexTensor(Tensor):
 
     _layout = _source = _requires_grad = property(_refuse, _refuse)
     _storage = _of_pairs("_storage")
+    _version = _of_pairs("_version")
     requires_grad = _of_pairs("requires_grad")
     is_leaf = _of_pairs("is_leaf")
     grad_fn = _of_pairs("grad_fn")
@@ -147,6 +148,9 @@ class ComplexTensor(Tensor):
     def retain_grad(self) -> None:
         self._pairs.retain_grad()
 
+    def register_post_accumulate_grad_hook(self, hook: Any) -> Any:
+        return self._pairs.register_post_accumulate_grad_hook(lambda _: hook(self))
+
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         twin = memo[id(self)] = object.__new__(type(self))
         twin._pairs = copy.deepcopy(self._pairs.detach().clone() if self._is_parameter else self._pairs, memo)
@@ -205,9 +209,12 @@ class ComplexTensor(Tensor):
                 device = target
         if dtype in (bool_, builtins.bool):
             return self.bool().to(device=device)
+        if device is not None:
+            options["device"] = device
         if dtype is not None and dtype not in PART_DTYPES:
-            return self._without_imaginary().to(device=device, dtype=dtype, **options)
-        pairs = self._pairs.to(device=device, dtype=PART_DTYPES.get(dtype), **options)
+            dtype = as_dtype("to", dtype, float32)
+            return self._without_imaginary().to(dtype=dtype, **options)
+        pairs = self._pairs.to(dtype=PART_DTYPES.get(dtype), **options)
         return self if pairs is self._pairs else from_pairs(pairs)
 
     def type_as(self, other: Tensor) -> Tensor:

@@ -43,7 +43,7 @@ def matrix_norm(
     order gives the smallest.
     """
     expect_choice("matrix_norm", "ord", ord, _MATRIX_ORDERS)
-    dims = [as_dim("matrix_norm", A, each) for each in as_ints("matrix_norm", [dim], "each dim")]
+    dims = [as_dim("matrix_norm", A.real, each) for each in as_ints("matrix_norm", [dim], "each dim")]
     if len(dims) != 2 or dims[0] == dims[1]:
         raise ShapeError(f"matrix_norm: dim {dim} does not name two dimensions of shape {A.shape}")
     matrices = A.to(dtype=dtype).movedim(dims, (-2, -1))
@@ -68,7 +68,7 @@ def norm(
 
     With no `ord`, it is the 2-norm of the elements. `keepdim` keeps the dimensions at size 1.
     """
-    count = len(as_dims("norm", A, dim))
+    count = len(as_dims("norm", A.real, dim))
     if ord is None or ord == "fro" or (count < 2 and not isinstance(ord, str)):
         return A.to(dtype=dtype).norm(ord, dim, keepdim)
     if count != 2:
