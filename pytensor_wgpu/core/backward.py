@@ -172,9 +172,7 @@ def seed_for(op: str, output: Tensor, gradient: Tensor | None) -> tuple[Origin, 
         )
     if output._pairs is not None:
         if gradient is None or not is_complex(gradient):
-            raise GradientError(
-                f"{op}: a complex tensor needs a complex gradient; see abs() and real"
-            )
+            raise GradientError(f"{op}: a complex tensor needs a complex gradient; see abs() and real")
         output, gradient = output._pairs, gradient._pairs
     if gradient is None:
         if output.numel() != 1:

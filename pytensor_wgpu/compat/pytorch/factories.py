@@ -31,7 +31,7 @@ def _wide_dtype(data: Any) -> DType | None:
 def _placed(data: Any, dtype: Any, device: str | None) -> dict[str, Any]:
     """An array's float64 is rarely meant, so on WebGPU it becomes float32. One that is named stays."""
     dtype = float64 if dtype is float else dtype
-    if dtype is float64 and device is None and not isinstance(data, Tensor):
+    if dtype in (float64, complex128) and device is None and not isinstance(data, Tensor):
         device = float64_device()
     elif dtype is None and (wide := _wide_dtype(data)) and backend_for(device).name == "cpu":
         dtype = wide
@@ -55,7 +55,7 @@ def _sized(factory: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def make(*args: Any, **options: Any) -> Tensor:
         if options.get("dtype") is float:
             options["dtype"] = float64
-        if options.get("dtype") is float64 and options.get("device") is None:
+        if options.get("dtype") in (float64, complex128) and options.get("device") is None:
             options["device"] = float64_device()
         return factory(*args, **options)
 

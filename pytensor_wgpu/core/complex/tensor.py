@@ -19,7 +19,7 @@ import numpy as np
 from ...errors import CannotWaitError, DTypeError, GradientError, OutOfRangeError
 from ...ir.dtypes import DType, bool_, complex64, complex128, float32, float64
 from ...ir.layout import Size
-from ..dispatch import is_tensor
+from ..dispatch import expect_tensors, is_tensor
 from ..objects import own_attributes, rebuild_tensor
 from ..ops import arithmetic, joining
 from ..ops.checks import as_dim, as_dtype
@@ -138,9 +138,13 @@ class ComplexTensor(Tensor):
 
     @data.setter
     def data(self, new: Tensor) -> None:
-        if not is_complex(new):
-            raise DTypeError("data: a complex tensor can hold only complex numbers")
-        self._pairs.data = as_real(new)
+        expect_tensors("data", new)
+        if is_complex(new):
+            self._pairs.data = as_real(new)
+            return
+        stop_recording("it assigns to a tensor's `.data`")
+        real = new.detach().requires_grad_(self.requires_grad)
+        self.__dict__, self.__class__ = own_attributes(self) | vars(real), self._real_class
 
     def register_hook(self, hook: Any) -> Any:
         return self._pairs.register_hook(lambda gradient: as_real(hook(from_pairs(gradient))))

@@ -11,6 +11,7 @@ from ...core.modes import no_grad
 from ...core.ops.creation import as_tensor, zeros
 from ...core.ops.joining import cat, stack
 from ...core.ops.pointwise import require
+from ...core.pairs import as_real
 from ...errors import ArgumentError, ShapeError
 from ...ir.dtypes import summed_as
 
@@ -39,11 +40,12 @@ def clip_grad_norm_(
     grads = [grad for grad in _gradients("clip_grad_norm_", parameters, max_norm) if grad.numel()]
     if not grads:
         return zeros(())
-    order = float(norm_type)
+    order, given, grads = float(norm_type), grads, list(map(as_real, grads))
     if order == 2:  # one root in all, not one for each gradient
         total = emit("sum_of_squares", grads, (), summed_as(grads[0].dtype)).sqrt()
     else:
-        total = emit("total_norm", grads, (), summed_as(grads[0].dtype), order=order)
+        sizes = [grad.abs() if grad.is_complex() else grad for grad in given]
+        total = emit("total_norm", sizes, (), summed_as(grads[0].dtype), order=order)
     if error_if_nonfinite:
         message = "clip_grad_norm_: the gradients' norm is not finite"
         total = total + require(total.isfinite(), total.isnan().long(), message)
