@@ -15,6 +15,7 @@ from .core.ops.checks import as_int
 from .core.ops.creation import tensor
 from .core.ops.joining import stack
 from .core.ops.pointwise import widened
+from .core.pairs import as_real
 from .core.recording import active_recording, cannot_replay, outside_recording, watch, writing_if
 from .errors import ArgumentError, CannotWaitError, GradientError
 from .ir.dtypes import DType, float32
@@ -146,7 +147,7 @@ class GradScaler:
                 "GradScaler: these gradients are unscaled already; call update() after each step"
             )
         params = [param for group in watched_groups(optimizer) for param in group["params"]]
-        grads = [grad for param in params if (grad := param.grad) is not None]
+        grads = [as_real(grad) for param in params if (grad := param.grad) is not None]
         if self._state is None or not grads:
             raise GradientError(
                 "GradScaler: there are no scaled gradients; call scale(loss).backward() first"

@@ -2,22 +2,47 @@
 
 from __future__ import annotations
 
+_GRAD_MODES = "core.modes: no_grad enable_grad set_grad_enabled inference_mode"
+
 # A source is a module of this library, which gives its `__all__`, or "module: some names". Later ones win.
 MODULES: dict[str, list[str]] = {
     "torch": [
         "",
         "compat.pytorch.factories",
+        "compat.pytorch.functions",
+        "compat.pytorch.foreach",
+        "compat.pytorch.maths",
+        "compat.pytorch.dtypes",
+        "compat.pytorch.samplers",
         "compat.pytorch.settings",
         "compat.pytorch.version: __version__",
         "compat.pytorch.random: seed initial_seed get_rng_state set_rng_state",
         "compat.pytorch.compiler: compile _assert _assert_async _check sym_int sym_float sym_max sym_min",
         "compat.pytorch.cuda: OutOfMemoryError Event Stream set_default_device",
+        "compat.pytorch.serialization: save",
+        "compat.pytorch.tools: from_dlpack to_dlpack",
         "compat.pytorch.absent: SymInt SymFloat SymBool",
+        "func: vmap",
+        "autograd: is_anomaly_enabled",
+        "compat.pytorch.autograd: is_inference_mode_enabled",
     ],
     # Autograd
-    "torch.autograd": ["autograd"],
+    "torch.autograd": ["autograd", "compat.pytorch.autograd", _GRAD_MODES],
+    "torch.autograd.anomaly_mode": ["autograd.anomaly_mode"],
+    "torch.autograd.forward_ad": ["compat.pytorch.autograd: unpack_dual"],
+    "torch.autograd.function": ["autograd.function", "compat.pytorch.autograd: InplaceFunction"],
+    "torch.autograd.functional": ["autograd.functional"],
+    "torch.autograd.grad_mode": [_GRAD_MODES],
+    "torch.autograd.profiler": ["compat.pytorch.autograd: record_function profile emit_nvtx"],
+    "torch.autograd.variable": ["compat.pytorch.autograd"],
+    "torch.func": ["func"],
+    "torch.nn.utils.stateless": ["func: functional_call"],
     # Maths
     "torch.linalg": ["linalg"],
+    "torch.fft": ["fft"],
+    "torch.special": ["special"],
+    "torch.return_types": ["compat.pytorch.return_types"],
+    "torch.functional": [": einsum tensordot meshgrid broadcast_tensors cdist norm split unique Tensor"],
     # Layers
     "torch.nn": ["nn", "compat.pytorch.distributed: DataParallel"],
     "torch.nn.functional": ["functional"],
@@ -30,6 +55,7 @@ MODULES: dict[str, list[str]] = {
     "torch.optim.optimizer": ["compat.pytorch.optim"],
     "torch.optim.lr_scheduler": ["optim.lr_scheduler", "optim.lr_scheduler: _LRScheduler Optimizer"],
     "torch.optim.swa_utils": ["optim.swa_utils"],
+    "torch.optim.lbfgs": ["optim: LBFGS Optimizer"],
     "torch.optim.sgd": ["optim: SGD Optimizer"],
     "torch.optim.asgd": ["optim: ASGD Optimizer"],
     "torch.optim.adam": ["optim: Adam Optimizer"],
@@ -43,11 +69,80 @@ MODULES: dict[str, list[str]] = {
     "torch.optim.rprop": ["optim: Rprop Optimizer"],
     # Distributions
     "torch.distributions": ["distributions"],
+    "torch.distributions.constraints": [
+        "distributions.constraints",
+        "distributions.constraints: _Real _Interval _GreaterThan _LessThan _IndependentConstraint",
+    ],
+    "torch.distributions.kl": ["distributions.kl", "distributions.kl: _KL_REGISTRY"],
+    "torch.distributions.transforms": [
+        "distributions.transforms",
+        "distributions.transform: _InverseTransform",
+    ],
+    "torch.distributions.utils": ["distributions.utils", "compat.pytorch.distributions"],
+    "torch.distributions.relaxed_bernoulli": [
+        "distributions.transformed: RelaxedBernoulli LogitRelaxedBernoulli",
+    ],
+    "torch.distributions.relaxed_categorical": [
+        "distributions.transformed: RelaxedOneHotCategorical ExpRelaxedCategorical",
+    ],
+    "torch.distributions.distribution": ["distributions: Distribution"],
+    "torch.distributions.bernoulli": ["distributions: Bernoulli"],
+    "torch.distributions.beta": ["distributions: Beta"],
+    "torch.distributions.binomial": ["distributions: Binomial"],
+    "torch.distributions.categorical": ["distributions: Categorical"],
+    "torch.distributions.cauchy": ["distributions: Cauchy"],
+    "torch.distributions.chi2": ["distributions: Chi2"],
+    "torch.distributions.dirichlet": ["distributions: Dirichlet"],
+    "torch.distributions.exponential": ["distributions: Exponential"],
+    "torch.distributions.gamma": ["distributions: Gamma"],
+    "torch.distributions.geometric": ["distributions: Geometric"],
+    "torch.distributions.gumbel": ["distributions: Gumbel"],
+    "torch.distributions.half_cauchy": ["distributions: HalfCauchy"],
+    "torch.distributions.half_normal": ["distributions: HalfNormal"],
+    "torch.distributions.independent": ["distributions: Independent"],
+    "torch.distributions.laplace": ["distributions: Laplace"],
+    "torch.distributions.log_normal": ["distributions: LogNormal"],
+    "torch.distributions.mixture_same_family": ["distributions: MixtureSameFamily"],
+    "torch.distributions.multinomial": ["distributions: Multinomial"],
+    "torch.distributions.multivariate_normal": ["distributions: MultivariateNormal"],
+    "torch.distributions.negative_binomial": ["distributions: NegativeBinomial"],
+    "torch.distributions.normal": ["distributions: Normal"],
+    "torch.distributions.one_hot_categorical": [
+        "distributions: OneHotCategorical OneHotCategoricalStraightThrough"
+    ],
+    "torch.distributions.poisson": ["distributions: Poisson"],
+    "torch.distributions.studentT": ["distributions: StudentT"],
+    "torch.distributions.transformed_distribution": ["distributions: TransformedDistribution"],
+    "torch.distributions.uniform": ["distributions: Uniform"],
+    "torch.distributions.weibull": ["distributions: Weibull"],
+    "torch.distributions.constraint_registry": ["distributions: biject_to transform_to"],
     # Data
     "torch.utils": [],
     "torch.utils.data": ["utils.data"],
     # Tools
-    "torch.utils.checkpoint": ["utils.checkpoint"],
+    "torch.utils.checkpoint": [
+        "utils.checkpoint",
+        "compat.pytorch.autograd: get_device_states set_device_states detach_variable",
+    ],
+    "torch.utils.tensorboard": ["utils.tensorboard"],
+    "torch.utils.tensorboard.writer": ["utils.tensorboard"],
+    "torch.utils.tensorboard.summary": ["utils.tensorboard: hparams"],
+    "torch.utils._pytree": ["compat.pytorch.pytree"],
+    "torch.utils.dlpack": ["compat.pytorch.tools: from_dlpack to_dlpack"],
+    "torch._utils": ["compat.pytorch.tools: _flatten_dense_tensors _unflatten_dense_tensors"],
+    "torch.overrides": [
+        "compat.pytorch.tools: has_torch_function has_torch_function_unary has_torch_function_variadic",
+        "compat.pytorch.tools: handle_torch_function is_tensor_like TorchFunctionMode",
+    ],
+    "torch.testing": ["compat.pytorch.testing"],
+    "torch.types": ["compat.pytorch.type_names"],
+    # Files
+    "torch.serialization": ["compat.pytorch.serialization"],
+    "torch.onnx": ["compat.pytorch.onnx"],
+    "torch.export": ["compat.pytorch.onnx: Dim"],
+    "torch.hub": ["compat.pytorch.hub"],
+    "torch.utils.model_zoo": ["compat.pytorch.hub: load_url"],
+    "safetensors.torch": ["compat.pytorch.safetensors"],
     # Devices
     "torch.amp": ["amp"],
     "torch.amp.autocast_mode": ["amp"],
@@ -55,6 +150,8 @@ MODULES: dict[str, list[str]] = {
     "torch.cuda": [
         "cuda",
         "compat.pytorch.cuda",
+        "core.conversions: FloatTensor HalfTensor BFloat16Tensor DoubleTensor BoolTensor",
+        "core.conversions: LongTensor IntTensor ShortTensor CharTensor ByteTensor",
         "compat.pytorch.random: seed initial_seed get_rng_state set_rng_state",
         "compat.pytorch.random: get_rng_state_all set_rng_state_all",
     ],

@@ -10,11 +10,15 @@ from ..errors import Error
 
 # By a name, or by the module that holds it.
 ADVICE: dict[str, str] = {
+    "torch.autograd.forward_ad": "There is no forward mode. torch.func.jvp gives the same products.",
+    "torch.autograd.graph": "Use torch.utils.checkpoint to save memory, and Tensor.register_hook.",
+    "torch.autograd.profiler": "Use pytensor_wgpu.profile().",
     "torch.optim.Adafactor": "Use AdamMini, which also keeps less state than Adam, or AdamW.",
     "torch.optim.Muon": "Use AdamW, or a Muon that is written as a subclass of Optimizer.",
     "torch.optim.SparseAdam": "Gradients are dense here: use Adam.",
     "torch.optim._functional": "Use the optimizer's class.",
-    "torch.sparse": "Use a dense tensor, or index_add over the list of entries.",
+    "torch.distributions.LowRankMultivariateNormal": "Use MultivariateNormal with the whole covariance.",
+    "torch.distributions": "Build it with TransformedDistribution, or as a subclass of Distribution.",
     **dict.fromkeys(
         [
             "torch.sparse",
@@ -25,6 +29,17 @@ ADVICE: dict[str, str] = {
         ],
         "Use a dense tensor, or index_add over the list of entries.",
     ),
+    **dict.fromkeys(
+        ["torch.igamma", "torch.igammac", "torch.special.gammainc", "torch.special.gammaincc"],
+        "Without a gradient, use scipy.special on tensor.numpy().",
+    ),
+    **dict.fromkeys(["torch.rfft", "torch.irfft", "torch.ifft"], "Use the functions of torch.fft."),
+    **dict.fromkeys(
+        ["torch.svd_lowrank", "torch.pca_lowrank", "torch.lobpcg"],
+        "Use torch.linalg.svd or eigh, and keep the columns that you need.",
+    ),
+    **dict.fromkeys(["torch.symeig", "torch.eig", "torch.solve", "torch.lstsq"], "Use torch.linalg."),
+    "torch.Tensor.chalf": "Use cfloat().",
     "torch.nested": "Pad the sequences to one length, and pass a mask.",
     **dict.fromkeys(
         ["torch.jit.save", "torch.jit.load", "torch.export", "torch.fx"],
@@ -41,6 +56,13 @@ ADVICE: dict[str, str] = {
         ["torch.ao", "torch.quantization", "torch.qint8", "torch.float8_e4m3fn", "torch.float8_e5m2"],
         "For smaller weights, use float16 or bfloat16.",
     ),
+    **dict.fromkeys(["torch.uint16", "torch.uint32", "torch.uint64"], "Use int32 or int64."),
+    **dict.fromkeys(
+        ["torch.hub.load", "torch.hub.list", "torch.hub.help"],
+        "Get the repository yourself, import its model, and use torch.hub.load_state_dict_from_url.",
+    ),
+    "torch.UntypedStorage": "If safetensors.safe_open asked, import safe_open from safetensors.torch instead.",
+    "torch.onnx": "Use torch.onnx.export, which needs no rules for ops.",
     "torch.nn.attention": "Use F.scaled_dot_product_attention, which takes any mask.",
     "torch.profiler": "Use `with pytensor_wgpu.profile() as p:`, and then p.table().",
     "torch.distributed": "It runs one process on one device. Train without sharding.",

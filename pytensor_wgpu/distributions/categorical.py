@@ -129,7 +129,9 @@ class OneHotCategorical(OverClasses):
         return self._categorical.entropy()
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
-        return self._over_batch(eye(self._event_shape[0], dtype=self.probs.dtype, device=self.probs.device), expand)
+        return self._over_batch(
+            eye(self._event_shape[0], dtype=self.probs.dtype, device=self.probs.device), expand
+        )
 
 
 class OneHotCategoricalStraightThrough(OneHotCategorical):
@@ -186,4 +188,8 @@ class Multinomial(OverClasses):
         each = Binomial(self.total_count, self.probs, validate_args=False)
         counts = each.enumerate_support(False)
         mean_log_factorials = (each.log_prob(counts).exp() * (counts + 1).lgamma()).sum((0, -1))
-        return self.total_count * self._categorical.entropy() - math.lgamma(self.total_count + 1) + mean_log_factorials
+        return (
+            self.total_count * self._categorical.entropy()
+            - math.lgamma(self.total_count + 1)
+            + mean_log_factorials
+        )

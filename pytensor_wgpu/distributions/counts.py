@@ -207,7 +207,9 @@ class NegativeBinomial(_Trials):
 
     @no_grad()
     def sample(self, sample_shape: Shape = ()) -> Tensor:
-        return poisson(standard_gamma(self.total_count.expand(self._extended_shape(sample_shape))) * self.logits.exp())
+        return poisson(
+            standard_gamma(self.total_count.expand(self._extended_shape(sample_shape))) * self.logits.exp()
+        )
 
     def log_prob(self, value: Tensor) -> Tensor:
         n, k = as_floats(self.total_count, self._checked(value))

@@ -40,7 +40,9 @@ class Distribution:
             self._validate_args = validate_args
         if self._validate_args:
             for name, constraint in self.arg_constraints.items():
-                is_unset = isinstance(getattr(type(self), name, None), lazy_property) and name not in vars(self)
+                is_unset = isinstance(getattr(type(self), name, None), lazy_property) and name not in vars(
+                    self
+                )
                 if not (is_unset or constraints.is_dependent(constraint)):
                     self._expect(name, getattr(self, name), constraint)
 

@@ -52,7 +52,12 @@ class Gamma(BuiltIn):
 
     def log_prob(self, value: Tensor) -> Tensor:
         alpha, value = as_floats(self.concentration, self._checked(value))
-        return alpha.xlogy(self.rate) + (alpha - 1).xlogy(value) - self.rate * value - self.concentration.lgamma()
+        return (
+            alpha.xlogy(self.rate)
+            + (alpha - 1).xlogy(value)
+            - self.rate * value
+            - self.concentration.lgamma()
+        )
 
     def entropy(self) -> Tensor:
         alpha = self.concentration
@@ -106,7 +111,9 @@ class Dirichlet(BuiltIn):
         # In logarithms, since for small concentrations all the gamma numbers may underflow.
         logs = log_standard_gamma(self.concentration.expand(self._extended_shape(sample_shape)))
         limits = finfo(dtype := self.concentration.dtype)
-        return (logs - logs.logsumexp(-1, keepdim=True)).exp().clamp(limits.tiny, 1 - limits.eps / 2).to(dtype)
+        return (
+            (logs - logs.logsumexp(-1, keepdim=True)).exp().clamp(limits.tiny, 1 - limits.eps / 2).to(dtype)
+        )
 
     def log_prob(self, value: Tensor) -> Tensor:
         return (self.concentration - 1).xlogy(self._checked(value)).sum(-1) - log_beta(self.concentration)
@@ -181,7 +188,9 @@ class StudentT(BuiltIn):
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
         half = (self.df / 2).expand(self._extended_shape(sample_shape))
-        return self.loc + self.scale * self._normal(sample_shape, half) * (standard_gamma(half) / half).rsqrt()
+        return (
+            self.loc + self.scale * self._normal(sample_shape, half) * (standard_gamma(half) / half).rsqrt()
+        )
 
     def _log_normaliser(self) -> Tensor:
         gammas = (self.df / 2).lgamma() - ((self.df + 1) / 2).lgamma()

@@ -126,7 +126,10 @@ class Independent(BuiltIn):
     """
 
     def __init__(
-        self, base_distribution: Distribution, reinterpreted_batch_ndims: int, validate_args: bool | None = None
+        self,
+        base_distribution: Distribution,
+        reinterpreted_batch_ndims: int,
+        validate_args: bool | None = None,
     ) -> None:
         batch = base_distribution.batch_shape
         if not 0 <= reinterpreted_batch_ndims <= len(batch):
@@ -194,7 +197,9 @@ class MixtureSameFamily(BuiltIn):
     ) -> None:
         mixture, components = mixture_distribution, component_distribution
         if not (isinstance(mixture, Categorical) and isinstance(components, Distribution)):
-            raise DTypeError("MixtureSameFamily: expected a Categorical, and a distribution of the components")
+            raise DTypeError(
+                "MixtureSameFamily: expected a Categorical, and a distribution of the components"
+            )
         batch = components.batch_shape
         if batch[-1:] != mixture.param_shape[-1:]:
             raise ShapeError(
@@ -217,7 +222,9 @@ class MixtureSameFamily(BuiltIn):
 
     def _averaged(self, values: Tensor) -> Tensor:
         weights = self.mixture_distribution.probs
-        return (values * weights.reshape((*weights.shape, *[1] * self._event_ndims))).sum(-1 - self._event_ndims)
+        return (values * weights.reshape((*weights.shape, *[1] * self._event_ndims))).sum(
+            -1 - self._event_ndims
+        )
 
     def _for_components(self, value: Tensor) -> Tensor:
         return value.unsqueeze(-1 - self._event_ndims)
@@ -229,10 +236,14 @@ class MixtureSameFamily(BuiltIn):
     @property
     def variance(self) -> Tensor:
         components = self.component_distribution
-        return self._averaged(components.variance + (components.mean - self._for_components(self.mean)).square())
+        return self._averaged(
+            components.variance + (components.mean - self._for_components(self.mean)).square()
+        )
 
     def cdf(self, x: Tensor) -> Tensor:  # type: ignore[override]
-        return (self.component_distribution.cdf(self._for_components(x)) * self.mixture_distribution.probs).sum(-1)
+        return (
+            self.component_distribution.cdf(self._for_components(x)) * self.mixture_distribution.probs
+        ).sum(-1)
 
     def log_prob(self, x: Tensor) -> Tensor:  # type: ignore[override]
         logs = self.component_distribution.log_prob(self._for_components(x))

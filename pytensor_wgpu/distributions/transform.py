@@ -201,7 +201,9 @@ class ComposeTransform(Transform):
         event_dim = self.domain.event_dim
         for position, part in enumerate(self.parts, 1):
             out = y if position == len(self.parts) else part(x)
-            total = total + sum_rightmost(part.log_abs_det_jacobian(x, out), event_dim - part.domain.event_dim)
+            total = total + sum_rightmost(
+                part.log_abs_det_jacobian(x, out), event_dim - part.domain.event_dim
+            )
             x, event_dim = out, event_dim + gained_dims(part)
         return total
 
@@ -219,7 +221,9 @@ class ComposeTransform(Transform):
 class IndependentTransform(Transform):
     """`base_transform`, with `reinterpreted_batch_ndims` more dimensions to an event, and a `cache_size`."""
 
-    def __init__(self, base_transform: Transform, reinterpreted_batch_ndims: int, cache_size: int = 0) -> None:
+    def __init__(
+        self, base_transform: Transform, reinterpreted_batch_ndims: int, cache_size: int = 0
+    ) -> None:
         super().__init__(cache_size)
         self.base_transform, self.reinterpreted_batch_ndims = base_transform, reinterpreted_batch_ndims
         self.domain = constraints.independent(base_transform.domain, reinterpreted_batch_ndims)

@@ -1,7 +1,5 @@
 """Distributions of a function of another's values."""
 
-# ruff: noqa: RUF012  (`arg_constraints` is a plain class attribute, as subclasses expect)
-
 from __future__ import annotations
 
 import math
@@ -146,7 +144,9 @@ class LogitRelaxedBernoulli(WithOdds):
         return (self.logits + noise) / self.temperature
 
     def log_prob(self, value: Tensor) -> Tensor:
-        noise, temperature = as_floats(self._checked(value) * self.temperature - self.logits, self.temperature)
+        noise, temperature = as_floats(
+            self._checked(value) * self.temperature - self.logits, self.temperature
+        )
         return temperature.log() + F.logsigmoid(noise) + F.logsigmoid(-noise)
 
 
@@ -172,7 +172,9 @@ class ExpRelaxedCategorical(OverClasses):
 
     def log_prob(self, value: Tensor) -> Tensor:
         count, heat = self._event_shape[0], self.temperature
-        scale = math.lgamma(count) + (count - 1) * (heat.log() if isinstance(heat, Tensor) else math.log(heat))
+        scale = math.lgamma(count) + (count - 1) * (
+            heat.log() if isinstance(heat, Tensor) else math.log(heat)
+        )
         return scale + (self.logits - self._checked(value) * heat).log_softmax(-1).sum(-1)
 
 

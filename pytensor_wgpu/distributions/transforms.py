@@ -204,7 +204,9 @@ class AffineTransform(_WithParameters):
 
     @property
     def sign(self) -> Any:
-        return self.scale.sign() if isinstance(self.scale, Tensor) else int(self.scale > 0) - int(self.scale < 0)
+        return (
+            self.scale.sign() if isinstance(self.scale, Tensor) else int(self.scale > 0) - int(self.scale < 0)
+        )
 
     def _call(self, x: Tensor) -> Tensor:
         return self.loc + self.scale * x

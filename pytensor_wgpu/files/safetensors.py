@@ -25,7 +25,7 @@ DTYPES = {
     "BOOL": np.dtype("?"),
     "U8": np.dtype("u1"), "U16": np.dtype("<u2"), "U32": np.dtype("<u4"), "U64": np.dtype("<u8"),
     "I8": np.dtype("i1"), "I16": np.dtype("<i2"), "I32": np.dtype("<i4"), "I64": np.dtype("<i8"),
-    "F16": np.dtype("<f2"), "F32": np.dtype("<f4"), "F64": np.dtype("<f8"),
+    "F16": np.dtype("<f2"), "F32": np.dtype("<f4"), "F64": np.dtype("<f8"), "C64": np.dtype("<c8"),
 }
 # fmt: on
 BFLOAT16 = np.dtype([("bfloat16", "<u2")])  # which NumPy lacks: its bits, under a type that says so
@@ -98,8 +98,8 @@ def _split(content: memoryview) -> tuple[dict[str, Any], memoryview]:
     if size > MAX_HEADER_BYTES or content[8:9] != b"{":
         if content[:2] == b"PK" or content[0] == 0x80:
             raise _Damage(
-                "it is a zip or a pickle, as torch.save writes. A pickle can run code, so none is opened; "
-                "save the weights with safetensors.torch.save_file"
+                "it is a zip or a pickle, as torch.save writes. Only safetensors is taken here: convert a "
+                "file of your own with pw.save(pw.load(file), 'model.safetensors')"
             )
         raise _Damage("it is some other kind of file")
     if 8 + size > len(content):

@@ -4,10 +4,11 @@ from . import lr_scheduler, swa_utils
 from .adam import Adam, AdamMini, AdamW
 from .adam_variants import Adamax, NAdam, RAdam
 from .adaptive import Adadelta, Adagrad, RMSprop, Rprop
+from .lbfgs import LBFGS
 from .optimizer import Optimizer
 from .sgd import ASGD, SGD
 
 __all__ = [
     "SGD", "ASGD", "Adam", "AdamW", "AdamMini", "Adamax", "NAdam", "RAdam",
-    "RMSprop", "Adadelta", "Adagrad", "Rprop", "Optimizer", "lr_scheduler", "swa_utils",
+    "RMSprop", "Adadelta", "Adagrad", "Rprop", "LBFGS", "Optimizer", "lr_scheduler", "swa_utils",
 ]  # fmt: skip

@@ -19,6 +19,7 @@ from ..core.modes import enable_grad, no_grad
 from ..core.ops.creation import from_array, tensor
 from ..core.ops.joining import cat, stack
 from ..core.ops.pointwise import widened
+from ..core.pairs import as_real, complex_class, like
 from ..core.pending import flush
 from ..core.recording import active_recording, outside_recording, stop_recording, watch
 from ..errors import ArgumentError, ShapeError
@@ -41,17 +42,18 @@ class UpdateRule(NamedTuple):
 def _uploaded(param: Tensor, shape: tuple[int, ...], dtype: DType, value: float = 0) -> Tensor:
     """Uploaded and not computed, so that the first step has the same graph as every other."""
     array = np.full(shape, value, dtype.numpy) if value else np.zeros(shape, dtype.numpy)
-    return from_array(array, dtype, param._storage.backend)
+    return from_array(array, dtype, as_real(param)._storage.backend)
 
 
 def _working_dtype(param: Tensor) -> DType:
     """float32 even for a float16 parameter, whose squared gradients would round to zero."""
-    return float64 if param._storage.data.dtype is float64 else float32
+    return float64 if as_real(param).dtype is float64 else float32
 
 
 class _GroupTensors:
     def __init__(self, params: Sequence[Tensor], count: int) -> None:
-        self.backend, self.first_dtype = params[0]._storage.backend, params[0].dtype
+        first = as_real(params[0])
+        self.backend, self.first_dtype = first._storage.backend, first.dtype
         self.settings = _uploaded(params[0], (count,), _working_dtype(params[0]))
         self.uploaded: tuple[float, ...] | None = None
         # One count for each parameter, because those without a gradient skip the step.
@@ -206,7 +208,10 @@ class DeviceOptimizer(Optimizer, ABC):
         for rule, members in by_rule.items():
             options = rule.formula, maximize, rule.options
             update = Update(_apply_rule, 1 + len(rule.buffers), (options,), rule.is_elementwise)
-            update_each(update, coefficients, list(members), list(members.values()))
+            lists = list(members.values())
+            if complex_class:  # the real and imaginary parts are weights of their own, as in PyTorch
+                lists = [list(map(as_real, each)) for each in lists]
+            update_each(update, coefficients, list(members), lists)
         if recording:
             watch(self, f"param_groups[{position}]", partial(type(self)._kind_of_update, position=position))
             probe = partial(DeviceOptimizer._has_state, position=position, seen=self._state_of(position))
@@ -229,7 +234,7 @@ class DeviceOptimizer(Optimizer, ABC):
         return _are_same(now, seen)
 
     def _tensors_of(self, position: int, params: list[Tensor]) -> _GroupTensors:
-        known, first = self._tensors.get(position), params[0]._storage
+        known, first = self._tensors.get(position), as_real(params[0])._storage
         counts = [state.get("step") if (state := self.state.get(param)) else None for param in params]
         fits = known and known.backend is first.backend and known.first_dtype is first.data.dtype
         if known and fits and _are_same(counts, known.in_state):
@@ -252,8 +257,9 @@ class DeviceOptimizer(Optimizer, ABC):
         state = self.state[param]
         if (buffer := state.get(name)) is None:
             with outside_recording():
-                shape, value = self._state_shape(param, name), self._initial_value(name, group)
-                buffer = state[name] = _uploaded(param, shape, _working_dtype(param), value)
+                shape, value = self._state_shape(as_real(param), name), self._initial_value(name, group)
+                buffer = _uploaded(param, shape, _working_dtype(param), value)
+                buffer = state[name] = buffer if name in self.SCALAR_STATE else like(param, buffer)
         return buffer
 
     # Loading

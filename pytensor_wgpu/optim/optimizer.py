@@ -309,7 +309,7 @@ class Optimizer:
             return value
         if not isinstance(value, Tensor):
             value = np.asarray(value)
-        is_float = value.is_floating_point() if isinstance(value, Tensor) else value.dtype.kind == "f"
+        is_float = (value.dtype.numpy if isinstance(value, Tensor) else value.dtype).kind == "f"
         if param is None:
             return value.detach().clone() if isinstance(value, Tensor) else tensor(value)
         is_cast = is_float and key != "step" and param.is_floating_point()

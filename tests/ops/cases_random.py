@@ -26,6 +26,8 @@ def cases(lib, F):
         same_bits("bernoulli", lambda p: (lib.bernoulli(p), lib.empty(9).bernoulli_(0.3)), unit(5, 7).fixed),
         same_bits("multinomial", lambda p: (p.multinomial(1), p.multinomial(4), p.multinomial(20, True)), unit(3, 65).fixed),
         same_draws("normal", lambda mean, std: (lib.normal(mean, std), lib.normal(2.0, 3.0, (5,))), real(3, 4).fixed, positive(4).fixed),
+        same_bits("poisson", lambda rate: lib.poisson(rate), real(40, low=0, high=30).fixed),
+        same_bits("binomial", lambda count, p: lib.binomial(count.floor(), p), real(40, low=0, high=90).fixed, unit(40).fixed),
         same_draws("dropout", lambda x: (F.dropout(x, 0.3), F.dropout(x * 1, 0.5, inplace=True)), real(5, 33)),
         same_draws("dropout2d", F.dropout2d, real(3, 5, 2, 2)),
         same_draws("attention-dropout", partial(F.scaled_dot_product_attention, dropout_p=0.3, is_causal=True), *[real(2, 9, 4)] * 3),

@@ -96,6 +96,30 @@ def test_l1_is_the_gradient_of_the_sum_of_magnitudes(device, name, settings):
     assert_same(ours, Problem(torch, name, settings).steps(5, penalty=0.05))
 
 
+@either_way
+@pytest.mark.parametrize("name", ["SGD", "AdamW", "NAdam"])
+@pytest.mark.parametrize("dtype", ["complex64", "float64"])
+def test_complex_and_double_parameters_move_as_in_pytorch(name, dtype, compiled):
+    def trained(lib, compiled):
+        param = lib.tensor(np.array([1 + 2j, -0.5 + 1j]) if "x" in dtype else np.array([1, -0.5]))
+        param = param.to(getattr(lib, dtype)).requires_grad_()
+        optimizer = getattr(lib.optim, name)([param], 0.1, weight_decay=0.1)
+
+        def step():
+            optimizer.zero_grad()
+            (param * param - 2).abs().sum().backward()
+            optimizer.step()
+
+        step = pw.compile(step) if compiled else step
+        for _ in range(3):
+            step()
+            optimizer.load_state_dict(optimizer.state_dict())
+        return param.detach().numpy()
+
+    exact = dtype == "float64" and name != "NAdam"  # PyTorch keeps its product of momenta in float32
+    assert_allclose(trained(pw, compiled), trained(torch, False), rtol=1e-12 if exact else 1e-5)
+
+
 def test_an_update_reads_nothing_back(device):
     problem, before = Problem(pw, "AdamW", {}), pw.stats().readbacks
     problem.steps(2)

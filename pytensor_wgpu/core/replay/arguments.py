@@ -17,6 +17,7 @@ from ...ir.layout import Layout
 from ..devices import Device
 from ..dispatch import wrap, write
 from ..ops.creation import tensor
+from ..pairs import from_pairs, is_plain_complex
 from ..recording import Recording, is_plain
 from ..storage import Storage, after_write, lock_source_array
 from ..tensor import Tensor
@@ -49,6 +50,8 @@ class Arguments:
             return self._copied(thing)
         if kind in _SIMPLE:
             return kind, thing
+        if is_plain_complex(thing) and not thing.requires_grad:
+            return "complex", self._describe(thing._pairs, depth)
         if (parts := parts_of(thing)) is not None:
             self._parts_left -= len(parts)
             if self._parts_left < 0 or depth > MAX_DEPTH:
@@ -108,6 +111,10 @@ class Arguments:
     def _swapped(self, thing: Any, forward: dict[int, Any], backward: dict[int, Any], depth: int = 0) -> Any:
         if id(thing) in forward:
             return forward[id(thing)]
+        if is_plain_complex(thing) and id(thing._pairs) in forward:
+            twin = forward[id(thing)] = from_pairs(forward[id(thing._pairs)])
+            backward[id(twin)] = thing
+            return twin
         if (parts := parts_of(thing)) is None or depth > MAX_DEPTH:
             return thing
         if not isinstance(thing, tuple):
@@ -196,6 +203,7 @@ class Placeholder:
         self.input = Value(self.span._layout.shape, argument.dtype)
         self.storage = recording.new_storage(argument._storage.backend, self.input)
         self.storage.version = self._version = argument._storage.version
+        self.storage.data_writes = argument._storage.data_writes
         strided = None if self.span is argument else argument._layout._replace(offset=0)
         self.tensor = wrap(self.storage, strided)
         self._attributes = dict(vars(self.tensor))
@@ -224,6 +232,7 @@ class Placeholder:
             write_argument(self.span, self.storage)
             # What autograd saved of the placeholder must stay valid.
             self.argument._storage.version = self.storage.version
+            self.argument._storage.data_writes = self.storage.data_writes
 
 
 def _default(name: str) -> object:

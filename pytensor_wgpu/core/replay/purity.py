@@ -14,17 +14,21 @@ _PACKAGE = __name__.partition(".")[0]
 _SELF_GUARDING = {
     "amp", "autograd", "backends", "core", "cuda", "custom", "errors", "export", "functional", "inspection",
     "ir", "linalg", "models", "nn", "optim", "tasks", "training", "utils.checkpoint", "zoo",
+    "fft", "special",
 }  # fmt: skip
 _LIBRARY_EFFECTS = frozenset(
     {
         "max_memory_allocated",
         "memory_allocated",
         "reset_peak_memory_stats",
+        "set_default_dtype",
         "set_device",
         "stats",
         "synchronize",
     }
 )
+# Their functions act only on their arguments, but keep caches that a guard could not compare.
+_MEMOIZING = {"einops.einops", "einops.packing", "einops.parsing", "einops._backends"}
 _STDLIB = os.path.dirname(getattr(os, "__file__", ""))
 
 _PURE_MODULES = {
@@ -68,7 +72,9 @@ def is_stdlib(namespace: dict[str, Any]) -> bool:
 def is_traced(namespace: dict[str, Any]) -> bool:
     """Whether code with these globals is followed when traced code calls it."""
     name = namespace.get("__name__")
-    return not (is_library(name) or is_numpy(name) or str(name).startswith("namedtuple_"))
+    return not (
+        is_library(name) or is_numpy(name) or name in _MEMOIZING or str(name).startswith("namedtuple_")
+    )
 
 
 def is_pure(function: Any) -> bool:
@@ -76,7 +82,7 @@ def is_pure(function: Any) -> bool:
     module, name = getattr(function, "__module__", None), getattr(function, "__name__", "")
     if isinstance(function, types.FunctionType):  # a wrapper takes on the `__module__` of what it wraps
         module = function.__globals__.get("__name__")
-    if isinstance(function, np.ufunc):
+    if isinstance(function, np.ufunc) or module in _MEMOIZING:
         return True
     if is_library(module):
         return name not in _LIBRARY_EFFECTS
