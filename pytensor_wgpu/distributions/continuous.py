@@ -148,7 +148,6 @@ class Uniform(BuiltIn):
     """Equal density from `low` up to, but not including, `high`."""
 
     has_rsample = True
-    _BATCHED = ("low", "high")
 
     def __init__(self, low: Parameter, high: Parameter, validate_args: bool | None = None) -> None:
         self.low, self.high = as_floats(low, high)

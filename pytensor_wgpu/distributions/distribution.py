@@ -22,8 +22,8 @@ class Distribution:
     """The base class. A sample has the shape `sample_shape + batch_shape + event_shape`.
 
     The members of a batch are independent, and `log_prob` gives one number for each event. With
-    `validate_args`, parameters and values are checked against `arg_constraints` and `support`. That reads them
-    back, so unlike in PyTorch it is off by default.
+    `validate_args`, parameters and values are checked against `arg_constraints` and `support`. That reads
+    them back, so unlike in PyTorch it is off by default.
     """
 
     has_rsample = False
@@ -81,7 +81,7 @@ class Distribution:
         return self._event_shape
 
     def _extended_shape(self, sample_shape: Shape = ()) -> Size:
-        if not isinstance(sample_shape, Sequence):
+        if isinstance(sample_shape, int):
             raise DTypeError(f"{type(self).__name__}: sample_shape must be a tuple, got {sample_shape!r}")
         return Size((*sample_shape, *self._batch_shape, *self._event_shape))
 
@@ -151,7 +151,7 @@ class BuiltIn(Distribution):
     def expand(self, batch_shape: Shape, _instance: Any = None) -> Self:
         kind = [each for each in type(self).__mro__ if each.__module__.startswith(__package__)][0]  # noqa: RUF015
         new, depth = self._get_checked_instance(kind, _instance), len(self._batch_shape)
-        batched = *kind.arg_constraints, *self._BATCHED  # type: ignore[attr-defined]
+        batched = *self.arg_constraints, *self._BATCHED
         for name, value in vars(self).items():
             if name in vars(new):  # a subclass has set it
                 continue

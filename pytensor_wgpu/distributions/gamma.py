@@ -10,7 +10,7 @@ from ..core import Tensor
 from ..core.ops.arithmetic import where
 from ..core.ops.creation import arange
 from ..core.ops.joining import stack
-from ..core.ops.sampling import log_standard_gamma, standard_gamma
+from ..core.ops.sampling import gamma_cdf, log_standard_gamma, standard_gamma
 from ..errors import ShapeError
 from ..ir.dtypes import finfo
 from . import constraints
@@ -58,6 +58,9 @@ class Gamma(BuiltIn):
             - self.rate * value
             - self.concentration.lgamma()
         )
+
+    def cdf(self, value: Tensor) -> Tensor:
+        return gamma_cdf(self.concentration, self.rate * self._checked(value))
 
     def entropy(self) -> Tensor:
         alpha = self.concentration

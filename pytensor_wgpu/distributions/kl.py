@@ -11,7 +11,18 @@ from ..core import Tensor
 from ..core.ops.arithmetic import where
 from ..errors import DTypeError, ShapeError
 from .categorical import Categorical, OneHotCategorical
-from .continuous import EULER, LOG_SQRT_2PI, Cauchy, Exponential, Gumbel, HalfNormal, Laplace, Normal, Uniform
+from .continuous import (
+    EULER,
+    LOG_SQRT_2PI,
+    Cauchy,
+    Exponential,
+    Gumbel,
+    HalfCauchy,
+    HalfNormal,
+    Laplace,
+    Normal,
+    Uniform,
+)
 from .counts import Bernoulli, Binomial, Geometric, Poisson
 from .distribution import Distribution
 from .gamma import Beta, Dirichlet, Gamma, log_beta
@@ -73,7 +84,8 @@ def _normal(p: Normal, q: Normal) -> Tensor:
 
 
 @register_kl(HalfNormal, HalfNormal)
-def _half_normal(p: HalfNormal, q: HalfNormal) -> Tensor:
+@register_kl(HalfCauchy, HalfCauchy)
+def _folded(p: Any, q: Any) -> Tensor:
     return kl_divergence(p.base_dist, q.base_dist)
 
 

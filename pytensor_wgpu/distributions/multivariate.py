@@ -134,7 +134,7 @@ class Independent(BuiltIn):
         batch = base_distribution.batch_shape
         if not 0 <= reinterpreted_batch_ndims <= len(batch):
             raise ArgumentError(
-                f"Independent: cannot take {reinterpreted_batch_ndims} dimensions from a batch of shape {batch}"
+                f"Independent: cannot take {reinterpreted_batch_ndims} dimensions from a batch of {batch}"
             )
         self.base_dist, self.reinterpreted_batch_ndims = base_distribution, reinterpreted_batch_ndims
         kept = len(batch) - reinterpreted_batch_ndims
@@ -187,7 +187,7 @@ class Independent(BuiltIn):
 
 
 class MixtureSameFamily(BuiltIn):
-    """The `Categorical` `mixture_distribution` picks along the last batch dimension of `component_distribution`."""
+    """`mixture_distribution` picks a member of the last batch dimension of `component_distribution`."""
 
     def __init__(
         self,

@@ -175,7 +175,7 @@ class _WithParameters(Transform):
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, _WithParameters) or type(other) is not type(self):
             return False
-        for own, theirs in zip(self._operands(), other._parameters(), strict=True):
+        for own, theirs in zip(self._operands(), other._operands(), strict=True):
             is_same = own is theirs or own == theirs
             if not (is_same.all() if isinstance(is_same, Tensor) else is_same):
                 return False

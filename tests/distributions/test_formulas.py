@@ -1,6 +1,7 @@
 """Values, gradients and shapes against PyTorch's."""
 
 import copy
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -39,8 +40,9 @@ def answers(lib, make, seen):
             continue
         found[name] = result.detach().numpy()
         if result.requires_grad and name != "mode" and np.isfinite(found[name]).all():
-            result.square().sum().backward()
-            found[f"gradient of {name}"] = x.grad.numpy()
+            with suppress(NotImplementedError):  # PyTorch's gamma cdf has none
+                result.square().sum().backward()
+                found[f"gradient of {name}"] = x.grad.numpy()
     return found
 
 
@@ -52,9 +54,7 @@ def compare(name):
         assert getattr(ours, attribute) == getattr(theirs, attribute)
     seen = theirs.sample((2,)).numpy()
     found, expected = answers(pw, make, seen), answers(torch, make, seen)
-    assert {key for key in expected.keys() - found.keys() if "cdf" not in key} == set()
-    assert "cdf" in found or "cdf" not in expected or name in ("Gamma", "Chi2")
-    for key in expected.keys() & found.keys():
+    for key in expected:
         assert (found[key].shape, found[key].dtype) == (expected[key].shape, expected[key].dtype), key
         assert_allclose(found[key], expected[key], rtol=2e-4, atol=1e-4, err_msg=key)
     drawn = ours.expand((4, *ours.batch_shape)).sample((2,))
@@ -85,6 +85,17 @@ def test_divergences_between_kinds(pair):
     assert_allclose(divergence(pw).numpy(), divergence(torch), rtol=1e-4)
 
 
+def test_the_gamma_cdf_holds_in_both_tails_and_has_the_density_for_its_gradient():
+    def tabulated(lib, dtype):
+        alpha = lib.tensor([[0.05], [0.9], [1.0], [7.0], [60.0]], dtype=dtype)
+        x = (alpha * lib.tensor([0, 1e-4, 0.5, 0.99, 1, 1.2, 3, 30, 1e6], dtype=dtype)).requires_grad_()
+        cdf = lib.distributions.Gamma(alpha, 1).cdf(x)
+        cdf.sum().backward()
+        return np.c_[cdf.detach().numpy(), x.grad[:, 1:].numpy()]
+
+    assert_allclose(tabulated(pw, pw.float32), tabulated(torch, torch.float64), rtol=2e-4, atol=1e-6)
+
+
 @pytest.mark.parametrize("onto", ["biject_to", "transform_to"])
 def test_transforms_onto_sets(onto):
     def images(lib):
@@ -92,7 +103,8 @@ def test_transforms_onto_sets(onto):
         sets = [c.real_vector, c.positive, c.greater_than(2.0), c.less_than(x), c.interval(-1, 3), c.simplex]
         for each in sets + [c.lower_cholesky] * (onto == "transform_to"):
             transform = getattr(lib.distributions, onto)(each)
-            assert each.check(y := transform(x)).all()
+            y = transform(x)
+            assert each.check(y).all()
             yield from (y, transform.inv(y))
             if transform.bijective:
                 yield transform.inv.log_abs_det_jacobian(y, x)

@@ -27,8 +27,8 @@ def distance(drawn, cdf, step=0):
 
 def from_log_probs(distribution, low, high):
     values = torch.arange(max(low, 0), high + 1, dtype=torch.float64)
-    totals = np.concatenate([[0], distribution.log_prob(values).exp().cumsum(0)])
-    return lambda x: totals[np.searchsorted(values, x, "right")]
+    totals = np.concatenate([[0], distribution.log_prob(values).exp().cumsum(0).numpy()])
+    return lambda x: totals[np.searchsorted(values.numpy(), x, "right")]
 
 
 @pytest.mark.parametrize("name", MAKERS)

@@ -1,13 +1,14 @@
 """Gamma, Poisson and binomial numbers, drawn on the device.
 
-A graph has no loops, so a rejection sampler makes all its tries at once, and takes the first that is accepted.
-There are so many that all fail for fewer than one number in 10⁷, which is then the mode.
+A graph has no loops, so a rejection sampler makes all its tries at once, and takes the first good one. There
+are so many that all fail for fewer than one number in 10⁷, which is then the mode.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -33,7 +34,7 @@ _GAMMA_TRIES, _COUNT_TRIES = 6, 14  # a try is accepted with a probability of at
 _LARGE_MEAN = 10  # below it, a count is looked up in a table of the probabilities
 _TABLE_ROWS = 33
 _PIECE = 2**17  # elements at a time, since each has a column of tries
-_NODES = 24  # of the quadrature
+_TERMS, _NODES = 12, 24  # of a series, and of a quadrature
 _NEGLIGIBLE = 18  # e to the minus this
 
 
@@ -91,26 +92,54 @@ def _draw_log_gamma(alpha: Tensor, generator: Generator | None) -> Tensor:
     return d.log() + chosen + where(alpha < 1, logs[0] / alpha.clamp(min=1e-30), 0.0)
 
 
+def _series(alpha: Tensor, log_x: Tensor) -> Tensor:
+    """For `x` up to 1, terms that add up to `F(x) / (x f(x))`, with the gamma cdf `F` and density `f`."""
+    n = _counts(0, _TERMS, alpha)
+    return where(n > 0, log_x.clamp(max=0) - (alpha + n).log(), 0.0).cumsum(0).exp() / alpha
+
+
+def _tail(alpha: Tensor, log_x: Tensor, is_upper: Tensor) -> tuple[Tensor, Tensor]:
+    """For `x` from 1 on, a quadrature of `f(t) / (x f(x))` from `x` outward: its `log(t / x)`, and its terms."""
+    x = log_x.clamp(min=0).exp()
+    with no_grad():  # as far out as a bound on the exponent says that it matters
+        excess = x - alpha
+        linear = -2 * excess - _NEGLIGIBLE
+        upward = 2 * _NEGLIGIBLE / (excess + (excess * excess + 2 * _NEGLIGIBLE * x).sqrt())
+        downward = 4 * _NEGLIGIBLE / (linear + (linear * linear + 8 * _NEGLIGIBLE * alpha).sqrt())
+        half = where(is_upper, upward, -downward) / 2
+    nodes, weights = tensor(_gauss_legendre(), dtype=alpha.dtype, device=alpha.device)
+    s = half * (nodes + 1)
+    return s, half * weights * (alpha * s - x * s.expm1()).exp()
+
+
+@cache
+def _gauss_legendre() -> np.ndarray:
+    return np.stack(np.polynomial.legendre.leggauss(_NODES))[..., None]
+
+
 def _log_gamma_slope(alpha: Tensor, log_x: Tensor) -> Tensor:
     """How `log x` moves with `alpha` at a fixed quantile: `-dF/dalpha / (x f(x))`."""
-    # Below 1, from the power series of F.
-    small, shifted = log_x.clamp(max=0), alpha + _counts(0, 12, alpha)
-    terms = where(_counts(0, 12, alpha) > 0, small - shifted.log(), 0.0).cumsum(0).exp() / alpha
-    by_series = (terms * ((shifted + 1).digamma() - log_x)).sum(0)
-    # Above, dF/dalpha is the integral of (log t - digamma) f(t) over either tail. With t = x exp(±s), take
-    # the tail in which that keeps its sign, as far as a bound on the exponent says that it matters.
-    large = log_x.clamp(min=0)
-    x, gap = large.exp(), large - alpha.digamma()
-    excess = x - alpha
-    linear = -2 * excess - _NEGLIGIBLE
-    upward = 2 * _NEGLIGIBLE / (excess + (excess * excess + 2 * _NEGLIGIBLE * x).sqrt())
-    downward = 4 * _NEGLIGIBLE / (linear + (linear * linear + 8 * _NEGLIGIBLE * alpha).sqrt())
-    half = where(gap > 0, upward, -downward) / 2
-    rule = np.stack(np.polynomial.legendre.leggauss(_NODES))[..., None]
-    nodes, weights = tensor(rule, dtype=alpha.dtype, device=alpha.device)
-    s = half * (nodes + 1)
-    by_quadrature = half * (weights * (gap + s) * (alpha * s - x * s.expm1()).exp()).sum(0)
-    return where(log_x < 0, by_series, by_quadrature)
+    by_series = _series(alpha, log_x) * ((alpha + _counts(1, _TERMS + 1, alpha)).digamma() - log_x)
+    # dF/dalpha is the integral of (log t - digamma) f(t) over either tail. In one, that keeps its sign.
+    gap = log_x.clamp(min=0) - alpha.digamma()
+    s, terms = _tail(alpha, log_x, gap > 0)
+    return where(log_x < 0, by_series.sum(0), ((gap + s) * terms).sum(0))
+
+
+def gamma_cdf(concentration: Tensor, x: Tensor) -> Tensor:
+    """The regularised lower incomplete gamma function."""
+
+    def cdf(alpha: Tensor, x: Tensor) -> Tensor:
+        log_x = x.clamp(finfo(x.dtype).tiny, 1e18).log()
+        height, is_upper = (
+            (alpha * log_x - log_x.exp() - alpha.lgamma()).exp(),
+            log_x.clamp(min=0) > alpha.log(),
+        )
+        beyond = height * _tail(alpha, log_x, is_upper)[1].sum(0)
+        small = where(x > 0, height * _series(alpha, log_x).sum(0), 0.0)
+        return where(x < 1, small, where(is_upper, 1 - beyond, -beyond))
+
+    return cast(_in_pieces(cdf, *broadcast_tensors(widened(concentration), widened(x))), x.dtype)
 
 
 # Counts
