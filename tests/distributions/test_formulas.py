@@ -68,7 +68,7 @@ def test_values_and_gradients_are_pytorchs(name):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("name", ["Beta", "by covariance"])
+@pytest.mark.parametrize("name", ["by covariance"])
 def test_they_are_on_webgpu_too(webgpu, name):
     compare(name)
 

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 import pytensor_wgpu as pw
 from pytensor_wgpu.core.ops import sampling
 
+from ..conftest import KERNEL_FAMILIES, use
 from .makers import MAKERS
 
 VALUES = np.random.default_rng(0).uniform(0.1, 0.9, (2, 3)).astype(np.float32)
@@ -42,6 +43,12 @@ def test_draws_are_distributed_as_pytorchs(name):
     for own, other in zip(ours.T, theirs.T, strict=True):
         shares = [np.searchsorted(np.sort(each), np.r_[own, other], "right") / 4000 for each in (own, other)]
         assert np.abs(shares[0] - shares[1]).max() * math.sqrt(4000 / 2) < BOUND
+
+
+@pytest.fixture(params=["cpu", *(pytest.param(each, marks=pytest.mark.long) for each in KERNEL_FAMILIES)])
+def device(request, monkeypatch, own_scope):
+    """The samplers take many shaders, so only NumPy is quick. The op cases compare the devices' draws too."""
+    return use(request.param, monkeypatch)
 
 
 def test_gamma_numbers_have_their_law(device):

@@ -99,7 +99,7 @@ def _series(alpha: Tensor, log_x: Tensor) -> Tensor:
 
 
 def _tail(alpha: Tensor, log_x: Tensor, is_upper: Tensor) -> tuple[Tensor, Tensor]:
-    """For `x` from 1 on, a quadrature of `f(t) / (x f(x))` from `x` outward: its `log(t / x)`, and its terms."""
+    """For `x` from 1 on, a quadrature of `f(t) / (x f(x))` from `x` outward: each `log(t / x)` and term."""
     x = log_x.clamp(min=0).exp()
     with no_grad():  # as far out as a bound on the exponent says that it matters
         excess = x - alpha
