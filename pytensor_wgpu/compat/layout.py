@@ -54,6 +54,7 @@ MODULES: dict[str, list[str]] = {
     "torch.optim": ["optim", "compat.pytorch.optim: Adafactor SparseAdam"],
     "torch.optim.optimizer": ["compat.pytorch.optim"],
     "torch.optim.lr_scheduler": ["optim.lr_scheduler", "optim.lr_scheduler: _LRScheduler Optimizer"],
+    "torch.utils._foreach_utils": ["compat.pytorch.optim: _group_tensors_by_device_and_dtype"],
     "torch.optim.swa_utils": ["optim.swa_utils"],
     "torch.optim.lbfgs": ["optim: LBFGS Optimizer"],
     "torch.optim.sgd": ["optim: SGD Optimizer"],

@@ -10,12 +10,15 @@ from numpy.testing import assert_allclose
 import pytensor_wgpu as pw
 from pytensor_wgpu.core.ops import sampling
 
-from ..conftest import KERNEL_FAMILIES, use
 from .makers import MAKERS
 
 VALUES = np.random.default_rng(0).uniform(0.1, 0.9, (2, 3)).astype(np.float32)
 BOUND = 2.7  # on Kolmogorov's statistic, times the root of the number of draws
 DRAWS = 20_000
+# The samplers take many shaders. The op cases compare every device's draws with NumPy's.
+on_each_backend = pytest.mark.parametrize(
+    "device", ["cpu", pytest.param("webgpu-software", marks=pytest.mark.long)], indirect=True
+)
 
 
 def distance(drawn, cdf, step=0):
@@ -45,12 +48,7 @@ def test_draws_are_distributed_as_pytorchs(name):
         assert np.abs(shares[0] - shares[1]).max() * math.sqrt(4000 / 2) < BOUND
 
 
-@pytest.fixture(params=["cpu", *(pytest.param(each, marks=pytest.mark.long) for each in KERNEL_FAMILIES)])
-def device(request, monkeypatch, own_scope):
-    """The samplers take many shaders, so only NumPy is quick. The op cases compare the devices' draws too."""
-    return use(request.param, monkeypatch)
-
-
+@on_each_backend
 def test_gamma_numbers_have_their_law(device):
     alphas = [0.1, 0.9, 1.0, 3.0, 1e3, 1e6]
     drawn = pw.distributions.Gamma(pw.tensor(alphas), 1).sample((DRAWS,)).numpy()
@@ -58,6 +56,7 @@ def test_gamma_numbers_have_their_law(device):
         assert distance(column, lambda x, a=alpha: torch.special.gammainc(a, torch.tensor(x)).numpy()) < BOUND
 
 
+@on_each_backend
 def test_counts_have_their_law(device):
     double, d = lambda x: torch.tensor(x, dtype=torch.float64), torch.distributions
     rates = [0, 0.05, 9.9, 10, 37.5, 4e6]
@@ -73,6 +72,7 @@ def test_counts_have_their_law(device):
         assert column.astype(float).var() == pytest.approx(law.variance.item(), rel=0.15)
 
 
+@on_each_backend
 def test_a_gamma_draw_moves_with_its_quantile(device):
     alpha = pw.tensor([0.2, 0.6, 1.0, 2.5, 40.0, 3000.0]).repeat(200).requires_grad_()
     drawn = pw.distributions.Gamma(alpha, 1).rsample()

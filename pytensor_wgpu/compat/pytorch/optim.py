@@ -54,7 +54,7 @@ def _get_value(x: Any) -> Any:
     return x.item() if isinstance(x, Tensor) else x
 
 
-def _group_tensors(
+def _group_tensors_by_device_and_dtype(
     lists: Sequence[Sequence[Tensor | None]], with_indices: bool = False
 ) -> dict[tuple[Any, Any], tuple[list[list[Tensor | None]], list[int]]]:
     """Splits parallel lists by the device and dtype of the first list's tensors. An empty list stays so."""
@@ -73,7 +73,7 @@ def _needs_nothing(self: Optimizer) -> None:
 
 
 for _name, _method in {
-    "_group_tensors_by_device_and_dtype": staticmethod(_group_tensors),
+    "_group_tensors_by_device_and_dtype": staticmethod(_group_tensors_by_device_and_dtype),
     "_patch_step_function": _needs_nothing,
     "_hook_for_profile": _needs_nothing,
     "_cuda_graph_capture_health_check": _needs_nothing,
