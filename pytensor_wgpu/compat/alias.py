@@ -28,8 +28,8 @@ def names_of(module: str) -> dict[str, Any]:
     for source in MODULES[module]:
         path, _, chosen = source.partition(":")
         home = importlib.import_module(f"{_LIBRARY}.{path}".rstrip("."))
-        names = chosen.split() or home.__all__
-        found |= {name: getattr(home, name) for name in names if f"{module}.{name}" not in MODULES}
+        names = chosen.split() or [name for name in home.__all__ if f"{module}.{name}" not in MODULES]
+        found |= {name: getattr(home, name) for name in names}
     return {name: each for name, each in found.items() if not _is_ours(each)}
 
 
@@ -39,6 +39,14 @@ def _is_ours(thing: object) -> bool:
 
 def children_of(module: str) -> list[str]:
     return [name for parent, _, name in (each.rpartition(".") for each in MODULES) if parent == module]
+
+
+class _Shadowing(ModuleType):
+    """Has a function with the name of a submodule, as `nn.utils.weight_norm` is. The function stays."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not (isinstance(value, ModuleType) and callable(vars(self).get(name))):
+            super().__setattr__(name, value)
 
 
 class _Installed(Distribution):
@@ -76,6 +84,8 @@ class _Finder:
     def exec_module(self, module: ModuleType) -> None:
         own, children = module.__name__, children_of(module.__name__)
         names = names_of(own)
+        if not names.keys().isdisjoint(children):
+            module.__class__ = _Shadowing
 
         def __getattr__(name: str) -> Any:
             if name in children:

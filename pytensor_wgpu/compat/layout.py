@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from . import layout_nn
+
 _GRAD_MODES = "core.modes: no_grad enable_grad set_grad_enabled inference_mode"
 
 # A source is a module of this library, which gives its `__all__`, or "module: some names". Later ones win.
 MODULES: dict[str, list[str]] = {
     "torch": [
+        *layout_nn.TOP_LEVEL,
         "",
         "compat.pytorch.factories",
         "compat.pytorch.functions",
@@ -32,7 +35,6 @@ MODULES: dict[str, list[str]] = {
     "torch.autograd.profiler": ["compat.pytorch.autograd: record_function profile emit_nvtx"],
     "torch.autograd.variable": ["compat.pytorch.autograd"],
     "torch.func": ["func"],
-    "torch.nn.utils.stateless": ["func: functional_call"],
     # Maths
     "torch.linalg": ["linalg"],
     "torch.fft": ["fft"],
@@ -40,12 +42,7 @@ MODULES: dict[str, list[str]] = {
     "torch.return_types": ["compat.pytorch.return_types"],
     "torch.functional": [": einsum tensordot meshgrid broadcast_tensors cdist norm split unique Tensor"],
     # Layers
-    "torch.nn": ["nn", "compat.pytorch.distributed: DataParallel"],
-    "torch.nn.functional": ["functional"],
-    "torch.nn.init": ["nn.init"],
-    "torch.nn.parameter": ["nn.parameter"],
-    "torch.nn.utils": ["nn.utils"],
-    "torch.nn.utils.rnn": ["nn.utils.rnn"],
+    **layout_nn.MODULES,
     # Optimizers
     "torch.optim": ["optim"],
     "torch.optim.lr_scheduler": ["optim.lr_scheduler"],

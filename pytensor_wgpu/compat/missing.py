@@ -40,6 +40,13 @@ ADVICE: dict[str, str] = {
         "For smaller weights, use float16 or bfloat16.",
     ),
     **dict.fromkeys(["torch.uint16", "torch.uint32", "torch.uint64"], "Use int32 or int64."),
+    "torch.nn.utils.prune": "Multiply the weight by a mask, with nn.utils.parametrize.",
+    "torch.nn.utils.parametrizations.orthogonal": "Register a parametrization that uses torch.linalg.qr.",
+    "torch.nn.AdaptiveLogSoftmaxWithLoss": "Use F.linear_cross_entropy, which never holds all the logits.",
+    "torch.nn.grad": "Use torch.autograd.grad of the convolution.",
+    **dict.fromkeys(
+        ["torch.nn.FractionalMaxPool2d", "torch.nn.FractionalMaxPool3d"], "Use adaptive pooling."
+    ),
     "torch.nn.attention": "Use F.scaled_dot_product_attention, which takes any mask.",
     "torch.profiler": "Use `with pytensor_wgpu.profile() as p:`, and then p.table().",
     "torch.distributed": "It runs one process on one device. Train without sharding.",

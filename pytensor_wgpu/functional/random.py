@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ..core import Tensor
+from ..core.ops.arithmetic import where
 from ..core.ops.checks import expect_floats
 from ..core.ops.pointwise import pointwise
 from ..core.ops.random import rand

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 from ..core import Tensor
+from ..core.ops.creation import zeros
 from ..core.tape import needs_grad, track_many
 from ..errors import DTypeError, GradientError
 from .tables import Table
@@ -159,10 +160,14 @@ def _passed_through(
     """The same values, whose gradients all arrive together at `on_gradients`, which may replace them."""
     places, count = [n for n, each in enumerate(things) if needs_grad(each)], len(things)
     passed = [each.detach() if n in places else each for n, each in enumerate(things)]
+    kinds = {n: (x.shape, x.dtype, x.device) for n, x in enumerate(things) if isinstance(x, Tensor)}
 
     def rule(*received: Tensor | None) -> list[Tensor | None]:
         # Copies, since a hook may keep a gradient that later becomes a `.grad` and is added to.
         by_place = {n: each.clone() for n, each in zip(places, received, strict=True) if each is not None}
+        by_place |= {
+            n: zeros(kind[0], dtype=kind[1], device=kind[2]) for n, kind in kinds.items() if n not in by_place
+        }
         gradients = on_gradients(tuple(map(by_place.get, range(count))))
         return [None if gradients[n] is None else gradients[n].clone() for n in places]
 

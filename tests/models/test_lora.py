@@ -54,7 +54,7 @@ def test_follows_the_formula_and_merges_into_plain_layers():
     weight, bias, down, up = (each.detach().numpy().copy() for each in layer.parameters())
     wanted = x @ (weight + 3 * up @ down).T + bias
     compiled = pw.compile(layer)
-    assert repr(layer) == "LoRALinear(in_features=4, out_features=3, rank=2, alpha=6)"
+    assert repr(layer) == "LoRALinear(in_features=4, out_features=3, bias=True, rank=2, alpha=6)"
     np.testing.assert_allclose(compiled(x).numpy(), wanted, atol=1e-5)
     assert type(models.merge_lora(layer)) is nn.Linear and learning(layer) == ["weight", "bias"]
     np.testing.assert_allclose(compiled(x).numpy(), wanted, atol=1e-5)

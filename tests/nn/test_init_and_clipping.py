@@ -72,7 +72,16 @@ def test_gains_are_pytorchs(kind):
     assert nn.init.calculate_gain(kind) == pytest.approx(torch.nn.init.calculate_gain(kind))
 
 
-@pytest.mark.parametrize("bounds", [(7, 8), (-8, -7)])
-def test_an_interval_far_in_the_tail_is_refused(bounds):
-    with pytest.raises(pw.Error, match="within 4"):
-        nn.init.trunc_normal_(pw.zeros(3), 0, 1, *bounds)
+@pytest.mark.parametrize("bounds", [(7, 8), (-8, -7), (50, 90)])
+def test_an_interval_far_in_the_tail_has_the_normal_density(bounds):
+    near, far = sorted(map(abs, bounds))
+    draws = np.abs(nn.init.trunc_normal_(pw.zeros(20000), 0, 1, *bounds).numpy())
+    grid = np.linspace(near, far, 400001)
+    mean = np.average(grid, weights=np.exp((near**2 - grid**2) / 2))
+    assert near <= draws.min() and draws.max() <= far
+    assert draws.mean() - near == pytest.approx(mean - near, rel=0.03)
+
+
+@pytest.mark.parametrize(("shape", "groups"), [((4, 3, 2), 1), ((6, 2, 3, 4), 2)])
+def test_dirac_is_pytorchs(shape, groups):
+    assert_close(nn.init.dirac_(pw.ones(shape), groups), torch.nn.init.dirac_(torch.ones(shape), groups))

@@ -8,12 +8,15 @@ import torch
 
 import pytensor_wgpu as pw
 from pytensor_wgpu import nn
+from pytensor_wgpu.nn.module import has_forward
 from tests.nn.oracle import assert_same_module, converted, floats, ids
 
 ROWS, SIGNAL, IMAGE = floats(5, 4), floats(2, 4, 7), floats(2, 4, 6, 5)
 SEQUENCE, OTHER = floats(5, 3, 8), floats(6, 3, 8)  # (L, N, E)
 ODDS, LABELS = 1 / (1 + np.exp(-ROWS)), ids(4, 5)
 PADDING = np.arange(6) >= np.array([[6], [4], [2]])
+VOLUME, SIGNS = floats(2, 4, 3, 4, 5), np.array([1, -1, -1, 1, 1])
+BY_RANK = {1: SIGNAL, 2: IMAGE, 3: VOLUME}
 FUTURE = np.triu(np.ones((5, 5), bool), 1)
 
 
@@ -137,6 +140,72 @@ CASES = [
     case("GRU", (8, 3, 2), SEQUENCE, floats(4, 3, 3), bidirectional=True, dropout=1.0),
     case("GRU", (4, 3), ROWS, bias=False, batch_first=True),
 ]
+# These are made of ops that the cases above, and the ops' own, run on WebGPU.
+ON_NUMPY = [
+    case("Bilinear", (4, 4, 3), ROWS, ODDS),
+    case("Embedding", (6, 3), ids(6, 4, 5), max_norm=0.5, norm_type=1.0, scale_grad_by_freq=True),
+    case("EmbeddingBag", (6, 3), ids(6, 4, 5), mode="max", padding_idx=2),
+    case(
+        "EmbeddingBag",
+        (6, 3),
+        ids(6, 5),
+        np.array([0, 2, 5]),
+        ROWS[:, 0],
+        mode="sum",
+        include_last_offset=True,
+    ),
+    case("PairwiseDistance", (1,), ROWS, ODDS),
+    case("Conv3d", (4, 2, (2, 3, 1)), VOLUME, padding="same", padding_mode="replicate"),
+    case("Conv3d", (4, 2, 3), VOLUME[0], padding="same", groups=2),
+    case("ConvTranspose1d", (4, 2, 2), SIGNAL, dilation=3, padding=1, output_padding=2),
+    case("ConvTranspose2d", (4, 2, 3, 2), IMAGE, call={"output_size": (2, 2, 14, 11)}),
+    case("ConvTranspose3d", (4, 2, 2, 2), VOLUME, bias=False),
+    *(case(f"{kind}Pool3d", (2,), VOLUME) for kind in ("Max", "Avg", "AdaptiveMax", "AdaptiveAvg")),
+    *(case(f"LPPool{n}d", (2, 2), BY_RANK[n]) for n in (1, 2)),
+    *(case(f"MaxUnpool{n}d", (2,), floats(1, 2, *[1] * n), ids(2, 1, 2, *[1] * n)) for n in BY_RANK),
+    *(case(f"ConstantPad{n}d", ((2, -1), 0.5), x) for n, x in BY_RANK.items()),
+    *(
+        case(f"{kind}Pad{n}d", ((1, 2) * n,), x)
+        for kind in ("Zero", "Reflection", "Replication", "Circular")
+        for n, x in BY_RANK.items()
+    ),
+    case("ReflectionPad2d", ((2, -1, -1, 1),), IMAGE),
+    case("Unfold", (2,), IMAGE, stride=2),
+    case("Fold", ((2, 8), 2), SIGNAL),
+    case("PixelUnshuffle", (2,), IMAGE[..., :4]),
+    case("ChannelShuffle", (2,), IMAGE),
+    case("Upsample", (), IMAGE, scale_factor=1.3, mode="bicubic", recompute_scale_factor=True),
+    case("UpsamplingNearest2d", (7,), IMAGE),
+    case("UpsamplingBilinear2d", (7,), IMAGE),
+    case("BatchNorm3d", (4,), VOLUME),
+    case("SyncBatchNorm", (4,), SIGNAL),
+    case("InstanceNorm3d", (4,), VOLUME, affine=True, track_running_stats=True),
+    case("LocalResponseNorm", (3, 0.5), IMAGE),
+    *(case(name, (0.0,), VOLUME) for name in ("Dropout3d", "AlphaDropout", "FeatureAlphaDropout")),
+    *(
+        case(name, (), IMAGE)
+        for name in ("CELU", "Softsign", "Tanhshrink", "Hardshrink", "Softshrink", "Softmax2d")
+    ),
+    case("Softmin", (1,), ROWS),
+    case("RReLU", (0.2, 0.2), ROWS),
+    case("Threshold", (0.1, 2.0), ROWS),
+    case("LSTM", (8, 4, 2), SEQUENCE, proj_size=3, bidirectional=True),
+    case("MSELoss", (False,), ROWS, ODDS),
+    case("KLDivLoss", (None, False), ROWS, ODDS),
+    case("CrossEntropyLoss", (None, False, 1), ROWS, LABELS),
+    case("PoissonNLLLoss", (False,), ODDS, 3 * ODDS),
+    case("GaussianNLLLoss", (), ROWS, -ROWS, ODDS, reduction="none"),
+    case("CTCLoss", (), SEQUENCE, np.array([1, 2, 2, 7, 3]), np.array([5, 4, 2]), np.array([3, 1, 1])),
+    case("MarginRankingLoss", (0.5,), ROWS[:, 0], ROWS[:, 1], SIGNS),
+    case("HingeEmbeddingLoss", (), ROWS[:, 0], SIGNS),
+    case("CosineEmbeddingLoss", (), ROWS, ODDS, SIGNS),
+    case("SoftMarginLoss", (), ROWS[:, 0], SIGNS),
+    case("MultiLabelSoftMarginLoss", (), ROWS, ODDS),
+    case("MultiMarginLoss", (), ROWS, LABELS),
+    case("MultiLabelMarginLoss", (), ROWS[0], np.array([3, 0, -1, 1])),
+    case("TripletMarginWithDistanceLoss", (), ROWS, ODDS, -ROWS, swap=True),
+]
+pytestmark = pytest.mark.filterwarnings("ignore:size_average", "ignore:Using padding='same'")
 
 
 def pair(name, arguments, settings):
@@ -153,19 +222,33 @@ def test_matches_pytorch(request, place, name, arguments, settings, inputs, call
     assert_same_module(*pair(name, arguments, settings), *inputs, **call)
 
 
-@pytest.mark.parametrize(("name", "arguments", "settings", "inputs", "call"), CASES)
+@pytest.mark.parametrize(("name", "arguments", "settings", "inputs", "call"), ON_NUMPY)
+def test_matches_pytorch_on_numpy(name, arguments, settings, inputs, call):
+    assert_same_module(*pair(name, arguments, settings), *inputs, **call)
+
+
+def test_layers_print_as_pytorchs():
+    pairs = [pair(*each.values[:3]) for each in CASES + ON_NUMPY]
+    found = [(repr(ours), repr(theirs).replace("NonDynamicallyQuantizable", "")) for ours, theirs in pairs]
+    assert [each for each in found if each[0] != each[1]] == []
+
+
+@pytest.mark.parametrize(("name", "arguments", "settings", "inputs", "call"), CASES + ON_NUMPY)
 def test_matches_pytorch_in_eval_mode_after_a_training_pass(name, arguments, settings, inputs, call):
     ours, theirs = pair(name, arguments, settings)
     theirs(*converted(torch, inputs, {}), **converted(torch, call, {}))
     assert_same_module(ours.eval(), theirs.eval(), *inputs, **call)
 
 
-LAYERS = sorted({each.values[0] for each in CASES})
+LAYERS = sorted({each.values[0] for each in CASES + ON_NUMPY})
 
 
 def test_every_layer_has_a_case():
-    layers = {name for name in nn.__all__ if hasattr(getattr(nn, name), "forward")}
-    assert layers - set(LAYERS) == {"Sequential", "TransformerEncoder", "TransformerDecoder", "Transformer"}
+    layers = {
+        name for name in nn.__all__ if hasattr(kind := getattr(nn, name), "forward") and has_forward(kind)
+    }
+    composite = {"Sequential", "TransformerEncoder", "TransformerDecoder", "Transformer"}
+    assert layers - {*LAYERS, *nn.lazy.__all__} == composite | {"RNNBase", "RNNCellBase"}
 
 
 @pytest.mark.parametrize("name", sorted({*LAYERS, "Transformer"} - {"RNN", "LSTM", "GRU", "Identity"}))

@@ -133,12 +133,12 @@ def test_list_containers_act_as_lists():
             container[2]
 
 
-def test_repr_shows_the_tree_and_unusual_arguments():
+def test_repr_shows_the_tree_and_the_arguments():
     model = nn.Sequential(nn.Linear(2, 3, bias=False), nn.Sequential(nn.Dropout(0.1)))
     assert repr(model).splitlines()[1:4] == [
         "  (0): Linear(in_features=2, out_features=3, bias=False)",
         "  (1): Sequential(",
-        "    (0): Dropout(p=0.1)",
+        "    (0): Dropout(p=0.1, inplace=False)",
     ]
 
 
