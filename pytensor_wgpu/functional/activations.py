@@ -11,14 +11,13 @@ from ..core.ops import unary
 from ..core.ops.arithmetic import where
 from ..core.ops.checks import as_dim, expect_choice, expect_floats
 from ..core.ops.pointwise import apply, pointwise, with_derivatives
-from ..core.ops.random import rand_like
 from ..core.tape import needs_grad, piecewise_linear
 from ..errors import ArgumentError, ShapeError
 from ..ir.dtypes import DType, summed_as
 
 __all__ = [
     "relu", "leaky_relu", "elu", "gelu", "silu", "softplus", "logsigmoid", "hardtanh", "relu6", "mish", "glu",
-    "softmax", "log_softmax", "selu", "hardsigmoid", "hardswish", "celu", "prelu", "rrelu", "threshold",
+    "softmax", "log_softmax", "selu", "hardsigmoid", "hardswish", "celu", "prelu", "threshold",
     "softsign", "tanhshrink", "hardshrink", "softshrink", "softmin",
 ]  # fmt: skip
 
@@ -194,17 +193,6 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
         raise ShapeError(f"prelu: a weight of shape {weight.shape} does not fit (N, C, ...) of {input.shape}")
     slopes = weight.reshape(weight.numel(), *[1] * (input.ndim - 2)) if input.ndim else weight.reshape(())
     return where(input > 0, input, slopes * input)
-
-
-def rrelu(
-    input: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False, inplace: bool = False
-) -> Tensor:
-    """A leaky ReLU whose slopes are uniform from `lower` to `upper` if `training`, and else their mean."""
-    expect_floats("rrelu", input)
-    if not lower <= upper:
-        raise ArgumentError(f"rrelu: the range from {lower} to {upper} is empty")
-    slopes = rand_like(input) * (upper - lower) + lower if training else (lower + upper) / 2
-    return _maybe_in_place(input, where(input > 0, input, input * slopes), inplace)
 
 
 def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:

@@ -62,8 +62,8 @@ def _of_equal_bags(rows: Tensor, counts: Tensor, mode: str) -> Tensor:
 def _bag_numbers(offsets: Tensor, counts: Tensor, has_end: bool) -> tuple[Tensor, int]:
     """Each id's bag, and the number of bags. The ids that do not count go to one more bag."""
     expect_integers(OP, "the offsets", offsets)
-    if offsets.ndim != 1 or len(offsets) < has_end:
-        raise ShapeError(f"{OP}: the offsets must be a vector, got shape {offsets.shape}")
+    if offsets.ndim != 1 or not len(offsets):
+        raise ShapeError(f"{OP}: the offsets must be a vector that starts with 0, got shape {offsets.shape}")
     offsets, bags = offsets.long().to(counts.device), len(offsets) - bool(has_end)
     is_valid = (offsets[:1] == 0).all() & (offsets[1:] >= offsets[:-1]).all() & (offsets <= len(counts))
     offsets = require(is_valid, offsets, f"{OP}: the offsets must rise from 0 to at most the number of ids")

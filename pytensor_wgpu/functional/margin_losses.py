@@ -8,13 +8,13 @@ from collections.abc import Callable
 from ..core import Tensor
 from ..core.modes import in_float32
 from ..core.ops.arithmetic import where
-from ..core.ops.checks import expect_choice, expect_floats, expect_integers
+from ..core.ops.checks import expect_broadcastable, expect_choice, expect_floats, expect_integers
 from ..core.ops.creation import arange
 from ..core.ops.indexing import gathered, in_range, take_along
 from ..core.ops.pointwise import require
 from ..core.ops.sorting import searchsorted
 from ..errors import ArgumentError, DTypeError, ShapeError
-from ..ir.dtypes import int32
+from ..ir.dtypes import int32, uint8
 from .activations import logsigmoid
 from .losses import chosen_reduction, reduced
 
@@ -95,6 +95,11 @@ def triplet_margin_with_distance_loss(
     return reduced("triplet_margin_loss", (margin + near - far).clamp(min=0), reduction)
 
 
+def _expect_signs(op: str, target: Tensor) -> None:
+    if target.dtype is uint8:
+        raise DTypeError(f"{op}: the targets are 1 or -1, which {target.dtype} cannot hold")
+
+
 def margin_ranking_loss(
     input1: Tensor,
     input2: Tensor,
@@ -106,6 +111,7 @@ def margin_ranking_loss(
 ) -> Tensor:
     """`max(margin - target * (input1 - input2), 0)`, for targets of 1 or -1."""
     expect_floats("margin_ranking_loss", input1, input2)
+    _expect_signs("margin_ranking_loss", target)
     losses = (margin - target * (input1 - input2)).clamp(min=0)
     return reduced("margin_ranking_loss", losses, chosen_reduction(size_average, reduce, reduction))
 
@@ -156,6 +162,7 @@ def soft_margin_loss(
 ) -> Tensor:
     """`log(1 + exp(-target * input))`, for targets of 1 or -1."""
     expect_floats("soft_margin_loss", input)
+    _expect_signs("soft_margin_loss", target)
     if input.shape != target.shape:
         raise ShapeError(f"soft_margin_loss: shapes {input.shape} and {target.shape} differ")
     losses = -logsigmoid(input * target)
@@ -171,6 +178,7 @@ def multilabel_soft_margin_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """The binary cross-entropy of logits `(N, C)`, times `weight`, averaged over the classes."""
+    expect_broadcastable("multilabel_soft_margin_loss", "a target", target.shape, input.shape)
     losses = -(target * logsigmoid(input) + (1 - target) * logsigmoid(-input))
     losses = (losses if weight is None else losses * weight).mean(-1)
     return reduced("multilabel_soft_margin_loss", losses, chosen_reduction(size_average, reduce, reduction))
@@ -199,6 +207,8 @@ def multi_margin_loss(
     op = "multi_margin_loss"
     _expect_scores(op, input, target, input.shape[:-1])
     expect_choice(op, "p", p, (1, 2))
+    if not abs(margin) < math.inf:
+        raise ArgumentError(f"{op}: margin must be finite, got {margin}")
     classes = input.shape[-1]
     if weight is not None and weight.shape != (classes,):
         raise ShapeError(f"{op}: expected one weight for each of {classes} classes, got shape {weight.shape}")

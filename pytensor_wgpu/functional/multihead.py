@@ -207,6 +207,9 @@ def multi_head_attention_forward(
             raise ShapeError(f"{op}: static keys and values are (N * heads, S, head_dim), got {static.shape}")
         return own if static is None else join_heads(static.unflatten(0, (len(q), count)))
 
+    if is_causal and attn_mask is not None:  # as in PyTorch, the flag only says what the mask is
+        is_causal = not need_weights and key_padding_mask is None
+        attn_mask = None if is_causal else attn_mask
     k, v = replaced(k, static_k), replaced(v, static_v)
     extras = extra_keys(k, v, bias_k, bias_v, add_zero_attn)
     heads = Heads.of(op, q, k, v, count, (key_padding_mask, attn_mask), is_causal, extras, query.ndim == 3)

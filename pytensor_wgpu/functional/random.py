@@ -1,4 +1,4 @@
-"""Functions that draw random numbers: dropout and the Gumbel softmax."""
+"""Functions that draw random numbers: dropout, the randomised ReLU and the Gumbel softmax."""
 
 from __future__ import annotations
 
@@ -11,14 +11,9 @@ from ..errors import ArgumentError, ShapeError
 from ..ir.dtypes import DType, float32, summed_as
 
 __all__ = [
-    "dropout",
-    "dropout1d",
-    "dropout2d",
-    "dropout3d",
-    "alpha_dropout",
-    "feature_alpha_dropout",
+    "dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout", "rrelu",
     "gumbel_softmax",
-]
+]  # fmt: skip
 
 
 def expect_probability(op: str, p: float) -> None:
@@ -93,6 +88,22 @@ def feature_alpha_dropout(
 ) -> Tensor:
     """`alpha_dropout` of whole channels of `(N, C, ...)`."""
     return _drop_to_saturation("feature_alpha_dropout", input, p, training, inplace, 2)
+
+
+def rrelu(
+    input: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False, inplace: bool = False
+) -> Tensor:
+    """A leaky ReLU whose slopes are uniform from `lower` to `upper` if `training`, and else their mean."""
+    expect_floats("rrelu", input)
+    if not lower <= upper:
+        raise ArgumentError(f"rrelu: the range from {lower} to {upper} is empty")
+    slopes = (
+        rand(input.shape, dtype=input.dtype, device=input.device) * (upper - lower) + lower
+        if training
+        else (lower + upper) / 2
+    )
+    out = where(input > 0, input, input * slopes)
+    return input.copy_(out) if inplace else out
 
 
 def gumbel_softmax(

@@ -63,8 +63,10 @@ class _Recurrent(Module):
         self.hidden_size = as_int(type(self).__name__, "hidden_size", hidden_size, 1)
         self.bias = bias
 
-    def _add_weights(self, suffix: str, input_size: int, device: str | None, dtype: DType | None) -> None:
-        rows = self._cell_type.gates * self.hidden_size
+    def _add_weights(
+        self, suffix: str, input_size: int, gates: int, device: str | None, dtype: DType | None
+    ) -> None:
+        rows = gates * self.hidden_size
         for name, width in (("weight_ih", input_size), ("weight_hh", self.proj_size or self.hidden_size)):
             self.register_parameter(name + suffix, new_parameter(rows, width, device=device, dtype=dtype))
         for name in ("bias_ih", "bias_hh"):
@@ -106,10 +108,25 @@ class _Recurrent(Module):
 
 
 class RNNCellBase(_Recurrent):
-    """The base of the recurrent cells."""
+    """The base of the recurrent cells. Its weights have `num_chunks * hidden_size` rows."""
 
     _repr_fields = "input_size hidden_size bias=?True"
 
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool,
+        num_chunks: int,
+        device: str | None = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__(input_size, hidden_size, bias)
+        self._add_weights("", input_size, num_chunks, device, dtype)
+        self.reset_parameters()
+
+
+class _Cell(RNNCellBase):
     def __init__(
         self,
         input_size: int,
@@ -118,9 +135,7 @@ class RNNCellBase(_Recurrent):
         device: str | None = None,
         dtype: DType | None = None,
     ) -> None:
-        super().__init__(input_size, hidden_size, bias)
-        self._add_weights("", input_size, device, dtype)
-        self.reset_parameters()
+        super().__init__(input_size, hidden_size, bias, self._cell_type.gates, device, dtype)
 
     def forward(self, input: Tensor, hx: Any = None) -> Any:
         self._expect_input(input, "N", 2)
@@ -129,19 +144,19 @@ class RNNCellBase(_Recurrent):
         return state if len(state) == 2 else state[0]
 
 
-class LSTMCell(RNNCellBase):
+class LSTMCell(_Cell):
     """One step of an `LSTM`: `(N, input_size)` and `(h, c)`, each `(N, hidden_size)`, to the next pair."""
 
     _cell_type = _LSTM
 
 
-class GRUCell(RNNCellBase):
+class GRUCell(_Cell):
     """One step of a `GRU`: `(N, input_size)` and the state `(N, hidden_size)` to the next state."""
 
     _cell_type = _GRU
 
 
-class RNNCell(RNNCellBase):
+class RNNCell(_Cell):
     """One step of an `RNN`: `(N, input_size)` and the state `(N, hidden_size)` to the next state."""
 
     _repr_fields = "input_size hidden_size bias=?True nonlinearity=?tanh"
@@ -162,7 +177,7 @@ class RNNCell(RNNCellBase):
 
 
 class RNNBase(_Recurrent):
-    """The base of `RNN`, `LSTM` and `GRU`."""
+    """The base of the recurrent layers. `mode` is "LSTM", "GRU", "RNN_TANH" or "RNN_RELU"."""
 
     _repr_fields = (
         "input_size hidden_size proj_size=?0 num_layers=?1 bias=?True batch_first=?False dropout=?0.0 "
@@ -171,6 +186,7 @@ class RNNBase(_Recurrent):
 
     def __init__(
         self,
+        mode: str,
         input_size: int,
         hidden_size: int,
         num_layers: int = 1,
@@ -183,17 +199,18 @@ class RNNBase(_Recurrent):
         dtype: DType | None = None,
     ) -> None:
         super().__init__(input_size, hidden_size, bias)
+        expect_choice(type(self).__name__, "mode", mode, _MODES)
+        self.mode, self._cell_type = mode, _MODES[mode]
         expect_probability(type(self).__name__, dropout)
         self.num_layers = as_int(type(self).__name__, "num_layers", num_layers, 1)
         self.batch_first, self.dropout, self.bidirectional = batch_first, float(dropout), bool(bidirectional)
-        self.mode = next(name for name, each in _MODES.items() if each == self._cell_type)
         self.proj_size = as_int(type(self).__name__, "proj_size", proj_size, 0)
         if proj_size and (self._cell_type != _LSTM or proj_size >= hidden_size):
             raise ArgumentError(f"{type(self).__name__}: proj_size is for an LSTM, and less than hidden_size")
         for layer in range(num_layers):
             for suffix in self._suffixes(layer):
                 width = (proj_size or hidden_size) * (1 + self.bidirectional) if layer else input_size
-                self._add_weights(suffix, width, device, dtype)
+                self._add_weights(suffix, width, self._cell_type.gates, device, dtype)
         self.reset_parameters()
 
     def _suffixes(self, layer: int) -> list[str]:
@@ -280,7 +297,27 @@ def _reordered(state: State, order: Tensor | None) -> State:
     return state if order is None else tuple(each.index_select(1, order) for each in state)
 
 
-class LSTM(RNNBase):
+class _Gated(RNNBase):
+    mode: str
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        proj_size: int = 0,
+        device: str | None = None,
+        dtype: DType | None = None,
+    ) -> None:
+        settings = num_layers, bias, batch_first, dropout, bidirectional, proj_size
+        super().__init__(self.mode, input_size, hidden_size, *settings, device, dtype)
+
+
+class LSTM(_Gated):
     """Reads a sequence step by step, with gates that control a long-term memory.
 
         i, f, g, o = split(weight_ih @ x + bias_ih + weight_hh @ h + bias_hh)
@@ -293,10 +330,10 @@ class LSTM(RNNBase):
     learned matrix narrows `h` to that size. A `PackedSequence` gives a `PackedSequence`.
     """
 
-    _cell_type = _LSTM
+    mode = "LSTM"
 
 
-class GRU(RNNBase):
+class GRU(_Gated):
     """Reads a sequence step by step, with fewer gates than an LSTM.
 
         r, z, n = split(weight_ih @ x + bias_ih);  r', z', n' = split(weight_hh @ h + bias_hh)
@@ -305,7 +342,7 @@ class GRU(RNNBase):
     The shapes are those of `LSTM`, with `h` alone for a state.
     """
 
-    _cell_type = _GRU
+    mode = "GRU"
 
 
 class RNN(RNNBase):
@@ -331,7 +368,6 @@ class RNN(RNNBase):
         dtype: DType | None = None,
     ) -> None:
         expect_choice("RNN", "nonlinearity", nonlinearity, _RNN_CELLS)
-        self._cell_type = _RNN_CELLS[nonlinearity]
-        sizes = input_size, hidden_size, num_layers
+        sizes = f"RNN_{nonlinearity.upper()}", input_size, hidden_size, num_layers
         super().__init__(*sizes, bias, batch_first, dropout, bidirectional, device=device, dtype=dtype)
         self.nonlinearity = nonlinearity

@@ -248,7 +248,7 @@ def test_every_layer_has_a_case():
         name for name in nn.__all__ if hasattr(kind := getattr(nn, name), "forward") and has_forward(kind)
     }
     composite = {"Sequential", "TransformerEncoder", "TransformerDecoder", "Transformer"}
-    assert layers - {*LAYERS, *nn.lazy.__all__} == composite | {"RNNBase", "RNNCellBase"}
+    assert layers - {*LAYERS, *nn.lazy.__all__} == composite | {"RNNBase"}
 
 
 @pytest.mark.parametrize("name", sorted({*LAYERS, "Transformer"} - {"RNN", "LSTM", "GRU", "Identity"}))
