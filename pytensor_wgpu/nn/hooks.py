@@ -160,14 +160,10 @@ def _passed_through(
     """The same values, whose gradients all arrive together at `on_gradients`, which may replace them."""
     places, count = [n for n, each in enumerate(things) if needs_grad(each)], len(things)
     passed = [each.detach() if n in places else each for n, each in enumerate(things)]
-    kinds = {n: (x.shape, x.dtype, x.device) for n, x in enumerate(things) if isinstance(x, Tensor)}
 
     def rule(*received: Tensor | None) -> list[Tensor | None]:
         # Copies, since a hook may keep a gradient that later becomes a `.grad` and is added to.
         by_place = {n: each.clone() for n, each in zip(places, received, strict=True) if each is not None}
-        by_place |= {
-            n: zeros(kind[0], dtype=kind[1], device=kind[2]) for n, kind in kinds.items() if n not in by_place
-        }
         gradients = on_gradients(tuple(map(by_place.get, range(count))))
         return [None if gradients[n] is None else gradients[n].clone() for n in places]
 
@@ -186,7 +182,16 @@ class _BackwardHooks:
 
     def watch_inputs(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
         self._input_count, self._reaches_inputs = len(args), any(map(needs_grad, args))
-        return tuple(_passed_through(args, self._at_inputs))
+        kinds = [(x.shape, x.dtype, x.device) if isinstance(x, Tensor) else None for x in args]
+
+        def filled(gradients: tuple[Any, ...]) -> tuple[Any, ...]:
+            """As in PyTorch, a tensor that got no gradient has zeros here."""
+            pairs = zip(gradients, kinds, strict=True)
+            return self._at_inputs(
+                tuple(zeros(k[0], dtype=k[1], device=k[2]) if g is None and k else g for g, k in pairs)
+            )
+
+        return tuple(_passed_through(args, filled))
 
     def watch_outputs(self, output: Any) -> Any:
         if not isinstance(output, tuple):
