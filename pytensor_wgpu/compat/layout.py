@@ -17,7 +17,7 @@ MODULES: dict[str, list[str]] = {
         "compat.pytorch.random: seed initial_seed get_rng_state set_rng_state",
         "compat.pytorch.compiler: compile _assert _assert_async _check sym_int sym_float sym_max sym_min",
         "compat.pytorch.cuda: OutOfMemoryError Event Stream set_default_device",
-        "compat.pytorch.serialization: save",
+        "compat.pytorch.serialization: save UntypedStorage",
         "compat.pytorch.tools: from_dlpack to_dlpack",
         "compat.pytorch.absent: SymInt SymFloat SymBool",
         "func: vmap",

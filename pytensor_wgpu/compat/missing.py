@@ -44,7 +44,6 @@ ADVICE: dict[str, str] = {
         ["torch.hub.load", "torch.hub.list", "torch.hub.help"],
         "Get the repository yourself, import its model, and use torch.hub.load_state_dict_from_url.",
     ),
-    "torch.UntypedStorage": "If safetensors.safe_open asked, import safe_open from safetensors.torch instead.",
     "torch.onnx": "Use torch.onnx.export, which needs no rules for ops.",
     "torch.nn.attention": "Use F.scaled_dot_product_attention, which takes any mask.",
     "torch.profiler": "Use `with pytensor_wgpu.profile() as p:`, and then p.table().",

@@ -31,7 +31,9 @@ ARRAY_TYPES = {
 
 
 def from_bytes(content: Chunk, dtype: str, device: str | None) -> Tensor:
+    """Complex numbers come as twice as many real ones."""
     array = np.frombuffer(content, ARRAY_TYPES[dtype])
+    array = array.view(array.real.dtype)
     return tensor_from_file(array.view(np.uint8) != 0 if dtype == "bool" else array, device)
 
 

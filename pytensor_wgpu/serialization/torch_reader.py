@@ -21,6 +21,7 @@ import numpy as np
 from ..core import Tensor
 from ..core.devices import Device, get_default_device
 from ..core.dispatch import packed, wrap
+from ..core.pairs import from_pairs
 from ..errors import Error
 from ..files.atomic import Chunk
 from ..ir.dtypes import ALL_DTYPES, DType
@@ -257,15 +258,15 @@ def _refusal(file: str, name: str, is_module: bool) -> str:
     )
 
 
-def _view(storage: Any, dtype: str, offset: Any, shape: Any, strides: Any, requires_grad: Any) -> Tensor:
-    flat = storage.flat(dtype)
-    layout = Layout(counts(shape), counts(strides), counts([offset])[0])
-    limit = max(flat.numel(), _MAX_EXPANDED)
-    if not layout.lies_within(flat.numel()) or max(layout.size, *layout.shape, *layout.strides, 0) > limit:
+def _view(flat: Tensor, is_complex: bool, layout: Layout) -> Tensor:
+    size = flat.numel() // (2 if is_complex else 1)
+    largest = max(layout.size, *layout.shape, *layout.strides, 0)
+    if not layout.lies_within(size) or largest > max(size, _MAX_EXPANDED):
         raise Damage(f"a tensor of shape {layout.shape} does not lie within its storage")
-    if not layout.size:
-        return flat.new_zeros(layout.shape).requires_grad_(expect(requires_grad, bool))
-    return wrap(flat._storage, layout).requires_grad_(expect(requires_grad, bool))
+    if is_complex:
+        layout = Layout((*layout.shape, 2), (*(2 * each for each in layout.strides), 1), 2 * layout.offset)
+    view = wrap(flat._storage, layout) if layout.size else flat.new_zeros(layout.shape)
+    return from_pairs(view) if is_complex else view
 
 
 def _tensor_v2(
@@ -278,10 +279,12 @@ def _tensor_v2(
     lazy_ops: Any = None,
     dtype: str | None = None,
 ) -> Tensor:
+    dtype = dtype or expect(storage, _StorageRef).dtype
+    layout = Layout(counts(shape), counts(strides), counts([offset])[0])
+    tensor = _view(expect(storage, _StorageRef).flat(dtype), dtype.startswith("complex"), layout)
     if lazy_ops:
-        raise Damage("a tensor is a lazy conj() or neg(). In PyTorch, save its resolve_conj().resolve_neg()")
-    storage = expect(storage, _StorageRef)
-    return _view(storage, dtype or storage.dtype, offset, shape, strides, requires_grad)
+        raise Damage("a tensor is a lazy conj() or neg(). In PyTorch, save its clone()")
+    return tensor.requires_grad_(expect(requires_grad, bool))
 
 
 def _with_attributes(tensor: Tensor, state: Any) -> Tensor:

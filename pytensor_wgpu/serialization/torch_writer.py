@@ -13,6 +13,7 @@ from typing import Any, BinaryIO, NamedTuple
 from ..core import Tensor
 from ..core.devices import Device
 from ..core.dispatch import alias
+from ..core.pairs import as_real, is_complex
 from ..core.storage import Storage
 from ..errors import ArgumentError, DTypeError
 from ..files.atomic import Chunk, StrPath
@@ -125,9 +126,13 @@ class _Pickler(pickle._Pickler):
         return None
 
     def _tensor(self, tensor: Tensor) -> _Call:
-        storage, (shape, strides, offset) = tensor._storage, tensor._layout
-        if storage not in self.storages:
-            self.storages[storage] = str(len(self.storages)), alias(tensor, dense(storage.data.shape))
+        if is_complex(tensor):  # its pairs may lie in any way, so it gets a storage of its own
+            whole = tensor.detach().clone()
+            storage, (shape, strides, offset) = as_real(whole)._storage, dense(tuple(tensor.shape))
+        else:
+            storage, (shape, strides, offset) = tensor._storage, tensor._layout
+            whole = alias(tensor, dense(storage.data.shape))
+        self.storages.setdefault(storage, (str(len(self.storages)), whole))
         layout = int(offset), tuple(map(int, shape)), tuple(map(int, strides))
         arguments = storage, *layout, tensor.requires_grad, _no_hooks()
         return _Call(_Name("torch._utils", "_rebuild_tensor_v2"), arguments)

@@ -12,7 +12,8 @@ import json, os, sys
 import torch, torch.onnx, torch.utils.model_zoo
 from einops import rearrange
 from einops.layers.torch import EinMix, Rearrange, Reduce
-from safetensors.torch import load_file, safe_open, save_file
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
 from torch import nn
 from torch._utils import _flatten_dense_tensors
 from torch.hub import HASH_REGEX

@@ -67,6 +67,7 @@ def views(lib):
         "scalar": base[1, 2, 3],
         "empty": base[:, :0],
         "parameter": lib.nn.Parameter(base[0]),
+        "complex": lib.complex(base[0], base[1])[1:].t(),
         "leaf": lib.ones(2, requires_grad=True),
     }
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from safetensors import safe_open
+
 from ...core import Tensor
 from ...errors import DTypeError, Error
 from ...files import safetensors
@@ -45,42 +47,18 @@ def save_file(tensors: Tensors, filename: StrPath, metadata: Metadata = None) ->
     write_atomically(filename, _encoded(tensors, metadata))
 
 
+def _decoded(content: Chunk, name: str, device: str | None) -> dict[str, Tensor]:
+    arrays = safetensors.decode(content, name, keep_bfloat16=True).arrays
+    return {key: tensor_from_file(array, device) for key, array in arrays.items()}
+
+
 def load(data: Chunk) -> dict[str, Tensor]:
-    arrays = safetensors.decode(data, "the data", keep_bfloat16=True).arrays
-    return {name: tensor_from_file(array) for name, array in arrays.items()}
+    return _decoded(data, "the data", None)
 
 
 def load_file(filename: StrPath, device: str | int | None = None) -> dict[str, Tensor]:
-    return safe_open(filename, "pt", device).get_tensors()
-
-
-class safe_open:
-    """An open file, whose tensors are made on demand."""
-
-    def __init__(self, filename: StrPath, framework: str = "pt", device: str | int | None = None) -> None:
-        if framework not in ("pt", "torch", "pytorch"):
-            raise DTypeError(f"safetensors.torch gives tensors; for {framework!r}, use safetensors.safe_open")
-        with opened("safe_open", filename) as (file, name):
-            self._arrays, self._metadata = safetensors.decode(file.read(), name, keep_bfloat16=True)
-        self._device = f"cuda:{device}" if isinstance(device, int) else device
-
-    def __enter__(self) -> safe_open:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._arrays = {}
-
-    def keys(self) -> list[str]:
-        return sorted(self._arrays)
-
-    def metadata(self) -> Metadata:
-        return self._metadata or None
-
-    def get_tensor(self, name: str) -> Tensor:
-        return tensor_from_file(self._arrays[name], self._device)
-
-    def get_tensors(self) -> dict[str, Tensor]:
-        return {name: self.get_tensor(name) for name in self._arrays}
+    with opened("load_file", filename) as (file, name):
+        return _decoded(file.read(), name, f"cuda:{device}" if isinstance(device, int) else device)
 
 
 def storage_ptr(tensor: Tensor) -> int:

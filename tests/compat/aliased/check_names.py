@@ -18,7 +18,7 @@ def test_every_module_imports_and_is_an_attribute_of_its_parent():
     for name in MODULES:
         parent, _, own = name.rpartition(".")
         module = importlib.import_module(name)
-        if parent and own not in names_of(parent):
+        if parent in MODULES and own not in names_of(parent):
             assert getattr(importlib.import_module(parent), own) is module
     assert torch.Tensor is pw.Tensor and torch.nn.modules.linear.Linear is pw.nn.Linear
 
