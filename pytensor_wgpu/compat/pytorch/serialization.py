@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from typing import BinaryIO
+from typing import BinaryIO, NoReturn
 
 import numpy as np
 
+from ...core import Tensor
+from ...core.objects import as_instance
+from ...core.ops.creation import tensor
 from ...errors import ArgumentError
+from ...files.arrays import tensor_from_file
 from ...files.atomic import StrPath
+from ...ir.dtypes import DType
 from ...serialization import add_safe_globals, clear_safe_globals, get_safe_globals, load, safe_globals
 from ...serialization.loading import is_torch_file, opened
+from ...serialization.storages import ARRAY_TYPES
 from ...serialization.torch_writer import save
 
 __all__ = [
@@ -24,17 +30,37 @@ class SourceChangeWarning(Warning):
     """Programs filter it out. It is never given, since whole modules are not loaded."""
 
 
+class _FileBytes(Tensor):
+    """Unlike other tensors, it can be viewed as a wider dtype, since nothing else sees its memory."""
+
+    def view(self, dtype: DType) -> Tensor:  # type: ignore[override]
+        return tensor_from_file(self.numpy().view(ARRAY_TYPES[dtype.name]), "cpu")
+
+
 class UntypedStorage:
     """Only as much as `safetensors.safe_open` uses, to slice a file's bytes."""
+
+    _bytes: np.ndarray
 
     def __init__(self, *args: object, **kwargs: object) -> None:
         raise ArgumentError("UntypedStorage: pytensor-wgpu has no storages apart from tensors; use a tensor")
 
-    @staticmethod
-    def from_file(filename: StrPath, shared: bool = False, nbytes: int = 0) -> np.ndarray:
+    @classmethod
+    def from_file(cls, filename: StrPath, shared: bool = False, nbytes: int = 0) -> UntypedStorage:
         if shared:
             raise ArgumentError("from_file: a tensor never shares memory with a file")
-        return np.memmap(filename, np.uint8, "r", shape=nbytes)
+        storage = object.__new__(cls)
+        storage._bytes = np.memmap(filename, np.uint8, "r", shape=nbytes)
+        return storage
+
+    def data_ptr(self) -> NoReturn:
+        raise ArgumentError("safe_open: tensors here have no address. Leave `device` out, or use load_file")
+
+    def untyped(self) -> UntypedStorage:
+        return self
+
+    def __getitem__(self, part: slice) -> Tensor:
+        return as_instance(_FileBytes, tensor(self._bytes[part], device="cpu"))
 
 
 def get_unsafe_globals_in_checkpoint(f: StrPath | BinaryIO) -> list[str]:
