@@ -265,14 +265,15 @@ def functional_call(
     with ExitStack() as undo:
         for name, tensor in given.items():
             table, key = places[name][:2] if name in places else _other_place(module, name)
-            undo.callback(*((table.__setitem__, key, table[key]) if key in table else (table.pop, key)))
-            table[key] = tensor
+            # Through `dict`, so that the module does not count as changed: all is put back.
+            undo.callback(*((dict.__setitem__, table, key, table[key]) if key in table else (table.pop, key)))
+            dict.__setitem__(table, key, tensor)
         return module(*(() if args is None else args if isinstance(args, tuple) else (args,)), **kwargs or {})
 
 
 def _places(module: Module, prefix: str) -> Iterator[tuple[str, tuple[dict[str, Any], str, Tensor]]]:
     """Each parameter and buffer by each of its names, with the dict and the key that hold it."""
-    module._watch()
+    module._guard_module()
     for table in (module._parameters, module._buffers):
         yield from ((prefix + key, (table, key, each)) for key, each in table.items() if each is not None)
     for key, child in module._modules.items():

@@ -10,6 +10,7 @@ from ..core import backward as engine
 from ..core.dispatch import expect_tensors
 from ..core.modes import set_grad_enabled
 from ..core.ops.joining import stack
+from ..core.pairs import like
 from ..core.tape import Origin
 from ..errors import GradientError
 
@@ -57,7 +58,7 @@ def grad(
     is_grads_batched: bool = False,
     materialize_grads: bool = False,
 ) -> Any:
-    """The gradients of `outputs`, weighted by `grad_outputs`, by `inputs`. No `.grad` is changed.
+    """The gradients of `outputs`, weighted by `grad_outputs`, by `inputs`. No leaf's `.grad` is changed.
 
     Args:
         retain_graph: keeps what the graph saved, for another pass. By default it does so with `create_graph`.
@@ -75,6 +76,7 @@ def grad(
     retain = create_graph if retain_graph is None else bool(retain_graph)
     with set_grad_enabled(create_graph):
         found = (_batched if is_grads_batched else _once)(pairs, targets, retain, create_graph)
+        found = list(map(like, wanted, found))
     if any(each is None for each in found) and not (allow_unused or materialize_grads):
         raise GradientError(
             "grad: an input was not used to compute the outputs; pass allow_unused=True to get None"

@@ -18,6 +18,8 @@ from ..ir.dtypes import (
     DType,
     bfloat16,
     bool_,
+    complex64,
+    complex128,
     float16,
     float32,
     float64,
@@ -35,7 +37,6 @@ from .ops.checks import as_dtype
 from .ops.creation import from_array, from_sizes_or_data
 from .ops.formats import MemoryFormat, in_format
 from .ops.pointwise import cast, widened
-from .pairs import has_complex
 from .printing import values_as_text
 from .recording import active_recording, stop_recording
 from .storage import read_only_while_alive
@@ -158,7 +159,7 @@ class Conversions:
                 device = target
             elif target is not None and not isinstance(target, bool):  # a flag is `non_blocking`
                 dtype = target
-        if dtype is not None and has_complex(dtype):
+        if dtype is not None and (dtype is complex64 or dtype is complex128 or dtype is complex):
             from .complex.tensor import PART_DTYPES, as_complex
 
             return as_complex(self, PART_DTYPES[dtype], device)

@@ -13,7 +13,6 @@ from typing import Any, BinaryIO, NamedTuple
 from ..core import Tensor
 from ..core.devices import Device
 from ..core.dispatch import alias
-from ..core.pairs import as_real, is_complex
 from ..core.storage import Storage
 from ..errors import ArgumentError, DTypeError
 from ..files.atomic import Chunk, StrPath
@@ -126,13 +125,14 @@ class _Pickler(pickle._Pickler):
         return None
 
     def _tensor(self, tensor: Tensor) -> _Call:
-        if is_complex(tensor):  # its pairs may lie in any way, so it gets a storage of its own
-            whole = tensor.detach().clone()
-            storage, (shape, strides, offset) = as_real(whole)._storage, dense(tuple(tensor.shape))
+        if tensor.is_complex():  # a copy, since its memory may also be seen as real numbers
+            flat = tensor.detach().clone().flatten()
+            storage, (shape, strides, offset) = flat._storage, dense(tuple(tensor.shape))
+            self.storages[storage] = str(len(self.storages)), flat
         else:
             storage, (shape, strides, offset) = tensor._storage, tensor._layout
-            whole = alias(tensor, dense(storage.data.shape))
-        self.storages.setdefault(storage, (str(len(self.storages)), whole))
+        if storage not in self.storages:
+            self.storages[storage] = str(len(self.storages)), alias(tensor, dense(storage.data.shape))
         layout = int(offset), tuple(map(int, shape)), tuple(map(int, strides))
         arguments = storage, *layout, tensor.requires_grad, _no_hooks()
         return _Call(_Name("torch._utils", "_rebuild_tensor_v2"), arguments)
