@@ -80,7 +80,8 @@ def alias(tensor: Tensor, layout: Layout | None = None) -> Tensor:
 
 
 def owns_storage(tensor: Tensor) -> bool:
-    return tensor._layout.covers(tensor._storage.data.size)
+    real = tensor if tensor._pairs is None else tensor._pairs
+    return real._layout.covers(real._storage.data.size)
 
 
 def packed(tensor: Tensor) -> Tensor:
