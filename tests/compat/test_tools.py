@@ -80,6 +80,9 @@ def test_make_tensor_keeps_to_its_range():
     made = testing.make_tensor((9, 9), dtype=pw.half, device="cpu", low=2, high=3, noncontiguous=True)
     assert made.shape == (9, 9) and not made.is_contiguous() and 2 <= made.min() < made.max() <= 3
     assert testing.make_tensor(99, dtype=pw.int8, device="cpu", exclude_zero=True).all()
+    made = testing.make_tensor(5, dtype=pw.complex64, device="cpu", low=1)
+    assert made.shape == (5,) and made.imag.min() >= 1
+    testing.assert_close(made, made * (1 + 1e-7j))
 
 
 Pair = namedtuple("Pair", "a b")

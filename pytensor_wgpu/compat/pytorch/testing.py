@@ -11,8 +11,9 @@ import numpy as np
 from ...core import Tensor
 from ...core.ops.creation import as_tensor
 from ...core.ops.random import rand, randint
+from ...core.pairs import from_pairs
 from ...errors import ArgumentError, DTypeError
-from ...ir.dtypes import DType, finfo, iinfo, summed_as
+from ...ir.dtypes import DType, finfo, float32, float64, iinfo, summed_as
 
 __all__ = ["assert_close", "assert_allclose", "make_tensor"]
 
@@ -152,7 +153,8 @@ def make_tensor(
     if not low < high:
         raise ArgumentError(f"make_tensor: no {dtype} lies from low={low} to below high={high}")
     if dtype.is_complex:
-        made = rand(sizes, dtype=dtype, device=device) * (high - low) + complex(low, low)
+        real = float64 if dtype.itemsize == 16 else float32
+        made = from_pairs(make_tensor(*sizes, 2, dtype=real, device=device, low=low, high=high))
     elif dtype.is_floating_point:
         share = rand(sizes, dtype=summed_as(dtype), device=device)
         made = (low * (1 - share) + high * share).to(dtype)
