@@ -19,10 +19,10 @@ import numpy as np
 from ...errors import CannotWaitError, DTypeError, GradientError, OutOfRangeError
 from ...ir.dtypes import DType, bool_, complex64, complex128, float32, float64
 from ...ir.layout import Size
-from ..dispatch import is_tensor
+from ..dispatch import expect_tensors, is_tensor
 from ..objects import own_attributes, rebuild_tensor
 from ..ops import arithmetic, joining
-from ..ops.checks import as_dim
+from ..ops.checks import as_dim, as_dtype
 from ..ops.complex import joined, magnitude
 from ..ops.creation import tensor
 from ..ops.indexing import is_one_for_each_dim
@@ -78,6 +78,7 @@ class ComplexTensor(Tensor):
 
     _layout = _source = _requires_grad = property(_refuse, _refuse)
     _storage = _of_pairs("_storage")
+    _version = _of_pairs("_version")
     requires_grad = _of_pairs("requires_grad")
     is_leaf = _of_pairs("is_leaf")
     grad_fn = _of_pairs("grad_fn")
@@ -124,13 +125,6 @@ class ComplexTensor(Tensor):
             raise GradientError(f"grad must be None or a tensor of {self.dtype}")
         self._pairs.grad = as_real(gradient)
 
-    def backward(self, gradient: Tensor | None = None, *args: Any, **kwargs: Any) -> None:
-        if gradient is None or not is_complex(gradient):
-            raise GradientError(
-                "backward: a complex tensor needs a complex gradient; make a real loss, as with abs()"
-            )
-        self._pairs.backward(gradient._pairs, *args, **kwargs)
-
     def detach(self) -> Tensor:
         return from_pairs(self._pairs.detach())
 
@@ -144,15 +138,22 @@ class ComplexTensor(Tensor):
 
     @data.setter
     def data(self, new: Tensor) -> None:
-        if not is_complex(new):
-            raise DTypeError("data: a complex tensor can hold only complex numbers")
-        self._pairs.data = as_real(new)
+        expect_tensors("data", new)
+        if is_complex(new):
+            self._pairs.data = as_real(new)
+            return
+        stop_recording("it assigns to a tensor's `.data`")
+        real = new.detach().requires_grad_(self.requires_grad)
+        self.__dict__, self.__class__ = own_attributes(self) | vars(real), self._real_class
 
     def register_hook(self, hook: Any) -> Any:
         return self._pairs.register_hook(lambda gradient: as_real(hook(from_pairs(gradient))))
 
     def retain_grad(self) -> None:
         self._pairs.retain_grad()
+
+    def register_post_accumulate_grad_hook(self, hook: Any) -> Any:
+        return self._pairs.register_post_accumulate_grad_hook(lambda _: hook(self))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         twin = memo[id(self)] = object.__new__(type(self))
@@ -212,9 +213,12 @@ class ComplexTensor(Tensor):
                 device = target
         if dtype in (bool_, builtins.bool):
             return self.bool().to(device=device)
+        if device is not None:
+            options["device"] = device
         if dtype is not None and dtype not in PART_DTYPES:
-            return self._without_imaginary().to(device=device, dtype=dtype, **options)
-        pairs = self._pairs.to(device=device, dtype=PART_DTYPES.get(dtype), **options)
+            dtype = as_dtype("to", dtype, float32)
+            return self._without_imaginary().to(dtype=dtype, **options)
+        pairs = self._pairs.to(dtype=PART_DTYPES.get(dtype), **options)
         return self if pairs is self._pairs else from_pairs(pairs)
 
     def type_as(self, other: Tensor) -> Tensor:
