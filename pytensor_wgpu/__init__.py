@@ -6,7 +6,7 @@ import importlib as _importlib
 import typing as _typing
 from math import e, inf, nan, pi
 
-from . import amp, autograd, cuda, distributions, functional, models, nn, optim, utils
+from . import amp, autograd, cuda, functional, models, nn, optim, utils
 from .amp import GradScaler
 from .autograd import gradcheck
 from .core.boundary import guard_ops as _guard_ops
@@ -56,6 +56,7 @@ from .core.ops.reductions import *
 from .core.ops.scans import *
 from .core.ops.scattering import *
 from .core.ops.signal import *
+from .core.ops.sampling import *
 from .core.ops.softmax import *
 from .core.ops.sorting import *
 from .core.ops.special import *
@@ -106,7 +107,7 @@ cfloat = complex64
 cdouble = complex128
 
 __all__ = [
-    "amp", "autograd", "cuda", "distributions", "functional", "models", "nn", "optim", "utils",
+    "amp", "autograd", "cuda", "functional", "models", "nn", "optim", "utils",
     "Tensor", "Size", "Generator", "Error", "device", "dtype", "finfo", "is_tensor",
     "float32", "float16", "int64", "int32", "uint8", "bool", "float", "half", "int", "long",
     "bfloat16", "float64", "int8", "int16", "double", "short", "iinfo", "get_default_dtype",
@@ -130,6 +131,7 @@ _support_einops()
 if _typing.TYPE_CHECKING:
     from . import arena as arena
     from . import data as data
+    from . import distributions as distributions
     from . import export as export
     from . import fft as fft
     from . import func as func
@@ -146,7 +148,7 @@ if _typing.TYPE_CHECKING:
 else:
     # These load on first use, so that a page that needs none of them starts sooner.
     _LAZY_PACKAGES = ("arena", "data", "export", "func", "inspection", "tasks", "training", "zoo")
-    _LAZY_PACKAGES += ("fft", "linalg", "special")
+    _LAZY_PACKAGES += ("distributions", "fft", "linalg", "special")
     _LAZY_NAMES = {
         "load_graph": "export",
         "save_graph": "export",

@@ -113,7 +113,7 @@ def test_a_scaler_is_saved_and_loaded():
     step(pw.randn(4, 4), pw.tensor(1.0))
     other = pw.GradScaler()
     other.load_state_dict(scaler.state_dict())
-    assert other.state_dict() == {"scale": 8, "_growth_tracker": 1}
+    assert other.state_dict() == pw.GradScaler(init_scale=8).state_dict() | {"_growth_tracker": 1}
 
 
 @pytest.mark.parametrize(

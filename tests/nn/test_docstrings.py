@@ -9,7 +9,7 @@ from pytensor_wgpu import nn, optim
 
 MODULES = [
     *(nn, nn.init, nn.utils, nn.utils.rnn, pw.functional),
-    *(optim, optim.lr_scheduler, pw.amp, pw.cuda, pw.distributions),
+    *(optim, optim.lr_scheduler, optim.swa_utils, pw.amp, pw.cuda, pw.distributions),
 ]
 
 

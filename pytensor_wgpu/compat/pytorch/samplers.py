@@ -1,0 +1,16 @@
+"""The samplers that PyTorch keeps private, and that packages call all the same."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ...core import Tensor
+from ...core.ops.random import randn
+from ...core.ops.sampling import standard_gamma as _standard_gamma
+from ...ir.dtypes import DType
+
+__all__ = ["_standard_gamma"]
+
+
+def _standard_normal(shape: Sequence[int], dtype: DType, device: str) -> Tensor:
+    return randn(shape, dtype=dtype, device=device)
