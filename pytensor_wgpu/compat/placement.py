@@ -13,7 +13,7 @@ from typing import Any
 from ..backends.base import Backend
 from ..backends.cpu.backend import CpuBackend
 from ..backends.select import CPU, PLACEMENT, default_backend
-from ..core.devices import Device
+from ..core.devices import Device, backend_for
 from ..core.tensor import Tensor
 from ..ir.dtypes import float64
 
@@ -49,7 +49,7 @@ def _returning_to_default(conversion: Callable[..., Any]) -> Callable[..., Any]:
         result = conversion(self, *args, **kwargs)
         is_converted = self.dtype is float64 and isinstance(result, Tensor) and result.dtype is not float64
         if is_converted and result._storage.backend is FLOAT64_HOST and "device" not in kwargs:
-            return result.to(Device(default_backend()))
+            return result.to(Device(backend_for(None)))
         return result
 
     return convert

@@ -30,7 +30,7 @@ from ..ir.dtypes import (
 )
 from .devices import backend_for, cuda_device
 from .dispatch import expect_tensors, is_tensor, readable
-from .modes import keeps_float64
+from .modes import host_examples, keeps_float64
 from .ops.checks import as_dtype
 from .ops.creation import from_array, from_sizes_or_data
 from .ops.pointwise import cast, widened
@@ -56,6 +56,8 @@ class Conversions:
     # Reading it back
 
     def _read(self: Tensor) -> np.ndarray:
+        if building := host_examples.get():
+            return building.read(self)
         return self._storage.backend.read(readable(self))
 
     def numpy(self: Tensor) -> np.ndarray:

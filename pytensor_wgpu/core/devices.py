@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ..backends.base import Backend, Shard, Stats, shares_submits
 from ..backends.scope import Scope, active_scope, current_scope
 from ..backends.select import (
+    CPU,
     PLACEMENT,
     Limits,
     backend_named,
@@ -18,7 +19,7 @@ from ..backends.select import (
 )
 from ..errors import ArgumentError
 from .dispatch import expect_tensors, operand, owns_storage
-from .modes import Mode, setting
+from .modes import Mode, host_examples, setting
 from .ops.checks import expect_choice
 from .pending import flush
 from .recording import outside_recording
@@ -98,7 +99,7 @@ class Device(str):
 
 def backend_for(device: str | None) -> Backend:
     if device is None:
-        return default_backend()
+        return CPU if host_examples.get() else default_backend()
     return device._backend if isinstance(device, Device) else backend_named(device)
 
 

@@ -20,7 +20,7 @@ from ..ir.graph import Attrs, Graph, Input, Node, Operand, Scalar, Spec, Value
 from ..ir.layout import Layout, Shape, dense
 from ..ir.ops import OPS
 from . import tensor as tensor_module  # still loading: the class is looked up on use
-from .modes import autocast, no_grad
+from .modes import autocast, host_examples, no_grad
 from .pending import pending_graph
 from .recording import Recording, active_recording, recording_into, write_condition
 from .storage import Storage
@@ -109,14 +109,15 @@ def moved(tensor: Tensor, backend: Backend) -> Tensor:
         return tensor
     shape, strides, offset = tensor._layout
     distinct = tuple(size if stride else min(size, 1) for size, stride in zip(shape, strides, strict=True))
-    array = tensor._storage.backend.read(readable(alias(tensor, Layout(distinct, strides, offset))))
+    array = alias(tensor, Layout(distinct, strides, offset))._read()
     return wrap(uploaded(array, tensor.dtype, backend), dense(distinct).expanded(shape))
 
 
 def _together(inputs: Sequence[Tensor | Scalar], error: DeviceError) -> tuple[list[Tensor | Scalar], Backend]:
-    if PLACEMENT.choose is None:
+    choose = host_examples.get().choose if host_examples.get() else PLACEMENT.choose
+    if choose is None:
         raise error
-    backend = PLACEMENT.choose([each for each in inputs if not isinstance(each, Scalar)])
+    backend = choose([each for each in inputs if not isinstance(each, Scalar)])
     return [each if isinstance(each, Scalar) else moved(each, backend) for each in inputs], backend
 
 
@@ -209,7 +210,7 @@ def run_composed(
 def write(target: Tensor, source: Tensor | Scalar) -> None:
     """Overwrites `target`, unknown to autograd. `source` has its dtype and broadcasts to its shape."""
     storage, layout = target._storage, target._layout
-    if PLACEMENT.choose and not isinstance(source, Scalar):
+    if (PLACEMENT.choose or host_examples.get()) and not isinstance(source, Scalar):
         source = moved(source, storage.backend)
     shared_backend("copy_", [target, source])
     if (flag := write_condition()) is not None:

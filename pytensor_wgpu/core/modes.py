@@ -19,6 +19,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _HALVES = (float16, bfloat16)
 
 _enabled: ContextVar[bool] = ContextVar("grad_enabled", default=True)
+# While a loader builds examples, its `HostExamples`: see host_examples.py.
+host_examples: ContextVar[Any] = ContextVar("host_examples", default=None)
 _autocasts: ContextVar[DType | None] = ContextVar("autocast", default=None)
 # Set by `gradcheck`, which gives float64 to a function that was written for float32.
 keeps_float64: ContextVar[bool] = ContextVar("keeps_float64", default=False)
