@@ -5,21 +5,34 @@
 from __future__ import annotations
 
 import random
-import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..backends.scope import Scope, current_scope
 from ..core import Tensor
-from ..core.devices import inside, new_scope
+from ..core.devices import inside
 from ..core.generator import stream
+from ..core.host_examples import HostExamples
 from ..core.modes import no_grad
 from ..errors import ArgumentError, DTypeError, ShapeError
-from ..utils.data import DataLoader, Subset, TensorDataset, default_collate
+from ..utils.data import (
+    BatchSampler,
+    DataLoader,
+    DistributedSampler,
+    IterableDataset,
+    RandomSampler,
+    SequentialSampler,
+    Subset,
+    SubsetRandomSampler,
+    TensorDataset,
+    default_collate,
+)
+from ..utils.data.datasets import examples_at
+from ..utils.data.workers import global_generators
 from .array_files import Labelled
 from .arrays import (
     ArraysPreprocessor,
@@ -38,11 +51,11 @@ from .request import Request
 
 _TARGET_KEYS = ("labels", "label", "targets", "target", "y")
 _CHUNK = 64  # examples that are read at once, if no loader says otherwise
+_OWN_LOOP = "write a training loop of your own"
 _UNSEEDED = (
     "The data set gives other examples each time, even with the generators of this library, NumPy and Python "
     "seeded. So the seed does not decide the run, and resuming is not bit for bit."
 )
-_global_generators = threading.RLock()
 
 
 def _is_pair(data: Any) -> bool:
@@ -59,6 +72,8 @@ def _as_tuples(batch: Any) -> Any:
     if isinstance(batch, Mapping):
         return {key: _as_tuples(each) for key, each in batch.items()}
     is_column = isinstance(batch, list) and all(map(np.isscalar, batch))
+    if isinstance(batch, tuple) and batch and all(isinstance(each, str | bytes) for each in batch):
+        return list(batch)
     return tuple(map(_as_tuples, batch)) if isinstance(batch, tuple | list) and not is_column else batch
 
 
@@ -82,21 +97,61 @@ def _arrays_in(dataset: Any) -> tuple[np.ndarray, ...] | None:
     return None
 
 
+class Batching(NamedTuple):
+    """What a loader asks for, in the terms of a run, whose order must follow from its seed and position."""
+
+    dataset: Any  # the examples of one pass
+    batch_size: int
+    is_shuffled: bool
+    drop_last: bool
+
+
+def batching_of(loader: DataLoader[Any]) -> Batching:
+    dataset, batches = loader.dataset, loader.batch_sampler
+    if isinstance(dataset, IterableDataset):
+        raise DTypeError(f"a run takes examples by index, and an IterableDataset has none; {_OWN_LOOP}")
+    if type(batches) is not BatchSampler:
+        cause = "batch_size=None" if batches is None else f"the batch_sampler, a {type(batches).__name__}"
+        raise ArgumentError(
+            f"a run makes batches of one size itself, so it cannot follow {cause}; {_OWN_LOOP}"
+        )
+    sampler, kind = batches.sampler, type(batches.sampler)
+    if kind is SubsetRandomSampler:
+        dataset, is_shuffled = Subset(dataset, sampler.indices), True
+    elif isinstance(sampler, list | tuple | range | np.ndarray | Tensor):
+        dataset, is_shuffled = Subset(dataset, sampler), False
+    elif kind is DistributedSampler and len(sampler) == len(dataset):
+        is_shuffled = sampler.shuffle
+    elif kind is SequentialSampler or (
+        kind is RandomSampler and not sampler.replacement and len(sampler) == len(sampler.data_source)
+    ):
+        is_shuffled = kind is RandomSampler
+        dataset = dataset if len(sampler) == len(dataset) else Subset(dataset, range(len(sampler)))
+    else:
+        raise ArgumentError(
+            f"a run takes each example once an epoch, so it cannot follow this {kind.__name__}. Pass "
+            f"Subset(dataset, list(sampler)) with validation=, or {_OWN_LOOP}"
+        )
+    return Batching(dataset, batches.batch_size, is_shuffled, batches.drop_last)
+
+
 class _Reader:
     """Reads a map-style data set in batches. What it draws follows from the seed and the batch's place."""
 
     def __init__(self, source: Any, seed: int) -> None:
-        self.loader = source if isinstance(source, DataLoader) else DataLoader(source, _CHUNK)
-        self.rows, self._seed, outer = np.arange(len(self.loader.dataset)), seed, current_scope()
+        loader = source if isinstance(source, DataLoader) else DataLoader(source, _CHUNK)
+        self.dataset, self._batch_size, *_ = batching_of(loader)
+        self._collate, self._on_host = loader.collate_fn, HostExamples()
+        self.rows, self._seed, outer = np.arange(len(self.dataset)), seed, current_scope()
         self._scope = Scope(outer.backend, outer.budget, outer.tenant)
-        self.is_ragged = self.loader.collate_fn is not default_collate  # it may pad each batch on its own
+        self.is_ragged = loader.collate_fn is not default_collate  # it may pad each batch on its own
         if not len(self.rows):
             raise ArgumentError("the data set has no examples")
 
     @contextmanager
     def _seeded(self, *place: int) -> Iterator[None]:
         seed = int(np.random.SeedSequence([self._seed, *place]).generate_state(1)[0])
-        with _global_generators, inside(self._scope), no_grad():
+        with global_generators, inside(self._scope), no_grad():
             of_numpy, of_python = np.random.get_state(), random.getstate()
             self._scope.generator = stream(seed, 0)
             np.random.seed(seed)
@@ -108,10 +163,8 @@ class _Reader:
                 random.setstate(of_python)
 
     def batch(self, rows: np.ndarray, position: int = 0) -> Any:
-        with self._seeded(position, int(rows[0])):
-            examples = [self.loader.dataset[row] for row in rows.tolist()]
-            with inside(self._scope if self.is_ragged else new_scope("cpu")):  # stacking needs no device
-                return _as_tuples(self.loader.collate_fn(examples))
+        with self._seeded(position, int(rows[0])), self._on_host.building():
+            return _as_tuples(self._collate(examples_at(self.dataset, rows.tolist())))
 
     def pair(self, rows: np.ndarray, position: int = 0) -> Labelled:
         pair = as_pair(*_without_targets(self.batch(rows, position)), is_nested=True)
@@ -121,7 +174,7 @@ class _Reader:
 
     def scan(self, rows: np.ndarray) -> tuple[np.ndarray, str]:
         """One pass, for the targets and the hash. Labels of different lengths are padded with `IGNORE`."""
-        size, targets, hashes = self.loader.batch_size, [], []
+        size, targets, hashes = self._batch_size, [], []
         for start in range(0, len(rows), size):
             pair = self.pair(rows[start : start + size])
             targets.append(np.asarray(pair.targets))
@@ -148,7 +201,7 @@ class _Source:
         self.reader, self.is_repeatable = None if _is_pair(data) else _Reader(data, seed), True
         if (reader := self.reader) is None:
             self.pair = as_pair(*data)
-        elif not reader.is_ragged and (arrays := _arrays_in(reader.loader.dataset)):
+        elif not reader.is_ragged and (arrays := _arrays_in(reader.dataset)):
             self.reader, self.pair = None, as_pair(*_without_targets(arrays), is_nested=True)
         else:
             targets, digest = reader.scan(reader.rows)
@@ -185,7 +238,7 @@ def dataset_of(data: Any, validation: Any, seed: int) -> Dataset:
     held_out = held.examples(fitted) if held else own.examples(fitted, rest)
     digest = hash_of(np.array([each.hash for each in sources], "S"))
     warnings = [_UNSEEDED] * (not all(each.is_repeatable for each in sources))
-    details = {"drop_last": isinstance(data, DataLoader) and data.drop_last}
+    details = {"drop_last": isinstance(data, DataLoader) and batching_of(data).drop_last}
     name = type(getattr(data, "dataset", data)).__name__
     dataset = Dataset(name, task, training, held_out, fitted, digest, warnings, details)
     dataset.origin["seed"] = seed

@@ -13,6 +13,7 @@ from ..core.compile import Explanation
 from ..core.devices import Device, backend_for, inside, new_scope
 from ..core.ops.checks import as_int
 from ..data import Dataset
+from ..data.loaders import batching_of
 from ..errors import ArgumentError
 from ..files.atomic import StrPath
 from ..nn import Module
@@ -66,8 +67,9 @@ class Trainer:
         destination = None if out is None else Destination(out, overwrite)
         init = None if init is None else run_or_pretrained(init)
         if isinstance(data, DataLoader):
-            order = "random" if data.shuffle else "sequential"
-            settings = {"batch_size": data.batch_size, "order": order} | settings
+            batching = batching_of(data)
+            order = "random" if batching.is_shuffled else "sequential"
+            settings = {"batch_size": batching.batch_size, "order": order} | settings
         self.data: Dataset = as_dataset(data, model, validation, settings, init)
         self._session, self.about_model = assemble(model, self.data, loss, optimizer, device, settings, init)
         if self.data is not data:
