@@ -32,7 +32,17 @@ MODULES: dict[str, list[str]] = {
     "torch.distributions": ["distributions"],
     # Data
     "torch.utils": [],
-    "torch.utils.data": ["utils.data"],
+    "torch.utils.data": ["utils.data", "compat.pytorch.data"],
+    "torch.utils.data.dataloader": [
+        "utils.data",
+        "compat.pytorch.data: _BaseDataLoaderIter _collate_fn_t _worker_init_fn_t",
+    ],
+    "torch.utils.data.dataset": ["utils.data.datasets", "utils.data.datasets: T_co"],
+    "torch.utils.data.sampler": ["utils.data.samplers"],
+    "torch.utils.data.distributed": ["utils.data: DistributedSampler Sampler Dataset"],
+    "torch.utils.data._utils": [],
+    "torch.utils.data._utils.collate": ["utils.data.collation"],
+    "torch.utils.data._utils.worker": ["utils.data.workers"],
     # Tools
     "torch.utils.checkpoint": ["utils.checkpoint"],
     # Devices
@@ -105,4 +115,46 @@ MODULES: dict[str, list[str]] = {
     "torch.nested": ["compat.pytorch.absent: nested_tensor"],
     "torch.profiler": ["compat.pytorch.absent: profile ProfilerActivity"],
     # torchvision
+    "torchvision": ["compat.vision"],
+    "torchvision.datasets": ["compat.vision.datasets", "compat.vision.folders: DatasetFolder ImageFolder"],
+    "torchvision.datasets.cifar": ["compat.vision.datasets: CIFAR10 CIFAR100"],
+    "torchvision.datasets.folder": ["compat.vision.folders"],
+    "torchvision.datasets.mnist": ["compat.vision.datasets: MNIST FashionMNIST KMNIST"],
+    "torchvision.datasets.utils": ["compat.vision.archives"],
+    "torchvision.datasets.vision": ["compat.vision.datasets: VisionDataset"],
+    **{
+        name: [
+            *(
+                f"compat.vision.{each}"
+                for each in ("transforms", "random_geometry", "random_colors", "policies")
+            ),
+            "compat.vision.geometry: InterpolationMode",
+        ]
+        for name in ("torchvision.transforms", "torchvision.transforms.transforms")
+    },
+    "torchvision.transforms.functional": [
+        "compat.vision.images",
+        "compat.vision.geometry",
+        "compat.vision.colors",
+    ],
+    "torchvision.transforms.v2": ["compat.vision.v2", "compat.vision.geometry: InterpolationMode"],
+    "torchvision.transforms.v2.functional": [
+        *(f"compat.vision.{each}" for each in ("images", "geometry", "colors")),
+        "compat.vision.v2: to_image to_dtype get_size horizontal_flip vertical_flip",
+    ],
+    "torchvision.utils": ["compat.vision.image_files: make_grid save_image"],
+    **{
+        name: ["compat.vision.image_files: ImageReadMode read_file read_image decode_image write_png"]
+        for name in ("torchvision.io", "torchvision.io.image")
+    },
+    "torchvision.ops": ["compat.vision.ops"],
+    "torchvision.ops.boxes": ["compat.vision.ops: box_area box_convert box_iou generalized_box_iou nms"],
+    "torchvision.ops.misc": ["compat.vision.ops: FrozenBatchNorm2d"],
+    "torchvision.models": ["compat.vision.models"],
+    "torchvision.models.densenet": ["compat.vision.models: DenseNet"],
+    "torchvision.models.feature_extraction": [
+        "compat.vision.models: create_feature_extractor get_graph_node_names"
+    ],
+    "torchvision.models.resnet": ["compat.vision.models: ResNet BasicBlock Bottleneck resnet18 resnet50"],
+    "torchvision.models.vgg": ["compat.vision.models: VGG make_layers vgg16 vgg19"],
 }

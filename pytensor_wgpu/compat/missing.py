@@ -41,6 +41,19 @@ ADVICE: dict[str, str] = {
     "torch.distributed": "It runs one process on one device. Train without sharding.",
     "torch.multiprocessing": "Processes cannot share its tensors. Do the work in one process.",
     **dict.fromkeys(["torch.mps", "torch.xpu"], "Use torch.cuda, which means WebGPU on any maker's GPU."),
+    **dict.fromkeys(
+        ["torch.utils.data.IterDataPipe", "torch.utils.data.MapDataPipe", "torch.utils.data.datapipes"],
+        "Use an IterableDataset or a Dataset.",
+    ),
+    "torchvision.models": "Define the model with torch.nn, and load its weights from a state_dict file.",
+    "torchvision.datasets": "It has MNIST, FashionMNIST, KMNIST, CIFAR10, CIFAR100 and FakeData. Read other "
+    "images with ImageFolder, or with a Dataset of your own.",
+    "torchvision.datasets.utils": "Download the file by hand, or with download_url.",
+    "torchvision.tv_tensors": "Use plain tensors, and move masks and boxes with transforms.functional.",
+    **dict.fromkeys(
+        [f"torchvision.transforms.{v}{name}" for v in ("", "v2.") for name in ("AutoAugment", "AugMix")],
+        "Use RandAugment or TrivialAugmentWide.",
+    ),
 }
 
 

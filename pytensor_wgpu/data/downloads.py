@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from ..errors import ArgumentError, FileError
@@ -16,6 +17,7 @@ from ..resources import cache_folder
 from .progress import Progress, stage
 
 _MAX_BYTES = 2**26  # above every file here: a server that sends more is not sending ours
+_BLOCK = 2**16
 _TIMEOUT = 30
 
 
@@ -102,29 +104,31 @@ def _matches(content: bytes, checksum: str) -> bool:
     return hashlib.new(algorithm, content, usedforsecurity=False).hexdigest() == digest
 
 
-def _get(url: str, path: Path, progress: Progress | None, retries: int = 0) -> bytes:
+def _get(url: str, path: Path, progress: Progress | None) -> bytes:
+    return b"".join(islice(downloaded_blocks(url, path, progress), _MAX_BYTES // _BLOCK + 1))
+
+
+def downloaded_blocks(url: str, path: Path, progress: Progress | None, retries: int = 0) -> Iterator[bytes]:
+    """The content at `url`. An error advises to save it as `path` by hand."""
     import http.client  # these are slow to import, and of no use in a browser
     import urllib.error
     import urllib.request
 
-    def blocks(response: http.client.HTTPResponse) -> Iterator[bytes]:
-        received = 0
-        with stage(f"Downloading {path.name}", response.length or 0, "B", progress) as advance:
-            while received <= _MAX_BYTES and (block := response.read(2**16)):
-                received += len(block)
-                advance(len(block))
-                yield block
-
     try:
         with urllib.request.urlopen(url, timeout=_TIMEOUT) as response:
-            return b"".join(blocks(response))
+            missing = getattr(response, "length", None) or 0
+            with stage(f"Downloading {path.name}", missing, "B", progress) as advance:
+                while block := response.read(_BLOCK):
+                    missing -= len(block)
+                    advance(len(block))
+                    yield block
+            if missing > 0:
+                raise ConnectionError(f"it ended {missing:,} bytes early")
     except (OSError, http.client.HTTPException) as error:
-        if isinstance(error, urllib.error.HTTPError) and is_transient(error.code):
-            time.sleep(
-                retry_delay(error.code, error.headers["Retry-After"], retries, f"cannot download {url}: ")
-            )
-            return _get(url, path, progress, retries + 1)
-        raise FileError(
-            f"cannot download {url}: {getattr(error, 'reason', error)}. Check the connection and try again, "
-            f"or save that file as {path}."
-        ) from None
+        if not (isinstance(error, urllib.error.HTTPError) and is_transient(error.code)):
+            raise FileError(
+                f"cannot download {url}: {getattr(error, 'reason', error)}. Check the connection and try "
+                f"again, or save that file as {path}."
+            ) from None
+        time.sleep(retry_delay(error.code, error.headers["Retry-After"], retries, f"cannot download {url}: "))
+        yield from downloaded_blocks(url, path, progress, retries + 1)
