@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..backends.base import Backend
+from ..backends.cpu.backend import view_of
 from ..backends.cpu.kernels import strided
 from ..backends.select import CPU
-from ..ir.dtypes import float64
+from ..ir.dtypes import bfloat16, float64
 from ..ir.layout import dense
-from .dispatch import alias, readable
+from .dispatch import alias, is_tensor, operand, readable, upload_into
 from .generator import Generator, default_generator
 from .modes import host_examples, setting
 from .recording import active_recording
@@ -58,11 +59,18 @@ class HostExamples:
         return strided(values, tensor._layout).copy()
 
 
+def host_array(thing: object) -> np.ndarray | None:
+    """The memory of a tensor on NumPy, to read now. For one small example, our ops cost more than NumPy's."""
+    if not is_tensor(thing) or thing._storage.backend is not CPU or thing.dtype is bfloat16:
+        return None
+    return None if thing.requires_grad or active_recording() else view_of(operand(thing))
+
+
 def host_random(generator: Generator | None = None, advance: bool = True) -> random.Random:
     """Python's generator, seeded by one draw of `generator` on NumPy. It gives single numbers sooner."""
     generator = generator or default_generator()
     key, draws = generator._state(CPU)
-    state = key._read().tobytes() + draws._read().tobytes()
+    count = draws._read()
     if advance:
-        draws += 1
-    return random.Random(state)
+        upload_into(draws, count + 1)
+    return random.Random(key._read().tobytes() + count.tobytes())

@@ -9,6 +9,7 @@ import pytensor_wgpu as pw
 from pytensor_wgpu import nn
 from pytensor_wgpu.nn.utils.rnn import pad_sequence
 from pytensor_wgpu.training import Predictor, batches
+from pytensor_wgpu.utils import data as loading
 from pytensor_wgpu.utils.data import DataLoader, Dataset, Subset, TensorDataset
 
 DRAWS = np.random.default_rng(0)
@@ -121,6 +122,21 @@ def test_a_shuffled_epoch_has_no_example_twice(drop_last, epoch):
     assert len(set(first)) == len(set(second)) == epoch and sorted(first) != first != second
 
 
+def test_a_samplers_examples_and_order_are_followed():
+    def steps(dataset, **options):
+        loader = DataLoader(dataset, **options)
+        trainer = pw.Trainer(linear(), loader, validation=(A, Y), steps=4, device="cpu")
+        trainer.fit(progress=False)
+        return trainer.losses.tolist()
+
+    rows, some = Rows(lambda n: (A[n], Y[n])), list(range(30, 10, -2))
+    in_order, shuffled = (steps(Subset(rows, some), batch_size=4, shuffle=each) for each in (False, True))
+    assert in_order != shuffled == steps(rows, batch_size=4, sampler=loading.SubsetRandomSampler(some))
+    assert in_order == steps(rows, batch_sampler=loading.BatchSampler(some, 4, False))
+    part = Subset(rows, some)
+    assert shuffled == steps(part, batch_size=4, sampler=loading.DistributedSampler(part), num_workers=2)
+
+
 def augmented(n):
     noise = np.random.normal(size=3) + random.random() + pw.randn(3).numpy()  # noqa: NPY002
     return A[n] + 0.1 * noise, Y[n]
@@ -188,6 +204,11 @@ def test_a_data_set_is_predicted_with_or_without_its_targets():
         (linear, Rows(lambda n: {"a": A[n]}), "needs a target"),
         (linear, Rows(None, 0), "no examples"),
         (linear, iter(zip(A, Y, strict=True)), "not a zip"),
+        (linear, DataLoader(A, sampler=loading.RandomSampler(A, True)), "cannot follow this RandomSampler"),
+        (linear, DataLoader(A, sampler=loading.WeightedRandomSampler(Y, 9)), "this WeightedRandomSampler"),
+        (linear, DataLoader(A, batch_sampler=[[0]]), "the batch_sampler, a list"),
+        (linear, DataLoader(A, None), "batch_size=None"),
+        (linear, loading.ChainDataset([]), "an IterableDataset has none"),
         (linear, A, "not a ndarray"),
         (linear, [TensorDataset(pw.tensor(A), pw.tensor(Y))] * 2, "the second as validation="),
     ],

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core import Tensor
+from ...core.host_examples import host_array
 from ...core.ops.creation import tensor
 from ...errors import ArgumentError, FileError, OutOfRangeError
 from ...files.atomic import StrPath, read_bytes
@@ -74,6 +74,11 @@ def _read_idx(path: Path, ndim: int) -> np.ndarray:
         if len(content) == start + math.prod(shape):
             return np.frombuffer(content, np.uint8, offset=start).reshape(shape)
     raise FileError(f"{path} is cut short or damaged. Delete it, and pass download=True.")
+
+
+def _row(rows: Any, index: int) -> Any:
+    array = host_array(rows)
+    return rows[index] if array is None else array[int(index)]
 
 
 class MNIST(VisionDataset):
@@ -147,9 +152,7 @@ class MNIST(VisionDataset):
         return len(self.data)
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
-        pixels = self.data[index]
-        pixels = pixels._read() if isinstance(pixels, Tensor) else np.array(pixels)
-        return self._example(as_picture(pixels), int(self.targets[index]))
+        return self._example(as_picture(np.array(_row(self.data, index))), int(_row(self.targets, index)))
 
 
 class FashionMNIST(MNIST):

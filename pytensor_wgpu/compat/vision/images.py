@@ -11,8 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from ...backends.select import CPU
 from ...core import Tensor
-from ...core.ops.creation import tensor
+from ...core.host_examples import host_array
+from ...core.ops.creation import from_array, tensor
 from ...errors import ArgumentError, DTypeError, Error, ShapeError
 from ...ir.dtypes import DType, float32, uint8
 
@@ -173,16 +175,30 @@ def per_channel(values: Any, like: Tensor) -> Any:
     return values.view(-1, 1, 1) if values.ndim == 1 else values
 
 
+def _is_plain(numbers: Any) -> bool:
+    return all(
+        isinstance(each, int | float) for each in (numbers if type(numbers) in (tuple, list) else [numbers])
+    )
+
+
 def normalize(tensor: Tensor, mean: Sequence[float], std: Sequence[float], inplace: bool = False) -> Tensor:
     """`(tensor - mean) / std`, with a number for each channel or one for all."""
     if not (isinstance(tensor, Tensor) and tensor.is_floating_point()):
         found = tensor.dtype if isinstance(tensor, Tensor) else type(tensor).__name__
         raise DTypeError(f"normalize: expected a tensor of floats, got {found}; put ToTensor() first")
-    if not isinstance(std, Tensor) and not np.all(std):
+    if not isinstance(std, Tensor) and not np.asarray(std).all():
         raise ArgumentError(f"normalize: std must not be 0, got {std}")
-    made = (tensor - per_channel(mean, tensor)) / per_channel(std, tensor)
-    if tensor.ndim < 3 or made.shape != tensor.shape:
+    counts = {len(each) for each in (mean, std) if isinstance(each, tuple | list)}
+    if tensor.ndim < 3 or not counts <= {1, tensor.shape[-3]}:
         raise ShapeError(
             f"normalize: expected (..., C, H, W) with a channel for each mean, got shape {tensor.shape}"
         )
+    pixels = host_array(tensor)
+    if pixels is None or tensor.dtype is not float32 or not (_is_plain(mean) and _is_plain(std)):
+        made = (tensor - per_channel(mean, tensor)) / per_channel(std, tensor)
+    else:
+        shift, scale = (np.array(each, np.float32).reshape(-1, 1, 1) for each in (mean, std))
+        made = from_array((pixels - shift) / scale, float32, CPU)
+    if made.shape != tensor.shape:
+        raise ShapeError(f"normalize: mean and std do not fit an image of shape {tensor.shape}")
     return tensor.copy_(made) if inplace else made
