@@ -227,5 +227,5 @@ def erase(img: Tensor, i: int, j: int, h: int, w: int, v: Any, inplace: bool = F
         raise DTypeError(f"erase: expected a tensor, got {type(img).__name__}; put ToTensor() first")
     get_dimensions(img)
     img = img if inplace else img.clone()
-    img[..., i : i + h, j : j + w] = v.to(img) if isinstance(v, Tensor) else v
+    img[..., i : i + h, j : j + w] = v.to(img.dtype) if isinstance(v, Tensor) else v
     return img

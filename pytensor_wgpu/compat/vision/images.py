@@ -167,7 +167,7 @@ def in_floats(function: Callable[[Tensor], Tensor], img: Tensor) -> Tensor:
 def per_channel(values: Any, like: Tensor) -> Any:
     """A number, or a tensor (C, 1, 1)."""
     if isinstance(values, Tensor):
-        values = values.to(like)
+        values = values.to(like.dtype)
     elif np.size(values) == 1:
         return np.asarray(values).item()
     else:
