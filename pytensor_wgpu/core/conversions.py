@@ -33,7 +33,10 @@ from .dispatch import expect_tensors, is_tensor, readable
 from .modes import host_examples, keeps_float64
 from .ops.checks import as_dtype
 from .ops.creation import from_array, from_sizes_or_data
+from .ops.formats import MemoryFormat, in_format
 from .ops.pointwise import cast, widened
+from .pairs import has_complex
+from .printing import values_as_text
 from .recording import active_recording, stop_recording
 from .storage import read_only_while_alive
 from .tape import track
@@ -60,8 +63,8 @@ class Conversions:
             return building.read(self)
         return self._storage.backend.read(readable(self))
 
-    def numpy(self: Tensor) -> np.ndarray:
-        """A copy of the values. This waits for the device.
+    def numpy(self: Tensor, *, force: builtins.bool = False) -> np.ndarray:
+        """A copy of the values, from any device and with or without `force`. This waits for the device.
 
         NumPy has no bfloat16, so that comes as float32.
         A write to it would not reach the tensor, so it is read-only until the tensor and its views are gone.
@@ -113,7 +116,7 @@ class Conversions:
         if active_recording() or self._storage.is_symbolic:
             return f"tensor(shape={self.shape}, dtype={self.dtype!r}, being recorded)"
         try:
-            parts = [np.array2string(self._read(), precision=4, separator=", ", prefix="tensor(")]
+            parts = [values_as_text(self._read())]
         except CannotWaitError:
             return f"tensor(shape={self.shape}, dtype={self.dtype!r}; await its numpy_async() for the values)"
         if not self.numel():
@@ -135,6 +138,7 @@ class Conversions:
         dtype: DType | None = None,
         copy: builtins.bool = False,
         non_blocking: builtins.bool = False,
+        memory_format: MemoryFormat | None = None,
         scale: Tensor | builtins.float | None = None,
     ) -> Tensor:
         """Takes a dtype, a device, both, or another tensor to match.
@@ -146,8 +150,12 @@ class Conversions:
                 device, dtype = target.device, target.dtype
             elif isinstance(target, str):
                 device = target
-            elif target is not None:
+            elif target is not None and not isinstance(target, bool):  # a flag is `non_blocking`
                 dtype = target
+        if dtype is not None and has_complex(dtype):
+            from .complex.tensor import PART_DTYPES, as_complex
+
+            return as_complex(self, PART_DTYPES[dtype], device)
         if (
             scale is not None
             and not isinstance(scale, int | float)
@@ -163,7 +171,7 @@ class Conversions:
             moved = from_array(result._read(), result.dtype, backend)
             result = track("to", moved, (result, lambda g: g.to(home)))
         result = cast(result, dtype)
-        return self.clone() if result is self and copy is True else result
+        return in_format("to", self.clone() if result is self and copy is True else result, memory_format)
 
     def cpu(self: Tensor) -> Tensor:
         return self.to("cpu")
@@ -214,14 +222,8 @@ class Conversions:
         """Casts to a dtype, a class such as `FloatTensor`, or its name in PyTorch. Alone, gives that name."""
         if dtype is None:
             return f"torch.{'cuda.' * self.is_cuda}{_CLASS_NAMES[self.dtype.name]}Tensor"
-        device = None
-        if isinstance(dtype, str):
-            device = cuda_device(None) if dtype.startswith("torch.cuda.") else None
-            dtype = _BY_CLASS_NAME.get(dtype.replace("torch.cuda.", "torch."), dtype)
-        dtype = dtype.dtype if isinstance(dtype, TypedTensorClass) else dtype
-        if not isinstance(dtype, DType) and dtype not in PYTHON_TYPES:
-            raise DTypeError(f"type: expected a dtype such as pw.float32, got {dtype!r}")
-        return self.to(device=device, dtype=dtype)  # type: ignore[arg-type]
+        is_cuda = isinstance(dtype, str) and dtype.startswith("torch.cuda.")
+        return self.to(dtype=dtype_named("type", dtype), device=cuda_device(None) if is_cuda else None)
 
     @property
     def itemsize(self: Tensor) -> builtins.int:
@@ -237,7 +239,18 @@ class Conversions:
 
     def type_as(self: Tensor, other: Tensor) -> Tensor:
         expect_tensors("type_as", other)
-        return cast(self, other.dtype)
+        return cast(self, other.dtype) if other._pairs is None else self.to(other.dtype)
+
+
+def dtype_named(op: str, name: Any) -> DType:
+    """For a dtype, a class such as `FloatTensor`, or that class's name in PyTorch."""
+    if isinstance(name, str):
+        name = _BY_CLASS_NAME.get(name.replace("torch.cuda.", "torch."), name)
+    if isinstance(name, type):
+        name = name.dtype if isinstance(name, TypedTensorClass) else PYTHON_TYPES.get(name, name)
+    if not isinstance(name, DType):
+        raise DTypeError(f"{op}: expected a dtype such as pw.float32, got {name!r}")
+    return name
 
 
 class TypedTensorClass(type):

@@ -31,6 +31,7 @@ from ...ir.dtypes import (
 from ...ir.layout import Shape, Size
 from ..devices import backend_for
 from ..dispatch import emit, expect_tensors, is_tensor, uploaded, wrap
+from ..pairs import call_complex, has_complex
 from ..recording import active_recording
 from ..storage import source_arrays
 from .checks import as_dtype, as_int, as_shape
@@ -41,7 +42,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "tensor", "as_tensor", "from_numpy", "full", "zeros", "ones", "empty", "full_like", "zeros_like",
-    "ones_like", "arange", "linspace", "eye", "empty_like",
+    "ones_like", "arange", "linspace", "logspace", "eye", "empty_like",
 ]  # fmt: skip
 
 # By their codes, whatever the byte order.
@@ -54,14 +55,21 @@ def from_array(array: np.ndarray, dtype: DType, backend: Backend) -> Tensor:
     return emit("copy", [made], array.shape, dtype) if active_recording() else made
 
 
+def _with_numbers(data: Any) -> Any:
+    """As in PyTorch, a tensor of one element counts as a number in a list, whatever its shape."""
+    if isinstance(data, list | tuple) and data and not {type(data[0]), type(data[-1])} <= {int, float}:
+        return [_with_numbers(each) for each in data]
+    return data._read().reshape(()) if is_tensor(data) and data.numel() == 1 else data
+
+
 def _as_array(data: Any) -> np.ndarray:
     try:
-        array = np.asarray(data)
+        array = np.asarray(_with_numbers(data))
     except Error:
         raise
     except (ValueError, TypeError) as error:
         raise ShapeError(f"tensor: the data is not a rectangular array of numbers ({error})") from None
-    if array.dtype.kind not in "biuf":
+    if array.dtype.kind not in "biufc":
         raise DTypeError(
             f"tensor: expected numbers or booleans of at most 64 bits, got data of type {array.dtype}"
         )
@@ -90,6 +98,9 @@ def tensor(
     if is_tensor(data):
         return data.detach().to(device=device, dtype=dtype, copy=True).requires_grad_(requires_grad)
     array = _as_array(data)
+    if array.dtype.kind == "c" or has_complex(dtype):
+        options = {"dtype": dtype, "device": device, "requires_grad": requires_grad}
+        return call_complex(tensor, [data], options)
     keeps_float64 = dtype is None and isinstance(data, np.ndarray)  # in PyTorch
     backend = backend_for(device)
     dtype = as_dtype("tensor", dtype, _usual_dtype(data, array, backend))
@@ -147,6 +158,9 @@ def full(
     requires_grad: bool = False,
 ) -> Tensor:
     """A tensor of shape `size` that holds `fill_value`, whose type decides the dtype unless one is given."""
+    if dtype is not None and has_complex(dtype):  # for layers, which do not come through the boundary
+        options = {"dtype": dtype, "device": device, "requires_grad": requires_grad}
+        return call_complex(full, [size, fill_value], options)
     shape, dtype = as_shape("full", [size]), as_dtype("full", dtype, dtype_of("full", fill_value))
     if is_tensor(fill_value):
         made = fill_value.detach().to(device=device, dtype=dtype).expand(shape).clone()
@@ -269,6 +283,26 @@ def linspace(
     after, before = (cast(each, promoted(dtype, float32)) * gap for each in (index, steps - 1 - index))
     made = (start + after).where(index < (steps + 1) // 2, end - before)
     return cast(made, dtype).requires_grad_(requires_grad)
+
+
+def logspace(
+    start: float,
+    end: float,
+    steps: int,
+    base: float = 10.0,
+    *,
+    dtype: DType | None = None,
+    device: str | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`base` to the powers `linspace(start, end, steps)`."""
+    dtype = as_dtype("logspace", dtype, get_default_dtype())
+    count = as_int("logspace", "steps", steps, minimum=0)
+    if count > INT_MAX:
+        raise ArgumentError(f"logspace: {count} steps are too many")
+    with np.errstate(all="ignore"):  # in float64, since the power magnifies the exponent's error
+        values = np.logspace(float(start), float(end), count, base=float(base))
+    return tensor(values, dtype=dtype, device=device, requires_grad=requires_grad)
 
 
 def eye(

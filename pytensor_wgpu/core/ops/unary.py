@@ -9,6 +9,7 @@ from ...errors import ArgumentError, DTypeError
 from ...ir.dtypes import bool_, finfo, float32, get_default_dtype
 from ..dispatch import expect_tensors, is_tensor
 from ..modes import in_float32, is_autocast_enabled
+from ..tape import piecewise_linear
 from .arithmetic import atan2, where
 from .mutation import in_place
 from .pointwise import Derivative, apply, pointwise, promote, widened, zero_derivative
@@ -60,7 +61,9 @@ def abs(input: Tensor) -> Tensor:
 
 
 def sign(input: Tensor) -> Tensor:
-    """-1, 0 or 1 by each element's sign, and 0 for NaN. Unlike PyTorch's, it refuses booleans."""
+    """-1, 0 or 1 by each element's sign, and 0 for NaN."""
+    if is_tensor(input) and input.dtype is bool_:
+        return input.clone()
     return _signed("sign", input, zero_derivative)
 
 
@@ -210,7 +213,7 @@ def erf(input: Tensor) -> Tensor:
 def relu(input: Tensor) -> Tensor:
     """`max(input, 0)`. Its gradient at 0 is 0."""
     expect_tensors("relu", input)
-    return apply("maximum", [input, 0], lambda g, out: where(out <= 0, 0.0, g))
+    return piecewise_linear(apply("maximum", [input, 0], lambda g, out: where(out <= 0, 0.0, g)))
 
 
 def _float_test(op: str, input: Tensor) -> Tensor:
@@ -234,7 +237,7 @@ def isfinite(input: Tensor) -> Tensor:
 
 
 def nan_to_num(
-    input: Tensor, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
+    input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
     """Replaces NaN by `nan`, and infinities by `posinf` and `neginf`, or else by the dtype's limits."""
     infinite = isinf(input)
@@ -243,7 +246,7 @@ def nan_to_num(
     limits = finfo(input.dtype)
     result = where(infinite & (input > 0), limits.max if posinf is None else posinf, input)
     result = where(infinite & (input < 0), limits.min if neginf is None else neginf, result)
-    return where(isnan(input), nan, result)
+    return where(isnan(input), 0.0 if nan is None else nan, result)
 
 
 class Methods:
