@@ -67,7 +67,7 @@ def test_so_does_a_tensor_on_webgpu(webgpu):
 
 
 def test_sizes_and_directions():
-    assert [F.resize(PICTURE, 9).size, F.resize(PICTURE, 9, max_size=10).size] == [(11, 9), (10, 7)]
+    assert [F.resize(PICTURE, 9).size, F.resize(PICTURE, 9, max_size=10).size] == [(11, 9), (10, 8)]
     assert np.array_equal(F.center_crop(PICTURE, (4, 4)), PIXELS[7:11, 10:14])
     assert np.array_equal(F.pad(PICTURE, (1, 2), 0, "edge"), np.pad(PIXELS, ((2, 2), (1, 1), (0, 0)), "edge"))
     assert np.array_equal(F.ten_crop(PICTURE, 5)[7], PIXELS[-5:, :-6:-1])

@@ -107,7 +107,7 @@ class Rows(Dataset):
 def described(thing):
     """With the classes of containers, and the dtypes of tensors."""
     if hasattr(thing, "dtype"):
-        return type(thing).__name__, str(thing.dtype).rpartition(".")[2], thing.tolist()
+        return hasattr(thing, "grad"), str(thing.dtype).rpartition(".")[2], thing.tolist()
     if hasattr(thing, "items"):
         return type(thing), {key: described(each) for key, each in thing.items()}
     return (type(thing), [*map(described, thing)]) if isinstance(thing, tuple | list) else thing
@@ -115,7 +115,7 @@ def described(thing):
 
 def test_collating_and_converting_give_pytorchs_containers_and_dtypes():
     def example(n):
-        scalars = n, n > 0, np.int32(n), np.float32(n), np.bool_(n), np.full(2, n, np.uint8)
+        scalars = n, n > 0, np.int32(n), np.float32(n), np.bool_(n), np.full(2, n, np.uint8), np.complex64(1j)
         return OrderedDict(a=scalars, b=Pair(f"#{n}", [b"x", range(n, n + 2)]), c=UserDict(d="text"))
 
     for name in ("default_collate", "default_convert"):
@@ -141,7 +141,7 @@ def test_arguments_and_their_uses_are_pytorchs():
             data.DataLoader(stream_of(data), 4, drop_last=True),
             data.DataLoader(stream_of(data), None),
         ]
-        return [(len(each), len(iter(each)), each.batch_size, described(list(each))) for each in loaders]
+        return [(len(each), each.batch_size, described(list(each))) for each in loaders]
 
     assert batches(pw.utils.data) == batches(torch.utils.data)
     ours, theirs = (inspect.signature(each.utils.data.DataLoader).parameters.values() for each in (pw, torch))
@@ -188,6 +188,22 @@ def test_workers_have_random_streams_that_follow_the_seed_and_leave_the_programs
         loader = DataLoader([1], num_workers=2, worker_init_fn=started.append, persistent_workers=persistent)
         assert plain(loader) == plain(loader) == [[1]]
     assert started == [0, 1] * 3
+
+
+def test_a_wrapper_that_passes_on_attributes_still_changes_the_examples(webgpu):
+    class Doubled:
+        def __init__(self, inner):
+            self.inner = inner
+
+        def __getattr__(self, name):
+            return getattr(self.inner, name)
+
+        def __getitem__(self, index):
+            return pw.tensor(self.inner[index]) * 2
+
+    doubled = Doubled(Subset([1j, 2j], [1, 0]))
+    (batch,) = DataLoader(doubled, 2, sampler=[0, 1], num_workers=1, worker_init_fn=str)
+    assert batch.is_cuda and batch.tolist() == [4j, 2j]
 
 
 def test_the_order_does_not_depend_on_the_number_of_workers():

@@ -15,6 +15,7 @@ from ...core import Tensor
 from ...core.devices import backend_for
 from ...core.ops.creation import tensor
 from ...core.ops.joining import stack
+from ...core.pairs import as_real, from_pairs, is_complex
 from ...errors import DTypeError, ShapeError
 from ...ir.dtypes import float64
 
@@ -33,13 +34,15 @@ def _expect_one_size(sizes: set[Any]) -> None:
 
 def _from_array(array: Any) -> Tensor:
     """A PyTorch program's float64 stays where the device has it. In our own, it becomes float32 as usual."""
+    if array.dtype.kind == "c":
+        return from_pairs(_from_array(np.stack([array.real, array.imag], -1)))
     keeps_float64 = array.dtype == np.float64 and PLACEMENT.choose and backend_for(None).has_float64
     return tensor(np.asarray(array), dtype=float64 if keeps_float64 else None)
 
 
 def _tensors(batch: Sequence[Tensor], *, collate_fn_map: Rules | None = None) -> Tensor:
     _expect_one_size({np.shape(each) for each in batch})
-    return stack(list(batch))
+    return from_pairs(stack([*map(as_real, batch)])) if is_complex(batch[0]) else stack(list(batch))
 
 
 def _arrays(batch: Sequence[Any], *, collate_fn_map: Rules | None = None) -> Tensor:

@@ -43,8 +43,8 @@ class IterableDataset(Dataset[T_co], Iterable[T_co]):
 
 
 def examples_at(dataset: Any, indices: Sequence[Any]) -> Any:
-    if read_all := getattr(dataset, "__getitems__", None):
-        return read_all(indices)
+    if getattr(type(dataset), "__getitems__", None):  # not one that a wrapper's `__getattr__` passes on
+        return dataset.__getitems__(indices)
     return [dataset[index] for index in indices]
 
 

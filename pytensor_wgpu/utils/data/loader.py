@@ -145,7 +145,7 @@ class LoaderIterator:
 
     def __init__(self, loader: DataLoader[Any]) -> None:
         self._loader, self._on_host = loader, HostExamples()
-        readers = [(each.info.dataset, each.turn) for each in self._workers()]
+        readers: list[Reader] = [(each.info.dataset, each.turn) for each in self._workers()]
         readers = readers or [(loader.dataset, nullcontext)]
         if isinstance(loader.dataset, IterableDataset):
             self._batches = self._streamed(readers)
@@ -184,7 +184,8 @@ class LoaderIterator:
         loader = self._loader
         for dataset, turn in cycle(readers):
             with self._on_host.building():
-                if (indices := next(order, _END)) is _END:
+                indices: Any = next(order, _END)
+                if indices is _END:
                     return
                 if loader._makes_batches:
                     indices = as_indices(indices)

@@ -12,6 +12,7 @@ import numpy as np
 from ...backends.select import CPU
 from ...core import Tensor
 from ...core.devices import Device, backend_for
+from ...core.pairs import as_real, from_pairs, is_complex
 from ...ir.dtypes import INT_MAX, INT_MIN, float64, int64
 from .collation import with_items
 
@@ -50,6 +51,8 @@ def _are_same(first: Any, second: Any) -> bool:
 
 def _moved_tensor(tensor: Tensor, device: Device) -> Tensor:
     """WebGPU has no 64-bit numbers. Floats are rounded, and integers that need them, such as ids, stay."""
+    if is_complex(tensor):
+        return from_pairs(_moved_tensor(as_real(tensor), device))
     if tensor._storage.backend is not CPU:
         return tensor
     if tensor.dtype is int64 and tensor.numel():

@@ -73,9 +73,10 @@ class Worker:
 
 def replica(dataset: Any) -> Any:
     """A copy whose attributes a worker may change, as after a fork. The examples themselves are shared."""
-    twin = copy.copy(dataset)
-    if hasattr(twin, "__dict__") and twin is not dataset:
-        vars(twin).update({name: _own(each) for name, each in vars(twin).items()})
+    if type(dataset).__new__ is not object.__new__ or getattr(type(dataset), "__slots__", None):
+        return copy.copy(dataset)
+    twin = object.__new__(type(dataset))  # `copy` would recurse without end in a wrapper's `__getattr__`
+    vars(twin).update({name: _own(each) for name, each in vars(dataset).items()})
     return twin
 
 
