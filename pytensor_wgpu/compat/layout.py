@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from . import layout_nn
+
 _GRAD_MODES = "core.modes: no_grad enable_grad set_grad_enabled inference_mode"
 
 # A source is a module of this library, which gives its `__all__`, or "module: some names". Later ones win.
 MODULES: dict[str, list[str]] = {
     "torch": [
+        *layout_nn.TOP_LEVEL,
         "",
         "compat.pytorch.factories",
         "compat.pytorch.functions",
@@ -19,7 +22,7 @@ MODULES: dict[str, list[str]] = {
         "compat.pytorch.random: seed initial_seed get_rng_state set_rng_state",
         "compat.pytorch.compiler: compile _assert _assert_async _check sym_int sym_float sym_max sym_min",
         "compat.pytorch.cuda: OutOfMemoryError Event Stream set_default_device",
-        "compat.pytorch.serialization: save",
+        "compat.pytorch.serialization: save UntypedStorage",
         "compat.pytorch.tools: from_dlpack to_dlpack",
         "compat.pytorch.absent: SymInt SymFloat SymBool",
         "func: vmap",
@@ -36,7 +39,6 @@ MODULES: dict[str, list[str]] = {
     "torch.autograd.profiler": ["compat.pytorch.autograd: record_function profile emit_nvtx"],
     "torch.autograd.variable": ["compat.pytorch.autograd"],
     "torch.func": ["func"],
-    "torch.nn.utils.stateless": ["func: functional_call"],
     # Maths
     "torch.linalg": ["linalg"],
     "torch.fft": ["fft"],
@@ -44,12 +46,7 @@ MODULES: dict[str, list[str]] = {
     "torch.return_types": ["compat.pytorch.return_types"],
     "torch.functional": [": einsum tensordot meshgrid broadcast_tensors cdist norm split unique Tensor"],
     # Layers
-    "torch.nn": ["nn", "compat.pytorch.distributed: DataParallel"],
-    "torch.nn.functional": ["functional"],
-    "torch.nn.init": ["nn.init"],
-    "torch.nn.parameter": ["nn.parameter"],
-    "torch.nn.utils": ["nn.utils"],
-    "torch.nn.utils.rnn": ["nn.utils.rnn"],
+    **layout_nn.MODULES,
     # Optimizers
     "torch.optim": ["optim", "compat.pytorch.optim: Adafactor SparseAdam"],
     "torch.optim.optimizer": ["compat.pytorch.optim"],
@@ -119,7 +116,17 @@ MODULES: dict[str, list[str]] = {
     "torch.distributions.constraint_registry": ["distributions: biject_to transform_to"],
     # Data
     "torch.utils": [],
-    "torch.utils.data": ["utils.data"],
+    "torch.utils.data": ["utils.data", "compat.pytorch.data"],
+    "torch.utils.data.dataloader": [
+        "utils.data",
+        "compat.pytorch.data: _BaseDataLoaderIter _collate_fn_t _worker_init_fn_t",
+    ],
+    "torch.utils.data.dataset": ["utils.data.datasets", "utils.data.datasets: T_co"],
+    "torch.utils.data.sampler": ["utils.data.samplers"],
+    "torch.utils.data.distributed": ["utils.data: DistributedSampler Sampler Dataset"],
+    "torch.utils.data._utils": [],
+    "torch.utils.data._utils.collate": ["utils.data.collation"],
+    "torch.utils.data._utils.worker": ["utils.data.workers"],
     # Tools
     "torch.utils.checkpoint": [
         "utils.checkpoint",
@@ -216,4 +223,46 @@ MODULES: dict[str, list[str]] = {
     "torch.nested": ["compat.pytorch.absent: nested_tensor"],
     "torch.profiler": ["compat.pytorch.absent: profile ProfilerActivity"],
     # torchvision
+    "torchvision": ["compat.vision"],
+    "torchvision.datasets": ["compat.vision.datasets", "compat.vision.folders: DatasetFolder ImageFolder"],
+    "torchvision.datasets.cifar": ["compat.vision.datasets: CIFAR10 CIFAR100"],
+    "torchvision.datasets.folder": ["compat.vision.folders"],
+    "torchvision.datasets.mnist": ["compat.vision.datasets: MNIST FashionMNIST KMNIST"],
+    "torchvision.datasets.utils": ["compat.vision.archives"],
+    "torchvision.datasets.vision": ["compat.vision.datasets: VisionDataset"],
+    **{
+        name: [
+            *(
+                f"compat.vision.{each}"
+                for each in ("transforms", "random_geometry", "random_colors", "policies")
+            ),
+            "compat.vision.geometry: InterpolationMode",
+        ]
+        for name in ("torchvision.transforms", "torchvision.transforms.transforms")
+    },
+    "torchvision.transforms.functional": [
+        "compat.vision.images",
+        "compat.vision.geometry",
+        "compat.vision.colors",
+    ],
+    "torchvision.transforms.v2": ["compat.vision.v2", "compat.vision.geometry: InterpolationMode"],
+    "torchvision.transforms.v2.functional": [
+        *(f"compat.vision.{each}" for each in ("images", "geometry", "colors")),
+        "compat.vision.v2: to_image to_dtype get_size horizontal_flip vertical_flip",
+    ],
+    "torchvision.utils": ["compat.vision.image_files: make_grid save_image"],
+    **{
+        name: ["compat.vision.image_files: ImageReadMode read_file read_image decode_image write_png"]
+        for name in ("torchvision.io", "torchvision.io.image")
+    },
+    "torchvision.ops": ["compat.vision.ops"],
+    "torchvision.ops.boxes": ["compat.vision.ops: box_area box_convert box_iou generalized_box_iou nms"],
+    "torchvision.ops.misc": ["compat.vision.ops: FrozenBatchNorm2d"],
+    "torchvision.models": ["compat.vision.models"],
+    "torchvision.models.densenet": ["compat.vision.models: DenseNet"],
+    "torchvision.models.feature_extraction": [
+        "compat.vision.models: create_feature_extractor get_graph_node_names"
+    ],
+    "torchvision.models.resnet": ["compat.vision.models: ResNet BasicBlock Bottleneck resnet18 resnet50"],
+    "torchvision.models.vgg": ["compat.vision.models: VGG make_layers vgg16 vgg19"],
 }
