@@ -55,7 +55,7 @@ class MultivariateNormal(BuiltIn):
     ) -> None:
         names = "covariance_matrix", "precision_matrix", "scale_tril"
         pairs = zip(names, (covariance_matrix, precision_matrix, scale_tril), strict=True)
-        given = [(name, *as_floats(each)) for name, each in pairs if each is not None]
+        given = [(name, as_floats(each)[0]) for name, each in pairs if each is not None]
         if len(given) != 1:
             raise ArgumentError(f"MultivariateNormal: give exactly one of {', '.join(names)}")
         (loc,), (name, matrix) = as_floats(loc), given[0]
@@ -206,7 +206,7 @@ class MixtureSameFamily(BuiltIn):
                 f"MixtureSameFamily: there are {mixture.param_shape[-1]} weights, but the components' batch "
                 f"has shape {batch}"
             )
-        batch = broadcast_shapes("MixtureSameFamily", [batch[:-1], mixture.batch_shape])
+        batch = Size(broadcast_shapes("MixtureSameFamily", [batch[:-1], mixture.batch_shape]))
         self._num_component, self._event_ndims = mixture.param_shape[-1], len(components.event_shape)
         if components.batch_shape[:-1] != batch:
             components = components.expand(Size((*batch, self._num_component)))
@@ -240,12 +240,12 @@ class MixtureSameFamily(BuiltIn):
             components.variance + (components.mean - self._for_components(self.mean)).square()
         )
 
-    def cdf(self, x: Tensor) -> Tensor:  # type: ignore[override]
+    def cdf(self, x: Tensor) -> Tensor:
         return (
             self.component_distribution.cdf(self._for_components(x)) * self.mixture_distribution.probs
         ).sum(-1)
 
-    def log_prob(self, x: Tensor) -> Tensor:  # type: ignore[override]
+    def log_prob(self, x: Tensor) -> Tensor:
         logs = self.component_distribution.log_prob(self._for_components(x))
         return (logs + self.mixture_distribution.logits.log_softmax(-1)).logsumexp(-1)
 

@@ -31,7 +31,9 @@ class TransformedDistribution(BuiltIn):
         transforms: Transform | Sequence[Transform],
         validate_args: bool | None = None,
     ) -> None:
-        self.transforms = list(transforms) if isinstance(transforms, list | tuple) else [transforms]
+        self.transforms: list[Any] = (
+            list(transforms) if isinstance(transforms, list | tuple) else [transforms]
+        )
         if not all([isinstance(each, Transform) for each in self.transforms]):  # noqa: C419
             raise DTypeError(f"TransformedDistribution: expected a transform or a list, got {transforms!r}")
         base, whole = base_distribution, ComposeTransform(self.transforms)

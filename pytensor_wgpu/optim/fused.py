@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -63,8 +62,11 @@ class _GroupTensors:
         self.in_state: list[Tensor | None] = [None] * len(params)
 
 
-class DeviceOptimizer(Optimizer, ABC):
-    """Its settings and step counts are tensors, so that all steps share one graph."""
+class DeviceOptimizer(Optimizer):
+    """Its settings and step counts are tensors, so that all steps share one graph.
+
+    It is no `ABC`, which would keep subclasses from mixing in a base that has that before `Optimizer`.
+    """
 
     NOT_NEGATIVE: ClassVar[tuple[str, ...]] = ("lr", "weight_decay", "l1")
     PAIRS: ClassVar[tuple[str, ...]] = ()  # the settings that are two numbers
@@ -82,17 +84,17 @@ class DeviceOptimizer(Optimizer, ABC):
         # A copy's step counts would no longer be views of its own.
         return super().__getstate__() | {"_group_tensors": {}}
 
-    @abstractmethod
     def _settings(self, group: Mapping[str, Any]) -> tuple[float, ...]:
         """The group's hyperparameters, in the order and form that the update's formula takes."""
+        raise NotImplementedError
 
     @staticmethod
     def _coefficients(settings: Tensor, steps: Tensor) -> Tensor:
         """A row of coefficients for each parameter. `steps` includes the current step."""
         return settings.expand(len(steps), -1)
 
-    @abstractmethod
-    def _rule(self, group: Mapping[str, Any]) -> UpdateRule: ...
+    def _rule(self, group: Mapping[str, Any]) -> UpdateRule:
+        raise NotImplementedError
 
     def _rule_for(self, param: Tensor, default: UpdateRule) -> UpdateRule:
         return default
@@ -161,7 +163,10 @@ class DeviceOptimizer(Optimizer, ABC):
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Updates every parameter that has a gradient."""
-        loss = None if closure is None else enable_grad(closure)()
+        loss = None
+        if closure is not None:
+            with enable_grad():
+                loss = closure()
         with no_grad():
             for position, group in enumerate(self._groups()):
                 counts = Counter(group["params"])

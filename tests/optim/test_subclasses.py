@@ -1,5 +1,6 @@
 """Optimizers in the styles that packages write them in, and code that reaches into the built-in ones."""
 
+import abc
 import copy
 import inspect
 from collections import defaultdict, deque
@@ -87,7 +88,10 @@ def styles(lib):
             self.inner.load_state_dict(state_dict)
             self.param_groups, self.state = self.inner.param_groups, self.inner.state
 
-    class Clipped(optim.AdamW):
+    class Mixin(abc.ABC, optim.Optimizer):
+        pass
+
+    class Clipped(optim.AdamW, Mixin):
         def step(self, closure=None):
             lib.nn.utils.clip_grad_norm_(self.param_groups[0]["params"], 0.1)
             super().step(closure)
