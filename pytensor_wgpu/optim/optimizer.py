@@ -67,9 +67,9 @@ def _with_hooks(step: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(step)
     def hooked(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
         watch(self, "step hooks", step_hooks)
-        if not step_hooks(self) or self._is_stepping:  # `super().step()` is part of the same step
+        if not step_hooks(self) or self._optimizer_is_stepping:  # as in `super().step()`
             return step(self, *args, **kwargs)
-        args, self._is_stepping = (self, *args), True
+        args, self._optimizer_is_stepping = (self, *args), True
         try:
             for hook in self._hooks_in(_PRE_HOOKS):
                 if (changed := hook(self, args, kwargs)) is not None:
@@ -80,7 +80,7 @@ def _with_hooks(step: Callable[..., Any]) -> Callable[..., Any]:
             for hook in self._hooks_in(_POST_HOOKS):
                 hook(self, args, kwargs)
         finally:
-            del self._is_stepping
+            del self._optimizer_is_stepping
         return result
 
     vars(hooked)["hooked"] = True
@@ -94,7 +94,7 @@ class Optimizer:
     override `defaults`. Those dicts become the groups.
     """
 
-    _is_stepping = False
+    _optimizer_is_stepping = False
     _has_loaded_rates = False  # until a scheduler next sets them
 
     def __init_subclass__(cls, **options: Any) -> None:
