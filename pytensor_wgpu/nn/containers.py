@@ -69,18 +69,18 @@ class _List(_Container):
         return iter(list(self._members.values()))
 
     def append(self, item: Any) -> Self:
-        return self.extend([item])
+        return _List.extend(self, [item])
 
     def extend(self, items: Iterable[Any]) -> Self:
         for item in [self._checked_item(each) for each in items]:
-            number = len(self)
+            number = len(self._members)
             while str(number) in self._members:  # a slice of a Sequential keeps its names
                 number += 1
             self._put_member(self._table_name, str(number), item)
         return self
 
     def insert(self, index: int, item: Any) -> Self:
-        items = list(self)
+        items = list(self._members.values())
         items.insert(index, item)
         self._renumber(items)
         return self
@@ -106,7 +106,7 @@ class Sequential(_List):
             for name, module in modules[0].items():
                 self.add_module(name, self._checked_item(module))
         else:
-            self.extend(modules)
+            _List.extend(self, modules)
 
     def _from_items(self, items: dict[str, Any]) -> Sequential:
         return type(self)(items) if type(self).__init__ is Sequential.__init__ else Sequential(items)
@@ -127,7 +127,7 @@ class ModuleList(_List):
 
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
         super().__init__()
-        self.extend(() if modules is None else modules)
+        _List.extend(self, () if modules is None else modules)
 
     def __repr__(self) -> str:
         """Equal neighbours are shown once."""
@@ -148,7 +148,7 @@ class ParameterList(_List):
 
     def __init__(self, values: Iterable[Tensor] | None = None) -> None:
         super().__init__()
-        self.extend(() if values is None else values)
+        _List.extend(self, () if values is None else values)
 
 
 class _Dict(_Container):
@@ -190,7 +190,7 @@ class _Dict(_Container):
         return self[key]
 
     def clear(self) -> None:
-        for key in list(self):
+        for key in list(self._members):
             delattr(self, key)
 
     def update(self, items: Any) -> None:
@@ -203,7 +203,8 @@ class ModuleDict(_Dict):
 
     def __init__(self, modules: Any = None) -> None:
         super().__init__()
-        self.update(modules or {})
+        if modules is not None:  # a subclass may mean something else by `update`
+            self.update(modules)
 
 
 class ParameterDict(_Dict):
@@ -217,4 +218,5 @@ class ParameterDict(_Dict):
     def __init__(self, parameters: Any = None) -> None:
         super().__init__()
         # PyTorch sorts a plain dict, and an optimizer's saved state depends on the order.
-        self.update(sorted(parameters.items()) if type(parameters) is dict else parameters or {})
+        if parameters is not None:
+            self.update(sorted(parameters.items()) if type(parameters) is dict else parameters)

@@ -161,6 +161,7 @@ class Conv3d(_Conv):
 
 class _ConvTransposeNd(_ConvNd):
     _spatial_dims: ClassVar[int]
+    padding: tuple[int, ...]
 
     def __init__(
         self,

@@ -35,6 +35,11 @@ class _Norm(Module):
                 "bias", new_parameter(*shape, device=device, dtype=dtype) if weight and bias else None
             )
 
+    def _initialise_subclass(self) -> None:
+        """The tensors start with our own values, so only another `reset_parameters` needs to run."""
+        if type(self).reset_parameters not in (_Norm.reset_parameters, _NormBase.reset_parameters):
+            self.reset_parameters()
+
     def reset_parameters(self) -> None:
         if self.weight is not None:
             init.ones_(self.weight)
@@ -62,6 +67,7 @@ class LayerNorm(_Norm):
         shape = as_shape("LayerNorm", [normalized_shape])
         super().__init__(shape, elementwise_affine, bool(bias), device, dtype)
         self.normalized_shape, self.eps, self.elementwise_affine = shape, eps, elementwise_affine
+        self._initialise_subclass()
 
     def forward(self, input: Tensor) -> Tensor:
         return F.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
@@ -86,6 +92,7 @@ class RMSNorm(_Norm):
         shape = as_shape("RMSNorm", [normalized_shape])
         super().__init__(shape, elementwise_affine, None, device, dtype)
         self.normalized_shape, self.eps, self.elementwise_affine = shape, eps, elementwise_affine
+        self._initialise_subclass()
 
     def forward(self, input: Tensor) -> Tensor:
         return F.rms_norm(input, self.normalized_shape, self.weight, self.eps)
@@ -116,6 +123,7 @@ class GroupNorm(_Norm):
             raise ArgumentError(f"GroupNorm: num_groups={num_groups} must divide num_channels={channels}")
         super().__init__((channels,), affine, bool(bias), device, dtype)
         self.num_groups, self.num_channels, self.eps, self.affine = num_groups, channels, eps, affine
+        self._initialise_subclass()
 
     def forward(self, input: Tensor) -> Tensor:
         return F.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
@@ -148,6 +156,7 @@ class _NormBase(_Norm):
         self.register_buffer("running_mean", zeros(size, device=device, dtype=dtype) if tracks else None)
         self.register_buffer("running_var", ones(size, device=device, dtype=dtype) if tracks else None)
         self.register_buffer("num_batches_tracked", zeros((), device=device, dtype=int32) if tracks else None)
+        self._initialise_subclass()
 
     def reset_running_stats(self) -> None:
         if self.running_mean is not None:

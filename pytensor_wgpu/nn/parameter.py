@@ -82,8 +82,8 @@ class _Uninitialized(Tensor):
             f"this {type(self).__name__} has no shape yet; call its lazy layer once, on an example input"
         )
 
-    shape = property(_refuse)  # type: ignore[assignment]
-    numel = nelement = size = fill_ = zero_ = copy_ = normal_ = uniform_ = _refuse  # type: ignore[assignment]
+    shape = property(_refuse)
+    numel = nelement = size = fill_ = zero_ = copy_ = normal_ = uniform_ = _refuse
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         twin = memo[id(self)] = object.__new__(type(self))
@@ -94,7 +94,7 @@ class _Uninitialized(Tensor):
         return f"<{type(self).__name__}>"
 
 
-class UninitializedParameter(_Uninitialized, Parameter):  # type: ignore[misc]
+class UninitializedParameter(_Uninitialized, Parameter):
     """A lazy layer's parameter, which gets its shape from `materialize`."""
 
     cls_to_become = Parameter

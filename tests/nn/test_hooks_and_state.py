@@ -145,6 +145,21 @@ def test_a_subclass_may_use_short_private_names():
     assert pw.compile(layer)(pw.ones(1)).item() == 0 and layer._training == layer._hooks == "mine"
 
 
+def test_constructors_call_the_overrides_that_pytorchs_call():
+    def program(lib):
+        class Metrics(lib.nn.ModuleDict):
+            def update(self, predictions, targets):
+                raise AssertionError
+
+        class Closed(lib.nn.LayerNorm):
+            def reset_parameters(self):
+                lib.nn.init.constant_(self.weight, self.eps)
+
+        return len(Metrics()), Closed(2, eps=0.5).weight.tolist()
+
+    agrees(program)
+
+
 def test_a_list_prints_equal_neighbours_once():
     agrees(lambda lib: repr(lib.nn.ModuleList([lib.nn.Tanh(), *[lib.nn.Sequential(lib.nn.ReLU())] * 3])))
 

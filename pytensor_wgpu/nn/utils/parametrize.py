@@ -55,7 +55,7 @@ class ParametrizationList(ModuleList):
                 self.register_buffer(name, each)
             else:
                 self.register_parameter(
-                    name, each if self.is_tensor else Parameter(each.detach(), original.requires_grad)
+                    name, original if self.is_tensor else Parameter(each.detach(), original.requires_grad)
                 )
 
     def _original_names(self) -> list[str]:

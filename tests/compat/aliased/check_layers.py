@@ -27,3 +27,10 @@ def test_a_wrappers_prefix_can_be_stripped():
     state = torch.nn.ModuleDict({"module": torch.nn.Linear(1, 1)}).state_dict()
     consume_prefix_in_state_dict_if_present(state, "module.")
     assert list(state) == ["weight", "bias"] and list(state._metadata) == [""]
+
+
+def test_tensors_can_be_swapped_in_for_a_block():
+    layer = torch.nn.utils.skip_init(torch.nn.Linear, 1, 1)
+    with torch.nn.utils.stateless._reparametrize_module(layer, {"bias": torch.ones(1)}):
+        assert layer(torch.ones(1)).item() == 1
+    assert layer(torch.ones(1)).item() == 0
