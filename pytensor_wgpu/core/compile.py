@@ -21,6 +21,7 @@ from ..backends.scope import current_scope
 from ..backends.select import default_backend
 from ..errors import ArgumentError, DTypeError, Error
 from ..ir.dtypes import get_default_dtype
+from .anomaly import nan_checks
 from .generator import state_filters
 from .modes import active_autocast, is_grad_enabled
 from .ops.checks import expect_choice
@@ -91,7 +92,8 @@ def compile(
 
 
 def _modes() -> tuple[Any, ...]:
-    return is_grad_enabled(), active_autocast(), get_default_dtype(), current_scope(), default_backend()
+    autograd = is_grad_enabled(), nan_checks.get()
+    return *autograd, active_autocast(), get_default_dtype(), current_scope(), default_backend()
 
 
 class Compiled:

@@ -56,7 +56,7 @@ class GradFn:
         self.saved: list[Any] | None = list(saved)
         self.versions: list[int | None] = [None] * len(saved)
         for n, each in enumerate(saved):
-            if is_tensor(each):
+            if isinstance(each, tensor_module.Tensor):
                 self.saved[n], self.versions[n] = alias(each), each._version
         self.dtypes: list[DType] = []  # of the results, where their gradients may come in another
         self.hooks: dict[int, dict[int, Hook]] = {}
@@ -84,18 +84,21 @@ class GradFn:
 
     def link(self, saved: Sequence[Any], results: Sequence[Tensor], inputs: Sequence[Any]) -> None:
         """Notes where the saved tensors came from. A result is noted by number, since it points here."""
-        self.links = links = [None] * len(saved)
-        for n, each in enumerate(saved):
-            if self.versions[n] is None:
-                continue
-            for position, result in enumerate(results):
-                if each is result:
-                    links[n] = position
-                    break
-            else:
-                links[n] = _origin(each)
-                if links[n] is None and _may_hide_a_term(each, inputs):
+        self.links = links = []
+        for each, version in zip(saved, self.versions, strict=False):
+            link: Origin | int | None = None
+            if version is None:
+                pass
+            elif each is results[0]:
+                link = 0
+            elif len(results) > 1 and (own := [n for n, result in enumerate(results) if each is result]):
+                link = own[0]
+            elif (link := each._source if each._base is None else each._current_source()) is None:
+                if each._requires_grad:
+                    link = each
+                elif _may_hide_a_term(each, inputs):
                     self.is_once_differentiable = True
+            links.append(link)
 
     def checked(self) -> list[Any]:
         """What was saved, if it is still there and unchanged."""
@@ -196,7 +199,7 @@ def track_many(
         return None
     grad_fn = GradFn(name, parents, rule, saved, len(results))
     grad_fn.dtypes = [result.dtype for result in results]
-    if saved:
+    if saved and results:
         grad_fn.link(saved, results, inputs)
     for position, result in enumerate(results):
         if result.dtype.is_floating_point:

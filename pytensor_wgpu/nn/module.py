@@ -180,8 +180,8 @@ class Module(StatefulModule):
         for param in self.parameters():
             if set_to_none:
                 param.grad = None
-            elif param.grad is not None:
-                param.grad.zero_()
+            elif (grad := param.grad) is not None:
+                (grad.detach_() if grad.requires_grad else grad).zero_()
 
     def apply(self, fn: Callable[[Module], Any]) -> Self:
         """Calls `fn` on every module, children before their parent."""

@@ -199,6 +199,31 @@ def test_anomaly_detection_names_the_op_and_its_line():
     assert x.grad.isnan().all()
 
 
+def test_anomalies_are_found_in_a_function_that_was_compiled_before():
+    @pw.compile
+    def step(x):
+        (x.detach().requires_grad_().sqrt() * 0).sum().backward()
+
+    step(pw.zeros(2))
+    with pw.autograd.set_detect_anomaly(True), pytest.raises(pw.Error, match="sqrt returned nan"):
+        step(pw.zeros(2))
+
+
+def test_transforms_replay_as_one_graph():
+    net = pw.nn.Linear(2, 2)
+
+    def per_example(x):
+        params = {name: each.detach() * 2 for name, each in net.named_parameters()}
+        slopes = pw.func.grad(lambda params, x: pw.func.functional_call(net, params, x).tanh().sum())
+        return pw.func.vmap(slopes, (None, 0))(params, x)["weight"]
+
+    compiled = pw.compile(per_example, fullgraph=True)
+    for _ in range(3):
+        x = pw.randn(3, 2)
+        net.weight.data.add_(0.1)
+        assert pw.allclose(compiled(x), per_example(x))
+
+
 def test_the_graph_can_be_walked():
     x = draw(pw, 2)
     node = (x.sin() * x).grad_fn
