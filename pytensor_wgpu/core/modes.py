@@ -95,9 +95,12 @@ class _GradMode(Mode):
 
     enables: bool
 
-    def __new__(cls, function: Any = None, *args: Any, **kwargs: Any) -> Any:
-        takes_arguments = cls.__init__ is not _GradMode.__init__  # as a subclass may
-        return super().__new__(cls) if function is None or takes_arguments else cls()(function)
+    def __new__(cls, function: Callable[..., Any] | None = None) -> Any:
+        return super().__new__(cls) if function is None else cls()(function)
+
+    def __init_subclass__(cls) -> None:
+        if "__init__" in vars(cls):  # its arguments are its own
+            cls.__new__ = staticmethod(lambda cls, *args, **kwargs: object.__new__(cls))  # type: ignore
 
     def __init__(self, function: Callable[..., Any] | None = None) -> None:
         super().__init__(_enabled, self.enables)
