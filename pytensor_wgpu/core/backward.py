@@ -105,7 +105,7 @@ def propagate(
                 if targets is not None and isinstance(rule, Edges) and len(rule) > 1:
                     rule = rule.only([_leads_to(parent, targets, useful) for parent in grad_fn.parents])
             if create_graph:
-                passed = second_order.run_tracked(grad_fn, rule, received)
+                passed: Sequence[Tensor | None] = second_order.run_tracked(grad_fn, rule, received)
             elif grad_fn.saved == []:
                 passed = rule(*received)
             else:

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 
 from ..errors import DTypeError, GradientError
 from . import backward
-from .recording import watch_tensor
-from .tape import Hook, HookHandle
+from .recording import stop_recording, watch_tensor
+from .tape import Hook, HookHandle, Result, version_of
 
 if TYPE_CHECKING:
     from .tensor import Tensor
@@ -29,6 +29,7 @@ def _expect_hookable(op: str, tensor: Tensor, hook: object) -> None:
 class GradMethods:
     """A base class of `Tensor`."""
 
+    _retained_at: Result | None = None  # the source that `retain_grad` listens to
     _hooks: dict[int, Hook] | None = None
     _accumulation_hooks: dict[int, Callable[[Tensor], object]] | None = None
 
@@ -86,6 +87,5 @@ class GradMethods:
 
     @property
     def _version(self: Tensor) -> int:
-        """Counts the writes that autograd minds. Those through `.data` have a count of their own."""
-        own = self._data_version
-        return self._storage.version - self._storage.data_writes if own is None else own[0]
+        stop_recording("it reads a tensor's version")
+        return version_of(self)

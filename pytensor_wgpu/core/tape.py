@@ -57,7 +57,7 @@ class GradFn:
         self.versions: list[int | None] = [None] * len(saved)
         for n, each in enumerate(saved):
             if isinstance(each, tensor_module.Tensor):
-                self.saved[n], self.versions[n] = alias(each), each._version
+                self.saved[n], self.versions[n] = alias(each), version_of(each)
         self.dtypes: list[DType] = []  # of the results, where their gradients may come in another
         self.hooks: dict[int, dict[int, Hook]] = {}
         self.retainers: dict[int, Hook] = {}  # for `retain_grad`; they run after the hooks
@@ -108,7 +108,7 @@ class GradFn:
                 "retain_graph=True to that call, or detach() what is carried from one step to the next."
             )
         for each, version in zip(self.saved, self.versions, strict=True):
-            if version is not None and each._version != version:
+            if version is not None and version_of(each) != version:
                 raise GradientError(
                     f"backward: a tensor of shape {each._layout.shape} that {self.op} saved for its "
                     "gradient has since been changed in place. Use an op that makes a new tensor, or clone() "
@@ -133,6 +133,12 @@ class GradFn:
         twin = alias(saved)
         twin._source = link
         return twin
+
+
+def version_of(tensor: Tensor) -> int:
+    """Counts the writes that autograd minds. Those through `.data` have a count of their own."""
+    own = tensor._data_version
+    return tensor._storage.version - tensor._storage.data_writes if own is None else own[0]
 
 
 def _may_hide_a_term(saved: Tensor, inputs: Sequence[Any]) -> bool:

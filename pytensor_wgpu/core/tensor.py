@@ -105,7 +105,6 @@ class Tensor(
     _static_grad: StaticGrad | None = None  # where compiled functions keep `.grad`
     _is_constant: bool = False  # see `tape.constant`
     _data_version: list[int] | None = None  # of `.data` and its views: the count of writes through them
-    _retained_at: tape.Result | None = None  # the source that `retain_grad` listens to
     _pairs: Tensor | None = None  # of a complex tensor, which has no layout of its own
     _is_parameter: bool = False  # `compile` holds these by reference even as arguments
     __array_priority__ = 1000  # so that `array * tensor` is a tensor

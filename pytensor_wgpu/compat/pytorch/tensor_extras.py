@@ -111,11 +111,6 @@ class _TensorExtras:
     def storage(self: Tensor) -> StorageView:
         return StorageView(self, self.element_size())
 
-    @property
-    def _version(self: Tensor) -> int:
-        stop_recording("it reads a tensor's version")
-        return self._storage.version
-
     @staticmethod
     def _make_subclass(cls: type, data: Tensor, require_grad: bool = False) -> Tensor:
         expect_tensors("_make_subclass", data)
