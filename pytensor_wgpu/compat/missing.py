@@ -23,6 +23,17 @@ ADVICE: dict[str, str] = {
         ],
         "Use a dense tensor, or index_add over the list of entries.",
     ),
+    **dict.fromkeys(
+        ["torch.igamma", "torch.igammac", "torch.special.gammainc", "torch.special.gammaincc"],
+        "Without a gradient, use scipy.special on tensor.numpy().",
+    ),
+    **dict.fromkeys(["torch.rfft", "torch.irfft", "torch.ifft"], "Use the functions of torch.fft."),
+    **dict.fromkeys(
+        ["torch.svd_lowrank", "torch.pca_lowrank", "torch.lobpcg"],
+        "Use torch.linalg.svd or eigh, and keep the columns that you need.",
+    ),
+    **dict.fromkeys(["torch.symeig", "torch.eig", "torch.solve", "torch.lstsq"], "Use torch.linalg."),
+    "torch.Tensor.chalf": "Use cfloat().",
     "torch.nested": "Pad the sequences to one length, and pass a mask.",
     **dict.fromkeys(
         ["torch.jit.save", "torch.jit.load", "torch.export", "torch.fx"],
@@ -47,6 +58,12 @@ ADVICE: dict[str, str] = {
     **dict.fromkeys(
         ["torch.nn.FractionalMaxPool2d", "torch.nn.FractionalMaxPool3d"], "Use adaptive pooling."
     ),
+    **dict.fromkeys(
+        ["torch.hub.load", "torch.hub.list", "torch.hub.help"],
+        "Get the repository yourself, import its model, and use torch.hub.load_state_dict_from_url.",
+    ),
+    "torch.UntypedStorage": "If safetensors.safe_open asked, import safe_open from safetensors.torch instead.",
+    "torch.onnx": "Use torch.onnx.export, which needs no rules for ops.",
     "torch.nn.attention": "Use F.scaled_dot_product_attention, which takes any mask.",
     "torch.profiler": "Use `with pytensor_wgpu.profile() as p:`, and then p.table().",
     "torch.distributed": "It runs one process on one device. Train without sharding.",

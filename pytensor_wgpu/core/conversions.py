@@ -18,6 +18,8 @@ from ..ir.dtypes import (
     DType,
     bfloat16,
     bool_,
+    complex64,
+    complex128,
     float16,
     float32,
     float64,
@@ -35,7 +37,6 @@ from .ops.checks import as_dtype
 from .ops.creation import from_array, from_sizes_or_data
 from .ops.formats import MemoryFormat, in_format
 from .ops.pointwise import cast, widened
-from .pairs import has_complex
 from .printing import values_as_text
 from .recording import active_recording, stop_recording
 from .storage import read_only_while_alive
@@ -85,6 +86,14 @@ class Conversions:
 
     def __array__(self: Tensor, dtype: Any = None, copy: builtins.bool | None = None) -> np.ndarray:
         return np.asarray(self._read() if copy else self.numpy(), dtype)
+
+    def __dlpack__(self: Tensor, *, copy: builtins.bool | None = None, **options: Any) -> Any:
+        if copy is False or self.dtype is bfloat16:
+            raise BufferError("DLPack gets a copy of a tensor, in one of NumPy's dtypes")
+        return self._read().__dlpack__(**options)
+
+    def __dlpack_device__(self: Tensor) -> tuple[builtins.int, builtins.int]:
+        return 1, 0  # the copy is on the CPU
 
     def __bool__(self: Tensor) -> builtins.bool:
         return builtins.bool(self.item())
@@ -150,7 +159,7 @@ class Conversions:
                 device = target
             elif target is not None and not isinstance(target, bool):  # a flag is `non_blocking`
                 dtype = target
-        if dtype is not None and has_complex(dtype):
+        if dtype is not None and (dtype is complex64 or dtype is complex128 or dtype is complex):
             from .complex.tensor import PART_DTYPES, as_complex
 
             return as_complex(self, PART_DTYPES[dtype], device)

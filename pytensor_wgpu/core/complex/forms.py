@@ -20,7 +20,7 @@ from ...ir.layout import Layout, dense
 from ..dispatch import alias, is_tensor
 from ..modes import autocast, is_autocast_enabled
 from ..ops import creation
-from ..ops.checks import as_dim, as_shape
+from ..ops.checks import as_dim, as_dtype, as_shape
 from ..ops.complex import joined
 from ..pairs import as_real, from_pairs, has_complex, is_complex
 from ..tape import needs_grad
@@ -92,13 +92,16 @@ def _reshaping(method: str, function: Op, input: Tensor, *args: Any, **kwargs: A
     return from_pairs(getattr(input._pairs, method)(*function(_stand_in(input), *others, **kwargs).shape, 2))
 
 
-def _view(function: Op, input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-    if args and args[0] is as_real(input).dtype and is_complex(input):
-        return input._pairs.view(*input.shape[:-1], 2 * input.shape[-1])  # type: ignore[union-attr]
-    if args and isinstance(args[0], DType) and PART_DTYPES.get(args[0]) is input.dtype:
-        return from_pairs(input.unflatten(-1, (-1, 2)))
-    _refuse_complex("view", args)
-    return _reshaping("view", function, input, *args, **kwargs)
+def _view(function: Op, input: Tensor, *args: Any, dtype: Any = None) -> Tensor:
+    if dtype is None and not (args and isinstance(args[0], DType)):
+        _refuse_complex("view", args)
+        return _reshaping("view", function, input, *args)
+    dtype = dtype or args[0]
+    if dtype is input.dtype:
+        return input[...]
+    real = input if input._pairs is None else input._pairs.view(*input.shape[:-1], -1)
+    real = real.view(PART_DTYPES.get(dtype, dtype))
+    return from_pairs(real.unflatten(-1, (-1, 2))) if dtype.is_complex else real
 
 
 def _permuting(function: Op, input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
@@ -231,7 +234,7 @@ def _tensor(function: Op, data: Any, *, requires_grad: bool = False, **options: 
     if is_tensor(data):
         return data.detach().to(device=device, dtype=dtype, copy=True).requires_grad_(requires_grad)
     if dtype is not None and dtype not in PART_DTYPES:
-        raise DTypeError(f"tensor: {dtype} cannot hold complex numbers")
+        raise DTypeError(f"tensor: {as_dtype('tensor', dtype, dtype)} cannot hold complex numbers")
     array = np.asarray(data)
     part = PART_DTYPES.get(dtype, None if isinstance(data, np.ndarray) else summed_as(get_default_dtype()))
     pairs = creation.tensor(np.stack([array.real, array.imag], -1), dtype=part, device=device)
@@ -246,6 +249,7 @@ def _factory(
         model = args[0] if args else kwargs.pop("input")
         dtype, args = dtype or model.dtype, (_stand_in(model), *args[1:])
     if dtype is not None and dtype not in PART_DTYPES:
+        as_dtype(name, dtype, dtype)
         if has_complex([*args, *kwargs.values()]):
             raise DTypeError(f"{name}: {dtype} cannot hold a complex number")
         return function(*args, dtype=dtype, requires_grad=requires_grad, **kwargs)
