@@ -11,7 +11,7 @@ from ..core.modes import enable_grad, no_grad
 from ..core.ops.joining import cat, stack
 from ..core.recording import stop_recording
 from ..errors import ArgumentError
-from ..ir.dtypes import summed_as
+from ..ir.dtypes import DType, summed_as
 from .optimizer import Optimizer, Params
 
 SUFFICIENT_DECREASE, CURVATURE = 1e-4, 0.9  # the constants of the two Wolfe conditions
@@ -68,7 +68,7 @@ class LBFGS(Optimizer):
         }
         super().__init__(params, defaults)
 
-    def _check(self, group: Mapping[str, Any]) -> None:
+    def _check_group(self, group: Mapping[str, Any]) -> None:
         if not group["lr"] >= 0 or not group["history_size"] >= 1:
             raise ArgumentError(
                 f"LBFGS: needs lr >= 0 and history_size >= 1, got {group['lr']} and {group['history_size']}"
@@ -87,16 +87,8 @@ class LBFGS(Optimizer):
     def _params(self) -> list[Tensor]:
         return self.param_groups[0]["params"]
 
-    def _state_shape(self, param: Tensor, name: str) -> tuple[int, ...]:
-        return (sum(each.numel() for each in self._params),)
-
-    def _restored(self, key: str, value: Any, param: Tensor) -> Any:
-        if isinstance(value, list):
-            return [self._restored(key, each, param) for each in value]
-        return super()._restored(key, value, param)
-
-    def _restore(self, param: Tensor, entries: dict[str, Any]) -> None:
-        self.state[param] = entries  # not in place, since some of the old tensors are each other
+    def _state_dtype(self, param: Tensor) -> DType:
+        return summed_as(param.dtype)
 
     def _evaluate(self, closure: Callable[[], Any], t: float, direction: Tensor | None) -> tuple[Any, _Point]:
         with enable_grad():
@@ -126,7 +118,7 @@ class LBFGS(Optimizer):
             raise ArgumentError("LBFGS: step needs a closure that computes the loss and its gradients")
         stop_recording("L-BFGS reads its losses back")
         group, state = self.param_groups[0], self.state[self._params[0]]
-        self._check(group)
+        self._check_group(group)
         lr, tolerance = float(group["lr"]), group["tolerance_change"]
         first_loss, here = self._evaluate(closure, 0.0, None)
         calls = 1
