@@ -85,7 +85,7 @@ class LBFGS(Optimizer):
 
     @property
     def _params(self) -> list[Tensor]:
-        return self.param_groups[0]["params"]
+        return [as_real(each) for each in self.param_groups[0]["params"]]
 
     def _state_dtype(self, param: Tensor) -> DType:
         return summed_as(param.dtype)
