@@ -202,7 +202,7 @@ def keep_in(op: str, weight: Tensor, storage: str) -> None:
     """Moves a matrix into the storage that its layer asks for. Its values stay, and so does its identity."""
     expect_choice(op, "storage", storage, STORAGES)
     old = weight._storage
-    if old.is_symbolic or weight.ndim != 2 or not owns_storage(weight):
+    if old.is_symbolic or weight.ndim != 2 or weight._pairs is not None or not owns_storage(weight):
         return
     with outside_recording():
         if memory := old.backend.stored(operand(weight), storage):

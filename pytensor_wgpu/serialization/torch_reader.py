@@ -21,7 +21,7 @@ import numpy as np
 from ..core import Tensor
 from ..core.devices import Device, get_default_device
 from ..core.dispatch import packed, wrap
-from ..core.pairs import from_pairs
+from ..core.pairs import as_real, from_pairs, like
 from ..errors import Error
 from ..files.atomic import Chunk
 from ..ir.dtypes import ALL_DTYPES, DType, complex64, complex128
@@ -215,7 +215,8 @@ class _Reader(Unpickler):
             content = self._container.storage(key)
             if len(content) != count * ARRAY_TYPES[dtype].itemsize:
                 raise Damage(f"a storage has {len(content):,} bytes for {count:,} elements of {dtype}")
-            return packed(self._place(partial(from_bytes, content, seen_as), location))
+            flat = self._place(partial(from_bytes, content, seen_as), location)
+            return like(flat, packed(as_real(flat)))
 
         return self._storages.setdefault(key, _StorageRef(dtype, make))
 

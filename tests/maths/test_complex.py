@@ -63,6 +63,7 @@ def test_formulas(name):
     assert_agree(FORMULAS[name], draw(3, 4, kind=np.complex128), draw(4, kind=np.complex128))
 
 
+@pytest.mark.parametrize("device", ["cpu", pytest.param("webgpu-gpu", marks=pytest.mark.long)], indirect=True)
 def test_zeros_the_negative_axis_and_extremes(device):
     z = np.array([0, -4, complex(-4, -0.0), 3e30 + 4e30j, 3e-30j], np.complex64)
     ours, theirs = (lib.tensor(z, requires_grad=True) for lib in (pw, torch))
@@ -77,7 +78,7 @@ def test_zeros_the_negative_axis_and_extremes(device):
 def test_no_op_gives_a_wrong_number():
     """Tries each public function and method with one to three complex tensors."""
     z, agreed = draw(3, 3, kind=np.complex64), 0
-    np.fill_diagonal(z, z.diagonal().real)  # as that of a Cholesky factor
+    np.fill_diagonal(z, [4.5, 5, 5.5])  # so that it passes for positive definite, and for a Cholesky factor
     owners = [
         (pw, torch),
         (pw.functional, torch.nn.functional),
@@ -143,7 +144,7 @@ def test_random_numbers_have_pytorchs_spread():
     assert pw.rand_like(z).mean().item() == pytest.approx(0.5 + 0.5j, abs=0.02)
 
 
-def test_as_a_python_object(device):
+def test_as_a_python_object(webgpu):
     z = pw.nn.Parameter(pw.tensor([[1 + 2j, 3]]))
     assert (z.shape, z.size(-1), z.numel(), len(z), z.stride(), z.element_size()) == (
         (1, 2),

@@ -76,6 +76,7 @@ def test_a_fourier_operator_trains_as_in_pytorch(name, options):
     assert_trained_alike(ours, theirs)
 
 
+@pytest.mark.parametrize("device", ["cpu", pytest.param("webgpu-gpu", marks=pytest.mark.long)], indirect=True)
 def test_its_step_is_replayed(device):
     ours = trained(pw, "Adam", {"lr": 0.05}, pw.compile)
     assert_trained_alike(ours, trained(torch, "Adam", {"lr": 0.05}))

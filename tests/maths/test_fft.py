@@ -47,6 +47,7 @@ def test_the_form_for_devices_is_right_for_every_length(inverse):
         np.testing.assert_allclose(pw.view_as_complex(found).numpy(), expected, 0, 1e-12 * n)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("n", [2**16, 10007])
 def test_long_inputs_keep_their_digits(device, n):
     x = draw(n, kind=np.complex64)
@@ -54,12 +55,12 @@ def test_long_inputs_keep_their_digits(device, n):
     assert np.sqrt(np.mean(np.abs(error) ** 2) / (2 * n)) < 6e-7
 
 
-def test_real_frequencies_have_the_angle_pi(device):
+def test_real_frequencies_have_the_angle_pi(webgpu):
     spectrum = pw.fft.rfft(pw.tensor([-3.0, 1.0] * 263))
     assert spectrum.angle()[::263].tolist() == [np.float32(np.pi)] * 2
 
 
-def test_autocast_leaves_a_transform_in_float32(device):
+def test_autocast_leaves_a_transform_in_float32(webgpu):
     x = draw(40, kind=np.float32)
     with pw.autocast():
         found = pw.fft.irfft(pw.fft.rfft(pw.tensor(x)) * 1)

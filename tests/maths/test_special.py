@@ -40,6 +40,7 @@ def check(name, dtype, tolerance):
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("device", ["cpu", pytest.param("webgpu-gpu", marks=pytest.mark.long)], indirect=True)
 def test_float32(device, name):
     check(name, pw.float32, 2e-6)
 
@@ -62,11 +63,35 @@ def test_the_normal_cdf_keeps_its_digits_in_the_tail():
 
 
 @pytest.mark.parametrize(
-    "name", ["gammaln", "erfc", "erfinv", "ndtr", "ndtri", "log_ndtr", "i0e", "i1", "sinc"]
+    "name",
+    [
+        "gammaln",
+        "psi",
+        "erfcx",
+        "i0",
+        "i1e",
+        "entr",
+        "erfc",
+        "erfinv",
+        "ndtr",
+        "ndtri",
+        "log_ndtr",
+        "i0e",
+        "i1",
+        "sinc",
+    ],
 )
 def test_second_derivatives(name):
     shares = 1 / (1 + np.exp(draw(7)))
     assert_agree(lambda lib, x: getattr(lib.special, name)(x), shares, order=2, tolerance=1e-7)
+
+
+def test_functions_of_two_arguments():
+    def results(lib, x, y):
+        special = lib.special
+        return special.xlogy(x, y), special.xlog1py(x, y), special.xlogy(2, y), special.multigammaln(y + 1, 3)
+
+    assert_agree(results, np.array([[0.0], [0.6]]), np.exp(draw(3)), tolerance=1e-7)
 
 
 def test_integers_give_floats_and_halves_stay_halves():

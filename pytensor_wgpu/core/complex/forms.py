@@ -295,6 +295,10 @@ def _resize(function: Op, input: Tensor, *sizes: Any) -> Tensor:
 
 
 def _elementwise(function: Op, *args: Any, **kwargs: Any) -> Any:
+    if function.__name__ in ("nan_to_num", "norm"):
+        _refuse_complex(
+            function.__name__, args[1:], [x for name, x in kwargs.items() if name not in ("input", "dtype")]
+        )
     return getattr(arithmetic, function.__name__)(*args, **kwargs)
 
 
