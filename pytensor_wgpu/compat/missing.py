@@ -23,6 +23,16 @@ ADVICE: dict[str, str] = {
         ],
         "Use a dense tensor, or index_add over the list of entries.",
     ),
+    **dict.fromkeys(
+        ["torch.select_scatter", "torch.slice_scatter", "torch.diagonal_scatter", "torch.Tensor.put_"],
+        "Assign to a slice, or to an index, of a clone.",
+    ),
+    **dict.fromkeys(
+        ["torch.empty_strided", "torch.Tensor.as_strided_"],
+        "Use as_strided on a large enough tensor.",
+    ),
+    **dict.fromkeys(["torch.float_power", "torch.Tensor.float_power"], "Use pow."),
+    **dict.fromkeys(["torch.Tensor.rename", "torch.Tensor.refine_names"], "Name dimensions with einops."),
     "torch.nested": "Pad the sequences to one length, and pass a mask.",
     **dict.fromkeys(
         ["torch.jit.save", "torch.jit.load", "torch.export", "torch.fx"],

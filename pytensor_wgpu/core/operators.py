@@ -12,7 +12,7 @@ import numpy as np
 
 from ..errors import DTypeError
 from .dispatch import is_tensor
-from .ops import arithmetic, creation, indexing, matmul, unary
+from .ops import arithmetic, creation, matmul, subscripts, unary
 from .ops.mutation import in_place
 from .pairs import call_complex, has_complex
 
@@ -92,8 +92,8 @@ class Operators:
     __neg__ = unary.neg
     __abs__ = unary.abs
     __invert__ = arithmetic.bitwise_not
-    __getitem__ = indexing.getitem
-    __setitem__ = indexing.setitem
+    __getitem__ = subscripts.getitem
+    __setitem__ = subscripts.setitem
 
     __iadd__ = _operator(in_place(arithmetic.add, saves_input=False))
     __isub__ = _operator(in_place(arithmetic.sub, saves_input=False))

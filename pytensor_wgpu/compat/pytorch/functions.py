@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -30,6 +31,7 @@ _METHODS = """
     ceil_ round_ sin_ cos_ clamp_ clip_ clamp_min_ clamp_max_ nan_to_num_ zero_ fill_ index_put_ get_device
     split_with_sizes
 """
+_ARITHMETIC = "add sub mul div floor_divide true_divide multiply divide subtract"
 # These have the same arguments in both places.
 _OF_LAYERS = """
     conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d max_pool1d max_pool2d max_pool3d
@@ -47,8 +49,21 @@ def _as_function(name: str) -> Callable[..., Any]:
     return function
 
 
+def _of_numbers_too(op: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Programs divide sizes with `torch.div(length, stride, rounding_mode="floor")`."""
+
+    @functools.wraps(op)
+    def function(*args: Any, **kwargs: Any) -> Tensor:
+        if len(args) == 2 and not isinstance(args[0], Tensor) and not isinstance(args[1], Tensor):
+            args = (tensor(args[0]), args[1])
+        return op(*args, **kwargs)
+
+    return function
+
+
 _FORWARDED = {name: _as_function(name) for name in _METHODS.split()}
 _FORWARDED |= {name: getattr(F, name) for name in _OF_LAYERS.split() if hasattr(F, name)}
+_FORWARDED |= {name: _of_numbers_too(getattr(Tensor, name)) for name in _ARITHMETIC.split()}
 globals().update(_FORWARDED)
 __all__ += list(_FORWARDED)
 

@@ -24,7 +24,7 @@ from ..objects import own_attributes, rebuild_tensor
 from ..ops.checks import as_dim
 from ..ops.complex import joined, magnitude
 from ..ops.creation import tensor
-from ..ops.indexing import is_one_for_each_dim
+from ..ops.subscripts import is_one_for_each_dim
 from ..pairs import as_real, complex_class, from_pairs, is_complex
 from ..recording import active_recording, stop_recording
 from ..storage import read_only_while_alive

@@ -21,7 +21,7 @@ from .checks import as_dtype, as_int, as_ints, as_shape
 from .creation import iota, tensor
 from .indexing import index_add
 from .joining import cat, diag, flip, listed, pad, stack
-from .views import existing_dim, linked_view, meshgrid, sliced
+from .views import broadcast_tensors, existing_dim, linked_view, reshape, sliced, transpose
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 __all__ = [
     "broadcast_shapes", "atleast_1d", "atleast_2d", "atleast_3d", "dstack", "column_stack", "tensor_split",
     "hsplit", "vsplit", "ravel", "flipud", "fliplr", "rot90", "diagflat", "block_diag", "cartesian_prod",
-    "combinations", "tril_indices", "triu_indices", "as_strided", "vander",
+    "combinations", "tril_indices", "triu_indices", "as_strided", "vander", "meshgrid",
 ]  # fmt: skip
 
 MAX_TABLE = 2**28  # the most indices in a table that is made in Python
@@ -151,6 +151,18 @@ def block_diag(*tensors: Tensor) -> Tensor:
         raise ShapeError(f"block_diag: expected matrices, got shapes {[each.shape for each in blocks]}")
     edges = [0, *itertools.accumulate(each.shape[1] for each in blocks)]
     return cat([pad(each, (edges[n], edges[-1] - edges[n + 1])) for n, each in enumerate(blocks)])
+
+
+def meshgrid(*tensors: Any, indexing: str | None = "ij") -> tuple[Tensor, ...]:
+    """A grid of coordinates for each of the vectors `tensors`. `indexing="xy"` swaps the first two axes."""
+    axes = list(tensors[0] if len(tensors) == 1 and isinstance(tensors[0], list | tuple) else tensors)
+    expect_tensors("meshgrid", *axes)
+    if not axes or any(x.ndim > 1 for x in axes):
+        raise ShapeError(f"meshgrid: expected vectors, got shapes {[x.shape for x in axes]}")
+    if indexing not in ("ij", "xy", None):
+        raise ArgumentError(f"meshgrid: indexing must be 'ij' or 'xy', got {indexing!r}")
+    grids = broadcast_tensors(*(reshape(x, -1, *[1] * (len(axes) - 1 - d)) for d, x in enumerate(axes)))
+    return tuple(transpose(grid, 0, 1) for grid in grids) if indexing == "xy" and len(axes) > 1 else grids
 
 
 def cartesian_prod(*tensors: Tensor) -> Tensor:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "clone", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "permute", "transpose", "t",
-    "movedim", "broadcast_tensors", "meshgrid", "narrow", "select", "diagonal", "broadcast_to",
+    "movedim", "broadcast_tensors", "narrow", "select", "diagonal", "broadcast_to",
 ]  # fmt: skip
 
 
@@ -256,18 +256,6 @@ def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
     expect_tensors("broadcast_tensors", *tensors)
     shape = broadcast_shapes("broadcast_tensors", [each.shape for each in tensors] or [()])
     return tuple(expand(each, shape) for each in tensors)
-
-
-def meshgrid(*tensors: Any, indexing: str | None = "ij") -> tuple[Tensor, ...]:
-    """A grid of coordinates for each of the vectors `tensors`. `indexing="xy"` swaps the first two axes."""
-    axes = list(tensors[0] if len(tensors) == 1 and isinstance(tensors[0], list | tuple) else tensors)
-    expect_tensors("meshgrid", *axes)
-    if not axes or any(x.ndim > 1 for x in axes):
-        raise ShapeError(f"meshgrid: expected vectors, got shapes {[x.shape for x in axes]}")
-    if indexing not in ("ij", "xy", None):
-        raise ArgumentError(f"meshgrid: indexing must be 'ij' or 'xy', got {indexing!r}")
-    grids = broadcast_tensors(*(reshape(x, -1, *[1] * (len(axes) - 1 - d)) for d, x in enumerate(axes)))
-    return tuple(transpose(grid, 0, 1) for grid in grids) if indexing == "xy" and len(axes) > 1 else grids
 
 
 def existing_dim(op: str, input: Tensor, dim: int) -> int:
