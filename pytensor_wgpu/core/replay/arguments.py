@@ -240,5 +240,9 @@ def rebind_to_arguments(placeholders: Sequence[Placeholder]) -> None:
         if placeholder is not None and each is not placeholder.tensor:
             rebind_view(each, placeholder.argument)
     for each in placeholders:
-        vars(each.argument).update(each.changed_attributes())
+        changed = each.changed_attributes()
+        if "_layout" in changed:  # as by `unsqueeze_`; a placeholder's offset counts from the argument's
+            layout = each.tensor._layout
+            changed["_layout"] = layout._replace(offset=layout.offset + each.argument._layout.offset)
+        vars(each.argument).update(changed)
         each.tensor.__dict__ = vars(each.argument)
