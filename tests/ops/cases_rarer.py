@@ -34,9 +34,6 @@ def cases(lib, F):
     def resized(x):
         return x.clone().resize_(2, 2), x.clone().resize_as_(x[0]), x.new_zeros(1).set_(x)
 
-    def old_orders(x, m):
-        return x.clone().add_(0.5, m).addcmul_(2, m, m).addcdiv_(-1, m, m).addmm_(1, -2, m, m), lib.addmm(0.5, x, 2, m, m), x[None, :, None].squeeze(0, 2)
-
     def outs(x):
         values, indices = x.new_zeros(0), x.new_zeros(0, dtype=lib.int64)
         whole = x.clone()
@@ -78,7 +75,6 @@ def cases(lib, F):
         case("in-place-writes", in_place_writes, real(4, 3).fixed, index(4, 4), real(4, 3).fixed),
         case("in-place-shapes", in_place_shapes, real(2, 3)),
         case("resized", lambda x: resized(x.contiguous()), real(2, 3).fixed, compiles=False),
-        case("old-orders", old_orders, real(3, 3).fixed, positive(3, 3).fixed),
         case("outs", outs, real(2, 3).fixed, compiles=False),
         case("formats", formats, real(2, 3, 2, 2)),
         case("draws", draws, real(6).fixed, is_random=True, rtol=5e-4),

@@ -17,6 +17,7 @@ from pytensor_wgpu.ir.dtypes import ALL_DTYPES
 from .public import OPS, calls_in_cases
 
 PLAIN = [None, "text", 2.5, float("nan"), -1, 0, 3, 2**40, [], [1, 2], ("a",), {}, np.ones(3)]
+UNINITIALISED = ("empty", "empty_like", "resize_", "resize_as_")  # PyTorch leaves new elements open
 TWINS = {pw: torch, F: torch.nn.functional, pw.Tensor: torch.Tensor}
 DTYPES = {each: getattr(torch, each.name) for each in ALL_DTYPES}
 NAMED = {function: (owner, name) for owner, name, function in reversed(OPS)}
@@ -84,12 +85,12 @@ def fault(function, call):
         return None
     except Exception as error:
         return repr(error)
-    if function.__module__.endswith(("random", "dropout")) or name in ("empty", "empty_like"):
+    if function.__module__.endswith(("random", "dropout")) or name in UNINITIALISED:
         return None
     with contextlib.suppress(Exception):  # taking more than PyTorch does is no fault
         args, kwargs = map_leaves(for_torch, call)
         expected = arrays(getattr(TWINS[owner], name)(*args, **kwargs))
-        compared = 1 if name == "topk" else None  # PyTorch leaves the order of ties open
+        compared = 1 if name in ("topk", "kthvalue") else None  # PyTorch leaves the order of ties open
         for ours, theirs in zip(found[:compared], expected[:compared], strict=True):
             if ours.shape != theirs.shape or not np.allclose(ours, theirs, 1e-4, 1e-5, equal_nan=True):
                 return f"gives {ours.shape} {ours.ravel()[:3]}, not {theirs.shape} {theirs.ravel()[:3]}"

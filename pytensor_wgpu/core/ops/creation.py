@@ -298,8 +298,8 @@ def logspace(
     """`base` to the powers `linspace(start, end, steps)`."""
     dtype = as_dtype("logspace", dtype, get_default_dtype())
     count = as_int("logspace", "steps", steps, minimum=0)
-    if count > INT_MAX:
-        raise ArgumentError(f"logspace: {count} steps are too many")
+    if count > INT_MAX or not math.isfinite(float(end) - float(start)):
+        raise ArgumentError(f"logspace: cannot take {count} steps from {start} to {end}")
     with np.errstate(all="ignore"):  # in float64, since the power magnifies the exponent's error
         values = np.logspace(float(start), float(end), count, base=float(base))
     return tensor(values, dtype=dtype, device=device, requires_grad=requires_grad)

@@ -48,7 +48,7 @@ def acosh(input: Tensor) -> Tensor:
 
 
 def hypot(input: Tensor, other: Tensor) -> Tensor:
-    """`sqrt(input² + other²)`, without overflow."""
+    """`sqrt(input ** 2 + other ** 2)`, without overflow."""
     operands = _floats("hypot", input, other)
     a, b = (each.detach().abs() for each in operands)
     larger = a.maximum(b)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 from ...errors import ArgumentError, DTypeError, ShapeError
@@ -120,8 +121,12 @@ def _slope(input: Tensor, dim: int, spacing: Any, edge_order: int) -> Tensor:
         if spacing.shape != (length,):
             raise ShapeError(f"gradient: points of shape {spacing.shape} do not fit {length} samples")
         gaps = spacing.diff()
+    elif not is_tensor(spacing) and not (isinstance(spacing, Real) and spacing):
+        raise ArgumentError(
+            f"gradient: a spacing must be a tensor, or a number other than 0, got {spacing!r}"
+        )
     else:
-        gaps = y.new_ones(length - 1) * promote("gradient", [spacing])[0][0]
+        gaps = y.new_ones(length - 1) * spacing
     slopes = y.diff() / gaps
     (before, after), (left, right) = _neighbours(slopes, -1), _neighbours(gaps, -1)
     bend = (after - before) / (left + right)  # half the second derivative of the parabola through three
