@@ -123,7 +123,7 @@ def _slope(input: Tensor, dim: int, spacing: Any, edge_order: int) -> Tensor:
         gaps = spacing.diff()
     elif not is_tensor(spacing) and not (isinstance(spacing, Real) and spacing):
         raise ArgumentError(
-            f"gradient: a spacing must be a tensor, or a number other than 0, got {spacing!r}"
+            f"gradient: a spacing must be a tensor or a nonzero number, got {spacing!r}"
         )
     else:
         gaps = y.new_ones(length - 1) * spacing
