@@ -73,3 +73,18 @@ def test_it_resumes_from_a_state_dict(lib):
 def test_mistakes_explain_themselves(mistake, message):
     with pytest.raises(pw.Error, match=message):
         mistake(pw.ones(2, requires_grad=True))
+
+
+def test_the_closure_may_be_compiled():
+    x = pw.zeros(3, requires_grad=True)
+    optimizer = pw.optim.LBFGS([x], line_search_fn="strong_wolfe")
+
+    @pw.compile(fullgraph=True)
+    def closure():
+        optimizer.zero_grad()
+        loss = ((x - pw.arange(3)) * pw.arange(1, 4)).square().sum()
+        loss.backward()
+        return loss.detach()
+
+    assert optimizer.step(closure).item() == 40
+    assert x.tolist() == pytest.approx([0, 1, 2], abs=1e-3)
