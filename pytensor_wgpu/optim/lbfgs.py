@@ -110,7 +110,7 @@ class LBFGS(Optimizer):
             param.copy_(old + t * part.view(param.shape))
 
     @no_grad()
-    def step(self, closure: Callable[[], Any]) -> Any:
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """`closure` clears the gradients, computes the loss, calls backward and returns the loss.
 
         This returns the first such loss.

@@ -29,12 +29,34 @@ def differences(name, found, expected):
     return faults(CASES[name], found, expected)
 
 
+def check_by_differences(case):
+    """For ops that PyTorch cannot differentiate twice: along one random line through the inputs."""
+    random = np.random.RandomState(0)
+    starts = [pw.tensor(each.draw(random)) for each in case.inputs]
+    lines = [
+        pw.randn(x.shape) if each.requires_grad else None for x, each in zip(starts, case.inputs, strict=True)
+    ]
+
+    def sums(t):
+        inputs = [
+            x if line is None else x.double() + t * line.double()
+            for x, line in zip(starts, lines, strict=True)
+        ]
+        returned = case.function(*inputs)
+        results = returned if isinstance(returned, tuple | list) else [returned]
+        return [y[y.isfinite()].sin().sum() for y in results if y.requires_grad] + [t * t]
+
+    assert pw.autograd.gradgradcheck(sums, pw.tensor(0.01, requires_grad=True))
+
+
 def check(name, mode="eager"):
     expected = expected_second_order(name)
     has_second = any("second" in label for label in expected)
     tensors = run_second_order(CASES[name], pw, mode, stops_at_first=not has_second)
     found = {label: tensor.numpy() for label, tensor in tensors.items()}
     assert found.keys() == expected.keys()
+    if found and not has_second:
+        check_by_differences(CASES[name])
     # Some of PyTorch's formulas cancel badly in float32. Its float64 decides then.
     if (lines := differences(name, found, expected)) and differences(
         name, found, expected_second_order(name, True)
