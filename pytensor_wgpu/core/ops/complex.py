@@ -152,7 +152,7 @@ def sgn(input: Tensor) -> Tensor:
 class Methods:
     is_complex = is_complex
     conj = conj
-    resolve_conj = resolve_conj
+    resolve_conj = resolve_neg = resolve_conj
     adjoint = adjoint
     vdot = vdot
     angle = angle
