@@ -28,10 +28,7 @@ ADVICE: dict[str, str] = {
         "Without a gradient, use scipy.special on tensor.numpy().",
     ),
     **dict.fromkeys(["torch.rfft", "torch.irfft", "torch.ifft"], "Use the functions of torch.fft."),
-    **dict.fromkeys(
-        ["torch.svd_lowrank", "torch.pca_lowrank", "torch.lobpcg"],
-        "Use torch.linalg.svd or eigh, and keep the columns that you need.",
-    ),
+    "torch.lobpcg": "Use torch.linalg.eigh, and keep the columns that you need.",
     **dict.fromkeys(["torch.symeig", "torch.eig", "torch.solve", "torch.lstsq"], "Use torch.linalg."),
     "torch.Tensor.chalf": "Use cfloat().",
     "torch.nested": "Pad the sequences to one length, and pass a mask.",

@@ -27,6 +27,7 @@ _SPELLINGS = {
     "x1": ("input",),
     "x2": ("other",),
     "self": ("input",),
+    "input": ("A", "x"),
     "from": ("low",),
     "from_": ("low",),
     "to": ("high",),

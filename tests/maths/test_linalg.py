@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import pytensor_wgpu as pw
+from pytensor_wgpu.compat.pytorch import maths
 
 from .comparing import assert_agree, draw
 
@@ -108,3 +109,20 @@ def test_a_failure_is_raised_or_reported(device):
 def test_a_compiled_function_is_not_replayed_with_a_stale_factor(device):
     solve = pw.compile(lambda a: pw.linalg.inv(a * 2) + 1)
     assert [solve(pw.tensor([[n]])).item() for n in (0.5, 0.25, 0.125)] == [2, 3, 5]
+
+
+@pytest.mark.parametrize("shape", [(9, 5), (5, 9)])
+def test_older_and_randomised_functions(shape):
+    def results(lib, a):
+        names, low, square = maths if lib is pw else lib, a[:, :3] @ a[:3], a[:4, :4]
+        (u, s, v), components = names.svd_lowrank(low, 3), names.pca_lowrank(low, 3)
+        solved = names.lu_solve(a[:4], *names.lu(square)), *names.triangular_solve(a[:4], square, False, True)
+        return u * s @ v.mT, s, components[1], *solved, lib.linalg.norm(input=a)
+
+    assert_agree(results, draw(*shape), order=0)
+
+
+def test_no_tensor_has_complex32():
+    for make in (pw.zeros(2).to, pw.zeros(2, dtype=pw.cfloat).to, lambda dtype: pw.zeros(2, dtype=dtype)):
+        with pytest.raises(pw.Error, match="complex32 is not supported"):
+            make(maths.chalf)

@@ -6,9 +6,20 @@ from typing import Any, NamedTuple
 
 from ...core import Tensor
 from ...core.ops.complex import conj
+from ...core.ops.random import randn
+from ...errors import ArgumentError
 from ...ir.dtypes import DType, complex64
 
-__all__ = ["complex32", "chalf", "conj_physical", "triangular_solve", "lu", "lu_solve"]
+__all__ = [
+    "complex32",
+    "chalf",
+    "conj_physical",
+    "triangular_solve",
+    "lu",
+    "lu_solve",
+    "svd_lowrank",
+    "pca_lowrank",
+]
 
 # No tensor has this dtype, and asking for it is an error.
 complex32 = chalf = DType("complex64", complex64.rank)
@@ -41,3 +52,28 @@ def lu(A: Tensor, *, get_infos: bool = False) -> tuple[Tensor, ...]:
 
 def lu_solve(input: Tensor, LU_data: Tensor, LU_pivots: Tensor) -> Tensor:
     return _linalg().lu_solve(LU_data, LU_pivots, input)
+
+
+def svd_lowrank(
+    A: Tensor, q: int | None = 6, niter: int | None = 2, M: Tensor | None = None
+) -> tuple[Tensor, ...]:
+    """`U`, `S` and `V` of about the `q` largest singular values of `A - M`, by `niter` subspace iterations."""
+    A, linalg = A if M is None else A - M, _linalg()
+    if A.shape[-2] < A.shape[-1]:
+        return svd_lowrank(A.mH, q, niter)[::-1]
+    probes = randn(A.shape[-1], 6 if q is None else q, dtype=A.real.dtype, device=A.device)
+    basis = linalg.qr(A @ probes).Q
+    for _ in range(2 if niter is None else niter):
+        basis = linalg.qr(A @ linalg.qr(A.mH @ basis).Q).Q
+    U, S, Vh = linalg.svd(basis.mH @ A, full_matrices=False)
+    return basis @ U, S, Vh.mH
+
+
+def pca_lowrank(A: Tensor, q: int | None = None, center: bool = True, niter: int = 2) -> tuple[Tensor, ...]:
+    """`svd_lowrank` of the rows of `A`, with `center` after their mean is taken off."""
+    most = min(A.shape[-2:])
+    if q is not None and not 0 <= q <= most:
+        raise ArgumentError(f"pca_lowrank: q must lie between 0 and {most}, got {q}")
+    return svd_lowrank(
+        A, min(6, most) if q is None else q, niter, A.mean(-2, keepdim=True) if center else None
+    )
