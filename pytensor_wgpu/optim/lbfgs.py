@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from ..core import Tensor
 from ..core.modes import enable_grad, no_grad
 from ..core.ops.joining import cat, stack
+from ..core.pairs import as_real
 from ..core.recording import stop_recording
 from ..errors import ArgumentError
 from ..ir.dtypes import DType, summed_as
@@ -85,10 +86,10 @@ class LBFGS(Optimizer):
 
     @property
     def _params(self) -> list[Tensor]:
-        return self.param_groups[0]["params"]
+        return list(map(as_real, self.param_groups[0]["params"]))
 
     def _state_dtype(self, param: Tensor) -> DType:
-        return summed_as(param.dtype)
+        return summed_as(as_real(param).dtype)
 
     def _evaluate(self, closure: Callable[[], Any], t: float, direction: Tensor | None) -> tuple[Any, _Point]:
         with enable_grad():
@@ -117,7 +118,8 @@ class LBFGS(Optimizer):
         if not callable(closure):
             raise ArgumentError("LBFGS: step needs a closure that computes the loss and its gradients")
         stop_recording("L-BFGS reads its losses back")
-        group, state = self.param_groups[0], self.state[self._params[0]]
+        group = self.param_groups[0]
+        state = self.state[group["params"][0]]
         self._check_group(group)
         lr, tolerance = float(group["lr"]), group["tolerance_change"]
         first_loss, here = self._evaluate(closure, 0.0, None)

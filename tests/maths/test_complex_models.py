@@ -83,6 +83,19 @@ def test_its_step_is_replayed(device):
     assert ours[3].explain().replays >= 2
 
 
+def test_lbfgs_finds_a_complex_root():
+    z = pw.tensor([1 + 1j], requires_grad=True)
+    optimizer = pw.optim.LBFGS([z], line_search_fn="strong_wolfe")
+
+    def closure():
+        optimizer.zero_grad()
+        (loss := (z * z + 4).abs().square().sum()).backward()
+        return loss
+
+    optimizer.step(closure)
+    assert z.item() == pytest.approx(2j, abs=1e-4)
+
+
 def test_complex_arguments_and_results_of_a_compiled_function():
     turn, runs = counted(lambda z, out: (out.copy_(z), z * 1j)[1])
     for n in range(4):
