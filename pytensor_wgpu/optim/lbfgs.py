@@ -86,10 +86,10 @@ class LBFGS(Optimizer):
 
     @property
     def _params(self) -> list[Tensor]:
-        return [as_real(each) for each in self.param_groups[0]["params"]]
+        return list(map(as_real, self.param_groups[0]["params"]))
 
     def _state_dtype(self, param: Tensor) -> DType:
-        return summed_as(param.dtype)
+        return summed_as(as_real(param).dtype)
 
     def _evaluate(self, closure: Callable[[], Any], t: float, direction: Tensor | None) -> tuple[Any, _Point]:
         with enable_grad():
