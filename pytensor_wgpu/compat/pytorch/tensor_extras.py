@@ -105,16 +105,14 @@ class _TensorExtras:
     def to_dense(self: Tensor) -> Tensor:
         return self
 
+    def resolve_neg(self: Tensor) -> Tensor:
+        return self
+
     def untyped_storage(self: Tensor) -> StorageView:
         return StorageView(self, 1)
 
     def storage(self: Tensor) -> StorageView:
         return StorageView(self, self.element_size())
-
-    @property
-    def _version(self: Tensor) -> int:
-        stop_recording("it reads a tensor's version")
-        return self._storage.version
 
     @staticmethod
     def _make_subclass(cls: type, data: Tensor, require_grad: bool = False) -> Tensor:

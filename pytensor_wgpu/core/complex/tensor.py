@@ -25,7 +25,7 @@ from ..ops import arithmetic, joining
 from ..ops.checks import as_dim, as_dtype
 from ..ops.complex import joined, magnitude
 from ..ops.creation import tensor
-from ..ops.indexing import is_one_for_each_dim
+from ..ops.subscripts import is_one_for_each_dim
 from ..pairs import as_real, call_complex, complex_class, from_pairs, is_complex
 from ..recording import active_recording, stop_recording
 from ..storage import read_only_while_alive
