@@ -180,7 +180,8 @@ class ModuleDict(_Dict):
 
     def __init__(self, modules: Any = None) -> None:
         super().__init__()
-        self.update(modules or {})
+        if modules is not None:  # a subclass's `update` may mean something else
+            self.update(modules)
 
 
 class ParameterDict(_Dict):
