@@ -105,9 +105,6 @@ class _TensorExtras:
     def to_dense(self: Tensor) -> Tensor:
         return self
 
-    def resolve_neg(self: Tensor) -> Tensor:
-        return self
-
     def untyped_storage(self: Tensor) -> StorageView:
         return StorageView(self, 1)
 

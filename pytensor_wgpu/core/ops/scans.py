@@ -122,9 +122,7 @@ def _slope(input: Tensor, dim: int, spacing: Any, edge_order: int) -> Tensor:
             raise ShapeError(f"gradient: points of shape {spacing.shape} do not fit {length} samples")
         gaps = spacing.diff()
     elif not is_tensor(spacing) and not (isinstance(spacing, Real) and spacing):
-        raise ArgumentError(
-            f"gradient: a spacing must be a tensor or a nonzero number, got {spacing!r}"
-        )
+        raise ArgumentError(f"gradient: a spacing must be a tensor or a nonzero number, got {spacing!r}")
     else:
         gaps = y.new_ones(length - 1) * spacing
     slopes = y.diff() / gaps

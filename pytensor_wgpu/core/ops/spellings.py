@@ -47,16 +47,23 @@ _IN_PLACE = {
     statistics: "renorm",
     scattering: "scatter_reduce index_reduce index_put index_fill masked_scatter",
 }
+_IN_PLACE_NAMES = {
+    "clip": "clamp",
+    "subtract": "sub",
+    "multiply": "mul",
+    "divide": "div",
+    "true_divide": "div",
+}
 
 
 class Methods:
-    clip_ = arithmetic.Methods.clamp_
-    subtract_, multiply_ = arithmetic.Methods.sub_, arithmetic.Methods.mul_
-    divide_ = true_divide_ = arithmetic.Methods.div_
+    """Filled in below."""
 
 
 for _name in set(__all__) - {"concatenate", "row_stack", "trapz"}:
     setattr(Methods, _name, globals()[_name])
+for _name, _meant in _IN_PLACE_NAMES.items():
+    setattr(Methods, f"{_name}_", getattr(arithmetic.Methods, f"{_meant}_"))
 for _module, _names in _IN_PLACE.items():
     for _name in _names.split():
         setattr(Methods, f"{_name}_", in_place(getattr(_module, _name)))
