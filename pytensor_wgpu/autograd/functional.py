@@ -55,6 +55,8 @@ def jacobians_of(
     output: Tensor, inputs: Sequence[Tensor], create: bool, strict: bool = False
 ) -> list[Tensor]:
     """For each input, a tensor of shape `(*output.shape, *input.shape)`. It takes a pass for each element."""
+    if output.is_complex():
+        raise GradientError("a Jacobian needs real outputs; use view_as_real")
     if not output.numel():
         return [x.new_zeros((*output.shape, *x.shape)) for x in inputs]
     ones = output.new_ones(output.shape).flatten()

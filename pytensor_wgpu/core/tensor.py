@@ -49,6 +49,7 @@ from .ops import (
     views,
 )
 from .ops.formats import MemoryFormat, is_in_format
+from .pairs import call_complex, complex_class, has_complex_tensor
 from .recording import active_recording, stop_recording, watch_tensor, write_condition
 from .storage import Storage
 
@@ -178,7 +179,7 @@ class Tensor(
         return (self[row] for row in range(len(self)))
 
     def __contains__(self, value: Any) -> bool:
-        return bool(arithmetic.eq(self, value).any())
+        return bool(self.eq(value).any())
 
     # Autograd
 
@@ -304,6 +305,8 @@ class Tensor(
         return self.transpose(-2, -1)
 
     def where(self, condition: Tensor, other: Tensor | float) -> Tensor:
+        if complex_class and has_complex_tensor((self, other)):
+            return call_complex(arithmetic.where, (condition, self, other), {})
         return arithmetic.where(condition, self, other)
 
     def split(self, split_size: Any, dim: int = 0) -> tuple[Tensor, ...]:

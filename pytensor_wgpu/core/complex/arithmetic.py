@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import DTypeError
-from ...ir.dtypes import DType, float32, float64, get_default_dtype, summed_as
+from ...ir.dtypes import DType, complex64, complex128, float32, float64, get_default_dtype, summed_as
 from ..dispatch import is_tensor
 from ..linalg import products
 from ..ops import arithmetic
@@ -26,6 +26,7 @@ __all__ = [
     "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "tan", "sinh", "cosh", "tanh", "sigmoid", "lerp",
     "addcmul", "addcdiv", "eq", "ne", "isnan", "isinf", "isfinite", "isclose", "allclose", "equal", "where",
     "masked_fill", "nan_to_num", "norm", "var", "std", "prod", "cumprod", "is_floating_point",
+    "result_type",
 ]  # fmt: skip
 
 Parts = tuple[Any, Any]  # tensors or numbers; the imaginary part of a real operand is None
@@ -259,6 +260,10 @@ def is_floating_point(input: Tensor) -> bool:
     return False
 
 
+def result_type(tensor1: Any, tensor2: Any) -> DType:
+    return complex128 if part_dtype([tensor1, tensor2]) is float64 else complex64
+
+
 def isclose(
     input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Tensor:
@@ -316,7 +321,7 @@ def prod(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
                 input = input.sum(each, keepdim=True) + 1
                 break
             low, high, odd = input.split([length // 2, length // 2, length % 2], each)
-            input = _cat([mul(low, high), odd], each)
+            input = cat([mul(low, high), odd], each)
     return (input if keepdim else input.squeeze(dims)).clone()
 
 
@@ -324,9 +329,5 @@ def cumprod(input: Tensor, dim: int) -> Tensor:
     dim, out, reach = as_dim("cumprod", input.real, dim), input.clone(), 1
     while input.ndim and reach < (length := input.shape[dim]):  # each round doubles an element's factors
         done, rest = out.split([reach, length - reach], dim)
-        out, reach = _cat([done, rest * out.narrow(dim, 0, length - reach)], dim), 2 * reach
+        out, reach = cat([done, rest * out.narrow(dim, 0, length - reach)], dim), 2 * reach
     return out
-
-
-def _cat(tensors: list[Tensor], dim: int) -> Tensor:
-    return from_pairs(cat(list(map(as_real, tensors)), dim))

@@ -173,6 +173,12 @@ def _of_truth(function: Op, input: Tensor, *args: Any, **kwargs: Any) -> Any:
     return function(input.bool(), *args, **kwargs)
 
 
+def _l1_loss(function: Op, input: Tensor, target: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    _refuse_complex("l1_loss", args, list(kwargs.values()))
+    gaps = (input - target).abs()
+    return function(gaps, gaps.new_zeros(()).expand(gaps.shape), *args, **kwargs)
+
+
 def _as_it_is(function: Op, *args: Any, **kwargs: Any) -> Any:
     """For ops that are made of public methods, and whose formulas hold for complex numbers."""
     return function(*args, **kwargs)
@@ -319,6 +325,7 @@ _TABLE: list[tuple[Op, str]] = [
     (_product, "matmul mm bmm mv dot outer inner kron tensordot F.linear F.conv1d F.conv2d F.conv3d"),
     (_product, "F.conv_transpose1d F.conv_transpose2d F.conv_transpose3d"),
     (_linear, "F.unfold F.fold F.pixel_shuffle F.pixel_unshuffle"),
+    (_l1_loss, "F.l1_loss"),
     (_addmm, "addmm baddbmm"),
     (_einsum, "einsum"),
     (_as_it_is, "as_tensor new_tensor"),

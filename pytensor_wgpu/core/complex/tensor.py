@@ -11,7 +11,6 @@ from __future__ import annotations
 import builtins
 import copy
 import warnings
-from functools import cache
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -21,7 +20,7 @@ from ...ir.dtypes import DType, bool_, complex64, complex128, float32, float64
 from ...ir.layout import Size
 from ..dispatch import expect_tensors, is_tensor
 from ..objects import own_attributes, rebuild_tensor
-from ..ops import arithmetic, joining
+from ..ops import joining
 from ..ops.checks import as_dim, as_dtype
 from ..ops.complex import joined, magnitude
 from ..ops.creation import tensor
@@ -230,9 +229,6 @@ class ComplexTensor(Tensor):
     float, double, half, bfloat16 = map(_cast_to, ("float", "double", "half", "bfloat16"))
     long, int, short, char, byte = map(_cast_to, ("long", "int", "short", "char", "byte"))
 
-    def where(self, condition: Tensor, other: Any) -> Tensor:
-        return call_complex(arithmetic.where, (condition, self, other), {})
-
     def split(self, split_size: Any, dim: builtins.int = 0) -> tuple[Tensor, ...]:
         return call_complex(joining.split, (self, split_size, dim), {})
 
@@ -258,14 +254,17 @@ class ComplexTensor(Tensor):
     __hash__ = object.__hash__
 
 
-@cache
-def complex_twin(kind: type) -> type:
+_twins: dict[type, type] = {Tensor: ComplexTensor}
+
+
+def complex_twin(kind: Any) -> Any:
     """The class of the complex instances of a subclass of `Tensor`, such as `Parameter`."""
     if issubclass(kind, ComplexTensor):
         return kind
-    if kind is Tensor:
-        return ComplexTensor
-    return type(kind.__name__, (kind, ComplexTensor), {"__module__": kind.__module__, "_real_class": kind})
+    if kind not in _twins:
+        namespace = {"__module__": kind.__module__, "_real_class": kind}
+        _twins[kind] = type(kind.__name__, (kind, ComplexTensor), namespace)
+    return _twins[kind]
 
 
 def become_complex(target: Tensor, data: Tensor) -> None:

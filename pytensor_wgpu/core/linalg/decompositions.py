@@ -11,12 +11,13 @@ from ...ir.dtypes import int64
 from ..ops.arithmetic import where
 from ..ops.checks import expect_choice
 from ..ops.creation import eye
+from ..ops.joining import cat
 from ..pairs import as_real, takes_complex, track_mixed
 from ..tape import needs_grad
 from ..tensor import Tensor
 from . import host
 from .host import Array, as_system, expect_matrices, in_numpy, read, upload
-from .solving import are_vectors, inv_ex, side_by_side, solve_ex, solve_triangular, summed_to
+from .solving import are_vectors, inv_ex, solve_ex, solve_triangular, summed_to
 
 
 class QR(NamedTuple):
@@ -67,7 +68,7 @@ def _qr_rule(by_Q: Tensor | None, by_R: Tensor | None, Q: Tensor, R: Tensor) -> 
         raise GradientError("qr: with more rows than columns, mode='complete' has no gradient")
     if k < R.shape[-1]:  # the further columns of R are Q.mH times those of the matrix
         (square,) = _qr_rule(by_Q + Q @ R[..., k:] @ by_R[..., k:].mH, by_R[..., :k], Q, R[..., :k])
-        return [side_by_side([square, Q @ by_R[..., k:]])]
+        return [cat([square, Q @ by_R[..., k:]], -1)]
     M = R @ by_R.mH - by_Q.mH @ Q
     mirrored = M.tril(-1) + M.tril(-1).mH + _diagonals(M).real.diag_embed()
     return [solve_triangular(R.mH, by_Q + Q @ mirrored, upper=False, left=False)]
@@ -322,7 +323,7 @@ def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | Non
 
 def _matrix_exp_rule(g: Tensor, A: Tensor) -> list[Tensor]:
     n = A.shape[-1]
-    blocks = side_by_side([side_by_side([A.mH, g]), side_by_side([A.new_zeros(A.shape), A.mH])], -2)
+    blocks = cat([cat([A.mH, g], -1), cat([A.new_zeros(A.shape), A.mH], -1)], -2)
     return [matrix_exp(blocks)[..., :n, n:]]
 
 

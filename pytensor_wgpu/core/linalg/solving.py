@@ -11,7 +11,7 @@ from ...ir.dtypes import int32
 from ..ops.checks import expect_integers
 from ..ops.creation import eye
 from ..ops.joining import cat
-from ..pairs import as_real, from_pairs, is_complex, takes_complex, track_mixed
+from ..pairs import as_real, takes_complex, track_mixed
 from ..tensor import Tensor
 from . import host
 from .host import as_system, expect_matrices, in_numpy, raise_if_failed, read, upload
@@ -53,13 +53,6 @@ class PLU(NamedTuple):
 
 def identity(like: Tensor, rows: int, columns: int | None = None) -> Tensor:
     return eye(rows, columns, dtype=as_real(like).dtype, device=like.device).to(like.dtype)
-
-
-def side_by_side(matrices: list[Tensor], dim: int = -1) -> Tensor:
-    """`cat` along a negative `dim`, of real or of complex tensors."""
-    if is_complex(matrices[0]):
-        return from_pairs(cat(list(map(as_real, matrices)), dim - 1))
-    return cat(matrices, dim)
 
 
 def summed_to(gradient: Tensor, shape: tuple[int, ...]) -> Tensor:
@@ -201,7 +194,7 @@ def _lu_rule(g: Tensor, LU: Tensor, pivots: Tensor) -> list[Tensor]:
     middle = (square_L.mH @ by_L.tril(-1)).tril(-1) + (by_U.triu() @ square_U.mH).triu()
     middle = solve_triangular(square_L.mH, middle, upper=True, unitriangular=True)
     square = solve_triangular(square_U.mH, middle, upper=False, left=False)
-    return [P @ side_by_side([square, beyond], -1 if is_wide else -2)]
+    return [P @ cat([square, beyond], -1 if is_wide else -2)]
 
 
 @takes_complex

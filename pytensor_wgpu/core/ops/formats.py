@@ -47,7 +47,7 @@ def _expect_format(op: str, memory_format: object) -> None:
 def is_in_format(input: Tensor, memory_format: MemoryFormat) -> bool:
     _expect_format("is_contiguous", memory_format)
     if memory_format not in _RANKS:
-        return input._layout.is_contiguous
+        return input.is_contiguous() if input._pairs is not None else input._layout.is_contiguous
     return input.ndim == _RANKS[memory_format] and input._layout.moved_last(1).is_contiguous
 
 

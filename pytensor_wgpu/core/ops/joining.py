@@ -9,6 +9,7 @@ from ...errors import ArgumentError, ShapeError
 from ...ir.dtypes import int32
 from ...ir.layout import dense
 from ..dispatch import alias, emit, expect_tensors, is_tensor, write
+from ..pairs import call_complex, complex_class, has_complex_tensor
 from ..tape import track, track_many
 from .arithmetic import masked_fill
 from .checks import as_dim, as_dims, as_int, as_ints, as_shape, expect_choice
@@ -37,6 +38,8 @@ def listed(op: str, tensors: Sequence[Tensor]) -> list[Tensor]:
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Joins `tensors` along `dim`. Their other dimensions must agree."""
     parts = listed("cat", tensors)
+    if complex_class and has_complex_tensor(parts):  # for callers inside the library, such as a data loader
+        return call_complex(cat, (parts, dim), {})
     # PyTorch lets an empty vector join anything.
     parts = [part for part in parts if part.shape != (0,)] or parts
     dim = 0 if parts[0].shape == (0,) else as_dim("cat", parts[0], dim)
@@ -61,6 +64,8 @@ def joined(parts: Sequence[Tensor], dim: int = 0) -> Tensor:
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Joins `tensors` of one shape along a new dimension at `dim`."""
     parts = listed("stack", tensors)
+    if complex_class and has_complex_tensor(parts):
+        return call_complex(stack, (parts, dim), {})
     if len({part.shape for part in parts}) > 1:
         raise ShapeError(f"stack: shapes {', '.join(str(part.shape) for part in parts)} are not all the same")
     dim = as_dim("stack", parts[0], dim, extra=1)
