@@ -43,7 +43,7 @@ FORMULAS = {
     "reductions": lambda lib, z, w: (z.sum(), z.sum(-1, keepdim=True), z.mean((0, 1)), z.cumsum(-1), z.prod(), z.prod(0), z.cumprod(-1), z.var(0), z.std(), z.norm(), z.norm(1, -1), z.trace(), z.diff(), z.detach().real.sum(dtype=z.dtype)),
     "views": lambda lib, z, w: (z.view(2, -1), z.T.reshape(6, 2), z.flatten(), z.unflatten(-1, (2, 2)), z[:1].squeeze(), z.unsqueeze(-1), z[None].permute(2, 0, 1), z.transpose(-1, 0), z[None].movedim(0, -1), z.H, w.expand_as(z), w.real.expand_as(z), z.narrow(-1, 1, 2), z.select(-1, 1), z.diagonal(1), z.unfold(-1, 2, 1), *z.split(3, -1), *z.unbind(), *lib.broadcast_tensors(z, w.real), z.T.contiguous()),
     "joining": lambda lib, z, w: (lib.cat([z, w[None]]), lib.stack([w, w.imag], dim=-1), lib.vstack([z, w]), z.flip(-1), z.roll((1, 2), (0, -1)), z.repeat(2, 1, 2), w.repeat_interleave(2), z.tril(), z.diag_embed(), w.diag(), functional(lib).pad(z, (1, -1, 0, 2), value=3), functional(lib).pad(z, (2, 1), "reflect")),
-    "indices": lambda lib, z, w: (z[1], z[..., None], z[:, [3, 0]], z[[0, 1], [2, 3]], z[z.real > 0], z[None, ..., 1::2], z.gather(1, z.real.argsort(1)), z.scatter_add(1, z.real.argsort(1), z * w), z.index_add(0, lib.tensor([1]), w[None]), z.where(z.real > 0, w), z.imag.where(z.real > 0, w), z.clone(memory_format=lib.contiguous_format), lib.where(z.real > 0, 2.0, z), z.masked_fill(z.real > 0, 1j)),
+    "indices": lambda lib, z, w: (z[1], z[..., None], z[:, [3, 0]], z[[0, 1], [2, 3]], z[z.real > 0], z[None, ..., 1::2], z.gather(1, z.real.argsort(1)), z.scatter_add(1, z.real.argsort(1), z * w), z.index_add(0, lib.tensor([1]), w[None]), z.where(z.real > 0, w), z.detach().imag.where(z.real > 0, w), z.clone(memory_format=lib.contiguous_format), lib.where(z.real > 0, 2.0, z), z.masked_fill(z.real > 0, 1j)),
     "products": lambda lib, z, w: (z @ w, z @ z.mH, z.mv(w), w.dot(w), w.vdot(z[0]), w.outer(w), lib.kron(z, z), lib.tensordot(z, z, 2), z[None].bmm(z.T[None]), lib.addmm(w, z.T, z, beta=1j), lib.einsum("ij->j", z), lib.einsum("...j,j,kj", z, w, z), lib.einsum("ij,j,ik,k->k", [z, w, z, w])),
     "layers": lambda lib, z, w: (functional(lib).linear(z, z, w[:3]), functional(lib).conv1d(z[None], z[:2, :3, None], w[:2], padding=1), functional(lib).unfold(z[None, None], 2), functional(lib).l1_loss(z, z * w), lib.utils.data.default_collate([w, z[0]])),
     "writes": written,
@@ -92,7 +92,7 @@ def test_no_op_gives_a_wrong_number():
                 inspect.isfunction(function) and hasattr(function, "__wrapped__") and hasattr(theirs, name)
             )
             if not is_op or any(
-                word in name for word in ("rand", "empty", "uniform", "normal_", "eig", "svd")
+                word in name for word in ("rand", "empty", "uniform", "normal_", "eig", "svd", "result_type")
             ):
                 continue
             for count in (1, 2, 3):
@@ -155,6 +155,7 @@ def test_as_a_python_object(webgpu):
         (2, 1),
         8,
     )
+    assert pw.result_type(z, 1.0) is pw.cfloat
     assert z.tolist() == [[1 + 2j, 3]] and complex(z[0, 0]) == 1 + 2j and "1.+2.j" in repr(z)
     for twin in (copy.deepcopy(z), pickle.loads(pickle.dumps(z))):
         assert isinstance(twin, pw.nn.Parameter) and twin.requires_grad and twin.equal(z)

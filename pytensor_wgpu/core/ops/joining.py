@@ -37,9 +37,11 @@ def listed(op: str, tensors: Sequence[Tensor]) -> list[Tensor]:
 
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Joins `tensors` along `dim`. Their other dimensions must agree."""
+    if complex_class and has_complex_tensor(
+        [tensors]
+    ):  # for callers inside the library, such as a data loader
+        return call_complex(cat, (tensors, dim), {})
     parts = listed("cat", tensors)
-    if complex_class and has_complex_tensor(parts):  # for callers inside the library, such as a data loader
-        return call_complex(cat, (parts, dim), {})
     # PyTorch lets an empty vector join anything.
     parts = [part for part in parts if part.shape != (0,)] or parts
     dim = 0 if parts[0].shape == (0,) else as_dim("cat", parts[0], dim)
@@ -63,9 +65,9 @@ def joined(parts: Sequence[Tensor], dim: int = 0) -> Tensor:
 
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Joins `tensors` of one shape along a new dimension at `dim`."""
+    if complex_class and has_complex_tensor([tensors]):
+        return call_complex(stack, (tensors, dim), {})
     parts = listed("stack", tensors)
-    if complex_class and has_complex_tensor(parts):
-        return call_complex(stack, (parts, dim), {})
     if len({part.shape for part in parts}) > 1:
         raise ShapeError(f"stack: shapes {', '.join(str(part.shape) for part in parts)} are not all the same")
     dim = as_dim("stack", parts[0], dim, extra=1)
