@@ -53,10 +53,10 @@ from .core.ops.matrices import *
 from .core.ops.products import *
 from .core.ops.random import *
 from .core.ops.reductions import *
+from .core.ops.sampling import *
 from .core.ops.scans import *
 from .core.ops.scattering import *
 from .core.ops.signal import *
-from .core.ops.sampling import *
 from .core.ops.softmax import *
 from .core.ops.sorting import *
 from .core.ops.special import *

@@ -57,7 +57,7 @@ def lu_solve(input: Tensor, LU_data: Tensor, LU_pivots: Tensor) -> Tensor:
 def svd_lowrank(
     A: Tensor, q: int | None = 6, niter: int | None = 2, M: Tensor | None = None
 ) -> tuple[Tensor, ...]:
-    """`U`, `S` and `V` of about the `q` largest singular values of `A - M`, by `niter` subspace iterations."""
+    """Estimates `U`, `S` and `V` for the `q` largest singular values of `A - M`, in `niter` rounds."""
     A, linalg = A if M is None else A - M, _linalg()
     if A.shape[-2] < A.shape[-1]:
         return svd_lowrank(A.mH, q, niter)[::-1]
