@@ -54,17 +54,36 @@ ADVICE: dict[str, str] = {
         "For smaller weights, use float16 or bfloat16.",
     ),
     **dict.fromkeys(["torch.uint16", "torch.uint32", "torch.uint64"], "Use int32 or int64."),
+    "torch.nn.utils.prune": "Multiply the weight by a mask, with nn.utils.parametrize.",
+    "torch.nn.utils.parametrizations.orthogonal": "Register a parametrization that uses torch.linalg.qr.",
+    "torch.nn.AdaptiveLogSoftmaxWithLoss": "Use F.linear_cross_entropy, which never holds all the logits.",
+    "torch.nn.grad": "Use torch.autograd.grad of the convolution.",
+    **dict.fromkeys(
+        ["torch.nn.FractionalMaxPool2d", "torch.nn.FractionalMaxPool3d"], "Use adaptive pooling."
+    ),
     **dict.fromkeys(
         ["torch.hub.load", "torch.hub.list", "torch.hub.help"],
         "Get the repository yourself, import its model, and use torch.hub.load_state_dict_from_url.",
     ),
-    "torch.UntypedStorage": "If safetensors.safe_open asked, import safe_open from safetensors.torch instead.",
     "torch.onnx": "Use torch.onnx.export, which needs no rules for ops.",
     "torch.nn.attention": "Use F.scaled_dot_product_attention, which takes any mask.",
     "torch.profiler": "Use `with pytensor_wgpu.profile() as p:`, and then p.table().",
     "torch.distributed": "It runs one process on one device. Train without sharding.",
     "torch.multiprocessing": "Processes cannot share its tensors. Do the work in one process.",
     **dict.fromkeys(["torch.mps", "torch.xpu"], "Use torch.cuda, which means WebGPU on any maker's GPU."),
+    **dict.fromkeys(
+        ["torch.utils.data.IterDataPipe", "torch.utils.data.MapDataPipe", "torch.utils.data.datapipes"],
+        "Use an IterableDataset or a Dataset.",
+    ),
+    "torchvision.models": "Define the model with torch.nn, and load its weights from a state_dict file.",
+    "torchvision.datasets": "It has MNIST, FashionMNIST, KMNIST, CIFAR10, CIFAR100 and FakeData. Read other "
+    "images with ImageFolder, or with a Dataset of your own.",
+    "torchvision.datasets.utils": "Download the file by hand, or with download_url.",
+    "torchvision.tv_tensors": "Use plain tensors, and move masks and boxes with transforms.functional.",
+    **dict.fromkeys(
+        [f"torchvision.transforms.{v}{name}" for v in ("", "v2.") for name in ("AutoAugment", "AugMix")],
+        "Use RandAugment or TrivialAugmentWide.",
+    ),
 }
 
 

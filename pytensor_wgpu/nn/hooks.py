@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 from ..core import Tensor
+from ..core.ops.creation import zeros
 from ..core.tape import needs_grad, track_many
 from ..errors import DTypeError, GradientError
 from .tables import Table
@@ -181,7 +182,16 @@ class _BackwardHooks:
 
     def watch_inputs(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
         self._input_count, self._reaches_inputs = len(args), any(map(needs_grad, args))
-        return tuple(_passed_through(args, self._at_inputs))
+        kinds = [(x.shape, x.dtype, x.device) if isinstance(x, Tensor) else None for x in args]
+
+        def filled(gradients: tuple[Any, ...]) -> tuple[Any, ...]:
+            """As in PyTorch, a tensor that got no gradient has zeros here."""
+            pairs = zip(gradients, kinds, strict=True)
+            return self._at_inputs(
+                tuple(zeros(k[0], dtype=k[1], device=k[2]) if g is None and k else g for g, k in pairs)
+            )
+
+        return tuple(_passed_through(args, filled))
 
     def watch_outputs(self, output: Any) -> Any:
         if not isinstance(output, tuple):
