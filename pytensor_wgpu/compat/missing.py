@@ -34,12 +34,19 @@ ADVICE: dict[str, str] = {
         "Without a gradient, use scipy.special on tensor.numpy().",
     ),
     **dict.fromkeys(["torch.rfft", "torch.irfft", "torch.ifft"], "Use the functions of torch.fft."),
-    **dict.fromkeys(
-        ["torch.svd_lowrank", "torch.pca_lowrank", "torch.lobpcg"],
-        "Use torch.linalg.svd or eigh, and keep the columns that you need.",
-    ),
+    "torch.lobpcg": "Use torch.linalg.eigh, and keep the columns that you need.",
     **dict.fromkeys(["torch.symeig", "torch.eig", "torch.solve", "torch.lstsq"], "Use torch.linalg."),
     "torch.Tensor.chalf": "Use cfloat().",
+    **dict.fromkeys(
+        ["torch.select_scatter", "torch.slice_scatter", "torch.diagonal_scatter", "torch.Tensor.put_"],
+        "Assign to a slice, or to an index, of a clone.",
+    ),
+    **dict.fromkeys(
+        ["torch.empty_strided", "torch.Tensor.as_strided_"],
+        "Use as_strided on a large enough tensor.",
+    ),
+    **dict.fromkeys(["torch.float_power", "torch.Tensor.float_power"], "Use pow."),
+    **dict.fromkeys(["torch.Tensor.rename", "torch.Tensor.refine_names"], "Name dimensions with einops."),
     "torch.nested": "Pad the sequences to one length, and pass a mask.",
     **dict.fromkeys(
         ["torch.jit.save", "torch.jit.load", "torch.export", "torch.fx"],

@@ -49,6 +49,7 @@ from .ops import (
     views,
 )
 from .ops.formats import MemoryFormat, is_in_format
+from .pairs import call_complex, complex_class, has_complex_tensor
 from .recording import active_recording, stop_recording, watch_tensor, write_condition
 from .storage import Storage
 
@@ -105,7 +106,6 @@ class Tensor(
     _static_grad: StaticGrad | None = None  # where compiled functions keep `.grad`
     _is_constant: bool = False  # see `tape.constant`
     _data_version: list[int] | None = None  # of `.data` and its views: the count of writes through them
-    _retained_at: tape.Result | None = None  # the source that `retain_grad` listens to
     _pairs: Tensor | None = None  # of a complex tensor, which has no layout of its own
     _is_parameter: bool = False  # `compile` holds these by reference even as arguments
     __array_priority__ = 1000  # so that `array * tensor` is a tensor
@@ -178,7 +178,7 @@ class Tensor(
         return (self[row] for row in range(len(self)))
 
     def __contains__(self, value: Any) -> bool:
-        return bool(arithmetic.eq(self, value).any())
+        return bool(self.eq(value).any())
 
     # Autograd
 
@@ -304,6 +304,8 @@ class Tensor(
         return self.transpose(-2, -1)
 
     def where(self, condition: Tensor, other: Tensor | float) -> Tensor:
+        if complex_class and has_complex_tensor((self, other)):
+            return call_complex(arithmetic.where, (condition, self, other), {})
         return arithmetic.where(condition, self, other)
 
     def split(self, split_size: Any, dim: int = 0) -> tuple[Tensor, ...]:

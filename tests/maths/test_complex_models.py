@@ -76,10 +76,24 @@ def test_a_fourier_operator_trains_as_in_pytorch(name, options):
     assert_trained_alike(ours, theirs)
 
 
+@pytest.mark.parametrize("device", ["cpu", pytest.param("webgpu-gpu", marks=pytest.mark.long)], indirect=True)
 def test_its_step_is_replayed(device):
     ours = trained(pw, "Adam", {"lr": 0.05}, pw.compile)
     assert_trained_alike(ours, trained(torch, "Adam", {"lr": 0.05}))
     assert ours[3].explain().replays >= 2
+
+
+def test_lbfgs_finds_a_complex_root():
+    z = pw.tensor([1 + 1j], requires_grad=True)
+    optimizer = pw.optim.LBFGS([z], line_search_fn="strong_wolfe")
+
+    def closure():
+        optimizer.zero_grad()
+        (loss := (z * z + 4).abs().square().sum()).backward()
+        return loss
+
+    optimizer.step(closure)
+    assert z.item() == pytest.approx(2j, abs=1e-4)
 
 
 def test_complex_arguments_and_results_of_a_compiled_function():
