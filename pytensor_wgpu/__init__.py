@@ -107,7 +107,7 @@ cfloat = complex64
 cdouble = complex128
 
 __all__ = [
-    "amp", "autograd", "cuda", "functional", "models", "nn", "optim", "utils",
+    "amp", "autograd", "cuda", "distributions", "functional", "linalg", "models", "nn", "optim", "utils",
     "Tensor", "Size", "Generator", "Error", "device", "dtype", "finfo", "is_tensor",
     "float32", "float16", "int64", "int32", "uint8", "bool", "float", "half", "int", "long",
     "bfloat16", "float64", "int8", "int16", "double", "short", "iinfo", "get_default_dtype",
@@ -147,8 +147,10 @@ if _typing.TYPE_CHECKING:
     from .training import Trainer as Trainer
 else:
     # These load on first use, so that a page that needs none of them starts sooner.
-    _LAZY_PACKAGES = ("arena", "data", "export", "func", "inspection", "tasks", "training", "zoo")
-    _LAZY_PACKAGES += ("distributions", "fft", "linalg", "special")
+    _LAZY_PACKAGES = (
+        "arena", "data", "distributions", "export", "fft", "func", "inspection", "linalg", "special", "tasks",
+        "training", "zoo",
+    )  # fmt: skip
     _LAZY_NAMES = {
         "load_graph": "export",
         "save_graph": "export",

@@ -35,6 +35,7 @@ _ADVICE = {
     "xpu": "Use 'cuda', which means WebGPU, on Intel's GPUs too.",
     "meta": "Every tensor has values here, so build the model on a real device.",
 }
+PYTORCH_DEVICES = ("cuda", *_ADVICE)
 
 
 def open_backend(name: str, *, limits: Limits = None, adapter: str | None = None) -> Backend:

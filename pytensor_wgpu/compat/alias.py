@@ -16,6 +16,7 @@ from ..errors import Error
 from . import placement, tracebacks
 from .layout import MODULES
 from .missing import ADVICE, MissingMethod, MissingModuleError, MissingNameError, message
+from .placeholders import is_only_mentioned, placeholder
 from .pytorch.tensor_extras import extend_tensor
 
 _LIBRARY = __name__.partition(".")[0]
@@ -25,7 +26,7 @@ PACKAGES = ("torch", "torchvision")
 def names_of(module: str) -> dict[str, Any]:
     """What an alias module holds, without its submodules."""
     found: dict[str, Any] = {}
-    for source in MODULES[module]:
+    for source in MODULES.get(module, ()):
         path, _, chosen = source.partition(":")
         home = importlib.import_module(f"{_LIBRARY}.{path}".rstrip("."))
         names = chosen.split() or [name for name in home.__all__ if f"{module}.{name}" not in MODULES]
@@ -41,11 +42,16 @@ def children_of(module: str) -> list[str]:
     return [name for parent, _, name in (each.rpartition(".") for each in MODULES) if parent == module]
 
 
-class _Shadowing(ModuleType):
-    """Has a function with the name of a submodule, as `nn.utils.weight_norm` is. The function stays."""
+class _Selective(ModuleType):
+    """Python makes each imported submodule an attribute of its parent. Two kinds must not become one.
+
+    One is empty, and was imported only for its placeholders. The other has the name of a function, as
+    `nn.utils.weight_norm` has.
+    """
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if not (isinstance(value, ModuleType) and callable(vars(self).get(name))):
+        is_submodule = isinstance(value, ModuleType) and value.__name__ == f"{self.__name__}.{name}"
+        if not is_submodule or (value.__name__ in MODULES and name not in vars(self)):
             super().__setattr__(name, value)
 
 
@@ -70,13 +76,15 @@ class _Finder:
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: Any = None
     ) -> ModuleSpec | None:
-        if name in MODULES:
-            return ModuleSpec(name, self, origin=_LIBRARY, is_package=True)  # type: ignore[arg-type]
-        if name.partition(".")[0] not in PACKAGES or _is_probe():
-            return None
-        parent = sys.modules.get(name.rpartition(".")[0])
-        # With no `name`, `from torch import x` lets this error through instead of Python's own.
-        raise MissingModuleError(message(name, dir(parent)))
+        if name not in MODULES:
+            if name.partition(".")[0] not in PACKAGES or _is_probe():
+                return None
+            parent = sys.modules[name.rpartition(".")[0]]
+            if not is_only_mentioned():
+                # With no `name`, `from torch import x` lets this error through instead of Python's own.
+                raise MissingModuleError(message(name, dir(parent)))
+            parent.__class__ = _Selective
+        return ModuleSpec(name, self, origin=_LIBRARY, is_package=True)  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
@@ -85,13 +93,15 @@ class _Finder:
         own, children = module.__name__, children_of(module.__name__)
         names = names_of(own)
         if not names.keys().isdisjoint(children):
-            module.__class__ = _Shadowing
+            module.__class__ = _Selective
 
         def __getattr__(name: str) -> Any:
             if name in children:
                 return importlib.import_module(f"{own}.{name}")
             if name.startswith("__"):
                 raise AttributeError(f"module {own!r} has no attribute {name!r}")
+            if is_only_mentioned():
+                return placeholder(f"{own}.{name}")
             raise MissingNameError(message(f"{own}.{name}", dir(module)))
 
         vars(module).update(

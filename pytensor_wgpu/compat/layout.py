@@ -24,7 +24,7 @@ MODULES: dict[str, list[str]] = {
         "compat.pytorch.cuda: OutOfMemoryError Event Stream set_default_device",
         "compat.pytorch.serialization: save UntypedStorage",
         "compat.pytorch.tools: from_dlpack to_dlpack",
-        "compat.pytorch.absent: SymInt SymFloat SymBool",
+        "compat.pytorch.absent",
         "func: vmap",
         "autograd: is_anomaly_enabled",
         "compat.pytorch.autograd: is_inference_mode_enabled",
@@ -158,8 +158,6 @@ MODULES: dict[str, list[str]] = {
     "torch.cuda": [
         "cuda",
         "compat.pytorch.cuda",
-        "core.conversions: FloatTensor HalfTensor BFloat16Tensor DoubleTensor BoolTensor",
-        "core.conversions: LongTensor IntTensor ShortTensor CharTensor ByteTensor",
         "compat.pytorch.random: seed initial_seed get_rng_state set_rng_state",
         "compat.pytorch.random: get_rng_state_all set_rng_state_all",
     ],

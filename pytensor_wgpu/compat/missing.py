@@ -60,7 +60,7 @@ ADVICE: dict[str, str] = {
         "Write the op with tensors in an autograd.Function, or in WGSL with pytensor_wgpu.custom_op.",
     ),
     **dict.fromkeys(
-        ["torch.ao", "torch.quantization", "torch.qint8", "torch.float8_e4m3fn", "torch.float8_e5m2"],
+        ["torch.ao", "torch.quantization"],
         "For smaller weights, use float16 or bfloat16.",
     ),
     **dict.fromkeys(["torch.uint16", "torch.uint32", "torch.uint64"], "Use int32 or int64."),

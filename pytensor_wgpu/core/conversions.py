@@ -157,7 +157,7 @@ class Conversions:
         for target in targets:
             if is_tensor(target):
                 device, dtype = target.device, target.dtype
-            elif isinstance(target, str):
+            elif isinstance(target, str) or type(target) is builtins.int:  # a GPU's number
                 device = target
             elif target is not None and not isinstance(target, bool):  # a flag is `non_blocking`
                 dtype = target
@@ -231,7 +231,7 @@ class Conversions:
         """Casts to a dtype, a class such as `FloatTensor`, or its name in PyTorch. Alone, gives that name."""
         if dtype is None:
             return f"torch.{'cuda.' * self.is_cuda}{_CLASS_NAMES[self.dtype.name]}Tensor"
-        is_cuda = isinstance(dtype, str) and dtype.startswith("torch.cuda.")
+        is_cuda = dtype.startswith("torch.cuda.") if isinstance(dtype, str) else getattr(dtype, "is_cuda", 0)
         return self.to(dtype=dtype_named("type", dtype), device=cuda_device(None) if is_cuda else None)
 
     @property
@@ -266,12 +266,13 @@ class TypedTensorClass(type):
     """Calling such a class makes a plain tensor of its dtype, and every such tensor is an instance of it."""
 
     dtype: DType
+    is_cuda = False
 
     def __call__(cls, *data: Any, device: str | None = None) -> Any:
-        return from_sizes_or_data(data, cls.dtype, device)
+        return from_sizes_or_data(data, cls.dtype, cuda_device(device) if cls.is_cuda else device)
 
     def __instancecheck__(cls, thing: object) -> bool:
-        return is_tensor(thing) and thing.dtype is cls.dtype
+        return is_tensor(thing) and thing.dtype is cls.dtype and (thing.is_cuda or not cls.is_cuda)
 
 
 class FloatTensor(metaclass=TypedTensorClass):

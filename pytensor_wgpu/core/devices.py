@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import AbstractContextManager
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from ..backends.base import Backend, Shard, Stats, shares_submits
@@ -10,6 +11,7 @@ from ..backends.scope import Scope, active_scope, current_scope
 from ..backends.select import (
     CPU,
     PLACEMENT,
+    PYTORCH_DEVICES,
     Limits,
     backend_named,
     default_backend,
@@ -46,25 +48,31 @@ class _WebGpuType(str):
 class Device(str):
     """Where a tensor lives. It equals "cpu" or "webgpu". The `name` "cuda", with `index` 0, is WebGPU too."""
 
-    _backend: Backend
-
     def __new__(cls, name: str | Backend, index: int | None = None) -> Device:
         if index is not None and name not in ("cpu", "webgpu"):
             name = f"{name}:{index}"
+        if PLACEMENT.choose and type(name) is str and name.partition(":")[0] in PYTORCH_DEVICES:
+            # PyTorch's programs name devices that they never use, as in a default argument.
+            is_cuda = name in ("cuda", "cuda:0")
+            return super().__new__(cls, "webgpu" if is_cuda else name)
         backend = name if isinstance(name, Backend) else backend_for(name)
         device = super().__new__(cls, backend.name)
         device._backend = backend
         return device
 
+    @cached_property
+    def _backend(self) -> Backend:
+        return backend_named("cuda" if self == "webgpu" else str(self))
+
     @property
     def type(self) -> str:
-        name = self._backend.name
+        name = self.partition(":")[0]
         return _WebGpuType("cuda" if PLACEMENT.choose else name) if name == "webgpu" else name
 
     @property
     def index(self) -> int | None:  # type: ignore[override]
         """0 for WebGPU, as for PyTorch's first GPU, and None for NumPy."""
-        return 0 if self._backend.name == "webgpu" else None
+        return 0 if self == "webgpu" else None
 
     @property
     def adapter(self) -> str:

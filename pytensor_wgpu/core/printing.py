@@ -13,7 +13,7 @@ _PROFILES: dict[str, dict[str, Any]] = {
     "short": {"precision": 2, "edgeitems": 2},
     "full": {"threshold": np.inf},
 }
-_options: dict[str, Any] = {}
+print_options: dict[str, Any] = {}
 
 
 def set_printoptions(
@@ -40,12 +40,12 @@ def set_printoptions(
         is_float = isinstance(threshold, float)
         given["threshold"] = threshold if is_float else as_int("set_printoptions", "threshold", threshold)
     if profile is not None:
-        _options.clear()
-    _options.update(_PROFILES[profile or "default"], **given, sci_mode=sci_mode)
+        print_options.clear()
+    print_options.update(_PROFILES[profile or "default"], **given, sci_mode=sci_mode)
 
 
 def values_as_text(values: np.ndarray) -> str:
-    options = {"precision": 4, **_options}
+    options = {"precision": 4, **print_options}
     sci_mode = options.pop("sci_mode", None)
     if sci_mode is not None:
         style = f".{options['precision']}{'e' if sci_mode else 'f'}"

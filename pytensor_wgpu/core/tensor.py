@@ -9,6 +9,7 @@ import copy
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Self
 
+from ..backends.select import PLACEMENT
 from ..errors import DTypeError, GradientError
 from ..ir.dtypes import DType, get_default_dtype
 from ..ir.layout import Layout, Size, dense
@@ -229,6 +230,8 @@ class Tensor(
     @grad.setter
     def grad(self, gradient: Tensor | None) -> None:
         if gradient is not None:
+            if PLACEMENT.choose and isinstance(gradient, Tensor):
+                gradient = gradient.to(self.device)
             tape.expect_like("grad", gradient, self)
         recording = active_recording()
         if recording is None or self._storage.is_symbolic:

@@ -13,7 +13,7 @@ import pytensor_wgpu as pw
 
 PACKAGES = ["arena", "data", "export", "func", "inspection", "tasks", "training", "zoo"]
 PACKAGES += ["distributions", "fft", "linalg", "special"]
-LAZY = ["Trainer", "save_graph", "load_graph", *PACKAGES]
+LAZY = ["Trainer", "install_as_torch", "save_graph", "load_graph", *PACKAGES]
 # These mean the same everywhere, and `f` is a path or an open file.
 USUAL_ARGUMENTS = {"input", "dtype", "device", "requires_grad", "generator", "f"}
 INTERNAL_CONSTRUCTORS = {"Size", "dtype", "Error"}

@@ -12,3 +12,21 @@ FullyShardedDataParallel = unsupported("torch.distributed.fsdp.FullyShardedDataP
 nested_tensor = unsupported("torch.nested.nested_tensor")
 profile = unsupported("torch.profiler.profile")
 ProfilerActivity = unsupported("torch.profiler.ProfilerActivity")
+
+
+class _AbsentDType:
+    """Packages list every dtype in their tables. No tensor has this one, and asking for it is an error."""
+
+    is_complex = False
+
+    def __init__(self, name: str) -> None:
+        self._name, self.is_floating_point = name, name.startswith("float")
+        self.is_unsupported = True
+
+    def __repr__(self) -> str:
+        return f"torch.{self._name}"
+
+
+DTYPES = "uint16 uint32 uint64 qint8 quint8 qint32 float8_e4m3fn float8_e5m2 float8_e4m3fnuz float8_e5m2fnuz"
+globals().update({name: _AbsentDType(name) for name in DTYPES.split()})
+__all__ = ["SymInt", "SymFloat", "SymBool", *DTYPES.split()]

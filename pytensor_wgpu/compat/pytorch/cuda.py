@@ -10,6 +10,7 @@ from typing import Any
 
 from ... import amp, cuda
 from ...backends.scope import current_scope
+from ...core import conversions
 from ...core.devices import Device, cuda_device
 from ...core.modes import Mode
 from ...errors import ArgumentError, OutOfMemoryError
@@ -22,6 +23,11 @@ __all__ = [
 ]  # fmt: skip
 
 Where = str | int | None
+
+for _name, _kind in vars(conversions).items():  # FloatTensor and the like
+    if isinstance(_kind, conversions.TypedTensorClass):
+        globals()[_name] = type(_kind)(_name, (), {"dtype": _kind.dtype, "is_cuda": True})
+        __all__.append(_name)
 
 is_initialized = cuda.is_available
 memory_reserved, max_memory_reserved = cuda.memory_allocated, cuda.max_memory_allocated

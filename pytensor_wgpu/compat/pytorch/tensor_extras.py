@@ -1,4 +1,4 @@
-"""What `Tensor` and `Size` gain, or do otherwise, once this library stands in for PyTorch."""
+"""What `Tensor` gains, or does otherwise, once this library stands in for PyTorch."""
 
 # Here `self` is annotated with another class, which mypy would refuse.
 # mypy: disable-error-code="misc"
@@ -19,7 +19,9 @@ from ...core.ops.views import sum_to
 from ...core.recording import stop_recording
 from ...core.storage import after_write
 from ...errors import ArgumentError, GradientError, ShapeError
-from ...ir.layout import Size, dense
+from ...ir.layout import dense
+from . import printing
+from .iteration import iterate
 
 _strict_view = Tensor.view
 
@@ -141,7 +143,7 @@ def additions() -> list[tuple[type, str, Any]]:
     """Each class, the name to set on it, and the value."""
     own = vars(type("Empty", (), {})).keys() | {"__firstlineno__", "__static_attributes__"}
     found = [(Tensor, name, each) for name, each in vars(_TensorExtras).items() if name not in own]
-    return [*found, (Size, "__repr__", lambda shape: f"torch.Size({list(shape)})")]
+    return [*found, (Tensor, "__iter__", iterate), *printing.ADDITIONS]
 
 
 def extend_tensor() -> None:

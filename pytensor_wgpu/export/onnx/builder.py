@@ -22,6 +22,10 @@ SIZE_NAMES = ("batch", "length")
 AnyType = DType | str  # a name may also be that of a type that the library lacks, such as strings
 
 
+def _named(dtype: DType | str) -> str:
+    return dtype if isinstance(dtype, str) else dtype.name
+
+
 class OnnxNode(NamedTuple):
     op: str
     inputs: list[str]
@@ -53,7 +57,7 @@ class Builder:
 
     def input(self, name: str, dtype: AnyType, shape: Sequence[Any], doc: str | None = None) -> str:
         name = self._name(name)
-        self._inputs.append(protobuf.value_info(name, str(dtype), self._declared(shape), doc))
+        self._inputs.append(protobuf.value_info(name, _named(dtype), self._declared(shape), doc))
         return name
 
     def output(
@@ -61,7 +65,7 @@ class Builder:
     ) -> None:
         name = self._name(name)
         self._nodes[name] = OnnxNode("Identity", [value], [name], {}, "")
-        self._outputs[name] = protobuf.value_info(name, str(dtype), self._declared(shape), doc)
+        self._outputs[name] = protobuf.value_info(name, _named(dtype), self._declared(shape), doc)
 
     def _declared(self, shape: Sequence[Any]) -> list[int | str]:
         return [_declared(size, self.size_names) for size in shape]
@@ -72,7 +76,7 @@ class Builder:
 
     def constant(self, values: Any, dtype: AnyType = "int64") -> str:
         with np.errstate(over="ignore"):
-            array = np.array(values, str(dtype))
+            array = np.array(values, _named(dtype))
         key = array.dtype, array.shape, array.tobytes()
         if key not in self._constants:
             self._constants[key] = self.weight("constant", array)
@@ -89,7 +93,7 @@ class Builder:
         return self.many(1, op, *inputs, **attrs)[0]
 
     def cast(self, value: str, dtype: AnyType) -> str:
-        return self("Cast", value, to=ELEMENT_TYPES[str(dtype)])
+        return self("Cast", value, to=ELEMENT_TYPES[_named(dtype)])
 
     def sizes(self, numbers: Sequence[Any]) -> str:
         """A vector of int64, such as a shape."""
@@ -101,7 +105,7 @@ class Builder:
     def scalar(self, number: Any, dtype: AnyType) -> str:
         if not isinstance(number, Formula):
             return self.constant(number, dtype)
-        total = self._sum(number, "float64" if str(dtype) == "float32" else "int64")
+        total = self._sum(number, "float64" if _named(dtype) == "float32" else "int64")
         total = self("Div", self.constant(1, "float64"), total) if number.is_reciprocal else total
         return self.cast(self("Squeeze", total), dtype)
 

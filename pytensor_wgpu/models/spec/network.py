@@ -138,8 +138,8 @@ class Network(nn.Module):
         for name, node in self._owners.items():
             module = make_node(node)
             if node.tie:
-                module.weight = self.get_submodule(node.tie).weight
-            self.add_module(name, module.requires_grad_(False) if node.frozen else module)
+                module.weight = self._modules[node.tie].weight
+            setattr(self, name, module.requires_grad_(False) if node.frozen else module)
 
     def forward(self, *inputs: Any) -> Any:
         block = self._block

@@ -7,7 +7,6 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import Annotated, Any
 
-from ... import nn
 from ...nn.tree import join_path
 from ...typecheck import OneOf, Range, TypeCheck, shown, suggestion
 from .errors import Cause, SpecError
@@ -20,11 +19,16 @@ MAX_INPUTS = 32
 
 NAME = re.compile(r"[a-z][A-Za-z0-9_]{0,63}")
 _REF = re.compile(rf"({NAME.pattern})((?:\[\d\]){{0,3}})")
-# A name is also an attribute and a variable in exported code, ours and PyTorch's.
+# A name is also an attribute and a variable in exported code, ours and PyTorch's. Stored specs may have any
+# other name, so this list does not follow the methods that `Module` gains.
 _TAKEN = {
-    *dir(nn.Module), *keyword.kwlist, "forward", "self", "h", "layer", "len", "range", "nn", "pw", "torch",
-    "bfloat16", "call_super_init", "compile", "cuda", "double", "dump_patches", "half", "ipu", "mtia",
-    "type", "xpu",
+    *keyword.kwlist, "add_module", "apply", "bfloat16", "buffers", "call_super_init", "children", "compile",
+    "cpu", "cuda", "double", "dump_patches", "eval", "extra_repr", "float", "forward", "get_buffer",
+    "get_parameter", "get_submodule", "h", "half", "ipu", "layer", "len", "load_state_dict", "modules",
+    "mtia", "named_buffers", "named_children", "named_modules", "named_parameters", "nn", "parameters", "pw",
+    "range", "register_buffer", "register_forward_hook", "register_forward_pre_hook", "register_module",
+    "register_parameter", "requires_grad_", "reset_state", "self", "soft_update", "state_dict", "to", "torch",
+    "train", "training", "type", "xpu", "zero_grad",
 }  # fmt: skip
 _OPTIONS = {
     "repeat": TypeCheck(Annotated[int, Range(1, MAX_NODES)]),

@@ -6,6 +6,7 @@ import itertools
 import textwrap
 from collections import Counter
 
+from ...nn import Module
 from ...nn.tree import join_path
 from .errors import SpecError
 from .network import INITIALIZERS, Block, Layer, Ref, SpecNode, subscripts
@@ -63,7 +64,7 @@ class _Writer:
         return self._names[body]
 
     def _setup(self, path: str, node: SpecNode) -> list[str]:
-        made, target = [self._constructor(path, node, unit) for unit in node.units], f"self.{node.name}"
+        made, target = [self._constructor(path, node, unit) for unit in node.units], _member(node.name)
         if node.repeat is None:
             lines = [f"{target} = {made[0]}"]
         elif len(set(made)) == 1:
@@ -78,7 +79,7 @@ class _Writer:
             inits = [f"nn.init.{INITIALIZERS[node.weight_init]}({layer}.weight)"]
             inits += [f"nn.init.zeros_({layer}.bias)"] * has_bias
             lines += _loop(f"for layer in {target}:", inits) if node.repeat else inits
-        lines += [f"{target}.weight = self.{node.tie}.weight"] * bool(node.tie)
+        lines += [f"{target}.weight = {_member(node.tie)}.weight"] * bool(node.tie)
         return lines + [f"{target}.requires_grad_(False)"] * node.frozen
 
     def _constructor(self, path: str, node: SpecNode, unit: Layer | Block) -> str:
@@ -150,9 +151,9 @@ class _Writer:
     ) -> list[str]:
         unit, times = owner.units[0], (node.repeat or 1) if node.share else 1
         if owner.repeat is None and times == 1:
-            call = self._call(path, unit, f"self.{owner.name}", inputs, keywords)
+            call = self._call(path, unit, _member(owner.name), inputs, keywords)
             return [f"{target} = {call}{subscripts(indices)}"]
-        callee = f"self.{owner.name}" if owner.repeat is None else "layer"
+        callee = _member(owner.name) if owner.repeat is None else "layer"
         call = self._call(path, unit, callee, ["h", *inputs[1:]], keywords)
         is_direct = target == "h" and indices == owner.carry
         if is_direct:
@@ -160,7 +161,7 @@ class _Writer:
         else:
             lines = [f"{node.name} = {call}", f"h = {node.name}{subscripts(owner.carry)}"]
         if owner.repeat is not None:
-            over = f"_ in range({owner.repeat})" if _is_inline(owner) else f"layer in self.{owner.name}"
+            over = f"_ in range({owner.repeat})" if _is_inline(owner) else f"layer in {_member(owner.name)}"
             lines = _loop(f"for {over}:", lines)
         lines = _loop(f"for _ in range({times}):", lines) if times > 1 else lines
         lines = [f"h = {inputs[0]}"] * (inputs[0] != "h") + lines
@@ -183,3 +184,8 @@ class _Writer:
             query, key = inputs[0], inputs[mask == "attn_mask"]
             named[mask] = f"{query}.new_ones({query}.shape[1], {key}.shape[1]).triu(1).bool()"
         return f"{callee}({', '.join([*inputs, *(f'{name}={value}' for name, value in named.items())])})"
+
+
+def _member(name: str) -> str:
+    """A layer may be named as a method is, which would hide it."""
+    return f"self._modules[{name!r}]" if hasattr(Module, name) else f"self.{name}"

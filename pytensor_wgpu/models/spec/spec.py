@@ -28,7 +28,7 @@ from .registry import MAX_SIZE
 
 MAX_BYTES = 2**20
 _MAX_RANK = 5  # of one example
-_DTYPES = {str(dtype): dtype for dtype in (float32, int32, int64, bool_)}
+_DTYPES = {dtype.name: dtype for dtype in (float32, int32, int64, bool_)}
 _DTYPE = TypeCheck(Annotated[str, OneOf(tuple(_DTYPES))])
 _SHAPE = TypeCheck(Annotated[Sequence[Annotated[int, Range(1, MAX_SIZE)]], Length(0, _MAX_RANK)])
 _SIZE = TypeCheck(Annotated[int, Range(0, MAX_SIZE)])
@@ -185,7 +185,7 @@ def _describe_input(name: str, batch: Any) -> dict[str, Any]:
         fix = "Give a tensor or an array, batch first."
         raise SpecError(name, f"its example is {shown(type(batch))}", fix)
     kind = (batch.dtype.numpy if isinstance(batch, Tensor) else batch.dtype).kind
-    dtype = {"f": "float32", "i": "int32", "u": "int32", "b": "bool"}.get(kind, str(batch.dtype))
+    dtype = {"f": "float32", "i": "int32", "u": "int32", "b": "bool"}.get(kind, batch.dtype.name)
     return {"shape": list(batch.shape[1:]), "dtype": dtype}
 
 

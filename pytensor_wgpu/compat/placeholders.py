@@ -1,0 +1,90 @@
+"""Lets a package be imported although it names parts of PyTorch that this library lacks.
+
+A large package imports, subclasses and annotates with many things that one program never uses. At a module's
+top level such a name gives a placeholder, and the error comes when that is used. The script itself gets the
+error at once, and so does code that is ready for it: a `try`, a `with`, `hasattr` or `getattr`.
+"""
+
+from __future__ import annotations
+
+import dis
+import inspect
+import sys
+from abc import ABCMeta
+from functools import cache
+from types import FrameType
+from typing import Any, NoReturn
+
+from .missing import MissingNameError, UnsupportedError, message
+
+_MENTIONS = ("IMPORT_NAME", "IMPORT_FROM", "LOAD_ATTR", "LOAD_METHOD")
+
+
+def _caller() -> FrameType | None:
+    frame: FrameType | None = sys._getframe()
+    while frame and (
+        frame.f_globals.get("__package__") == __package__ or "<frozen " in frame.f_code.co_filename
+    ):
+        frame = frame.f_back
+    return frame
+
+
+def _is_unguarded_top_level(frame: FrameType | None) -> bool:
+    """Whether the frame is a module that is being imported, or a class body in one, outside any handler."""
+    while frame and not frame.f_code.co_flags & inspect.CO_OPTIMIZED:  # a function has that flag
+        handled = dis.Bytecode(frame.f_code).exception_entries  # type: ignore[attr-defined]
+        if any(each.start <= frame.f_lasti < each.end for each in handled):
+            return False
+        if frame.f_code.co_name == "<module>":
+            return getattr(frame.f_globals.get("__spec__"), "_initializing", False)
+        frame = frame.f_back
+    return False
+
+
+def is_only_mentioned() -> bool:
+    """Whether the missing name that is being looked up gets a placeholder."""
+    frame = _caller()
+    is_mention = frame is not None and dis.opname[frame.f_code.co_code[frame.f_lasti]] in _MENTIONS
+    return is_mention and _is_unguarded_top_level(frame)
+
+
+def _keeps_result(frame: FrameType) -> bool:
+    later = (dis.opname[each] for each in frame.f_code.co_code[frame.f_lasti + 2 :: 2])
+    return next(name for name in later if name not in ("CACHE", "CALL")) != "POP_TOP"
+
+
+class Placeholder(ABCMeta):
+    """The type of a missing name. It can be subclassed, and named in annotations and in `isinstance`."""
+
+    missing_name: str
+
+    def _refuse(cls, *args: Any) -> NoReturn:
+        raise UnsupportedError(message(cls.missing_name))
+
+    __iter__ = __len__ = __int__ = __float__ = __enter__ = __exit__ = _refuse
+
+    def __bool__(cls) -> bool:
+        return "missing_name" not in vars(cls) or cls._refuse()  # a subclass is a class like any other
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        """As a decorator, it makes the function a placeholder. A call for its effect alone is an error."""
+        frame = _caller()
+        if frame and "missing_name" in vars(cls) and _is_unguarded_top_level(frame) and _keeps_result(frame):
+            return cls
+        cls._refuse()
+
+    def __getattr__(cls, name: str) -> Any:
+        if not name.startswith("__") and is_only_mentioned():
+            return placeholder(f"{cls.missing_name}.{name}")
+        raise MissingNameError(message(f"{cls.missing_name}.{name}"))
+
+    def __getitem__(cls, parameters: Any) -> Any:
+        return cls
+
+    def __repr__(cls) -> str:
+        return f"<{cls.missing_name}, which pytensor-wgpu lacks>"
+
+
+@cache
+def placeholder(name: str) -> Placeholder:
+    return Placeholder(name.rpartition(".")[2], (), {"missing_name": name})
