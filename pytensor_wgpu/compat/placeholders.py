@@ -69,9 +69,8 @@ class Placeholder(ABCMeta):
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         """As a decorator, it makes the function a placeholder. A call for its effect alone is an error."""
         frame = _caller()
-        if frame and "missing_name" in vars(cls) and _is_unguarded_top_level(frame) and _keeps_result(frame):
-            return cls
-        cls._refuse()
+        is_mention = frame and _is_unguarded_top_level(frame) and _keeps_result(frame)
+        return cls if is_mention and "missing_name" in vars(cls) else cls._refuse()
 
     def __getattr__(cls, name: str) -> Any:
         if not name.startswith("__") and is_only_mentioned():

@@ -157,8 +157,10 @@ class Conversions:
         for target in targets:
             if is_tensor(target):
                 device, dtype = target.device, target.dtype
-            elif isinstance(target, str) or type(target) is builtins.int:  # a GPU's number
+            elif isinstance(target, str):
                 device = target
+            elif type(target) is builtins.int:
+                device = cuda_device(target)
             elif target is not None and not isinstance(target, bool):  # a flag is `non_blocking`
                 dtype = target
         if dtype is not None and (dtype is complex64 or dtype is complex128 or dtype is complex):

@@ -76,7 +76,7 @@ def report_attention(layer: Module, compute: Callable[[], Tensor], name: str = "
 
     `compute` runs only if one wants the map. `name` tells several maps of one layer apart.
     """
-    _report("attention", layer, name, lambda: no_grad(compute)().detach())
+    _report("attention", layer, name, lambda: no_grad()(compute)().detach())
 
 
 def report_loss(layer: Module, compute: Callable[[], Tensor], name: str = "") -> None:

@@ -27,7 +27,7 @@ class _Container(Module):
 
     def _checked_item(self, item: Any) -> Any:
         expected = Module if self._table_name == "_modules" else Tensor
-        if item is not None and not isinstance(item, expected):
+        if item is not None and not isinstance(item, expected | Module):
             hint = f"; call it: {item.__name__}(...)" if isinstance(item, type) else ""
             hint = "; unpack it with *" if isinstance(item, list | tuple) else hint
             raise DTypeError(
@@ -142,9 +142,26 @@ class ModuleList(_List):
 
 
 class ParameterList(_List):
-    """A list that registers its tensors as parameters. Unlike PyTorch's, it holds no other objects."""
+    """A list that registers its tensors as parameters. It may hold modules too, such as other lists."""
 
     _table_name = "_parameters"
+
+    @property
+    def _members(self) -> dict[str, Any]:
+        self._guard_module()
+        tensors, modules = vars(self)["_parameters"], vars(self)["_modules"]
+        return (
+            dict(sorted((tensors | modules).items(), key=lambda item: int(item[0]))) if modules else tensors
+        )
+
+    def _put_member(self, table: str, name: str, value: Any) -> None:
+        super()._put_member("_modules" if isinstance(value, Module) else table, name, value)
+
+    def _renumber(self, items: Iterable[Any]) -> None:
+        kept = [self._checked_item(each) for each in items]
+        for key in list(self._members):
+            delattr(self, key)
+        self.extend(kept)
 
     def __init__(self, values: Iterable[Tensor] | None = None) -> None:
         super().__init__()

@@ -35,7 +35,7 @@ def zipped(files: Files, method: int = zipfile.ZIP_DEFLATED) -> bytes:
     return stream.getvalue()
 
 
-def tarball(files: Files, xz: bool = False) -> bytes:
+def tarball(files: Files, xz: bool = False, level: int = 6) -> bytes:
     """What assets/worker.js unpacks. The browser inflates gzip while Pyodide starts; xz needs Python."""
     stream = io.BytesIO()
     with tarfile.open(fileobj=stream, mode="w", format=tarfile.GNU_FORMAT, encoding="utf-8") as archive:
@@ -44,5 +44,7 @@ def tarball(files: Files, xz: bool = False) -> bytes:
             member.size = len(data)
             archive.addfile(member, io.BytesIO(data))
     if xz:  # the window spans both of Parquet's libraries, which share much code
-        return lzma.compress(stream.getvalue(), filters=[{"id": lzma.FILTER_LZMA2, "dict_size": 2**24}])
-    return gzip.compress(stream.getvalue(), 6, mtime=0)
+        return lzma.compress(
+            stream.getvalue(), filters=[{"id": lzma.FILTER_LZMA2, "preset": level, "dict_size": 2**24}]
+        )
+    return gzip.compress(stream.getvalue(), level, mtime=0)

@@ -69,8 +69,8 @@ def build(
     sources = {runtime.SITE_PACKAGES + x: data for x, data in (library | app).items() if x.endswith(".py")}
     compile_sources = partial(runtime.py_compile, sources, interpreter, pyodide_files, say)
     bytecode = runtime.cached("bytecode", [interpreter is None, sources], compile_sources)
-    for name, own in (("pytensor_wgpu", library), ("app", app)):
-        files[f"python/{name}.tgz"] = archives.tarball(own | _pycache(own, bytecode))
+    files["python/app.tgz"] = archives.tarball(app | _pycache(app, bytecode))
+    files |= _library_archive(library | _pycache(library, bytecode), is_quick=not bytecode)
     files |= archives.read_folder(static / "assets", "assets/")
     files |= pages.pages(files, pages.licenses_by_package(notices, added))
 
@@ -79,6 +79,15 @@ def build(
     listing = json.dumps({name: fingerprint(contents[name]) for name in sorted(contents)}, indent=1)
     worker = f"const FILES = {listing};\n\n{(static / 'service-worker.js').read_text('utf-8')}"
     write_site(out, {**contents, ".nojekyll": b"", "service-worker.js": worker.encode()})
+
+
+def _library_archive(library: Files, is_quick: bool) -> Files:
+    """xz is a third smaller than gzip here, since sources and bytecode share text. It takes seconds."""
+
+    def compress() -> Files:
+        return {"python/pytensor_wgpu.txz": archives.tarball(library, xz=True, level=0 if is_quick else 6)}
+
+    return runtime.cached("library", [is_quick, library], compress)
 
 
 def _pycache(sources: Files, bytecode: Files) -> Files:

@@ -17,7 +17,7 @@ from .downloads import Files
 from .runtime import LICENSE_FILE, PANEL_FOLDER
 
 PYODIDE_FILES = ("pyodide/pyodide.asm.wasm.gz", "pyodide/python_stdlib.zip", "pyodide/pyodide-lock.json")
-_FOR_DEMOS = ("python/numpy.tgz", "python/pytensor_wgpu.tgz")
+_FOR_DEMOS = ("python/numpy.tgz", "python/pytensor_wgpu.txz")
 _FOR_PLAYGROUND = (*_FOR_DEMOS, "python/panel.txz", "python/app.tgz")
 
 

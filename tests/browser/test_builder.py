@@ -54,7 +54,7 @@ def test_a_site_holds_the_app_the_package_and_the_demos(offline, tmp_path, capsy
     out = tmp_path / "out"
     app = unpacked(out / "python/app.tgz")
     assert app["pytensor_wgpu/app/main.py"] == (resource_folder("app") / "main.py").read_bytes()
-    library = unpacked(out / "python/pytensor_wgpu.tgz")
+    library = unpacked(out / "python/pytensor_wgpu.txz")
     assert {"pytensor_wgpu/wgsl/prelude.wgsl", "pytensor_wgpu/backends/webgpu/browser.js"} <= library.keys()
     for page in out.rglob("*.html"):
         assert not re.search(r"""(src|href)="(/|\w+:)""", page.read_text()), "it must work under a sub-path"
@@ -71,7 +71,7 @@ def test_a_site_holds_the_app_the_package_and_the_demos(offline, tmp_path, capsy
 
 def test_a_site_has_each_template_compiled(offline, tmp_path):
     assert main(["site", "out"]) == 0
-    library = unpacked(tmp_path / "out/python/pytensor_wgpu.tgz")
+    library = unpacked(tmp_path / "out/python/pytensor_wgpu.txz")
     for template in resource_folder("wgsl").glob("*.wgsl"):
         assert f"pytensor_wgpu/wgsl/compiled/{ModuleLoader.get_module_filename(template.name)}" in library
 
@@ -106,7 +106,7 @@ def test_included_data_and_models_are_listed(offline, tmp_path):
     }
     write(tmp_path, model | {"pets/cat/1.png": "1", "pets/.DS_Store": ""})
     assert main(["site", "out", "--include", "gpt", "--include", "pets/"]) == 0
-    contents = unpacked(tmp_path / "out/python/pytensor_wgpu.tgz")["pytensor_wgpu/site/contents.json"]
+    contents = unpacked(tmp_path / "out/python/pytensor_wgpu.txz")["pytensor_wgpu/site/contents.json"]
     assert json.loads(contents)["included"] == [
         {
             "name": "gpt",

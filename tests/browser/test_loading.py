@@ -18,7 +18,7 @@ pytestmark = pytest.mark.long
 def test_the_site_is_byte_compiled_and_small_enough(site):
     assert "os.pyc" in archives.read_zip(site.folder / "pyodide/python_stdlib.zip")
     assert len(archives.zipped(archives.read_folder(site.folder))) < 25e6
-    with tarfile.open(site.folder / "python/pytensor_wgpu.tgz") as archive:
+    with tarfile.open(site.folder / "python/pytensor_wgpu.txz") as archive:
         own = archive.extractfile(f"pytensor_wgpu/__pycache__/__init__.{pins.CACHE_TAG}.pyc").read()
     assert own[4:8] == b"\1\0\0\0", "it must be used whatever the source's time, and without reading that"
 
@@ -72,7 +72,11 @@ def test_the_frame_shows_before_any_script_has_come(site, page):
         ("assets/worker.js", 404, "assets/worker.js"),
         ("assets/python.js", 404, "or a script that it needs"),
         ("bokeh/bokeh.min.js", 404, "bokeh.min.js"),
-        ("python/pytensor_wgpu.tgz", archives.tarball({"site_playground.py": b"1 / 0"}), "ZeroDivisionError"),
+        (
+            "python/pytensor_wgpu.txz",
+            archives.tarball({"site_playground.py": b"1 / 0"}, xz=True),
+            "ZeroDivisionError",
+        ),
     ],
     ids=lambda value: "" if isinstance(value, bytes) else None,
 )

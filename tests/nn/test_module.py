@@ -24,6 +24,8 @@ def make_tree(library):
             self.named["b"].weight = self.first.weight
             self.stack = n.ModuleList([n.ReLU(), n.Sequential(n.Tanh(), n.Linear(2, 1))])
             self.loose = n.ParameterList([library.zeros(1), n.Parameter(library.ones(1))])
+            self.nested = n.ParameterList([n.ParameterList([library.zeros(1)]), library.ones(1)])
+            self.nested.append(n.ParameterList([self.nested[0][0], library.ones(2)]))
             self.table = n.ParameterDict({"z": library.zeros(1), "y": library.ones(1)})
 
     return Tree()

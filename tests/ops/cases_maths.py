@@ -10,7 +10,9 @@ NAN = float("nan")
 
 def _parts(*results):
     """The runner compares real tensors."""
-    return tuple(part for x in results for part in ((x.real, x.imag.resolve_neg()) if x.is_complex() else (x,)))
+    return tuple(
+        part for x in results for part in ((x.real, x.imag.resolve_neg()) if x.is_complex() else (x,))
+    )
 
 
 # ruff: noqa: E501

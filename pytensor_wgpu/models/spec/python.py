@@ -79,7 +79,7 @@ class _Writer:
             inits = [f"nn.init.{INITIALIZERS[node.weight_init]}({layer}.weight)"]
             inits += [f"nn.init.zeros_({layer}.bias)"] * has_bias
             lines += _loop(f"for layer in {target}:", inits) if node.repeat else inits
-        lines += [f"{target}.weight = {_member(node.tie)}.weight"] * bool(node.tie)
+        lines += [f"{target}.weight = {_member(node.tie)}.weight"] if node.tie else []
         return lines + [f"{target}.requires_grad_(False)"] * node.frozen
 
     def _constructor(self, path: str, node: SpecNode, unit: Layer | Block) -> str:
