@@ -49,6 +49,7 @@ def cases(lib, F):
         return x
 
     return [
+        case("view-other-size", lambda x: x.view(lib.uint8).view(lib.int16), given([[1.5, -2.3], [1e-3, 7.0]]).fixed),
         case("bfloat16-rounding", lambda x: (x.bfloat16().float(), x[1:].half().bfloat16().float()), given(ROUNDINGS).fixed, rtol=0, atol=0),
         in_bfloat16("layers", lambda n, w, b: (F.linear(F.layer_norm(F.embedding(n, w), (8,)), w, b),), index(5, 7), real(5, 8), real(5)),
         case("int8-wraps", lambda x, y: lib.stack([x + y, x * y, x - 300, -x, x.abs(), x // (y | 1), lib.where(x < y, x, y)]), int8(5, 7), int8(7)),

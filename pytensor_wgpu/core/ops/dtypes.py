@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from ...errors import ArgumentError, DTypeError
-from ...ir.dtypes import DType, bool_, category, int16, int32, promoted
+from ...errors import ArgumentError, DTypeError, ShapeError
+from ...ir.dtypes import DType, bool_, category, int8, int16, int32, int64, promoted
 from ..dispatch import composed_form, emit, is_tensor, wrap
 from ..storage import after_write
 from .arithmetic import where
 from .checks import as_dtype
+from .joining import stack
 from .mutation import in_place
 from .pointwise import Operand, cast, common_dtype, promote
 
@@ -74,7 +75,25 @@ def bitwise_right_shift(input: Operand, other: Operand) -> Tensor:
     return cast(where((count < 0) | (count > most), -cast(x < 0, x.dtype), shifted), dtype)
 
 
+_INTEGERS = {each.itemsize: each for each in (int8, int16, int32, int64)}
+
+
+def _regrouped(input: Tensor, dtype: DType) -> Tensor:
+    """Splits or joins the integers of the last dimension, with the low bytes first."""
+    old, new = 8 * input.dtype.itemsize, 8 * dtype.itemsize
+    if new < old:
+        parts = [bitwise_right_shift(input, low) for low in range(0, old, new)]
+        return cast(stack(parts, -1), dtype).flatten(-2)
+    *lower, joined = cast(input, dtype).unflatten(-1, (input.shape[-1] * old // new, new // old)).unbind(-1)
+    for part in reversed(lower):
+        joined = joined * 2**old + (part & (2**old - 1))
+    return joined
+
+
 def _bitcast(input: Tensor, dtype: DType) -> Tensor:
+    if dtype.itemsize != input.dtype.itemsize:
+        bits = _bitcast(input, _INTEGERS[input.dtype.itemsize])
+        input = _regrouped(bits, _INTEGERS[dtype.itemsize])
     if not (input.dtype.is_floating_point or dtype.is_floating_point):
         return cast(input, dtype)  # which wraps
     if input.dtype.is_half and dtype.is_half:
@@ -94,10 +113,13 @@ def viewed_as(input: Tensor, dtype: Any, *others: Any) -> Tensor:
         raise DTypeError(f"view: expected either sizes or one dtype, got {(dtype, *others)}")
     if dtype is input.dtype:
         return input.view_as(input)
-    if dtype.itemsize != input.dtype.itemsize or dtype.is_complex or input.dtype.is_complex:
-        raise DTypeError(
-            f"view: {input.dtype} can be viewed only as a real dtype of its size, not as {dtype}; "
-            "to convert the values, use .to(dtype)"
+    if dtype.is_complex or input.dtype.is_complex:
+        raise DTypeError(f"view: {input.dtype} cannot be viewed as {dtype}; see view_as_complex")
+    old, new = input.dtype.itemsize, dtype.itemsize
+    if old != new and (not input.ndim or input.shape[-1] * old % new):
+        raise ShapeError(
+            f"view: the last dimension of {input.dtype} in the shape {input.shape} makes no whole number of "
+            f"{dtype}; to convert the values, use .to(dtype)"
         )
     source, version = input.detach(), input._storage.version
 
