@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from ...backends.base import Backend
+from ...backends.select import PLACEMENT
 from ...errors import ArgumentError, DTypeError
 from ...ir.dtypes import (
     INT_MAX,
@@ -93,6 +94,9 @@ def cast(input: Tensor, dtype: DType) -> Tensor:
     old = input._storage.data.dtype
     if dtype is old:
         return input
+    if dtype is int64 and PLACEMENT.choose and old.is_floating_point:
+        # PyTorch leaves these results open. Its programs make them and mask them out, as T5 does with log(0).
+        input = widened(input.detach()).nan_to_num(0.0, 2.0**30, -(2.0**30))
     return track("cast", emit("cast", [input], input._layout.shape, dtype), (input, lambda g: cast(g, old)))
 
 
