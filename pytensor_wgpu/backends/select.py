@@ -12,6 +12,7 @@ from typing import Any
 from ..errors import ArgumentError, DeviceError
 from .base import Backend
 from .cpu.backend import CpuBackend
+from .meta import META
 from .scope import PROCESS_SCOPE, current_scope
 
 DEVICE_NAMES = ("auto", "webgpu", "cpu")
@@ -33,7 +34,7 @@ PLACEMENT = Placement()
 _ADVICE = {
     "mps": "Use 'cuda', which means WebGPU, on Apple's GPUs too.",
     "xpu": "Use 'cuda', which means WebGPU, on Intel's GPUs too.",
-    "meta": "Every tensor has values here, so build the model on a real device.",
+    "meta": "For tensors without values, pass device='meta', or use `with pw.device('meta'):`.",
 }
 PYTORCH_DEVICES = ("cuda", *_ADVICE)
 
@@ -123,4 +124,4 @@ def backend_named(name: str) -> Backend:
     for chosen in (current_scope().backend, PROCESS_SCOPE.backend):
         if chosen is not None and chosen.name == name and not chosen.is_lost:
             return chosen
-    return open_backend(name)
+    return META if name == "meta" else open_backend(name)

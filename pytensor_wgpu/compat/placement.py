@@ -12,7 +12,7 @@ from typing import Any
 
 from ..backends.base import Backend
 from ..backends.cpu.backend import CpuBackend
-from ..backends.select import CPU, PLACEMENT, default_backend
+from ..backends.select import CPU, PLACEMENT
 from ..core.devices import Device, backend_for
 from ..core.tensor import Tensor
 from ..ir.dtypes import float64
@@ -29,17 +29,18 @@ def _choose(tensors: Sequence[Tensor]) -> Backend:
     The exception is one of shape (), which PyTorch mixes with tensors on a GPU.
     """
 
-    def rank(tensor: Tensor) -> tuple[bool, bool, bool, bool]:
+    def rank(tensor: Tensor) -> tuple[bool, ...]:
         backend = tensor._storage.backend
         is_single = not any(tensor._layout.strides) and tensor._storage.data.size == 1
-        return tensor.dtype is float64, not is_single, backend is CPU and not is_single, tensor.is_cuda
+        is_on_cpu = backend is CPU and not is_single
+        return tensor.is_meta, tensor.dtype is float64, not is_single, is_on_cpu, tensor.is_cuda
 
     return max(tensors, key=rank)._storage.backend
 
 
 def float64_device() -> Device:
     """For a float64 tensor whose device the program leaves open."""
-    backend = default_backend()
+    backend = backend_for(None)
     return Device(FLOAT64_HOST if backend.name == "webgpu" else backend)
 
 

@@ -124,6 +124,8 @@ class Conversions:
         stop_recording("it prints a tensor")
         if active_recording() or self._storage.is_symbolic:
             return f"tensor(shape={self.shape}, dtype={self.dtype!r}, being recorded)"
+        if self.is_meta:
+            return f"tensor(shape={self.shape}, dtype={self.dtype!r}, device='meta')"
         try:
             parts = [values_as_text(self._read())]
         except CannotWaitError:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from ..backends.base import Backend, Shard, Stats, shares_submits
+from ..backends.meta import META
 from ..backends.scope import Scope, active_scope, current_scope
 from ..backends.select import (
     CPU,
@@ -29,6 +31,9 @@ from .storage import Storage
 
 if TYPE_CHECKING:
     from .tensor import Tensor
+
+# Inside `with Device("meta")`. The scope keeps its device, so that `cuda.is_available()` stays true.
+_is_on_meta = ContextVar("is_on_meta", default=False)
 
 STORAGES = ("auto", "buffer", "texture")
 
@@ -97,17 +102,22 @@ class Device(str):
 
     def __enter__(self) -> Device:
         """In a `with` block, new tensors are made on this device."""
-        vars(self).setdefault("_outer", []).append(current_scope().backend)
-        current_scope().backend = self._backend
+        vars(self).setdefault("_outer", []).append((current_scope().backend, _is_on_meta.get()))
+        if self._backend is not META:
+            current_scope().backend = self._backend
+        _is_on_meta.set(self._backend is META)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        current_scope().backend = vars(self)["_outer"].pop()
+        backend, was_on_meta = vars(self)["_outer"].pop()
+        if self._backend is not META:
+            current_scope().backend = backend
+        _is_on_meta.set(was_on_meta)
 
 
 def backend_for(device: str | None) -> Backend:
     if device is None:
-        return CPU if host_examples.get() else default_backend()
+        return CPU if host_examples.get() else META if _is_on_meta.get() else default_backend()
     return device._backend if isinstance(device, Device) else backend_named(device)
 
 
@@ -165,7 +175,7 @@ async def set_device_async(
 
 def get_default_device() -> Device:
     """The device on which new tensors are made. `set_device` chooses it."""
-    return Device(default_backend())
+    return Device(META if _is_on_meta.get() else default_backend())
 
 
 def stats() -> Stats:

@@ -60,6 +60,11 @@ class ObjectMethods:
         return self._storage.backend.name == "cpu"
 
     @property
+    def is_meta(self: Tensor) -> bool:
+        """Whether it is on the device "meta", and so has no values."""
+        return self._storage.backend.name == "meta"
+
+    @property
     def layout(self: Tensor) -> StorageLayout:
         return strided
 

@@ -69,7 +69,7 @@ def _values_as_text(values: np.ndarray) -> str:
 def tensor_as_text(tensor: Tensor) -> str:
     """It names no device, so that a program that names none prints what it does on PyTorch."""
     stop_recording("it prints a tensor")
-    if active_recording() or tensor._storage.is_symbolic:
+    if active_recording() or tensor._storage.is_symbolic or tensor.is_meta:
         return _own_repr(tensor)
     try:
         values = tensor._read()

@@ -55,7 +55,7 @@ def _refuse_write(_: Tensor) -> NoReturn:
 
 class _TensorExtras:
     is_sparse = is_sparse_csr = is_mkldnn = is_nested = is_quantized = False
-    is_meta = is_mps = is_xpu = is_xla = False
+    is_mps = is_xpu = is_xla = False
 
     def view(self: Tensor, *sizes: Any, **named: Any) -> Tensor:
         """PyTorch's results keep the order of their inputs' strides, and ours are contiguous.
@@ -124,6 +124,10 @@ class _TensorExtras:
         return self
 
     def is_shared(self: Tensor) -> bool:
+        return False
+
+    def is_inference(self: Tensor) -> bool:
+        """Never: `inference_mode` is `no_grad`."""
         return False
 
     def is_pinned(self: Tensor) -> bool:
