@@ -98,8 +98,8 @@ class _Finder:
         def __getattr__(name: str) -> Any:
             if name in children:
                 return importlib.import_module(f"{own}.{name}")
-            if name.startswith("__"):
-                raise AttributeError(f"module {own!r} has no attribute {name!r}")
+            if name.startswith("__"):  # tools probe for these, so none gets a placeholder
+                raise MissingNameError(message(f"{own}.{name}"))
             if is_only_mentioned():
                 return placeholder(f"{own}.{name}")
             raise MissingNameError(message(f"{own}.{name}", dir(module)))

@@ -25,7 +25,7 @@ _LAYER_MODULES = {
     "module": [
         "nn.hooks: RemovableHandle",
         f"{_OWN}: _IncompatibleKeys _addindent register_module_forward_pre_hook register_module_forward_hook",
-        f"{_OWN}: register_module_full_backward_hook T",
+        f"{_OWN}: register_module_full_backward_hook T _EXTRA_STATE_KEY_SUFFIX",
     ],
     "normalization": ["nn: LayerNorm GroupNorm RMSNorm LocalResponseNorm", f"{_OWN}: _shape_t"],
     "padding": ["nn.padding"],
@@ -81,6 +81,7 @@ MODULES: dict[str, list[str]] = {
         "nn.utils",
         "nn.utils: weight_norm spectral_norm",
         f"{_OWN}: clip_grad_norm skip_init fuse_conv_bn_eval fuse_conv_bn_weights",
+        f"{_OWN}: get_total_norm clip_grads_with_norm_",
     ],
     "torch.nn.utils.clip_grad": ["nn.utils: clip_grad_norm_ clip_grad_value_", f"{_OWN}: clip_grad_norm"],
     "torch.nn.utils.convert_parameters": ["nn.utils: parameters_to_vector vector_to_parameters"],

@@ -56,7 +56,7 @@ ADVICE: dict[str, str] = {
         ["torch.cuda.CUDAGraph", "torch.cuda.graph"], "torch.compile records and replays a step."
     ),
     **dict.fromkeys(
-        ["torch.library", "torch.ops", "torch.utils.cpp_extension"],
+        ["torch.library", "torch.ops.aten", "torch.ops.load_library", "torch.utils.cpp_extension"],
         "Write the op with tensors in an autograd.Function, or in WGSL with pytensor_wgpu.custom_op.",
     ),
     **dict.fromkeys(
@@ -78,6 +78,8 @@ ADVICE: dict[str, str] = {
     "torch.onnx": "Use torch.onnx.export, which needs no rules for ops.",
     "torch.nn.attention": "Use F.scaled_dot_product_attention, which takes any mask.",
     "torch.profiler": "Use `with pytensor_wgpu.profile() as p:`, and then p.table().",
+    "torch.utils.flop_counter": "pytensor_wgpu.profile() counts each kernel's FLOPs. If a trainer's model "
+    "summary asks for them, turn that off.",
     "torch.distributed": "It runs one process on one device. Train without sharding.",
     "torch.multiprocessing": "Processes cannot share its tensors. Do the work in one process.",
     **dict.fromkeys(["torch.mps", "torch.xpu"], "Use torch.cuda, which means WebGPU on any maker's GPU."),

@@ -3,37 +3,48 @@
 A large package imports, subclasses and annotates with many things that one program never uses. At a module's
 top level such a name gives a placeholder, and the error comes when that is used. The script itself gets the
 error at once, and so does code that is ready for it: a `try`, a `with`, `hasattr` or `getattr`.
+Inside a package's functions, only an import and the classes of an `isinstance` count as such mentions.
 """
 
 from __future__ import annotations
 
 import dis
 import inspect
+import re
 import sys
 from abc import ABCMeta
 from functools import cache
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, NoReturn
 
 from .missing import MissingNameError, UnsupportedError, message
 
-_MENTIONS = ("IMPORT_NAME", "IMPORT_FROM", "LOAD_ATTR", "LOAD_METHOD")
+_IMPORTS = ("IMPORT_NAME", "IMPORT_FROM")
+_MENTIONS = (*_IMPORTS, "LOAD_ATTR", "LOAD_METHOD")
+_BASES = re.compile(
+    r"torch\.(nn\.modules|distributions|utils\.data)\.\w+\._\w+|.*(ExponentialFamily|TensorBase)"
+)
 
 
 def _caller() -> FrameType | None:
     frame: FrameType | None = sys._getframe()
     while frame and (
-        frame.f_globals.get("__package__") == __package__ or "<frozen " in frame.f_code.co_filename
+        str(frame.f_globals.get("__package__")).startswith(__package__)
+        or "<frozen " in frame.f_code.co_filename
     ):
         frame = frame.f_back
     return frame
 
 
+def _is_guarded(frame: FrameType) -> bool:
+    handled = dis.Bytecode(frame.f_code).exception_entries  # type: ignore[attr-defined]
+    return any(each.start <= frame.f_lasti < each.end for each in handled)
+
+
 def _is_unguarded_top_level(frame: FrameType | None) -> bool:
     """Whether the frame is a module that is being imported, or a class body in one, outside any handler."""
     while frame and not frame.f_code.co_flags & inspect.CO_OPTIMIZED:  # a function has that flag
-        handled = dis.Bytecode(frame.f_code).exception_entries  # type: ignore[attr-defined]
-        if any(each.start <= frame.f_lasti < each.end for each in handled):
+        if _is_guarded(frame):
             return False
         if frame.f_code.co_name == "<module>":
             return getattr(frame.f_globals.get("__spec__"), "_initializing", False)
@@ -41,11 +52,26 @@ def _is_unguarded_top_level(frame: FrameType | None) -> bool:
     return False
 
 
+@cache
+def _is_tested_for(code: CodeType, offset: int) -> bool:
+    """Whether the instruction names a class for `isinstance`: only more names follow, and then that call."""
+    listed = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
+    naming = ("LOAD_ATTR", "LOAD_GLOBAL", "LOAD_FAST", "BINARY_OP", "BUILD_TUPLE", "PRECALL")
+    call = next(each for each in listed if each.offset >= offset and each.opname not in naming)
+    starts = {x.positions[::2] for x in listed if x.argval in ("isinstance", "issubclass") and x.positions}
+    return call.opname == "CALL" and call.positions is not None and call.positions[::2] in starts
+
+
 def is_only_mentioned() -> bool:
     """Whether the missing name that is being looked up gets a placeholder."""
     frame = _caller()
-    is_mention = frame is not None and dis.opname[frame.f_code.co_code[frame.f_lasti]] in _MENTIONS
-    return is_mention and _is_unguarded_top_level(frame)
+    if frame is None or (instruction := dis.opname[frame.f_code.co_code[frame.f_lasti]]) not in _MENTIONS:
+        return False
+    if not frame.f_code.co_flags & inspect.CO_OPTIMIZED:
+        return _is_unguarded_top_level(frame)
+    if frame.f_globals.get("__name__") == "__main__":
+        return False
+    return not _is_guarded(frame) if instruction in _IMPORTS else _is_tested_for(frame.f_code, frame.f_lasti)
 
 
 def _keeps_result(frame: FrameType) -> bool:
@@ -65,6 +91,12 @@ class Placeholder(ABCMeta):
 
     def __bool__(cls) -> bool:
         return "missing_name" not in vars(cls) or cls._refuse()  # a subclass is a class like any other
+
+    def __instancecheck__(cls, thing: object) -> bool:
+        """Nothing is an instance of a missing class, unless that is a base of classes that we have."""
+        if _BASES.fullmatch(vars(cls).get("missing_name", "")):
+            cls._refuse()
+        return super().__instancecheck__(thing)
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         """As a decorator, it makes the function a placeholder. A call for its effect alone is an error."""

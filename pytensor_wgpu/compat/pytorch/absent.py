@@ -1,5 +1,10 @@
 """Names that packages import, annotate with or test for, but rarely call. A call raises, with advice."""
 
+from typing import Any
+
+import numpy as np
+
+from ...ir import dtypes
 from ..missing import unsupported
 
 Proxy, Node, Graph = (unsupported(f"torch.fx.{name}") for name in ("Proxy", "Node", "Graph"))
@@ -29,4 +34,28 @@ class _AbsentDType:
 
 DTYPES = "uint16 uint32 uint64 qint8 quint8 qint32 float8_e4m3fn float8_e5m2 float8_e4m3fnuz float8_e5m2fnuz"
 globals().update({name: _AbsentDType(name) for name in DTYPES.split()})
-__all__ = ["SymInt", "SymFloat", "SymBool", *DTYPES.split()]
+LAYOUTS = [f"sparse_{each}" for each in ("coo", "csr", "csc", "bsr", "bsc")]
+globals().update({name: unsupported(f"torch.sparse.{name}") for name in LAYOUTS})
+__all__ = ["SymInt", "SymFloat", "SymBool", "finfo", "iinfo", *DTYPES.split(), *LAYOUTS]
+
+# The largest number, the step after 1, and the smallest normal number, as PyTorch gives them.
+_FLOAT8 = {
+    "float8_e4m3fn": (448.0, 2**-3, 2**-6),
+    "float8_e5m2": (57344.0, 2**-2, 2**-14),
+    "float8_e4m3fnuz": (240.0, 2**-3, 2**-7),
+    "float8_e5m2fnuz": (57344.0, 2**-3, 2**-15),
+}
+
+
+def finfo(type: Any = None) -> dtypes.FloatInfo:
+    if not (isinstance(type, _AbsentDType) and type._name in _FLOAT8):
+        return dtypes.finfo(type)
+    largest, eps, tiny = _FLOAT8[type._name]
+    return dtypes.FloatInfo(-largest, largest, eps, tiny, tiny, 1.0, 8, type._name)
+
+
+def iinfo(type: Any) -> dtypes.IntegerInfo:
+    if not (isinstance(type, _AbsentDType) and type._name.startswith("uint")):
+        return dtypes.iinfo(type)
+    info = np.iinfo(type._name)
+    return dtypes.IntegerInfo(0, int(info.max), info.bits, type._name)

@@ -20,6 +20,7 @@ __all__ = [
     "Event", "Stream", "OutOfMemoryError", "current_stream", "default_stream", "stream", "device", "init",
     "is_initialized", "get_device_capability", "get_device_properties", "mem_get_info", "memory_reserved",
     "max_memory_reserved", "reset_max_memory_allocated", "is_current_stream_capturing", "ipc_collect",
+    "memory_stats", "get_arch_list", "_initialized",
 ]  # fmt: skip
 
 Where = str | int | None
@@ -29,7 +30,15 @@ for _name, _kind in vars(conversions).items():  # FloatTensor and the like
         globals()[_name] = type(_kind)(_name, (), {"dtype": _kind.dtype, "is_cuda": True})
         __all__.append(_name)
 
-is_initialized = cuda.is_available
+
+class _IsInitialized:
+    """Reversible networks test this flag to learn whether the GPU's random state needs saving."""
+
+    def __bool__(self) -> bool:
+        return cuda.is_available()
+
+
+is_initialized, _initialized = cuda.is_available, _IsInitialized()
 memory_reserved, max_memory_reserved = cuda.memory_allocated, cuda.max_memory_allocated
 reset_max_memory_allocated = cuda.reset_peak_memory_stats
 ipc_collect = cuda.empty_cache
@@ -58,6 +67,16 @@ def get_device_properties(device: Where = None) -> SimpleNamespace:
 def mem_get_info(device: Where = None) -> tuple[int, int]:
     total = get_device_properties(device).total_memory
     return total - cuda.memory_allocated(device), total
+
+
+def memory_stats(device: Where = None) -> dict[str, int]:
+    counts = {"current": cuda.memory_allocated(device), "peak": cuda.max_memory_allocated(device)}
+    kinds = ("allocated", "active", "reserved")
+    return {f"{kind}_bytes.all.{when}": count for kind in kinds for when, count in counts.items()}
+
+
+def get_arch_list() -> list[str]:
+    return []
 
 
 def is_current_stream_capturing() -> bool:

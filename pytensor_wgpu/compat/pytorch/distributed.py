@@ -29,6 +29,7 @@ __all__ = [
 ]  # fmt: skip
 
 ReduceOp = enum.Enum("ReduceOp", "SUM AVG PRODUCT MIN MAX BAND BOR BXOR")
+ReduceOp.RedOpType = ReduceOp  # type: ignore[attr-defined]
 Backend = SimpleNamespace(GLOO="gloo", NCCL="nccl", MPI="mpi")
 group = SimpleNamespace(WORLD=None)
 

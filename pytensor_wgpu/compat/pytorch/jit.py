@@ -5,10 +5,10 @@ from __future__ import annotations
 import builtins
 import typing
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import Any, Final
 
 from ...nn import Module
+from .futures import Future
 
 __all__ = [
     "script", "script_method", "script_if_tracing", "_script_if_tracing", "trace", "trace_module", "freeze",
@@ -65,13 +65,13 @@ def isinstance(obj: Any, target_type: Any) -> bool:
     return len(obj) == len(parts) and all(map(isinstance, obj, parts))
 
 
-def fork(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Future[Any]:
-    future: Future[Any] = Future()
+def fork(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Future:
+    future = Future()
     future.set_result(func(*args, **kwargs))
     return future
 
 
-def wait(future: Future[Any]) -> Any:
+def wait(future: Future) -> Any:
     return future.result()
 
 

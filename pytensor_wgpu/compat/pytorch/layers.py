@@ -14,6 +14,8 @@ from ... import nn
 from ...core import Tensor
 from ...core.modes import no_grad
 from ...core.ops.checks import expect_choice
+from ...core.ops.creation import zeros
+from ...core.ops.joining import stack
 from ...errors import ArgumentError
 from ...functional.losses import chosen_reduction
 from ...nn import init
@@ -26,6 +28,7 @@ from ...nn.utils.parametrizations import with_norm
 
 T = TypeVar("T", bound=nn.Module)
 UninitializedTensorMixin = nn.parameter._Uninitialized
+_EXTRA_STATE_KEY_SUFFIX = "_extra_state"
 _IncompatibleKeys = IncompatibleKeys
 _ConvTransposeMixin = nn.convolution._ConvTransposeNd
 _MaxPoolNd = nn.pooling._MaxPool
@@ -116,6 +119,30 @@ _Reduction = SimpleNamespace(get_enum=get_enum, legacy_get_string=legacy_get_str
 # torch.nn.utils
 
 clip_grad_norm = nn.utils.clip_grad_norm_
+
+
+@no_grad()
+def get_total_norm(
+    tensors: Tensor | Iterable[Tensor],
+    norm_type: float = 2.0,
+    error_if_nonfinite: bool = False,
+    foreach: Any = None,
+) -> Tensor:
+    norms = [each.norm(float(norm_type)) for each in ([tensors] if isinstance(tensors, Tensor) else tensors)]
+    total = stack(norms).norm(float(norm_type)) if norms else zeros(())
+    if error_if_nonfinite and not total.isfinite():
+        raise ArgumentError("get_total_norm: the norm is not finite")
+    return total
+
+
+@no_grad()
+def clip_grads_with_norm_(
+    parameters: Tensor | Iterable[Tensor], max_norm: float, total_norm: Tensor, foreach: Any = None
+) -> None:
+    factor = (max_norm / (total_norm + 1e-6)).clamp(max=1.0)
+    for param in [parameters] if isinstance(parameters, Tensor) else parameters:
+        if param.grad is not None:
+            param.grad.mul_(factor)
 
 
 def skip_init(module_cls: Callable[..., nn.Module], *args: Any, **kwargs: Any) -> nn.Module:

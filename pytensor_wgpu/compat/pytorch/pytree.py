@@ -13,7 +13,8 @@ from ...errors import ArgumentError, DTypeError
 __all__ = [
     "PyTree", "Context", "TreeSpec", "LeafSpec", "SUPPORTED_NODES", "register_pytree_node",
     "_register_pytree_node", "tree_flatten", "tree_unflatten", "tree_leaves", "tree_iter", "tree_structure",
-    "tree_map", "tree_map_", "tree_map_only", "tree_all", "tree_any",
+    "tree_map", "tree_map_", "tree_map_only", "tree_all", "tree_any", "_dict_flatten", "_dict_unflatten",
+    "_dict_flatten_with_keys", "MappingKey", "_get_node_type", "_is_leaf", "tree_is_leaf",
 ]  # fmt: skip
 
 PyTree: TypeAlias = Any
@@ -24,7 +25,9 @@ NodeDef = namedtuple("NodeDef", "flatten_fn unflatten_fn")
 
 
 def _mapping(kind: type) -> NodeDef:
-    return NodeDef(lambda x: (x.values(), list(x)), lambda values, keys: kind(zip(keys, values, strict=True)))
+    return NodeDef(
+        lambda x: (list(x.values()), list(x)), lambda values, keys: kind(zip(keys, values, strict=True))
+    )
 
 
 # By exact type, so that a subclass, such as `Size`, is a leaf. All named tuples are under `namedtuple`.
@@ -40,6 +43,12 @@ SUPPORTED_NODES: dict[Any, NodeDef] = {
         lambda values, context: defaultdict(context[0], zip(context[1], values, strict=True)),
     ),
 }
+_dict_flatten, _dict_unflatten = SUPPORTED_NODES[dict]
+MappingKey = namedtuple("MappingKey", "key")
+
+
+def _dict_flatten_with_keys(d: dict[Any, Any]) -> tuple[list[tuple[MappingKey, Any]], Context]:
+    return [(MappingKey(key), each) for key, each in d.items()], list(d)
 
 
 def register_pytree_node(
@@ -59,6 +68,17 @@ def _node_type(tree: Any) -> Any:
     if type(tree) in SUPPORTED_NODES:
         return type(tree)
     return namedtuple if isinstance(tree, tuple) and hasattr(tree, "_fields") else None
+
+
+def _get_node_type(tree: Any) -> Any:
+    return _node_type(tree) or type(tree)
+
+
+def tree_is_leaf(tree: PyTree, is_leaf: IsLeaf = None) -> bool:
+    return _node_type(tree) is None or (is_leaf is not None and is_leaf(tree))
+
+
+_is_leaf = tree_is_leaf
 
 
 @dataclass
@@ -124,10 +144,10 @@ class LeafSpec(TreeSpec):
 
 
 def _flatten(tree: PyTree, is_leaf: IsLeaf, leaves: list[Any]) -> TreeSpec:
-    kind = _node_type(tree)
-    if kind is None or (is_leaf is not None and is_leaf(tree)):
+    if tree_is_leaf(tree, is_leaf):
         leaves.append(tree)
         return LeafSpec()
+    kind = _node_type(tree)
     children, context = SUPPORTED_NODES[kind].flatten_fn(tree)
     return TreeSpec(kind, context, [_flatten(each, is_leaf, leaves) for each in children])
 
