@@ -51,7 +51,10 @@ class _WebGpuType(str):
 
 
 class Device(str):
-    """Where a tensor lives. It equals "cpu" or "webgpu". The `name` "cuda", with `index` 0, is WebGPU too."""
+    """Where a tensor lives. It equals "cpu" or "webgpu". The `name` "cuda", with `index` 0, is WebGPU too.
+
+    On "meta", tensors have shapes and dtypes but no values.
+    """
 
     def __new__(cls, name: str | Backend, index: int | None = None) -> Device:
         if index is not None and name not in ("cpu", "webgpu"):

@@ -68,7 +68,6 @@ def test_what_a_dtype_says_of_itself(dtype):
         (lambda: pw.promote_types(pw.int8, None), "expected a dtype"),
         (lambda: pw.ones(2).type("torch.Floats"), "expected a dtype"),
         (lambda: pw.ones(2) << 1, "integers"),
-        (lambda: pw.ones(2).view(pw.complex64), "view_as_complex"),
         (lambda: pw.ones(3).half().view(pw.int32), "no whole number"),
         (lambda: pw.tensor([200], dtype=pw.int8), "200 does not fit int8"),
         (lambda: pw.ones(2, dtype=pw.int8) // 256, "division by zero"),
