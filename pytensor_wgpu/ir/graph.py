@@ -27,7 +27,7 @@ class Value:
         self.size = math.prod(shape)
 
     def __repr__(self) -> str:
-        return f"{self.dtype}{list(self.shape)}"
+        return f"{self.dtype.name}{list(self.shape)}"
 
     def whole(self) -> Operand:
         return Operand(self, dense(self.shape))

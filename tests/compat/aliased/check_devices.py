@@ -88,3 +88,9 @@ def test_events_and_memory_counts_follow_the_work():
     del large
     torch.cuda.reset_peak_memory_stats()
     assert torch.cuda.max_memory_allocated() == torch.cuda.memory_allocated() < peak
+
+
+def test_kernels_are_found_although_dtypes_print_as_pytorchs():
+    assert (torch.tensor([200, 3], dtype=torch.uint8) * 2).tolist() == [144, 6]
+    bits = torch.tensor([1.0], dtype=torch.float16).view(torch.int16)
+    assert bits.tolist() == [0x3C00] and (bits + 0x400).view(torch.float16).tolist() == [2]

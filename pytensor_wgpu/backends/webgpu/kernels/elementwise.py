@@ -84,7 +84,7 @@ def apply(node: Node, target: Target) -> list[Task]:
     """The result's dtype decides, since `simplify` lets int32 and int64 operands stand for each other."""
     op, inputs, out = node.op, node.inputs, node.outputs[0].whole()
     if out.dtype.is_small_integer and op in _WRAPPING:
-        op = f"{out.dtype}_{op}"
+        op = f"{out.dtype.name}_{op}"
     elif out.dtype is int64 and (op in CHECKED or (op == "cast" and inputs[0].dtype.is_floating_point)):
         what = "a float" if op == "cast" else "an int64 result"
         code = fault_code({"message": overflow_message(op, what), "is_index": False})
@@ -100,8 +100,8 @@ def bitcast(node: Node, target: Target) -> list[Task]:
     """Between a float and the signed integer of its size. `simplify` may let a half stand for a float32."""
     (source,), out = node.inputs, node.outputs[0].whole()
     if out.dtype.is_floating_point:
-        return [elementwise(f"bits_as_{out.dtype}", [source], out)]
-    return [elementwise(f"bits_of_{'float32' if out.dtype is int32 else source.dtype}", [source], out)]
+        return [elementwise(f"bits_as_{out.dtype.name}", [source], out)]
+    return [elementwise(f"bits_of_{'float32' if out.dtype is int32 else source.dtype.name}", [source], out)]
 
 
 def iota(node: Node, target: Target) -> list[Task]:
