@@ -66,7 +66,7 @@ MODULES: dict[str, list[str]] = {
         "functional",
         "core: Tensor",
         f"{_OWN}: relu_ leaky_relu_ elu_ selu_ hardtanh_ threshold_ upsample upsample_nearest",
-        f"{_OWN}: upsample_bilinear _single _pair _triple _Reduction",
+        f"{_OWN}: upsample_bilinear _single _pair _triple _Reduction softmax log_softmax softmin",
     ],
     "torch.nn.init": [
         "nn.init",

@@ -140,23 +140,34 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
     return values * gates.sigmoid()
 
 
-def _given_dim(input: Tensor, dim: int | None) -> int:
+def dim_by_rank(input: Tensor, dim: int | None) -> int:
+    """PyTorch's old rule for a softmax without `dim`."""
     return int(input.ndim not in (0, 1, 3)) if dim is None else dim
 
 
+def _given_dim(op: str, input: Tensor, dim: int | None) -> int:
+    """Some programs mean the last dim and some PyTorch's, so it is never guessed where the two differ."""
+    if dim is None and input.ndim > 2:
+        raise ArgumentError(
+            f"{op}: give dim for an input of shape {input.shape}: -1 for the last, or "
+            f"{dim_by_rank(input, None)} for the one that PyTorch would choose"
+        )
+    return -1 if dim is None else dim
+
+
 def softmax(input: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:
-    """`exp(x) / sum(exp(x))` along `dim`. By PyTorch's old rule, that is 0 for rank 1 or 3, and else 1."""
-    return softmax_ops.softmax(input, _given_dim(input, dim), dtype)
+    """`exp(x) / sum(exp(x))` along `dim`. Unlike in PyTorch, only a vector or a matrix may omit `dim`."""
+    return softmax_ops.softmax(input, _given_dim("softmax", input, dim), dtype)
 
 
 def log_softmax(input: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:
     """`x - log(sum(exp(x)))` along `dim`, whose default is that of `softmax`."""
-    return softmax_ops.log_softmax(input, _given_dim(input, dim), dtype)
+    return softmax_ops.log_softmax(input, _given_dim("log_softmax", input, dim), dtype)
 
 
 def softmin(input: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:
     """`softmax(-x)` along `dim`."""
-    return softmax(-input, dim, dtype)
+    return softmax(-input, _given_dim("softmin", input, dim), dtype)
 
 
 def selu(input: Tensor, inplace: bool = False) -> Tensor:

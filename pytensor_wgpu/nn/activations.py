@@ -8,6 +8,7 @@ from .. import functional as F
 from ..core import Tensor
 from ..core.ops.checks import as_int, expect_choice
 from ..core.ops.creation import full
+from ..functional.activations import dim_by_rank
 from ..ir.dtypes import DType
 from .init import constant_
 from .module import Module
@@ -180,14 +181,14 @@ class Softmax(_AlongDim):
     """Turns scores into probabilities along `dim`: `exp(x) / sum(exp(x))`."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.softmax(input, self.dim)
+        return F.softmax(input, dim_by_rank(input, self.dim))
 
 
 class LogSoftmax(_AlongDim):
     """Turns scores into log-probabilities along `dim`: `x - log(sum(exp(x)))`."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.log_softmax(input, self.dim)
+        return F.log_softmax(input, dim_by_rank(input, self.dim))
 
 
 class GLU(Module):
@@ -307,7 +308,7 @@ class Softmin(_AlongDim):
     """`softmax(-x)` along `dim`."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.softmin(input, self.dim)
+        return F.softmin(input, dim_by_rank(input, self.dim))
 
 
 class Softmax2d(Module):

@@ -11,6 +11,7 @@ import torch
 import pytensor_wgpu as pw
 from pytensor_wgpu import functional as F
 from pytensor_wgpu import nn
+from pytensor_wgpu.compat.pytorch import layers
 from pytensor_wgpu.core.storage import _locks
 
 
@@ -131,11 +132,16 @@ def test_what_is_made_from_a_size_is_a_size():
 @pytest.mark.filterwarnings("ignore:Implicit dimension")
 @pytest.mark.parametrize(("name", "layer"), [("softmax", "Softmax"), ("log_softmax", "LogSoftmax")])
 @pytest.mark.parametrize("rank", range(5))
-def test_softmax_without_a_dim_is_pytorchs(name, layer, rank):
+def test_softmax_without_a_dim_is_pytorchs_or_raises(name, layer, rank):
     x = pw.randn([2] * rank)
     expected = getattr(torch.nn.functional, name)(torch.tensor(x.numpy()))
     np.testing.assert_allclose(getattr(nn, layer)()(x), expected, atol=1e-6)
-    np.testing.assert_allclose(getattr(F, name)(x), expected, atol=1e-6)
+    np.testing.assert_allclose(getattr(layers, name)(x), expected, atol=1e-6)  # as under the alias
+    if rank < 3:
+        np.testing.assert_allclose(getattr(F, name)(x), expected, atol=1e-6)
+    else:
+        with pytest.raises(ValueError, match=f"^{name}: give dim"):
+            getattr(F, name)(x)
 
 
 def test_cuda_is_webgpu_where_that_is_in_use(webgpu):

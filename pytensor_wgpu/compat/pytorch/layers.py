@@ -15,7 +15,9 @@ from ...core import Tensor
 from ...core.modes import no_grad
 from ...core.ops.checks import expect_choice
 from ...errors import ArgumentError
+from ...functional.activations import dim_by_rank
 from ...functional.losses import chosen_reduction
+from ...ir.dtypes import DType
 from ...nn import init
 from ...nn.hooks import EVERY_MODULE
 from ...nn.state import IncompatibleKeys
@@ -112,6 +114,19 @@ def legacy_get_string(size_average: bool | None, reduce: bool | None, emit_warni
 
 
 _Reduction = SimpleNamespace(get_enum=get_enum, legacy_get_string=legacy_get_string)
+
+
+def _with_default_dim(op: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def function(
+        input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: DType | None = None
+    ) -> Tensor:
+        return op(input, dim_by_rank(input, dim) if isinstance(input, Tensor) else dim, dtype)
+
+    function.__name__ = function.__qualname__ = op.__name__
+    return function
+
+
+softmax, log_softmax, softmin = map(_with_default_dim, (F.softmax, F.log_softmax, F.softmin))
 
 # torch.nn.utils
 
