@@ -18,7 +18,7 @@ from ..core.ops.creation import tensor
 from ..core.recording import active_recording, cannot_replay, stop_recording, watch
 from ..core.tape import HookHandle
 from ..errors import ArgumentError, DTypeError
-from ..ir.dtypes import DType
+from ..ir.dtypes import DType, summed_as
 
 Params = Iterable[Tensor] | Iterable[dict[str, Any]] | Iterable[tuple[str, Tensor]]
 Hook = Callable[..., Any]
@@ -244,7 +244,10 @@ class Optimizer:
 
     @no_grad()
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Checks all of it first. Tensors are copied to their parameter's device, and floats to its dtype."""
+        """Checks all of it first. Tensors are copied to their parameter's device, and floats to its dtype.
+
+        Unlike in PyTorch, the float32 state of a half-precision parameter is not rounded.
+        """
         name = type(self).__name__
         stop_recording("it loads an optimizer's state")
         if isinstance(state_dict, Mapping):
@@ -312,5 +315,8 @@ class Optimizer:
         is_float = (value.dtype.numpy if isinstance(value, Tensor) else value.dtype).kind == "f"
         if param is None:
             return value.detach().clone() if isinstance(value, Tensor) else tensor(value)
-        is_cast = is_float and key != "step" and param.is_floating_point()
-        return tensor(value, dtype=self._state_dtype(param) if is_cast else None, device=param.device)
+        if not (is_float and key != "step" and param.is_floating_point()):
+            return tensor(value, device=param.device)
+        dtype = self._state_dtype(param)
+        is_wide = value.dtype.itemsize > 2
+        return tensor(value, dtype=summed_as(dtype) if is_wide else dtype, device=param.device)

@@ -248,7 +248,8 @@ def test_hooks_run_once_around_a_step_and_around_saving():
 
 def test_loading_casts_floats_to_the_parameters_dtype_and_copies_all():
     source, target = (pw.optim.Optimizer([("w", pw.zeros(2, dtype=x))], {}) for x in (pw.float32, pw.float16))
-    entries = {"step": pw.tensor(3.0), "rows": pw.arange(5), "past": deque([pw.ones(7)], 4), "mode": "warm"}
+    past = deque([pw.ones(7).bfloat16(), pw.ones(7)], 4)
+    entries = {"step": pw.tensor(3.0), "rows": pw.arange(5), "past": past, "mode": "warm"}
     source.state[source.param_groups[0]["params"][0]] = entries
     target.load_state_dict(source.state_dict())
     (loaded,) = target.state.values()
@@ -256,6 +257,7 @@ def test_loading_casts_floats_to_the_parameters_dtype_and_copies_all():
         pw.float32,
         pw.long,
         pw.half,
+        pw.float32,  # such as a master copy, which resuming must not round
     ]
     assert (loaded["past"].maxlen, loaded["mode"], target.param_groups[0]["param_names"]) == (
         4,
