@@ -8,7 +8,7 @@ import torch
 import pytensor_wgpu as pw
 from pytensor_wgpu import models, nn
 from pytensor_wgpu.models import Spec
-from pytensor_wgpu.models.spec import registry
+from pytensor_wgpu.models.spec import parsing, registry
 from tests.nn.oracle import assert_same_module, converted, floats, ids, leaves
 
 
@@ -110,6 +110,22 @@ def assert_exports_agree(spec, inputs):
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_the_model_and_both_exports_agree(name):
     assert_exports_agree(*example(name))
+
+
+def test_a_layer_may_have_the_name_of_a_method_that_modules_have_gained():
+    methods = {*dir(nn.Module), *dir(torch.nn.Module)} - parsing._TAKEN
+    names = sorted(filter(parsing.NAME.fullmatch, methods))
+    assert {"to_empty", "share_memory"} <= {*names}
+    layers = [linear(4, name=name) for name in names]
+    spec = Spec([*layers, {"share": "to_empty"}, linear(4, tie="share_memory")]).with_inputs(ROWS)
+    assert_exports_agree(spec, [ROWS])
+
+    trainer = pw.Trainer(
+        Spec([layers[names.index("to_empty")], linear(2, name="share_memory")]), "xor", steps=9
+    )
+    trainer.fit(progress=False)
+    assert trainer.losses[-1] < trainer.losses[0]
+    assert {"to_empty.weight", "share_memory.bias"} <= trainer.model.state_dict().keys()
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
