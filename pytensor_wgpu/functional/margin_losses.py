@@ -165,7 +165,7 @@ def soft_margin_loss(
     _expect_signs("soft_margin_loss", target)
     if input.shape != target.shape:
         raise ShapeError(f"soft_margin_loss: shapes {input.shape} and {target.shape} differ")
-    losses = -logsigmoid(input * target)
+    losses = -logsigmoid(input * target.to(input.dtype))
     return reduced("soft_margin_loss", losses, chosen_reduction(size_average, reduce, reduction))
 
 

@@ -108,6 +108,22 @@ def test_an_overflowed_step_changes_nothing_but_the_scale(device, compiled):
     assert optimizer.state[model[0].weight]["step"].item() == 3
 
 
+@pytest.mark.parametrize("dtype", [pw.float16, pw.bfloat16], ids=str)
+def test_a_formula_of_halves_rounds_once(dtype):
+    a, b, c = (pw.rand(3, 200) + 0.1).to(dtype)
+    for formula in (
+        lambda a, b, c: a.lerp(b, 1e-3),
+        lambda a, b, c: a.clone().lerp_(b, c),
+        lambda a, b, c: a.clone().addcmul_(b, tensor2=c, value=0.3),
+        lambda a, b, c: pw.addcdiv(a, b, c, value=-0.3),
+        lambda a, b, c: a.sub(b, alpha=0.3),
+        lambda a, b, c: pw.stack([a.hypot(b), a.logaddexp2(b), a.xlogy(b), a.ldexp(b)]),
+    ):
+        found = formula(a, b, c)
+        assert found.dtype is dtype and found.equal(formula(a.float(), b.float(), c.float()).to(dtype))
+    assert pw.functional.soft_margin_loss(a, pw.ones(200)).dtype is dtype
+
+
 def test_a_scaler_is_saved_and_loaded():
     _, _, scaler, step = training(optim.Adam, True, False, init_scale=8)
     step(pw.randn(4, 4), pw.tensor(1.0))

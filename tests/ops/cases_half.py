@@ -43,6 +43,7 @@ def cases(lib, F):
         halved("sums", lambda x: (x.sum(), x.sum(0), x.amax(1)), real(9, 7)),
         halved("sums-past-the-range", lambda x: (x.mean(), x.std()), real(3000, low=500, high=900)),
         halved("steps-past-the-range", lambda x: (x.sinh(), x.cosh(), (x * 8).round(decimals=3)), given([-11.5, 11.25, 11.5]).fixed),
+        halved("formulas-past-the-range", lambda x, y: (x.addcmul(y, y, value=1e-3), x.addcdiv(y, x / 1024, value=1e-3), (y * -128).add(y, alpha=256), lib.baddbmm(x, y, y.mT, alpha=0.01)), given([[[0.5, 2.0]]]).fixed, given([[[300.0, 400.0], [280.0, 500.0]]]).fixed),
         halved("pools-past-the-range", lambda x: (F.avg_pool2d(x, 5), F.adaptive_avg_pool1d(x.flatten(1), 2)), real(1, 5, 5, low=6000, high=9000)),
         halved("composed", lambda x: (x.logit(), x.atanh(), F.interpolate(x, 7, mode="linear")), real(1, 2, 3, low=0.1, high=0.4)),
         halved("views", lambda x: (x.T.contiguous(), x.reshape(5, 3), x[1:, ::2] * 1), real(3, 5)),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ...errors import ArgumentError, DTypeError
@@ -18,6 +19,7 @@ from .pointwise import (
     pointwise,
     promote,
     require,
+    rounds_once,
     scalar,
     with_derivatives,
     zero_derivative,
@@ -42,22 +44,25 @@ def add(input: Operand, other: Operand, *, alpha: Operand = 1) -> Tensor:
     """`input + alpha * other`, broadcast. Either operand may be a number."""
     if _both_bool("add", input, other):
         return bitwise_or(input, other)
-    return apply("add", [input, _scaled(other, alpha, input)], lambda g: g, lambda g: g)
+    if is_tensor(alpha) or alpha != 1:
+        return _with_scaled(add, input, other, alpha)
+    return apply("add", [input, other], lambda g: g, lambda g: g)
 
 
 def sub(input: Operand, other: Operand, *, alpha: Operand = 1) -> Tensor:
     """`input - alpha * other`, broadcast. Either operand may be a number."""
     if _both_bool("sub", input, other):
         raise DTypeError("sub: booleans cannot be subtracted; use ^, or convert them with .long()")
-    return apply("sub", [input, _scaled(other, alpha, input)], lambda g: g, lambda g: -g)
+    if is_tensor(alpha) or alpha != 1:
+        return _with_scaled(sub, input, other, alpha)
+    return apply("sub", [input, other], lambda g: g, lambda g: -g)
 
 
-def _scaled(value: Operand, alpha: Operand, beside: Operand) -> Operand:
-    if not is_tensor(alpha) and alpha == 1:
-        return value
-    if is_tensor(value) and not value.dtype.is_floating_point:  # it must not wrap in a narrower dtype
-        value = promote("add", [value, beside])[0][0]
-    return value * alpha
+@rounds_once
+def _with_scaled(op: Callable[..., Tensor], input: Operand, other: Operand, alpha: Operand) -> Tensor:
+    if is_tensor(other) and not other.dtype.is_floating_point:  # it must not wrap in a narrower dtype
+        other = promote("add", [other, input])[0][0]
+    return op(input, other * alpha)
 
 
 def mul(input: Operand, other: Operand) -> Tensor:
@@ -212,6 +217,7 @@ def factor_for(op: str, name: str, factor: Any, *tensors: Tensor) -> Any:
     return int(factor)
 
 
+@rounds_once
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
     """`input + value * tensor1 * tensor2`."""
     if not tensor1.dtype.is_floating_point:
@@ -220,6 +226,7 @@ def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand =
     return add(input, tensor1 * tensor2, alpha=value)
 
 
+@rounds_once
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
     """`input + value * tensor1 / tensor2`."""
     return add(input, tensor1 / tensor2, alpha=value)

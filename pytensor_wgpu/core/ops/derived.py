@@ -18,7 +18,7 @@ from .indexing import gather, gathered, in_range, index_add, nonzero, scatter, s
 from .joining import cat, listed, stack
 from .matmul import bmm, mm
 from .mutation import in_place
-from .pointwise import Operand, as_indices, cast, common_dtype, widened
+from .pointwise import Operand, as_indices, cast, common_dtype, rounds_once, widened
 from .reductions import ValuesAndIndices, summable
 from .views import broadcast_tensors, existing_dim
 
@@ -40,14 +40,22 @@ def shifted_product(op: str, input: Tensor, product: Tensor, beta: float, alpha:
     return add(input if beta == 1 else input * beta, product, alpha=alpha)
 
 
+def _add_product(op: str, input: Tensor, left: Tensor, right: Tensor, beta: float, alpha: float) -> Tensor:
+    def formula(input: Tensor, left: Tensor, right: Tensor) -> Tensor:
+        return shifted_product(op, input, (mm if op == "addmm" else bmm)(left, right), beta, alpha)
+
+    # A product of halves, such as attention's scores, may fit a half only once it is scaled.
+    return (formula if alpha == 1 else rounds_once(formula))(input, left, right)
+
+
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     """`beta * input + alpha * mat1 @ mat2`."""
-    return shifted_product("addmm", input, mm(mat1, mat2), beta, alpha)
+    return _add_product("addmm", input, mat1, mat2, beta, alpha)
 
 
 def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     """`beta * input + alpha * batch1 @ batch2`, for batches of matrices."""
-    return shifted_product("baddbmm", input, bmm(batch1, batch2), beta, alpha)
+    return _add_product("baddbmm", input, batch1, batch2, beta, alpha)
 
 
 def isclose(

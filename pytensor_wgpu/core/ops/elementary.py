@@ -12,7 +12,7 @@ from ..modes import in_float32
 from ..tape import track
 from .arithmetic import sub, where
 from .derived import logaddexp
-from .pointwise import Operand, cast, promote, widened, with_derivatives
+from .pointwise import Operand, cast, promote, rounds_once, widened, with_derivatives
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -47,6 +47,7 @@ def acosh(input: Tensor) -> Tensor:
     return track("acosh", out, (input, lambda g, x: g * ((x - 1) * (x + 1)).rsqrt(), input))
 
 
+@rounds_once
 def hypot(input: Tensor, other: Tensor) -> Tensor:
     """`sqrt(input ** 2 + other ** 2)`, without overflow."""
     operands = _floats("hypot", input, other)
@@ -120,11 +121,13 @@ def heaviside(input: Tensor, values: Tensor) -> Tensor:
     return where(input == 0, values.detach(), cast(input > 0, input.dtype))
 
 
+@rounds_once
 def logaddexp2(input: Tensor, other: Tensor) -> Tensor:
     """`log2(2 ** input + 2 ** other)`, without overflow."""
     return logaddexp(input * math.log(2), other * math.log(2)) / math.log(2)
 
 
+@rounds_once
 def ldexp(input: Tensor, other: Tensor) -> Tensor:
     """`input * 2 ** other`."""
     return input * 2.0**other

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import typing
 from collections.abc import Callable, Sequence
-from functools import cache, reduce
+from functools import cache, reduce, wraps
 from types import CodeType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -35,7 +36,7 @@ from ...ir.dtypes import (
 )
 from ...ir.graph import Scalar
 from ..dispatch import alias, emit, expect_tensors, is_tensor, observing_primitives
-from ..modes import is_grad_enabled, keeps_float64
+from ..modes import Function, autocast, is_grad_enabled, keeps_float64
 from ..tape import constant, track
 from .checks import broadcast_shapes, expect_floats, expect_integers
 from .views import expanded
@@ -147,6 +148,26 @@ def promote(op: str, operands: Sequence[Any], at_least: DType = bool_) -> tuple[
     return [cast(x, dtype) if is_tensor(x) and x.dtype is not kept else x for x in operands], dtype
 
 
+def rounds_once(op: Function) -> Function:
+    """For a formula of several tensors: it computes halves in float32, where no step overflows or rounds."""
+
+    @wraps(op)
+    def in_float32(*args: Any, **kwargs: Any) -> Any:
+        given = [*args, *kwargs.values()]
+        if not any(map(_is_half, given)):
+            return op(*args, **kwargs)
+        dtype = common_dtype(op.__name__, [each for each in given if is_tensor(each)])
+        wide = [widened(each) if _is_half(each) else each for each in given]
+        with autocast(enabled=False):
+            return cast(op(*wide[: len(args)], **dict(zip(kwargs, wide[len(args) :], strict=True))), dtype)
+
+    return typing.cast(Function, in_float32)
+
+
+def _is_half(thing: Any) -> bool:
+    return is_tensor(thing) and thing._storage.data.dtype.is_half
+
+
 def mixed_floats(op: str, *tensors: Any) -> tuple[list[Any], DType]:
     """For ops whose kernels load halves and float32 alike: the tensors, and the widest of their dtypes."""
     present = [each for each in tensors if each is not None]
@@ -177,8 +198,8 @@ def pointwise(
             inputs.append(each if each._layout.shape == shape else _broadcast(each, shape))
         elif dtype.is_integer:
             backend = next(x._storage.backend for x in operands if is_tensor(x))
-            wraps = dtype.is_small_integer and op not in _NUMBERS_NEVER_WRAP
-            inputs.append(scalar(op, wrapped(int(each), dtype) if wraps else each, dtype, backend))
+            may_wrap = dtype.is_small_integer and op not in _NUMBERS_NEVER_WRAP
+            inputs.append(scalar(op, wrapped(int(each), dtype) if may_wrap else each, dtype, backend))
         else:
             inputs.append(scalar(op, each, dtype if result else summed_as(dtype)))
     return emit(op, inputs, shape, result or dtype, **attrs)

@@ -13,7 +13,7 @@ from ..modes import no_grad
 from .arithmetic import where
 from .checks import as_int
 from .mutation import in_place
-from .pointwise import Derivative, Operand, cast, promote, with_derivatives
+from .pointwise import Derivative, Operand, cast, promote, rounds_once, with_derivatives
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -146,11 +146,13 @@ def _times_log(
     return cast(with_derivatives(op, out, [x, y], *derivatives), dtype)
 
 
+@rounds_once
 def xlogy(input: Operand, other: Operand) -> Tensor:
     """`input * log(other)`, but 0 where `input` is 0."""
     return _times_log("xlogy", input, other, lambda y: y.log(), 0.0)
 
 
+@rounds_once
 def xlog1py(input: Operand, other: Operand) -> Tensor:
     """`input * log1p(other)`, but 0 where `input` is 0."""
     return _times_log("xlog1py", input, other, lambda y: y.log1p(), 1.0)
