@@ -57,8 +57,11 @@ def interpolate(
     sizes = per_dim("interpolate", "size", size, len(lengths))
     if mode == "area":
         return adaptive_avg(input, sizes)
+    is_nearest_2d = mode == "nearest" and len(lengths) == 2
     for dim, (length, count) in enumerate(zip(lengths, sizes, strict=True), 2):
-        by_sizes = scale_factor is None or recompute_scale_factor or (count == length and "linear" in mode)
+        # At these sizes, PyTorch's kernels disregard the factor.
+        is_round = count == length if "linear" in mode else is_nearest_2d and count in (length, 2 * length)
+        by_sizes = scale_factor is None or recompute_scale_factor or is_round
         step = length / count if by_sizes else 1 / factors[dim - 2]
         if align_corners and mode in RANKS:
             step = (length - 1) / (count - 1) if count > 1 else 0.0

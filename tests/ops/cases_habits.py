@@ -20,7 +20,7 @@ def cases(lib, F):
         case("searches", searches, tied(2, 5).fixed, tied(2, 7).fixed),
         case("python-types", lambda x: (lib.eye(2, dtype=bool), x.to(int)), real(3)),
         case("tied-median", lambda x: x.median(), tied(3, 5)),
-        case("scaled-to-the-same-size", lambda x: F.interpolate(x, scale_factor=(1.1, 1.7), mode="bilinear"), real(1, 2, 5, 5)),
+        case("scaled-to-the-same-size", lambda x: (F.interpolate(x, scale_factor=(1.1, 1.7), mode="bilinear"), F.interpolate(x, scale_factor=(1.1, 2.1))), real(1, 2, 5, 5)),
         case("mv", lambda a, x: (lib.mv(a, x), a.mv(x)), real(3, 4), real(4)),
         case("diagonals", lambda x: (lib.diag_embed(x), x.diag_embed(), x.clone().fill_diagonal_(-9)), real(3, 4)),
         case("inverses", lambda x: (lib.logit(x), x.logit(0.2), lib.atanh(x), (-x).atanh()), unit(9)),

@@ -39,7 +39,7 @@ def cases(lib, F):
     return [
         case("integers", lambda x: (x[1], x[-1, 2], x[0, 1, -3]), real(2, 3, 4)),
         case("slices", lambda x: (x[1:], x[:, 1:-1, ::3], x[5:1], x[-9:9, 1::2]), real(3, 5, 7)),
-        case("none-and-ellipsis", lambda x: (x[None, ..., 1], x[:, None, 1], x[...], x[0, 0, 0][None]), real(2, 3, 4)),
+        case("none-and-ellipsis", lambda x: (x[None, ..., 1], x[:, None, 1], x[...], x[..., 1, ...], x[0, 0, 0][None]), real(2, 3, 4)),
         case("slices-6d", lambda x: x[1:, ::2, :, 1, 1:, ::3] * 2, real(3, 3, 2, 2, 3, 4)),
         case("by-tensor", lambda x, i: (x[i], x[:, i], x[..., i[0]]), real(5, 5, 5), ints(2, 3, low=-5, high=5)),
         case("by-list", lambda x: (x[[2, 0, 2]], x[[0, 1], [1, -1]], x[:, []]), real(3, 4)),

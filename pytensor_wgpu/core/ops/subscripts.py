@@ -65,8 +65,9 @@ def _parse(input: Tensor, key: Any) -> tuple[Tensor, dict[int, Tensor]]:
     spare = input.ndim - sum(map(_dims_taken, items))
     if spare < 0:
         raise OutOfRangeError(f"index: too many indices for shape {input.shape}")
-    if sum(item is Ellipsis for item in items) > 1:
-        raise OutOfRangeError("index: only one ... is allowed")
+    while sum(item is Ellipsis for item in items) > 1:
+        if items.pop() is not Ellipsis:  # one at the end stands for no dimensions
+            raise OutOfRangeError("index: a second ... may only stand at the end")
     basic: list[int | slice | None] = []
     indices: dict[int, Tensor] = {}
     for item in items:
