@@ -56,15 +56,23 @@ def _types(annotation: str) -> tuple[type, ...]:
 
 @functools.cache
 def _guarded(function: Callable[..., Any]) -> Callable[..., Any]:
-    op, parameters = function.__name__, inspect.signature(function).parameters
-    allowed = {name: _types(str(each.annotation)) for name, each in parameters.items()}
-    positional = [name for name, each in parameters.items() if each.kind is each.POSITIONAL_OR_KEYWORD]
-    keywords = keywords_of(parameters)
-    takes_any_count = any(each.kind is each.VAR_POSITIONAL for each in parameters.values())
-    most = sys.maxsize if takes_any_count else len(positional)
+    op, is_own_form = function.__name__, hasattr(function, "takes_complex")
+    parameters: Mapping[str, inspect.Parameter] = {}
+    allowed: dict[str, tuple[type, ...]] = {}
+    checked: list[tuple[int, str]] = []
+    keywords: set[str] = set()
+    most = -1  # of positional arguments. The first call has more, and reads the signature.
 
-    is_own_form = hasattr(function, "takes_complex")
-    checked = [(n, name) for n, name in enumerate(positional) if allowed[name] != (object,)]
+    def read_signature() -> None:
+        """Not at import, which it would slow down for hundreds of ops that a program never calls."""
+        nonlocal parameters, allowed, checked, keywords, most
+        parameters = inspect.signature(function).parameters
+        allowed = {name: _types(str(each.annotation)) for name, each in parameters.items()}
+        positional = [name for name, each in parameters.items() if each.kind is each.POSITIONAL_OR_KEYWORD]
+        checked = [(n, name) for n, name in enumerate(positional) if allowed[name] != (object,)]
+        keywords = keywords_of(parameters)
+        takes_any_count = any(each.kind is each.VAR_POSITIONAL for each in parameters.values())
+        most = sys.maxsize if takes_any_count else len(positional)  # last, since other threads go by it
 
     def refuse(name: str, value: Any) -> NoReturn:
         wanted = TypeCheck(parameters[name].annotation, _ALIASES)
@@ -73,8 +81,11 @@ def _guarded(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def guarded(*args: Any, **kwargs: Any) -> Any:
         if (count := len(args)) > most:
-            args, kwargs = reordered(op, most, args, kwargs)
-            count = len(args)
+            if most < 0:
+                read_signature()
+            if count > most:
+                args, kwargs = reordered(op, most, args, kwargs)
+                count = len(args)
         if kwargs and not keywords.issuperset(kwargs):
             return call_with_extras(op, guarded, parameters, args, kwargs)
         try:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import time
 from collections.abc import AsyncIterator
 from itertools import count
@@ -38,6 +37,8 @@ def retry_delay(status: int, retry_after: str | None, retries: int, prefix: str 
 
 async def fetched_blocks(address: str, name: str) -> AsyncIterator[tuple[bytes, int]]:
     """Each block, and the size that the server gave: a hint, which may be 0 or count compressed bytes."""
+    import asyncio  # slow to import
+
     from js import fetch  # type: ignore[import-not-found, unused-ignore]
     from pyodide.ffi import JsException  # type: ignore[import-not-found, unused-ignore]
 

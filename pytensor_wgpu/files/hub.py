@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import json
 import mmap
 import os
@@ -10,10 +9,9 @@ import re
 import sys
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from concurrent.futures import Executor
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,6 +19,9 @@ from ..errors import ArgumentError, DTypeError, FileError
 from . import safetensors
 from .atomic import Chunk, StrPath
 from .fetching import MAX_RETRIES, MissingFile, fetched_blocks, is_transient, retry_delay
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 PREFIX = "hf:"
 CONFIG, WEIGHTS, WEIGHTS_INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
@@ -182,6 +183,8 @@ def _getter(source: str, progress: Progress) -> tuple[str, Callable[[str], Await
     files = ModelFiles(source)
 
     async def get(file: str) -> Chunk:
+        import asyncio  # slow to import
+
         progress(f"Downloading {file}", 0, 0)
         return await asyncio.get_running_loop().run_in_executor(_downloaders(), files.read, file)
 

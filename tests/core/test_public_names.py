@@ -37,7 +37,7 @@ def test_every_name_has_a_docstring_that_names_its_arguments():
 
 def test_all_lists_each_public_name_once():
     public = {name for name, thing in vars(pw).items() if name[0] != "_" and not inspect.ismodule(thing)}
-    assert public <= set(pw.__all__) <= vars(pw).keys()
+    assert public <= set(pw.__all__) <= set(dir(pw))
     assert len(set(pw.__all__)) == len(pw.__all__)
 
 
@@ -50,7 +50,7 @@ def test_lazy_names_are_listed_before_they_load():
     program = (
         "import sys, pytensor_wgpu as pw\n"
         f"assert set(dir(pw)) >= {set(LAZY)}\n"
-        "assert 'pytensor_wgpu.training' not in sys.modules"
+        "assert sys.modules.keys().isdisjoint(['pytensor_wgpu.training', 'asyncio'])"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
     with pytest.raises(AttributeError, match="no attribute 'Trainers'"):
