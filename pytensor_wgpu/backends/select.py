@@ -27,6 +27,7 @@ class Placement:
 
     # Picks the device for an op whose tensors are apart. Without it, that op is an error.
     choose: Callable[[Sequence[Any]], Backend] | None = None
+    has_named_gpu = False  # until then, PyTorch would have all of the program's tensors on the CPU
 
 
 PLACEMENT = Placement()
@@ -75,6 +76,7 @@ def _as_cuda(name: str) -> Backend:
         )
     if name not in ("cuda", "cuda:0"):
         raise DeviceError(f"there is no device {name!r}, only 'cuda:0'; pw.set_device chooses its adapter")
+    PLACEMENT.has_named_gpu = True
     return backend_named("webgpu")
 
 

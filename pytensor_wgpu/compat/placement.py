@@ -7,19 +7,25 @@ that PyTorch has in one place may be apart here, and an op on both must move one
 from __future__ import annotations
 
 import functools
+import os
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..backends.base import Backend
 from ..backends.cpu.backend import CpuBackend
+from ..backends.scope import PROCESS_SCOPE
 from ..backends.select import CPU, PLACEMENT, default_backend
 from ..core.devices import Device, backend_for
+from ..core.recording import active_recording
 from ..core.tensor import Tensor
-from ..ir.dtypes import float64
+from ..ir.dtypes import float32, float64
+from .numpy_sharing import is_linked, stands_for_float64
 
 # Holds the float64 tensors for which a program names no device, since WebGPU has no float64. Programs compute
 # tables that way, and then convert them.
 FLOAT64_HOST = CpuBackend()
+_LIBRARY = __name__.partition(".")[0]
 _CONVERSIONS = ("to", "type", "type_as", "float", "half", "bfloat16", "long", "int", "bool")
 
 
@@ -43,20 +49,58 @@ def float64_device() -> Device:
     return Device(FLOAT64_HOST if backend.name == "webgpu" else backend)
 
 
-def _returning_to_default(conversion: Callable[..., Any]) -> Callable[..., Any]:
+def _as_in_pytorch(conversion: Callable[..., Any]) -> Callable[..., Any]:
+    """A conversion that does nothing here may make a copy in PyTorch, and the other way round."""
+    is_to = conversion.__name__ == "to"
+
     @functools.wraps(conversion)
     def convert(self: Tensor, *args: Any, **kwargs: Any) -> Any:
+        if (args or kwargs) and not self.is_cuda:
+            args = tuple(float64 if each is float else each for each in args)
+            kwargs = {name: float64 if each is float else each for name, each in kwargs.items()}
         result = conversion(self, *args, **kwargs)
-        is_converted = self.dtype is float64 and isinstance(result, Tensor) and result.dtype is not float64
-        if is_converted and result._storage.backend is FLOAT64_HOST and "device" not in kwargs:
-            return result.to(Device(backend_for(None)))
+        if result is self:
+            if is_linked(self) and _leaves_array(self, conversion.__name__, [*args, *kwargs.values()]):
+                return self.clone()
+        elif self.dtype is float64:
+            is_converted = isinstance(result, Tensor) and result.dtype is not float64
+            if is_converted and result._storage.backend is FLOAT64_HOST and "device" not in kwargs:
+                return result.to(Device(backend_for(None)))
+        elif is_to and self._requires_grad and _is_same_leaf(self, result) and not kwargs.get("copy"):
+            self._storage, self._layout, self._static_grad = result._storage, result._layout, None
+            return self
         return result
 
     return convert
 
 
+def _leaves_array(tensor: Tensor, conversion: str, targets: Sequence[Any]) -> bool:
+    """Whether PyTorch would copy a tensor that shares an array's memory: to a GPU, or out of float64."""
+    if PLACEMENT.has_named_gpu and any(
+        isinstance(each, str | Tensor) or type(each) is int for each in targets
+    ):
+        return True
+    return stands_for_float64(tensor) and (conversion != "to" or any(each is float32 for each in targets))
+
+
+def _is_same_leaf(leaf: Tensor, result: Tensor) -> bool:
+    """`randn(3, requires_grad=True).to("cpu")` must stay a leaf, and a parameter must stay one."""
+    is_moved = leaf.is_cuda and result._storage.backend is CPU and result.dtype is leaf.dtype
+    is_new = leaf._pairs is None and leaf._grad is None and not active_recording()
+    is_users_call = not sys._getframe(2).f_globals.get("__name__", "").startswith(f"{_LIBRARY}.")
+    return is_moved and is_new and result.requires_grad and is_users_call and not PLACEMENT.has_named_gpu
+
+
+def _stay_on_numpy() -> None:
+    """A forked process cannot use its parent's GPU, but can compute with the tensors that it is sent."""
+    if PROCESS_SCOPE.backend is not None and PROCESS_SCOPE.backend is not CPU:
+        PROCESS_SCOPE.backend = CPU
+        PROCESS_SCOPE.pending = {}
+
+
 def install() -> None:
     PLACEMENT.choose = _choose
     for name in _CONVERSIONS:
-        if hasattr(Tensor, name):
-            setattr(Tensor, name, _returning_to_default(getattr(Tensor, name)))
+        setattr(Tensor, name, _as_in_pytorch(getattr(Tensor, name)))
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_stay_on_numpy)

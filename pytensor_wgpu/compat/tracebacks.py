@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import warnings
 from pathlib import Path
 from traceback import FrameSummary, StackSummary, TracebackException
 from types import TracebackType
@@ -39,13 +40,34 @@ def _shorten(report: TracebackException | None, error: BaseException | None) -> 
         _shorten(report.__context__, error.__context__)
 
 
+def warn(text: str) -> None:
+    """A warning that names the user's own line."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_code.co_filename.startswith(_LIBRARY):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(text, stacklevel=level)
+
+
+def _advice(error: BaseException) -> str:
+    if type(error) is AttributeError and isinstance(error.obj, Tensor):
+        return message(f"torch.Tensor.{error.name}", dir(Tensor))
+    if type(error) is ValueError and "read-only" in str(error):
+        return (
+            "If this array came from a tensor, it is a copy, and a write would not reach the tensor. Call "
+            ".copy() on it, or share memory with `pytensor-wgpu run --device cpu`."
+        )
+    if isinstance(error, Error) and "32 bits in which WebGPU" in str(error):
+        return "For 64 bits throughout, use `pytensor-wgpu run --device cpu`."
+    return ""
+
+
 def format_error(error: BaseException) -> str:
     report = TracebackException.from_exception(error, compact=True)
     if not os.environ.get(FULL_VARIABLE):
         _shorten(report, error)
     lines = list(report.format())
-    if type(error) is AttributeError and isinstance(error.obj, Tensor):
-        lines.append(message(f"torch.Tensor.{error.name}", dir(Tensor)) + "\n")
+    if advice := _advice(error):
+        lines.append(advice + "\n")
     return "".join(lines)
 
 

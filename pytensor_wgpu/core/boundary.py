@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import re
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, NoReturn
@@ -106,5 +107,6 @@ def _attribute(error: Error, op: str, arguments: list[Any]) -> None:
     message = vars(error).setdefault("_first_message", str(error))
     if not message.startswith(f"{op}:"):
         tensors = " and ".join(f"{x.dtype} {x.shape}" for x in arguments if isinstance(x, Tensor))
-        message = f"{op}{f', given {tensors},' if tensors else ''} failed in {message}"
+        how = "failed in" if re.match(r"\S+:", message) else "failed:"
+        message = f"{op}{f', given {tensors},' if tensors else ''} {how} {message}"
     error.args = (message,)

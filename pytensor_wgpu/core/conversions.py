@@ -121,6 +121,9 @@ class Conversions:
         )
 
     def __repr__(self: Tensor) -> str:
+        return self._as_text()
+
+    def _as_text(self: Tensor) -> str:
         stop_recording("it prints a tensor")
         if active_recording() or self._storage.is_symbolic:
             return f"tensor(shape={self.shape}, dtype={self.dtype!r}, being recorded)"
@@ -257,6 +260,8 @@ def dtype_named(op: str, name: Any) -> DType:
     """For a dtype, a class such as `FloatTensor`, or that class's name in PyTorch."""
     if isinstance(name, str):
         name = _BY_CLASS_NAME.get(name.replace("torch.cuda.", "torch."), name)
+    if isinstance(name, type) and issubclass(name, Conversions):  # `Tensor` itself
+        return get_default_dtype()
     if isinstance(name, type):
         name = name.dtype if isinstance(name, TypedTensorClass) else PYTHON_TYPES.get(name, name)
     if not isinstance(name, DType):

@@ -66,7 +66,7 @@ class Device(str):
 
     @property
     def type(self) -> str:
-        name = self.partition(":")[0]
+        name = str.__str__(self).partition(":")[0]
         return _WebGpuType("cuda" if PLACEMENT.choose else name) if name == "webgpu" else name
 
     @property
@@ -122,7 +122,8 @@ def cuda_device(device: str | int | None) -> Device:
 def _open(device: str, limits: Limits, adapter: str | None) -> Backend:
     if isinstance(device, Device) and limits is None and adapter is None:
         return device._backend
-    return open_backend(str(device), limits=limits, adapter=adapter)
+    name = str.__str__(device) if isinstance(device, Device) else str(device)  # as `torch`, it prints "cuda"
+    return open_backend(name, limits=limits, adapter=adapter)
 
 
 def set_device(

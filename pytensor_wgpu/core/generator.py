@@ -53,7 +53,7 @@ class Generator:
             recording.after_replay.append(partial(setattr, self, "_seed", self._seed))
             self._state(recording.backend or backend_for(self._device))
         for backend, (key, draws) in self._states.items():
-            if not recording or backend is (recording.backend or backend):
+            if not backend.is_lost and (not recording or backend is (recording.backend or backend)):
                 key.copy_(self._key(backend))
                 draws.zero_()
         return self
@@ -71,20 +71,29 @@ class Generator:
         watch(self, "_seed")
         return self._seed
 
+    def _saved_backends(self) -> list[Backend]:
+        """What a PyTorch program draws on the CPU may be drawn on either device here."""
+        if PLACEMENT.choose and not active_recording() and (PROCESS_SCOPE.backend or CPU) is not CPU:
+            return [PROCESS_SCOPE.backend or CPU, CPU]
+        return [backend_for(self._device)]
+
     def get_state(self) -> Tensor:
-        """Three integers: the key and the count of draws."""
-        key, draws = self._state(backend_for(self._device))
-        state = key.new_zeros(3)
-        state[:2], state[2] = key, draws
-        return state
+        """Three integers: the key and the count of draws. As `torch`, beside a GPU, three for each device."""
+        states = [self._state(backend) for backend in self._saved_backends()]
+        state = states[0][0].new_zeros(len(states), 3)
+        for row, (key, draws) in enumerate(states):
+            state[row, :2], state[row, 2] = key, draws
+        return state.view(-1)
 
     def set_state(self, state: Any) -> Generator:
-        key, draws = self._state(backend_for(self._device))
-        state = as_tensor(state, int32, key.device)
-        if state.shape != (3,):
+        backends = self._saved_backends()
+        state = as_tensor(state, int32, Device(backends[0]))
+        if state.shape not in ((3,), (6,)):
             raise ShapeError(f"set_state: expected the shape (3,) that get_state gives, got {state.shape}")
-        key.copy_(state[:2])
-        draws.copy_(state[2])
+        for backend, row in zip(backends, state.view(-1, 3), strict=False):
+            key, draws = self._state(backend)
+            key.copy_(row[:2])
+            draws.copy_(row[2])
         return self
 
     @contextmanager
@@ -92,7 +101,11 @@ class Generator:
         """After this block, the stream goes on as if the block had not run, on every device."""
         cannot_replay("it restores a generator")
         seed, states = self._seed, self._states
-        self._states = {backend: (key.clone(), draws.clone()) for backend, (key, draws) in states.items()}
+        self._states = {
+            backend: (key.clone(), draws.clone())
+            for backend, (key, draws) in states.items()
+            if not backend.is_lost
+        }
         try:
             yield
         finally:

@@ -109,7 +109,15 @@ class Device(Protocol):
     def destroy(self) -> None: ...
 
 
+FORKED = "its process was forked"
+
+
 def lost_device(reason: str) -> DeviceError:
+    if reason == FORKED:
+        return DeviceError(
+            "a forked process cannot use its parent's GPU, or the tensors there. Pass them as arguments, "
+            "call multiprocessing.set_start_method('spawn'), or use the device 'cpu'."
+        )
     return DeviceError(
         f"the WebGPU device was lost ({reason}), and its tensors with it. Choose the device again to get a "
         "new one, and resume from the last checkpoint."
@@ -182,4 +190,11 @@ class FaultLog:
 
 def raised_by(log: bytes) -> Error | None:
     failed, code, offender, _ = np.frombuffer(log, np.int32).tolist()
-    return failed_requirement(_requirements[code], offender) if failed else None
+    if not failed:
+        return None
+    error = failed_requirement(_requirements[code], offender)
+    error.add_note(
+        "WebGPU reports this at the next read, so the op may be on an earlier line. On the device 'cpu' it "
+        "raises at the call; or print tensors before this line to narrow it down."
+    )
+    return error

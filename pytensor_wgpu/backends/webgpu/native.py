@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from functools import cache
 from itertools import accumulate
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 import numpy as np
 import wgpu
@@ -22,6 +23,7 @@ from wgpu.backends.wgpu_native._api import GPUShaderModule, ffi, lib, libf, new_
 from ...errors import DeviceError, OutOfMemoryError
 from .device import (
     END_OF_USER_SOURCE,
+    FORKED,
     LIMIT_NAMES,
     OPTIONAL_FEATURES,
     Adapter,
@@ -83,8 +85,25 @@ class _Pipeline(NamedTuple):
     layout: Any
 
 
+_opened: WeakSet[NativeDevice] = WeakSet()
+_inherited: list[NativeDevice] = []
+
+
+def _after_fork() -> None:
+    """The driver's threads are not copied, so a wait for it would never end."""
+    for device in _opened:
+        device.lost = FORKED
+        _inherited.append(device)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
 class NativeDevice:
     def __init__(self, adapter: Adapter, native: Any, limits: Mapping[str, int]) -> None:
+        if _inherited:
+            raise lost_device(FORKED)
         self.adapter, self.limits = adapter, limits
         self.lost: str | None = None
         names = {each: _FEATURE_NAMES.get(each, each) for each in OPTIONAL_FEATURES}
@@ -101,6 +120,7 @@ class NativeDevice:
         self._idle_staging: deque[Any] = deque(maxlen=8)
         self._earlier_work: Any = None
         self._submits = self._uploaded = 0
+        _opened.add(self)
 
     @contextmanager
     def _driver(self) -> Iterator[None]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from typing import Any
 
 from ... import amp, cuda
 from ...backends.scope import current_scope
+from ...backends.select import DEVICE_VARIABLE
 from ...core import conversions
 from ...core.devices import Device, cuda_device
 from ...core.modes import Mode
@@ -36,7 +38,9 @@ ipc_collect = cuda.empty_cache
 
 
 def set_default_device(device: Where) -> None:
-    current_scope().backend = Device("auto" if device is None else device)._backend  # type: ignore[arg-type]
+    """None is the device that the program was started on."""
+    named = os.environ.get(DEVICE_VARIABLE, "auto") if device is None else device
+    current_scope().backend = Device(named)._backend  # type: ignore[arg-type]
 
 
 def init() -> None:

@@ -14,16 +14,23 @@ from typing import Any
 from ...core import Tensor
 from ...core.objects import as_instance
 from ...core.recording import active_recording
+from ...core.storage import Storage
 from ...ir.dtypes import INT_MAX, INT_MIN, int64
+from ..numpy_sharing import catch_up
 
 Lookup = Callable[[], int | None]  # None where the device must be asked
 
 _own_iter = Tensor.__iter__
 
 
+def _is_unchanged(storage: Storage, version: int) -> bool:
+    catch_up(storage)
+    return storage.version == version
+
+
 def _with_lookup(tensor: Tensor, lookup: Lookup) -> Tensor:
     element, storage, version = as_instance(_Element, tensor), tensor._storage, tensor._storage.version
-    element._lookup = lambda now: lookup() if now is storage and now.version == version else None
+    element._lookup = lambda now: lookup() if now is storage and _is_unchanged(now, version) else None
     return element
 
 
@@ -73,6 +80,6 @@ def iterate(vector: Tensor) -> Iterator[Tensor]:
     values = cache(source.tolist)
 
     def lookup(row: int) -> Lookup:
-        return lambda: values()[row] if source._storage.version == version else None
+        return lambda: values()[row] if _is_unchanged(source._storage, version) else None
 
     return (_with_lookup(source[row], lookup(row)) for row in range(len(source)))

@@ -1,4 +1,4 @@
-"""Tensors, shapes and dtypes print as PyTorch's do, since that is part of a program's output."""
+"""Tensors, shapes, dtypes and devices print as PyTorch's do, since that is part of a program's output."""
 
 from __future__ import annotations
 
@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from ...core import Tensor
+from ...core.devices import Device
 from ...core.printing import print_options
 from ...core.recording import active_recording, stop_recording
 from ...errors import CannotWaitError
-from ...ir.dtypes import DType, bool_, get_default_dtype, int64
+from ...ir.dtypes import DType, bool_, complex64, complex128, float64, get_default_dtype, int64
 from ...ir.layout import Size
 
 _PREFIX = "tensor("
@@ -29,8 +30,19 @@ def _number_format(
     values: np.ndarray, precision: int, sci_mode: bool | None
 ) -> tuple[Callable[[Any], str], int]:
     """One style and width for all numbers. Zeros, NaN and infinities have no say in them."""
+    if values.dtype.kind == "c":
+        (real, real_width), (imag, imag_width) = (
+            _number_format(part, precision, sci_mode) for part in (values.real, values.imag)
+        )
+
+        def both(number: Any) -> str:
+            second = imag(number.imag).strip()
+            return f"{real(number.real)}{'' if second[0] == '-' else '+'}{second}j"
+
+        return both, real_width + imag_width + 1
     if values.dtype.kind != "f":
-        return str, max(len(str(each)) for each in values.flat)
+        digits = max(len(str(each)) for each in values.flat)
+        return lambda number: str(number).rjust(digits), digits
     deciding = values[np.isfinite(values) & (values != 0)].astype(np.float64)
     sizes, are_whole = np.abs(deciding), bool((deciding == np.ceil(deciding)).all())
     if sci_mode is None:
@@ -42,7 +54,8 @@ def _number_format(
             return f"{number:.{precision}{'e' if sci_mode else 'f'}}"
         return f"{number:.0f}{'.' if np.isfinite(number) else ''}"
 
-    return text, max((len(text(each)) for each in deciding), default=1)
+    width = max((len(text(each)) for each in deciding), default=1)
+    return lambda number: text(number).rjust(width), width
 
 
 def _values_as_text(values: np.ndarray) -> str:
@@ -52,7 +65,7 @@ def _values_as_text(values: np.ndarray) -> str:
 
     def nested(part: np.ndarray, indent: int) -> str:
         if not part.ndim:
-            return text(part[()]).rjust(width)
+            return text(part[()])
         is_cut = len(part) > 2 * edge
         rows = [*range(edge), *range(len(part) - edge, len(part))] if is_cut else range(len(part))
         items = [nested(part[row, ...], indent + 1) for row in rows]
@@ -78,7 +91,8 @@ def tensor_as_text(tensor: Tensor) -> str:
     text, notes = _PREFIX + (_values_as_text(values) if values.size else "[]"), []
     if not values.size and tensor.ndim != 1:
         notes.append(f"size={values.shape}")
-    if tensor.dtype not in (get_default_dtype(), *((int64, bool_) if values.size else ())):
+    usual = (int64, bool_, complex128 if get_default_dtype() is float64 else complex64)
+    if tensor.dtype not in (get_default_dtype(), *(usual if values.size else ())):
         notes.append(f"dtype={dtype_as_text(tensor.dtype)}")
     if tensor.requires_grad:
         notes.append("requires_grad=True" if tensor.is_leaf else f"grad_fn={tensor.grad_fn}")
@@ -94,9 +108,16 @@ def dtype_as_text(dtype: DType) -> str:
     return f"torch.{dtype.name}"
 
 
+def device_as_text(device: Device) -> str:
+    """Programs also test it, as in `"cuda" in str(device)`."""
+    return "cuda" if device == "webgpu" else str.__str__(device)
+
+
 ADDITIONS: list[tuple[type, str, Any]] = [
     (Tensor, "__repr__", tensor_as_text),
     (Size, "__repr__", lambda shape: f"torch.Size({list(shape)})"),
     (DType, "__repr__", dtype_as_text),
     (DType, "__str__", dtype_as_text),
+    (Device, "__str__", device_as_text),
+    (Device, "__repr__", lambda device: f"device(type={device_as_text(device)!r})"),
 ]

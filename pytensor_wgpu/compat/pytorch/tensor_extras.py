@@ -20,6 +20,7 @@ from ...core.recording import stop_recording
 from ...core.storage import after_write
 from ...errors import ArgumentError, GradientError, ShapeError
 from ...ir.layout import dense
+from .. import numpy_sharing
 from . import printing
 from .iteration import iterate
 
@@ -136,6 +137,7 @@ class _TensorExtras:
         """So that `np.sqrt(x)` is a tensor."""
         return tensor(np.asarray(array), device=self.device)
 
+    numpy, __array__ = numpy_sharing.numpy, numpy_sharing.as_array
     __div__, __rdiv__, __idiv__ = Tensor.__truediv__, Tensor.__rtruediv__, Tensor.__itruediv__
 
 

@@ -186,7 +186,7 @@ class ComplexTensor(Tensor):
     async def numpy_async(self) -> np.ndarray:
         return _numbers(await self._pairs.numpy_async())
 
-    def __repr__(self) -> str:
+    def _as_text(self) -> str:
         stop_recording("it prints a tensor")
         try:
             is_known = not (active_recording() or self._storage.is_symbolic)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from ...backends.base import Backend
+from ...backends.select import PLACEMENT
 from ...errors import ArgumentError, DTypeError
 from ...ir.dtypes import (
     INT_MAX,
@@ -96,6 +97,14 @@ def cast(input: Tensor, dtype: DType) -> Tensor:
     return track("cast", emit("cast", [input], input._layout.shape, dtype), (input, lambda g: cast(g, old)))
 
 
+def _beside_float64(operands: Sequence[Any]) -> Sequence[Any]:
+    """Where ops move their operands, those on WebGPU must move before they are widened."""
+    homes = [each.device for each in operands if is_tensor(each) and each.dtype is float64]
+    if not (homes and PLACEMENT.choose):
+        return operands
+    return [each.to(homes[0]) if is_tensor(each) and each.is_cuda else each for each in operands]
+
+
 def widened(input: Tensor) -> Tensor:
     """As float32, for a formula that needs at least that. Unlike `.float()`, it leaves float64 as it is."""
     return input if input._storage.data.dtype is float64 else cast(input, float32)
@@ -144,6 +153,8 @@ def promote(op: str, operands: Sequence[Any], at_least: DType = bool_) -> tuple[
         return list(operands), float32
     dtype = common_dtype(op, operands, at_least)
     kept = summed_as(dtype)  # beside halves, a float32 of shape () keeps its digits, as a number does
+    if dtype is float64:
+        operands = _beside_float64(operands)
     return [cast(x, dtype) if is_tensor(x) and x.dtype is not kept else x for x in operands], dtype
 
 
@@ -152,7 +163,9 @@ def mixed_floats(op: str, *tensors: Any) -> tuple[list[Any], DType]:
     present = [each for each in tensors if each is not None]
     expect_floats(op, *present)
     dtype = reduce(promoted, [each.dtype for each in present])
-    return [cast(x, dtype) if dtype is float64 and x is not None else x for x in tensors], dtype
+    if dtype is float64:
+        return [x if x is None else cast(x, dtype) for x in _beside_float64(tensors)], dtype
+    return list(tensors), dtype
 
 
 def promote_floats(op: str, *tensors: Any) -> list[Any]:
