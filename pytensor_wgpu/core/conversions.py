@@ -236,7 +236,7 @@ class Conversions:
         """Casts to a dtype, a class such as `FloatTensor`, or its name in PyTorch. Alone, gives that name."""
         if dtype is None:
             return f"torch.{'cuda.' * self.is_cuda}{_CLASS_NAMES[self.dtype.name]}Tensor"
-        is_cuda = dtype.startswith("torch.cuda.") if isinstance(dtype, str) else getattr(dtype, "is_cuda", 0)
+        is_cuda = getattr(dtype, "is_cuda", 0) is True or str(dtype).startswith("torch.cuda.")
         return self.to(dtype=dtype_named("type", dtype), device=cuda_device(None) if is_cuda else None)
 
     @property

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 from ..backends.cpu.backend import Formula, view_of
-from ..backends.select import CPU
+from ..backends.select import CPU, PLACEMENT
+from ..errors import DeviceError
 from ..ir.dtypes import float32
 from ..ir.graph import Graph, Operand, Value
 from .dispatch import (
@@ -15,6 +16,7 @@ from .dispatch import (
     emit_many,
     expand,
     is_deferring,
+    moved,
     operand,
     owns_storage,
     shared_backend,
@@ -46,7 +48,13 @@ def update_each(
     """Each member is a list of tensors, and has a row of the matrix `coefficients`. Unknown to autograd."""
     tensors = [each for member in members for each in member]
     targets = [each for member in members for each in member[-update.changed :]]
-    backend, flag = shared_backend("step", [coefficients, *tensors]), write_condition()
+    try:
+        backend, flag = shared_backend("step", [coefficients, *tensors]), write_condition()
+    except DeviceError:
+        if not PLACEMENT.choose:
+            raise
+        _update_where_each_is(update, coefficients, rows, members)
+        return
     storages = [each._storage for each in targets]
     are_apart = len({each._storage for each in tensors}) == len(tensors)
     is_on_numpy = backend is CPU and not active_recording()
@@ -76,6 +84,20 @@ def update_each(
         return
     for storage in storages:
         storage.version += 1
+
+
+def _update_where_each_is(
+    update: Update, coefficients: Tensor, rows: Sequence[int], members: Sequence[Sequence[Tensor]]
+) -> None:
+    """A PyTorch program's parameters may be on two devices here, where it has them on one."""
+    copies = cache(partial(moved, coefficients))
+    for row, member in zip(rows, members, strict=True):
+        backend = member[-update.changed]._storage.backend
+        local = [moved(each, backend) for each in member]
+        update_each(update, copies(backend), [row], [local])
+        for target, result in list(zip(member, local, strict=True))[-update.changed :]:
+            if result is not target:
+                write(target, result)
 
 
 def _are_plain(update: Update, tensors: Sequence[Tensor]) -> bool:

@@ -11,6 +11,7 @@ from ...core import Tensor
 from ...core.devices import Device
 from ...core.printing import print_options
 from ...core.recording import active_recording, stop_recording
+from ...core.tape import GradFn
 from ...errors import CannotWaitError
 from ...ir.dtypes import DType, bool_, complex64, complex128, float64, get_default_dtype, int64
 from ...ir.layout import Size
@@ -118,6 +119,7 @@ ADDITIONS: list[tuple[type, str, Any]] = [
     (Size, "__repr__", lambda shape: f"torch.Size({list(shape)})"),
     (DType, "__repr__", dtype_as_text),
     (DType, "__str__", dtype_as_text),
+    (GradFn, "__repr__", lambda function: f"<{function.name()}>"),
     (Device, "__str__", device_as_text),
     (Device, "__repr__", lambda device: f"device(type={device_as_text(device)!r})"),
 ]

@@ -52,6 +52,14 @@ print(isinstance(leaf, torch.nn.Parameter), leaf.grad, leaf.device, repr(leaf.de
 print(torch.arange(2) * torch.ones(2, dtype=torch.float64), leaf.to(float).dtype)
 print(torch.arange(2).type(torch.Tensor))
 
+pair = [leaf, torch.nn.Parameter(torch.ones(2))]
+optimizer = torch.optim.Adam(pair, lr=0.1)
+for _ in range(2):
+    (pair[0] * pair[1]).sum().backward()
+    torch.nn.utils.clip_grad_norm_(pair, 1.0)
+    optimizer.step()
+print(pair[0].data, pair[1] + 1)
+
 state = torch.get_rng_state()
 draws = torch.rand(2).tolist(), torch.rand(2, device="cpu").tolist()
 torch.set_rng_state(state)
