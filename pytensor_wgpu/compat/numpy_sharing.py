@@ -192,24 +192,45 @@ def on_memory_of(array: np.ndarray, dtype: DType) -> Tensor | None:
     return wrap(Storage(CPU, memory), layout)
 
 
-def _shared(tensor: Tensor) -> np.ndarray:
-    # The library's own code counts on a copy.
-    is_own_call = sys._getframe(2).f_globals.get("__name__", "").startswith(f"{_LIBRARY}.")
+def is_own_call(depth: int = 2) -> bool:
+    """Whether the library called the function that asks. Its own code counts on copies."""
+    return str(sys._getframe(depth).f_globals.get("__name__")).startswith(f"{_LIBRARY}.")
+
+
+def linked_copy(tensor: Tensor, copy: Tensor) -> Tensor:
+    """In place of a `copy` on NumPy, one that is kept in step with the tensor, where that can be."""
+    if not _can_link(tensor):
+        return copy
+    shared = on_memory_of(_linked_array(tensor, copy._read()), tensor.dtype)
+    return copy if shared is None else shared
+
+
+def _can_share(tensor: Tensor) -> bool:
     is_copy = tensor._pairs is not None or tensor.dtype is bfloat16 or tensor._storage in after_write
-    if is_own_call or is_copy or active_recording():
-        return _copied(tensor)
-    if not tensor.is_cuda:
-        return view_of(operand(tensor)).view()
-    if tensor.numel() > MAX_COMPARED or tensor._layout.repeats or host_examples.get():
-        return _copied(tensor)
-    array = tensor._read().copy()
+    return not (is_copy or active_recording())
+
+
+def _can_link(tensor: Tensor) -> bool:
+    if not _can_share(tensor) or host_examples.get():
+        return False
+    if tensor.numel() > MAX_COMPARED or tensor._layout.repeats:
+        return False
+    links = _links.get(tensor._storage, [])
+    return sum(each.layout != tensor._layout and each.is_held() for each in links) < MAX_LINKS
+
+
+def _linked_array(tensor: Tensor, values: np.ndarray) -> np.ndarray:
     for known in _links.get(tensor._storage, []):
-        if known.layout == tensor._layout and known.array.dtype == array.dtype:
+        if known.layout == tensor._layout and known.array.dtype == values.dtype:
             return known.array.view()
-    if len(_links.get(tensor._storage, [])) >= MAX_LINKS:
-        return _copied(tensor)
-    link(tensor, array)
+    link(tensor, array := values.copy())
     return array
+
+
+def _shared(tensor: Tensor) -> np.ndarray:
+    if is_own_call(3) or not (_can_link(tensor) if tensor.is_cuda else _can_share(tensor)):
+        return _copied(tensor)
+    return _linked_array(tensor, tensor._read()) if tensor.is_cuda else view_of(operand(tensor)).view()
 
 
 def numpy(self: Tensor, *, force: bool = False) -> np.ndarray:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 import os
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -20,13 +19,12 @@ from ..core.devices import Device, backend_for
 from ..core.recording import active_recording
 from ..core.tensor import Tensor
 from ..ir.dtypes import float32, float64
-from .numpy_sharing import is_linked, stands_for_float64
+from .numpy_sharing import is_linked, is_own_call, linked_copy, stands_for_float64
 
 # Holds the float64 tensors for which a program names no device, since WebGPU has no float64. Programs compute
 # tables that way, and then convert them.
 FLOAT64_HOST = CpuBackend()
-_LIBRARY = __name__.partition(".")[0]
-_CONVERSIONS = ("to", "type", "type_as", "float", "half", "bfloat16", "long", "int", "bool")
+_CONVERSIONS = ("to", "cpu", "type", "type_as", "float", "half", "bfloat16", "long", "int", "bool")
 
 
 def _choose(tensors: Sequence[Tensor]) -> Backend:
@@ -51,7 +49,7 @@ def float64_device() -> Device:
 
 def _as_in_pytorch(conversion: Callable[..., Any]) -> Callable[..., Any]:
     """A conversion that does nothing here may make a copy in PyTorch, and the other way round."""
-    is_to = conversion.__name__ == "to"
+    is_move = conversion.__name__ in ("to", "cpu")
 
     @functools.wraps(conversion)
     def convert(self: Tensor, *args: Any, **kwargs: Any) -> Any:
@@ -66,9 +64,13 @@ def _as_in_pytorch(conversion: Callable[..., Any]) -> Callable[..., Any]:
             is_converted = isinstance(result, Tensor) and result.dtype is not float64
             if is_converted and result._storage.backend is FLOAT64_HOST and "device" not in kwargs:
                 return result.to(Device(backend_for(None)))
-        elif is_to and self._requires_grad and _is_same_leaf(self, result) and not kwargs.get("copy"):
-            self._storage, self._layout, self._static_grad = result._storage, result._layout, None
-            return self
+        elif is_move and _stays_in_pytorch(self, result) and not kwargs.get("copy") and not is_own_call():
+            if not result.requires_grad:
+                return linked_copy(self, result)
+            # `randn(3, requires_grad=True).to("cpu")` must stay a leaf, and a parameter must stay one.
+            if conversion.__name__ == "to" and self._requires_grad and self._grad is None:
+                self._storage, self._layout, self._static_grad = result._storage, result._layout, None
+                return self
         return result
 
     return convert
@@ -83,12 +85,11 @@ def _leaves_array(tensor: Tensor, conversion: str, targets: Sequence[Any]) -> bo
     return stands_for_float64(tensor) and (conversion != "to" or any(each is float32 for each in targets))
 
 
-def _is_same_leaf(leaf: Tensor, result: Tensor) -> bool:
-    """`randn(3, requires_grad=True).to("cpu")` must stay a leaf, and a parameter must stay one."""
-    is_moved = leaf.is_cuda and result._storage.backend is CPU and result.dtype is leaf.dtype
-    is_new = leaf._pairs is None and leaf._grad is None and not active_recording()
-    is_users_call = not sys._getframe(2).f_globals.get("__name__", "").startswith(f"{_LIBRARY}.")
-    return is_moved and is_new and result.requires_grad and is_users_call and not PLACEMENT.has_named_gpu
+def _stays_in_pytorch(tensor: Tensor, result: Tensor) -> bool:
+    """Whether this move to the CPU is of a tensor that PyTorch has there already, and so returns as it is."""
+    if PLACEMENT.has_named_gpu or active_recording() or tensor._pairs is not None:
+        return False
+    return tensor.is_cuda and result._storage.backend is CPU and result.dtype is tensor.dtype
 
 
 def _stay_on_numpy() -> None:

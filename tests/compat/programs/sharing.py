@@ -40,6 +40,13 @@ for _ in range(2):
     optimizer.step()
 print(watched.tolist())
 
+counts = torch.zeros(3)
+counts.cpu().numpy()[0] = 4
+alias = counts.to("cpu")
+counts += 1
+alias[2] = 9
+print(counts, alias, counts.sum().cpu())
+
 large = np.zeros(50_000, np.float32)
 data = torch.from_numpy(large)
 large += 1
