@@ -121,6 +121,9 @@ class Conversions:
         )
 
     def __repr__(self: Tensor) -> str:
+        return self._as_text()
+
+    def _as_text(self: Tensor) -> str:
         stop_recording("it prints a tensor")
         if active_recording() or self._storage.is_symbolic:
             return f"tensor(shape={self.shape}, dtype={self.dtype!r}, being recorded)"
@@ -235,7 +238,7 @@ class Conversions:
         """Casts to a dtype, a class such as `FloatTensor`, or its name in PyTorch. Alone, gives that name."""
         if dtype is None:
             return f"torch.{'cuda.' * self.is_cuda}{_CLASS_NAMES[self.dtype.name]}Tensor"
-        is_cuda = dtype.startswith("torch.cuda.") if isinstance(dtype, str) else getattr(dtype, "is_cuda", 0)
+        is_cuda = getattr(dtype, "is_cuda", 0) is True or str(dtype).startswith("torch.cuda.")
         return self.to(dtype=dtype_named("type", dtype), device=cuda_device(None) if is_cuda else None)
 
     @property
@@ -259,6 +262,8 @@ def dtype_named(op: str, name: Any) -> DType:
     """For a dtype, a class such as `FloatTensor`, or that class's name in PyTorch."""
     if isinstance(name, str):
         name = _BY_CLASS_NAME.get(name.replace("torch.cuda.", "torch."), name)
+    if isinstance(name, type) and issubclass(name, Conversions):  # `Tensor` itself
+        return get_default_dtype()
     if isinstance(name, type):
         name = name.dtype if isinstance(name, TypedTensorClass) else PYTHON_TYPES.get(name, name)
     if not isinstance(name, DType):
