@@ -6,7 +6,9 @@ array: a write to the tensor is read back, and each use of the tensor first look
 
 from __future__ import annotations
 
+import math
 import sys
+import zlib
 from typing import Any, cast
 from weakref import WeakKeyDictionary
 
@@ -24,8 +26,9 @@ from ..ir.dtypes import DType, bfloat16
 from ..ir.layout import Layout, dense
 from .tracebacks import warn
 
-MAX_COMPARED = 2**14  # elements; of a larger array, only a sample is compared
+MAX_COMPARED = 2**14  # elements; of a larger array, a sample is compared at each use
 SAMPLE = 251
+FIRST_CREDIT = 2**26  # elements for checksums of the whole array; each use earns MAX_COMPARED more
 MAX_LARGE_WRITES = 8  # that are passed on to such an array, since each reads all of it back
 MAX_LINKS = 4  # to one storage, since each use looks at them all
 _LIBRARY = __name__.partition(".")[0]
@@ -42,13 +45,37 @@ class _Link:
         self.sample, self.writes = None, 0
         if array.size > MAX_COMPARED:
             self.sample = np.unravel_index(np.linspace(0, array.size - 1, SAMPLE, dtype=np.intp), array.shape)
-        self.seen = self.fingerprint()
+        self._credit: float = FIRST_CREDIT
+        self.remember()
 
-    def fingerprint(self) -> bytes:
+    def _fingerprint(self) -> bytes:
         return (self.array if self.sample is None else self.array[self.sample]).tobytes()
 
+    def _checksum(self) -> int:
+        return 0 if self.sample is None else zlib.crc32(np.ascontiguousarray(self.array).data)
+
+    def remember(self) -> None:
+        self._seen, self._sum = self._fingerprint(), self._checksum()
+        self._is_changed = self._has_skipped = False
+
     def has_changed(self) -> bool:
-        return self.fingerprint() != self.seen
+        """A large data set is used at every step and never changes, so its checksums are rationed."""
+        if self._is_changed or self._fingerprint() != self._seen:
+            return True
+        self._credit += MAX_COMPARED
+        if self._credit < self.array.size:
+            self._has_skipped = True
+            return False
+        self._credit -= self.array.size
+        if self._checksum() != self._sum:
+            self._is_changed, self._credit = True, math.inf  # this program changes a few elements at a time
+            if self._has_skipped:
+                warn(
+                    "a large NumPy array has changed, and its copy on the GPU may have followed late. If "
+                    "the program counts on the two sharing memory, use `pytensor-wgpu run --device cpu`."
+                )
+        self._has_skipped = False
+        return self._is_changed
 
     def takes_write(self) -> bool:
         if not self.is_held():
@@ -100,7 +127,7 @@ class _Upload:
                         wrap(storage, link.layout),
                         wrap(uploaded(values, storage.data.dtype, storage.backend)),
                     )
-                    link.seen = link.fingerprint()
+                    link.remember()
             storage.data_writes += storage.version - version  # as in PyTorch, autograd does not notice
             if storage.pending:
                 storage.pending.flush()
@@ -117,7 +144,7 @@ def _read_back(storage: Storage, links: list[_Link]) -> None:
             link.array[...] = values
         else:  # the float64 numbers that were not written keep their digits
             np.copyto(link.array, values, where=link.array.astype(values.dtype) != values)
-        link.seen = link.fingerprint()
+        link.remember()
 
 
 class _LinkedStorage(Storage):

@@ -39,6 +39,21 @@ def test_a_compiled_function_sees_the_array_change():
         assert total(shared).tolist() == [2 * n, 2 * n]
 
 
+def test_a_change_to_one_element_of_a_large_array_is_never_lost():
+    array = np.zeros(2**22, np.float32)
+    shared = torch.from_numpy(array)
+    for _ in range(20):  # which uses up the first checksums
+        shared[:1].clone()
+    array[1] = 1
+    with pytest.warns(UserWarning, match="followed late"):
+        assert any(shared[1].item() for _ in range(300))
+    array[2] = 2
+    assert shared[:3].tolist() == [0, 1, 2]
+    fresh = torch.from_numpy(array)
+    array[3] = 3
+    assert fresh[3] == 3
+
+
 def test_the_limits_of_large_arrays_are_not_silent():
     array = np.zeros(50_000, np.float32)
     shared = torch.from_numpy(array)
