@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import linalg
 from ..core import Tensor
+from ..core.ops import joining
 from ..errors import ArgumentError, ShapeError
 from .utils import no_formula
 
@@ -17,6 +18,7 @@ __all__ = [
     "interval", "half_open_interval", "unit_interval",
     "integer_interval", "nonnegative_integer", "positive_integer", "multinomial", "one_hot", "simplex",
     "square", "symmetric", "lower_triangular", "lower_cholesky", "positive_definite",
+    "positive_semidefinite", "corr_cholesky", "cat", "stack",
 ]  # fmt: skip
 
 
@@ -180,6 +182,11 @@ class _PositiveDefinite(_Symmetric):
         return super()._check_square(value) & (linalg.cholesky_ex(value.detach())[1] == 0)
 
 
+class _PositiveSemidefinite(_Symmetric):
+    def _check_square(self, value: Tensor) -> Tensor:
+        return super()._check_square(value) & (linalg.eigvalsh(value.detach()) >= 0).all(-1)
+
+
 class _LowerTriangular(Constraint):
     event_dim = 2
 
@@ -192,6 +199,45 @@ class _LowerCholesky(_LowerTriangular):
         return super().check(value) & (value.diagonal(0, -2, -1) > 0).all(-1)
 
 
+class _CorrCholesky(_LowerCholesky):
+    def check(self, value: Tensor) -> Tensor:
+        return super().check(value) & ((value.square().sum(-1) - 1).abs() < 1e-5).all(-1)
+
+
+class _Cat(Constraint):
+    """Each set of `cseq` holds for its part along `dim`."""
+
+    def __init__(
+        self, cseq: Sequence[Constraint], dim: int = 0, lengths: Sequence[int] | None = None
+    ) -> None:
+        self.cseq, self.dim = list(cseq), dim
+        self.lengths = [1] * len(self.cseq) if lengths is None else list(lengths)
+        self.is_discrete = any(each.is_discrete for each in self.cseq)
+        self.event_dim = max(each.event_dim for each in self.cseq)
+
+    def parts(self, value: Tensor) -> Sequence[Tensor]:
+        return value.split(self.lengths, self.dim)
+
+    def join(self, parts: Sequence[Tensor]) -> Tensor:
+        return joining.cat(parts, self.dim)
+
+    def check(self, value: Tensor) -> Tensor:
+        return self.join([each.check(part) for each, part in zip(self.cseq, self.parts(value), strict=True)])
+
+
+class _Stack(_Cat):
+    def __init__(self, cseq: Sequence[Constraint], dim: int = 0) -> None:
+        super().__init__(cseq, dim)
+        self.event_dim += self.event_dim + dim < 0
+
+    def parts(self, value: Tensor) -> Sequence[Tensor]:
+        return [each.squeeze(self.dim) for each in super().parts(value)]
+
+    def join(self, parts: Sequence[Tensor]) -> Tensor:
+        return joining.stack(parts, self.dim)
+
+
+cat, stack = _Cat, _Stack
 independent, multinomial, integer_interval = _IndependentConstraint, _Multinomial, _IntegerInterval
 greater_than, greater_than_eq, less_than = _GreaterThan, _GreaterThanEq, _LessThan
 interval, half_open_interval = _Interval, _HalfOpenInterval
@@ -202,3 +248,4 @@ positive, nonnegative, unit_interval = greater_than(0.0), greater_than_eq(0.0), 
 nonnegative_integer, positive_integer = integer_interval(0, math.inf), integer_interval(1, math.inf)
 square, symmetric, positive_definite = _Square(), _Symmetric(), _PositiveDefinite()
 lower_triangular, lower_cholesky = _LowerTriangular(), _LowerCholesky()
+positive_semidefinite, corr_cholesky = _PositiveSemidefinite(), _CorrCholesky()

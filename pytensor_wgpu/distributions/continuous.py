@@ -12,6 +12,7 @@ from ..core.ops.arithmetic import where
 from ..core.ops.creation import full_like, zeros_like
 from . import constraints
 from .distribution import BuiltIn, Parameter, Shape
+from .exponential_family import ExponentialFamily
 from .utils import as_floats, clamp_probs
 
 LOG_SQRT_2PI = math.log(2 * math.pi) / 2
@@ -46,7 +47,7 @@ class _LocationScale(_ByInversion):
         return (self._checked(value) - self.loc) / self.scale
 
 
-class Normal(_LocationScale):
+class Normal(_LocationScale, ExponentialFamily):
     """The normal distribution with mean `loc` and standard deviation `scale`."""
 
     @property
@@ -190,7 +191,7 @@ class Uniform(BuiltIn):
         return (self.high - self.low).log()
 
 
-class Exponential(BuiltIn):
+class Exponential(BuiltIn, ExponentialFamily):
     """The density `rate * exp(-rate * x)`, from 0 on."""
 
     arg_constraints = {"rate": constraints.positive}

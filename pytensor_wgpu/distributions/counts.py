@@ -17,6 +17,7 @@ from ..errors import ArgumentError
 from ..ir.layout import Size
 from . import constraints
 from .distribution import BuiltIn, Parameter, Shape
+from .exponential_family import ExponentialFamily
 from .utils import NoFormulaError, as_floats, lazy_property, logits_to_probs, probs_to_logits
 
 
@@ -66,7 +67,7 @@ class _Trial(WithOdds):
         return -F.binary_cross_entropy_with_logits(logits, value.to(logits.dtype), reduction="none")
 
 
-class Bernoulli(_Trial):
+class Bernoulli(_Trial, ExponentialFamily):
     """1 with probability `probs` or `sigmoid(logits)`, and otherwise 0."""
 
     support = constraints.boolean
@@ -217,7 +218,7 @@ class NegativeBinomial(_Trials):
         return (safe + k).lgamma() - (k + 1).lgamma() - safe.lgamma() + self._log_sequence(k, n)
 
 
-class Poisson(BuiltIn):
+class Poisson(BuiltIn, ExponentialFamily):
     """The count `k` with probability `rate ** k * exp(-rate) / k!`."""
 
     arg_constraints = {"rate": constraints.nonnegative}

@@ -15,6 +15,7 @@ from ..errors import ShapeError
 from ..ir.dtypes import finfo
 from . import constraints
 from .distribution import BuiltIn, Parameter, Shape
+from .exponential_family import ExponentialFamily
 from .utils import as_floats
 
 
@@ -23,7 +24,7 @@ def log_beta(concentration: Tensor) -> Tensor:
     return concentration.lgamma().sum(-1) - concentration.sum(-1).lgamma()
 
 
-class Gamma(BuiltIn):
+class Gamma(BuiltIn, ExponentialFamily):
     """A density in proportion to `x ** (concentration - 1) * exp(-rate * x)`, from 0 on."""
 
     arg_constraints = {"concentration": constraints.positive, "rate": constraints.positive}
@@ -81,7 +82,7 @@ class Chi2(Gamma):
         return 2 * self.concentration
 
 
-class Dirichlet(BuiltIn):
+class Dirichlet(BuiltIn, ExponentialFamily):
     """Shares that sum to 1 along the last dimension, of density `prod(x ** (concentration - 1))`, scaled."""
 
     arg_constraints = {"concentration": constraints.independent(constraints.positive, 1)}
@@ -127,7 +128,7 @@ class Dirichlet(BuiltIn):
         return log_beta(alpha) - ((alpha - 1) * mean_logs).sum(-1)
 
 
-class Beta(BuiltIn):
+class Beta(BuiltIn, ExponentialFamily):
     """A density in proportion to `x ** (concentration1 - 1) * (1 - x) ** (concentration0 - 1)` on [0, 1]."""
 
     arg_constraints = {"concentration1": constraints.positive, "concentration0": constraints.positive}

@@ -10,6 +10,7 @@ from .. import functional as F
 from ..core import Tensor
 from ..core.ops.arithmetic import where
 from ..errors import DTypeError, ShapeError
+from .bounded import ContinuousBernoulli
 from .categorical import Categorical, OneHotCategorical
 from .continuous import (
     EULER,
@@ -24,8 +25,10 @@ from .continuous import (
     Uniform,
 )
 from .counts import Bernoulli, Binomial, Geometric, Poisson
+from .covariances import LowRankMultivariateNormal, Wishart
 from .distribution import Distribution
 from .gamma import Beta, Dirichlet, Gamma, log_beta
+from .heavy_tailed import Pareto
 from .multivariate import Independent, MultivariateNormal
 from .transformed import TransformedDistribution
 from .utils import NoFormulaError, sum_rightmost
@@ -187,6 +190,17 @@ def _poisson(p: Poisson, q: Poisson) -> Tensor:
     return p.rate * (p.rate.log() - q.rate.log()) - p.rate + q.rate
 
 
+@register_kl(Pareto, Pareto)
+def _pareto(p: Pareto, q: Pareto) -> Tensor:
+    ratio = q.alpha / p.alpha
+    return where(p.scale < q.scale, math.inf, q.alpha * (p.scale / q.scale).log() + ratio - ratio.log() - 1)
+
+
+@register_kl(ContinuousBernoulli, ContinuousBernoulli)
+def _continuous_bernoulli(p: ContinuousBernoulli, q: ContinuousBernoulli) -> Tensor:
+    return -q.log_prob(p.mean) - p.entropy()
+
+
 # Vectors, and distributions made of others
 
 
@@ -196,6 +210,20 @@ def _multivariate_normal(p: MultivariateNormal, q: MultivariateNormal) -> Tensor
         raise ShapeError(f"kl_divergence: the events have shapes {p.event_shape} and {q.event_shape}")
     trace = (q._whitening() @ p._unbroadcasted_scale_tril).square().sum((-2, -1))
     return trace / 2 - q.log_prob(p.loc) - p.entropy()
+
+
+@register_kl(LowRankMultivariateNormal, LowRankMultivariateNormal)
+@register_kl(LowRankMultivariateNormal, MultivariateNormal)
+@register_kl(MultivariateNormal, LowRankMultivariateNormal)
+def _low_rank(p: Any, q: Any) -> Tensor:
+    if p.event_shape != q.event_shape:
+        raise ShapeError(f"kl_divergence: the events have shapes {p.event_shape} and {q.event_shape}")
+    return (q.precision_matrix * p.covariance_matrix).sum((-2, -1)) / 2 - q.log_prob(p.loc) - p.entropy()
+
+
+@register_kl(Wishart, Wishart)
+def _wishart(p: Wishart, q: Wishart) -> Tensor:
+    return -q._log_density(p.mean, p._mean_log_det()) - p.entropy()
 
 
 @register_kl(Independent, Independent)

@@ -6,21 +6,25 @@ import math
 from typing import Any
 
 from .. import functional as F
+from .. import linalg
 from ..core import Tensor
 from ..core.ops.checks import broadcast_shapes
 from ..core.ops.creation import arange, full_like
+from ..errors import ShapeError
 from ..ir.dtypes import finfo
 from ..ir.layout import Size
 from . import constraints
 from .distribution import Distribution, Parameter, Shape
+from .piecewise import CatTransform, StackTransform
 from .transform import ComposeTransform, IndependentTransform, ReshapeTransform, Transform, with_event_dim
-from .utils import NoFormulaError, as_floats, sum_rightmost
+from .utils import as_floats, sum_rightmost, tril_matrix_to_vec, vec_to_tril_matrix
 
 __all__ = [
     "Transform", "ComposeTransform", "IndependentTransform", "ReshapeTransform", "identity_transform",
     "AbsTransform", "AffineTransform", "ExpTransform", "PowerTransform", "SigmoidTransform",
     "SoftplusTransform", "TanhTransform", "SoftmaxTransform", "StickBreakingTransform",
-    "LowerCholeskyTransform", "CumulativeDistributionTransform",
+    "LowerCholeskyTransform", "CumulativeDistributionTransform", "CorrCholeskyTransform",
+    "PositiveDefiniteTransform", "CatTransform", "StackTransform",
 ]  # fmt: skip
 
 identity_transform = ComposeTransform([])
@@ -166,6 +170,53 @@ class LowerCholeskyTransform(_Fixed):
         return y.tril(-1) + y.diagonal(0, -2, -1).log().diag_embed()
 
 
+class PositiveDefiniteTransform(LowerCholeskyTransform):
+    """From any square matrix to `L @ L.mT`, where L is its `LowerCholeskyTransform`."""
+
+    codomain: Any = constraints.positive_definite
+
+    def _call(self, x: Tensor) -> Tensor:
+        lower = super()._call(x)
+        return lower @ lower.mT
+
+    def _inverse(self, y: Tensor) -> Tensor:
+        return super()._inverse(linalg.cholesky(y))
+
+
+class CorrCholeskyTransform(_Fixed):
+    """From n (n - 1) / 2 numbers to the Cholesky factor of a correlation matrix of n rows.
+
+    The `tanh` of each is the signed share that an element takes of what is left of its row's length.
+    """
+
+    domain, codomain, bijective = constraints.real_vector, constraints.corr_cholesky, True
+
+    def _call(self, x: Tensor) -> Tensor:
+        size, bound = self.forward_shape(x.shape)[-1], 1 - finfo(x.dtype).eps
+        shares = vec_to_tril_matrix(x.tanh().clamp(-bound, bound), -1)
+        left = F.pad((1 - shares.square()).sqrt().cumprod(-1)[..., :-1], (1, 0), value=1)
+        return (shares + x.new_ones(size).diag_embed()) * left
+
+    def _left(self, y: Tensor) -> Tensor:
+        """For each number, the square of the length that its row has left."""
+        return tril_matrix_to_vec(y.square().flip(-1).cumsum(-1).flip(-1), -1)
+
+    def _inverse(self, y: Tensor) -> Tensor:
+        return (tril_matrix_to_vec(y, -1) / self._left(y).sqrt()).atanh()
+
+    def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
+        return (self._left(y).log() / 2 + TanhTransform().log_abs_det_jacobian(x, x.tanh())).sum(-1)
+
+    def forward_shape(self, shape: Shape) -> Shape:
+        size = math.isqrt(2 * shape[-1]) + 1 if shape else 0
+        if not size or size * (size - 1) != 2 * shape[-1]:
+            raise ShapeError(f"CorrCholeskyTransform: expected n (n - 1) / 2 numbers, got shape {shape}")
+        return Size((*shape[:-1], size, size))
+
+    def inverse_shape(self, shape: Shape) -> Shape:
+        return Size((*shape[:-2], shape[-1] * (shape[-1] - 1) // 2))
+
+
 class _WithParameters(Transform):
     bijective = True
 
@@ -262,35 +313,3 @@ class CumulativeDistributionTransform(Transform):
 
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
         return self.distribution.log_prob(x)
-
-
-def biject_to(constraint: constraints.Constraint) -> Transform:
-    """A one-to-one transform from all real numbers onto the set `constraint`."""
-    return _onto(constraint, is_bijective=True)
-
-
-def transform_to(constraint: constraints.Constraint) -> Transform:
-    """A cheap transform from all real numbers onto the set `constraint`, for parameters to be optimized."""
-    return _onto(constraint, is_bijective=False)
-
-
-def _onto(constraint: Any, is_bijective: bool) -> Transform:
-    if isinstance(constraint, constraints.independent):
-        base = _onto(constraint.base_constraint, is_bijective)
-        return IndependentTransform(base, constraint.reinterpreted_batch_ndims)
-    if isinstance(constraint, type(constraints.real)):
-        return identity_transform
-    if constraint is constraints.positive or constraint is constraints.nonnegative:
-        return ExpTransform()
-    if isinstance(constraint, constraints.greater_than):
-        return ComposeTransform([ExpTransform(), AffineTransform(constraint.lower_bound, 1)])
-    if isinstance(constraint, constraints.less_than):
-        return ComposeTransform([ExpTransform(), AffineTransform(constraint.upper_bound, -1)])
-    if isinstance(constraint, constraints.interval):
-        low, high = constraint.lower_bound, constraint.upper_bound
-        return ComposeTransform([SigmoidTransform(), AffineTransform(low, high - low)])
-    if constraint is constraints.simplex:
-        return StickBreakingTransform() if is_bijective else SoftmaxTransform()
-    if constraint is constraints.lower_cholesky and not is_bijective:
-        return LowerCholeskyTransform()
-    raise NoFormulaError(f"there is no such transform onto {constraint}")

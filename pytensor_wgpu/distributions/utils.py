@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 from ..core import Tensor
 from ..core.modes import enable_grad, is_autocast_enabled
 from ..core.ops.creation import as_tensor
+from ..core.ops.joining import cat
 from ..core.ops.pointwise import widened
 from ..core.ops.views import broadcast_tensors
-from ..errors import DTypeError
+from ..errors import DTypeError, ShapeError
 from ..ir.dtypes import finfo, get_default_dtype
 
 __all__ = ["broadcast_all", "clamp_probs", "lazy_property", "logits_to_probs", "probs_to_logits"]
@@ -76,3 +78,19 @@ def probs_to_logits(probs: Tensor, is_binary: bool = False) -> Tensor:
 def sum_rightmost(value: Tensor, dim: int) -> Tensor:
     """Sums away the last `dim` dimensions."""
     return value.sum(tuple(range(-dim, 0))) if dim else value
+
+
+def tril_matrix_to_vec(mat: Tensor, diag: int = 0) -> Tensor:
+    """The elements of `mat.tril(diag)`, row by row."""
+    return cat([mat[..., row, : max(row + diag + 1, 0)] for row in range(mat.shape[-2])], -1)
+
+
+def vec_to_tril_matrix(vec: Tensor, diag: int = 0) -> Tensor:
+    """The inverse of `tril_matrix_to_vec`, for a `diag` of 0 or less."""
+    longest = math.isqrt(2 * vec.shape[-1])
+    if diag > 0 or longest * (longest + 1) != 2 * vec.shape[-1]:
+        raise ShapeError(f"vec_to_tril_matrix: {vec.shape[-1]} numbers fill no triangle with diag={diag}")
+    size = longest - diag
+    rows = vec.split([max(row + diag + 1, 0) for row in range(size)], -1)
+    padded = [each for row in rows for each in (row, row.new_zeros((*row.shape[:-1], size - row.shape[-1])))]
+    return cat(padded, -1).unflatten(-1, (size, size))

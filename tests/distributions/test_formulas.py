@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import pytensor_wgpu as pw
 
-from .makers import MAKERS
+from .makers import MAKERS, covariance
 
 VALUES = np.random.default_rng(0).uniform(0.1, 0.9, (2, 2, 3)).astype(np.float32)
 QUESTIONS = {
@@ -85,6 +85,56 @@ def test_divergences_between_kinds(pair):
     assert_allclose(divergence(pw).numpy(), divergence(torch), rtol=1e-4)
 
 
+def test_kumaraswamys_mode_is_its_peak():
+    """PyTorch's is NaN here. All else agrees."""
+
+    def make(d, x):
+        return d.Kumaraswamy(3 * x + 1, 2 * x[0] + 1)
+
+    found, expected = (answers(lib, make, VALUES) for lib in (pw, torch))
+    for key in expected.keys() - {"mode"}:
+        assert_allclose(found[key], expected[key], rtol=2e-4, atol=1e-4, err_msg=key)
+    law, grid = make(pw.distributions, pw.tensor(VALUES[0])), pw.linspace(0.001, 0.999, 999)
+    assert_allclose(law.mode.numpy(), grid[law.log_prob(grid[:, None, None]).argmax(0)].numpy(), atol=2e-3)
+    assert_allclose(law.sample((4000,)).mean(0).numpy(), law.mean.numpy(), atol=0.02)
+
+
+def test_every_correlation_of_an_lkj_matrix_has_the_same_variance():
+    """That is 1 / (2 c + dim - 1). PyTorch's draws have more from the third row on."""
+    law = pw.distributions.LKJCholesky(4, 1.5)
+    lower = law.sample((8000,))
+    assert_allclose((lower @ lower.mT).square().mean(0).numpy(), 1 / 6 + np.eye(4) * 5 / 6, atol=0.012)
+    expected = torch.distributions.LKJCholesky(4, 1.5).log_prob(torch.tensor(lower[:5].numpy()))
+    assert_allclose(law.log_prob(lower[:5]).numpy(), expected, rtol=1e-4, atol=1e-5)
+
+
+def test_the_divergence_of_wisharts_is_the_mean_log_ratio():
+    """PyTorch's can be negative when the degrees differ, and has no gradient for p. All else agrees."""
+
+    def make(d, x):
+        return d.Wishart(x[:, 0] + 6, covariance(x) + x.new_ones(3).diag_embed())
+
+    seen = make(pw.distributions, pw.tensor(VALUES[0])).sample((2,)).numpy()
+    found, theirs = (answers(lib, make, seen) for lib in (pw, torch))
+    for key in theirs.keys() - {"divergence", "gradient of divergence"}:
+        assert_allclose(found[key], theirs[key], rtol=2e-4, atol=1e-4, err_msg=key)
+    p, q = pw.distributions.Wishart(6, pw.eye(2) + 0.3), pw.distributions.Wishart(4.5, pw.eye(2))
+    drawn = p.sample((8000,))
+    assert_allclose(drawn.var(0).numpy(), p.variance.numpy(), rtol=0.1)
+    expected = (p.log_prob(drawn) - q.log_prob(drawn)).mean().item()
+    assert pw.distributions.kl_divergence(p, q).item() == pytest.approx(expected, abs=0.08)
+
+
+def test_an_exponential_family_gets_its_entropy_from_its_normalizer():
+    class Waiting(pw.distributions.ExponentialFamily):
+        _natural_params, _mean_carrier_measure = (-pw.tensor([0.5, 3.0]),), 0
+
+        def _log_normalizer(self, theta):
+            return -(-theta).log()
+
+    assert_allclose(Waiting((2,)).entropy().detach().numpy(), 1 - np.log([0.5, 3.0]), rtol=1e-5)
+
+
 def test_the_gamma_cdf_holds_in_both_tails_and_has_the_density_for_its_gradient():
     def tabulated(lib, dtype):
         alpha = lib.tensor([[0.05], [0.9], [1.0], [7.0], [60.0]], dtype=dtype)
@@ -101,7 +151,9 @@ def test_transforms_onto_sets(onto):
     def images(lib):
         c, x = lib.distributions.constraints, lib.tensor(VALUES[0, :, :2]) - 0.5
         sets = [c.real_vector, c.positive, c.greater_than(2.0), c.less_than(x), c.interval(-1, 3), c.simplex]
-        for each in sets + [c.lower_cholesky] * (onto == "transform_to"):
+        sets += [c.cat([c.positive, c.real], 1), c.stack([c.real, c.interval(0, 2)], -1), c.corr_cholesky]
+        for each in sets + [c.lower_cholesky, c.positive_definite] * (onto == "transform_to"):
+            x = lib.tensor(VALUES[0].reshape(6) if each is c.corr_cholesky else VALUES[0, :, :2]) - 0.5
             transform = getattr(lib.distributions, onto)(each)
             y = transform(x)
             assert each.check(y).all()
