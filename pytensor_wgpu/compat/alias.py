@@ -14,6 +14,7 @@ from typing import Any
 from ..core.tensor import Tensor
 from ..errors import Error
 from . import placement, tracebacks
+from .class_names import rename_classes
 from .layout import MODULES
 from .missing import ADVICE, MissingMethod, MissingModuleError, MissingNameError, message
 from .placeholders import is_only_mentioned, placeholder
@@ -134,6 +135,7 @@ def install_as_torch() -> None:
     sys.meta_path.insert(0, _FINDER)
     placement.install()
     extend_tensor()
+    rename_classes()
     for owner, _, name in (each.rpartition(".") for each in ADVICE):
         if owner == "torch.Tensor" and not hasattr(Tensor, name):
             setattr(Tensor, name, MissingMethod(f"{owner}.{name}"))

@@ -15,6 +15,7 @@ MODULES: dict[str, list[str]] = {
         "compat.pytorch.functions",
         "compat.pytorch.foreach",
         "compat.pytorch.maths",
+        "compat.pytorch.shorthands",
         "compat.pytorch.dtypes",
         "compat.pytorch.samplers",
         "compat.pytorch.settings",
@@ -63,7 +64,7 @@ MODULES: dict[str, list[str]] = {
     "torch.optim.lr_scheduler": ["optim.lr_scheduler", "optim.lr_scheduler: _LRScheduler Optimizer"],
     "torch.utils._foreach_utils": ["compat.pytorch.optim: _group_tensors_by_device_and_dtype"],
     "torch.optim.swa_utils": ["optim.swa_utils"],
-    "torch.optim.lbfgs": ["optim: LBFGS Optimizer"],
+    "torch.optim.lbfgs": ["optim: LBFGS Optimizer", "compat.pytorch.lbfgs"],
     "torch.optim.sgd": ["optim: SGD Optimizer"],
     "torch.optim.asgd": ["optim: ASGD Optimizer"],
     "torch.optim.adam": ["optim: Adam Optimizer"],
@@ -80,13 +81,18 @@ MODULES: dict[str, list[str]] = {
     "torch.distributions.constraints": [
         "distributions.constraints",
         "distributions.constraints: _Real _Interval _GreaterThan _LessThan _IndependentConstraint",
+        "distributions.constraints: _CorrCholesky _GreaterThanEq _IntegerInterval _PositiveDefinite _Simplex",
     ],
     "torch.distributions.kl": ["distributions.kl", "distributions.kl: _KL_REGISTRY"],
     "torch.distributions.transforms": [
         "distributions.transforms",
         "distributions.transform: _InverseTransform",
     ],
-    "torch.distributions.utils": ["distributions.utils", "compat.pytorch.distributions"],
+    "torch.distributions.utils": [
+        "distributions.utils",
+        "distributions.utils: tril_matrix_to_vec vec_to_tril_matrix",
+        "compat.pytorch.distributions",
+    ],
     "torch.distributions.relaxed_bernoulli": [
         "distributions.transformed: RelaxedBernoulli LogitRelaxedBernoulli",
     ],
@@ -123,7 +129,20 @@ MODULES: dict[str, list[str]] = {
     "torch.distributions.transformed_distribution": ["distributions: TransformedDistribution"],
     "torch.distributions.uniform": ["distributions: Uniform"],
     "torch.distributions.weibull": ["distributions: Weibull"],
-    "torch.distributions.constraint_registry": ["distributions: biject_to transform_to"],
+    "torch.distributions.continuous_bernoulli": ["distributions: ContinuousBernoulli"],
+    "torch.distributions.exp_family": ["distributions: ExponentialFamily"],
+    "torch.distributions.fishersnedecor": ["distributions: FisherSnedecor"],
+    "torch.distributions.inverse_gamma": ["distributions: InverseGamma"],
+    "torch.distributions.kumaraswamy": ["distributions: Kumaraswamy"],
+    "torch.distributions.lkj_cholesky": ["distributions: LKJCholesky"],
+    "torch.distributions.logistic_normal": ["distributions: LogisticNormal"],
+    "torch.distributions.lowrank_multivariate_normal": ["distributions: LowRankMultivariateNormal"],
+    "torch.distributions.pareto": ["distributions: Pareto"],
+    "torch.distributions.von_mises": ["distributions: VonMises"],
+    "torch.distributions.wishart": ["distributions: Wishart"],
+    "torch.distributions.constraint_registry": [
+        "distributions.registry: biject_to transform_to ConstraintRegistry"
+    ],
     # Data
     "torch.utils": [],
     "torch.utils.data": ["utils.data", "compat.pytorch.data"],
@@ -247,6 +266,7 @@ MODULES: dict[str, list[str]] = {
     "torch._subclasses.fake_tensor": ["compat.pytorch.internals: FakeTensor is_fake unset_fake_temporarily"],
     "torch.utils._python_dispatch": ["compat.pytorch.internals: is_traceable_wrapper_subclass"],
     "torch.utils.flop_counter": ["compat.pytorch.internals: FlopCounterMode"],
+    "torch.storage": ["compat.pytorch.serialization: UntypedStorage"],
     "torch._tensor": [": Tensor"],
     "torch.__config__": ["compat.pytorch.internals: show"],
     "torch.library": ["compat.pytorch.library"],
@@ -298,6 +318,6 @@ MODULES: dict[str, list[str]] = {
     "torchvision.models.feature_extraction": [
         "compat.vision.models: create_feature_extractor get_graph_node_names"
     ],
-    "torchvision.models.resnet": ["compat.vision.models: ResNet BasicBlock Bottleneck resnet18 resnet50"],
-    "torchvision.models.vgg": ["compat.vision.models: VGG make_layers vgg16 vgg19"],
+    "torchvision.models.resnet": ["compat.vision.models"],
+    "torchvision.models.vgg": ["compat.vision.models"],
 }

@@ -64,6 +64,8 @@ MODULES: dict[str, list[str]] = {
     ],
     "torch.nn.functional": [
         "functional",
+        "compat.pytorch.tools: has_torch_function has_torch_function_unary has_torch_function_variadic",
+        "compat.pytorch.tools: handle_torch_function",
         "core: Tensor",
         f"{_OWN}: relu_ leaky_relu_ elu_ selu_ hardtanh_ threshold_ upsample upsample_nearest",
         f"{_OWN}: upsample_bilinear _single _pair _triple _Reduction softmax log_softmax softmin",

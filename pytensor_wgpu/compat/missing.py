@@ -17,7 +17,6 @@ ADVICE: dict[str, str] = {
     "torch.optim.Muon": "Use AdamW, or a Muon that is written as a subclass of Optimizer.",
     "torch.optim.SparseAdam": "Gradients are dense here: use Adam.",
     "torch.optim._functional": "Use the optimizer's class.",
-    "torch.distributions.LowRankMultivariateNormal": "Use MultivariateNormal with the whole covariance.",
     "torch.distributions": "Build it with TransformedDistribution, or as a subclass of Distribution.",
     **dict.fromkeys(
         [
@@ -37,14 +36,8 @@ ADVICE: dict[str, str] = {
     "torch.lobpcg": "Use torch.linalg.eigh, and keep the columns that you need.",
     **dict.fromkeys(["torch.symeig", "torch.eig", "torch.solve", "torch.lstsq"], "Use torch.linalg."),
     "torch.Tensor.chalf": "Use cfloat().",
-    **dict.fromkeys(
-        ["torch.select_scatter", "torch.slice_scatter", "torch.diagonal_scatter", "torch.Tensor.put_"],
-        "Assign to a slice, or to an index, of a clone.",
-    ),
-    **dict.fromkeys(
-        ["torch.empty_strided", "torch.Tensor.as_strided_"],
-        "Use as_strided on a large enough tensor.",
-    ),
+    "torch.Tensor.put_": "Assign to an index of a flat view.",
+    "torch.Tensor.as_strided_": "Use as_strided.",
     **dict.fromkeys(["torch.float_power", "torch.Tensor.float_power"], "Use pow."),
     **dict.fromkeys(["torch.Tensor.rename", "torch.Tensor.refine_names"], "Name dimensions with einops."),
     "torch.nested": "Pad the sequences to one length, and pass a mask.",
@@ -87,7 +80,8 @@ ADVICE: dict[str, str] = {
         ["torch.utils.data.IterDataPipe", "torch.utils.data.MapDataPipe", "torch.utils.data.datapipes"],
         "Use an IterableDataset or a Dataset.",
     ),
-    "torchvision.models": "Define the model with torch.nn, and load its weights from a state_dict file.",
+    "torchvision.models": "It has ResNet, VGG and AlexNet, untrained. Define the model with torch.nn if it "
+    "is another, and load its weights from a state_dict file.",
     "torchvision.datasets": "It has MNIST, FashionMNIST, KMNIST, CIFAR10, CIFAR100 and FakeData. Read other "
     "images with ImageFolder, or with a Dataset of your own.",
     "torchvision.datasets.utils": "Download the file by hand, or with download_url.",
@@ -107,8 +101,12 @@ class MissingModuleError(Error, ModuleNotFoundError):
     """A program imports a module or a name that this library lacks."""
 
 
-class UnsupportedError(Error):
+class UnsupportedError(Error, NotImplementedError):
     """A program uses a name that can only be imported."""
+
+
+class NativeLibraryError(Error, OSError):
+    """A program loads code that was compiled for PyTorch."""
 
 
 def message(name: str, neighbours: Iterable[str] = ()) -> str:

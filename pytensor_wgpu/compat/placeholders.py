@@ -2,12 +2,13 @@
 
 A large package imports, subclasses and annotates with many things that one program never uses. At a module's
 top level such a name gives a placeholder, and the error comes when that is used. The script itself gets the
-error at once, and so does code that is ready for it: a `try`, a `with`, `hasattr` or `getattr`.
+error at once, and so does code that is ready for it: an `except` that fits, a `with`, `hasattr` or `getattr`.
 Inside a package's functions, only an import and the classes of an `isinstance` count as such mentions.
 """
 
 from __future__ import annotations
 
+import builtins
 import dis
 import inspect
 import re
@@ -17,13 +18,11 @@ from functools import cache
 from types import CodeType, FrameType
 from typing import Any, NoReturn
 
-from .missing import MissingNameError, UnsupportedError, message
+from .missing import MissingModuleError, MissingNameError, UnsupportedError, message
 
 _IMPORTS = ("IMPORT_NAME", "IMPORT_FROM")
 _MENTIONS = (*_IMPORTS, "LOAD_ATTR", "LOAD_METHOD")
-_BASES = re.compile(
-    r"torch\.(nn\.modules|distributions|utils\.data)\.\w+\._\w+|.*(ExponentialFamily|TensorBase)"
-)
+_BASES = re.compile(r"torch\.(nn\.modules|distributions|utils\.data)\.\w+\._\w+|.*TensorBase")
 
 
 def _caller() -> FrameType | None:
@@ -36,15 +35,41 @@ def _caller() -> FrameType | None:
     return frame
 
 
-def _is_guarded(frame: FrameType) -> bool:
-    handled = dis.Bytecode(frame.f_code).exception_entries  # type: ignore[attr-defined]
-    return any(each.start <= frame.f_lasti < each.end for each in handled)
+def _is_guarded(frame: FrameType, error: type[Exception]) -> bool:
+    """Whether a handler around the current instruction may catch the error."""
+    code = dis.Bytecode(frame.f_code)
+    offset: int | None = frame.f_lasti
+    while offset is not None:
+        around = [x for x in code.exception_entries if x.start <= offset < x.end]  # type: ignore[attr-defined]
+        if not around:
+            return False
+        offset = _passed_on_at(code, around[0].target, error)
+    return True
 
 
-def _is_unguarded_top_level(frame: FrameType | None) -> bool:
-    """Whether the frame is a module that is being imported, or a class body in one, outside any handler."""
+def _passed_on_at(code: dis.Bytecode, handler: int, error: type[Exception]) -> int | None:
+    """Where the handler raises the error again. None unless its clauses name only other built-in classes."""
+    clause = handler
+    for each in code:
+        if each.offset < clause or each.opname in ("EXTENDED_ARG", "BUILD_TUPLE", "CHECK_EXC_MATCH"):
+            continue
+        if each.opname == "RERAISE" or (each.offset == handler and each.opname != "PUSH_EXC_INFO"):
+            return each.offset  # no clause fits, or it only cleans up after another handler
+        if each.opname in ("LOAD_NAME", "LOAD_GLOBAL"):
+            named = getattr(builtins, each.argval, None)
+            if not isinstance(named, type) or issubclass(error, named):
+                return None
+        elif each.opname.startswith("POP_JUMP"):
+            clause = each.argval
+        elif each.opname != "PUSH_EXC_INFO":
+            return None
+    return None
+
+
+def _is_unguarded_top_level(frame: FrameType | None, error: type[Exception]) -> bool:
+    """Whether the frame is a module being imported, or a class body in one, that would not catch `error`."""
     while frame and not frame.f_code.co_flags & inspect.CO_OPTIMIZED:  # a function has that flag
-        if _is_guarded(frame):
+        if _is_guarded(frame, error):
             return False
         if frame.f_code.co_name == "<module>":
             return getattr(frame.f_globals.get("__spec__"), "_initializing", False)
@@ -67,11 +92,14 @@ def is_only_mentioned() -> bool:
     frame = _caller()
     if frame is None or (instruction := dis.opname[frame.f_code.co_code[frame.f_lasti]]) not in _MENTIONS:
         return False
+    error = MissingModuleError if instruction in _IMPORTS else MissingNameError
     if not frame.f_code.co_flags & inspect.CO_OPTIMIZED:
-        return _is_unguarded_top_level(frame)
+        return _is_unguarded_top_level(frame, error)
     if frame.f_globals.get("__name__") == "__main__":
         return False
-    return not _is_guarded(frame) if instruction in _IMPORTS else _is_tested_for(frame.f_code, frame.f_lasti)
+    if instruction in _IMPORTS:
+        return not _is_guarded(frame, error)
+    return _is_tested_for(frame.f_code, frame.f_lasti)
 
 
 def _keeps_result(frame: FrameType) -> bool:
@@ -101,7 +129,7 @@ class Placeholder(ABCMeta):
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         """As a decorator, it makes the function a placeholder. A call for its effect alone is an error."""
         frame = _caller()
-        is_mention = frame and _is_unguarded_top_level(frame) and _keeps_result(frame)
+        is_mention = frame and _is_unguarded_top_level(frame, UnsupportedError) and _keeps_result(frame)
         return cls if is_mention and "missing_name" in vars(cls) else cls._refuse()
 
     def __getattr__(cls, name: str) -> Any:

@@ -18,6 +18,7 @@ from ..errors import DTypeError, Error, OutOfRangeError, ShapeError
 from ..typecheck import TypeCheck
 from .generator import Generator
 from .keywords import call_with_extras, keywords_of, reordered
+from .overrides import call_override, overriding
 from .pairs import call_complex, complex_class, has_complex, has_complex_tensor
 from .tensor import Tensor
 
@@ -104,6 +105,8 @@ def _guarded(function: Callable[..., Any]) -> Callable[..., Any]:
             return function(*args, **kwargs)
         except (ShapeError, DTypeError, OutOfRangeError) as error:
             given = [*args, *kwargs.values()]
+            if isinstance(error, DTypeError) and overriding(given):
+                return call_override(guarded, given, args, kwargs)
             # Real ops refuse complex numbers and dtypes, so only a refusal needs to look for them.
             if isinstance(error, DTypeError) and has_complex(given, tensors=False) and not is_own_form:
                 return call_complex(function, args, kwargs)

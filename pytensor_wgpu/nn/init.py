@@ -48,8 +48,9 @@ def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
 
 def _calculate_fan_in_and_fan_out(tensor: Tensor) -> tuple[int, int]:
     """Private in PyTorch too, but many layers written for it call this."""
-    expect_tensors("init", tensor)
-    if tensor.ndim < 2:
+    if not hasattr(tensor, "shape"):  # a factorized weight, say, is no tensor but has one
+        expect_tensors("init", tensor)
+    if len(tensor.shape) < 2:
         raise ShapeError(
             f"init: a weight needs 2 or more dimensions to have a fan-in, got shape {tensor.shape}"
         )

@@ -218,15 +218,22 @@ def _cubic_minimum(a: _Point, b: _Point, low: float, high: float) -> float:
 
 
 def _strong_wolfe(
-    probe: Callable[[float], _Point], start: _Point, t: float, reach: float, limit: int
+    probe: Callable[[float], _Point],
+    start: _Point,
+    t: float,
+    reach: float,
+    limit: int,
+    c1: float = SUFFICIENT_DECREASE,
+    c2: float = CURVATURE,
+    min_bracket: float = MIN_BRACKET,
 ) -> tuple[_Point, int]:
     """A point that is low and flat enough, or the best after `limit` retries; and the number of calls."""
 
     def is_too_high(point: _Point) -> bool:
-        return point.loss > start.loss + SUFFICIENT_DECREASE * point.t * start.slope
+        return point.loss > start.loss + c1 * point.t * start.slope
 
     def is_flat(point: _Point) -> bool:
-        return abs(point.slope) <= -CURVATURE * start.slope
+        return abs(point.slope) <= -c2 * start.slope
 
     # Longer and longer steps, until two points enclose such a one.
     previous, point, tries = start, probe(t), 0
@@ -244,7 +251,7 @@ def _strong_wolfe(
 
     best, other = (previous, point) if previous.loss <= point.loss else (point, previous)
     was_near_an_end = False
-    while tries < limit and abs(best.t - other.t) * reach >= MIN_BRACKET:
+    while tries < limit and abs(best.t - other.t) * reach >= min_bracket:
         low, high = sorted((best.t, other.t))
         t, margin = _cubic_minimum(best, other, low, high), 0.1 * (high - low)
         is_near_an_end = min(high - t, t - low) < margin

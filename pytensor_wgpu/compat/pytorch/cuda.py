@@ -21,6 +21,7 @@ from ...ir.dtypes import DType, float16
 __all__ = [
     "Event", "Stream", "OutOfMemoryError", "current_stream", "default_stream", "stream", "device", "init",
     "is_initialized", "get_device_capability", "get_device_properties", "mem_get_info", "memory_reserved",
+    "memory_cached", "max_memory_cached",
     "max_memory_reserved", "reset_max_memory_allocated", "is_current_stream_capturing", "ipc_collect",
     "memory_stats", "get_arch_list", "_initialized",
 ]  # fmt: skip
@@ -42,6 +43,7 @@ class _IsInitialized:
 
 is_initialized, _initialized = cuda.is_available, _IsInitialized()
 memory_reserved, max_memory_reserved = cuda.memory_allocated, cuda.max_memory_allocated
+memory_cached, max_memory_cached = memory_reserved, max_memory_reserved
 reset_max_memory_allocated = cuda.reset_peak_memory_stats
 ipc_collect = cuda.empty_cache
 

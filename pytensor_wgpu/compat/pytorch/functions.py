@@ -29,7 +29,8 @@ memory_format, layout = MemoryFormat, StorageLayout
 _METHODS = """
     numel detach detach_ relu_ sigmoid_ tanh_ exp_ log_ sqrt_ rsqrt_ abs_ neg_ square_ reciprocal_ floor_
     ceil_ round_ sin_ cos_ clamp_ clip_ clamp_min_ clamp_max_ nan_to_num_ zero_ fill_ index_put_ get_device
-    split_with_sizes
+    split_with_sizes acos_ asin_ atan_ tan_ sinh_ cosh_ erf_ erfc_ exp2_ expm1_ frac_ log10_ log1p_
+    log2_ trunc_
 """
 _ARITHMETIC = "add sub mul div floor_divide true_divide multiply divide subtract"
 # These have the same arguments in both places.

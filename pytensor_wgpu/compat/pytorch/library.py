@@ -11,8 +11,9 @@ from ...autograd import Function
 from ...core import Tensor
 from ...core.modes import is_grad_enabled
 from ...errors import ArgumentError, GradientError
-from ..missing import MissingNameError, UnsupportedError, message
+from ..missing import MissingNameError, NativeLibraryError, UnsupportedError, message
 from ..placeholders import is_only_mentioned, placeholder
+from .aten import aten_op
 from .pytree import tree_leaves
 
 __all__ = ["Library", "custom_op", "triton_op", "define", "impl", "register_kernel", "register_fake"]
@@ -92,7 +93,7 @@ class Op:
 
 
 def _found(op: str | Op) -> Op:
-    if isinstance(op, str) and op not in _OPS:
+    if not isinstance(op, Op) and op not in _OPS:
         raise ArgumentError(f"there is no op {op!r}: define it first. The built-in ops cannot be replaced.")
     return _OPS[op] if isinstance(op, str) else op
 
@@ -164,12 +165,15 @@ class _Namespace:
             return _Namespace(name)
         if op := _OPS.get(f"{self._name}::{name}"):
             return op
+        if self._name == "aten" and (built_in := aten_op(name)):
+            return built_in
         if is_only_mentioned():
             return placeholder(f"torch.ops.{self._name}.{name}")
         raise MissingNameError(message(f"torch.ops.{self._name}.{name}"))
 
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise UnsupportedError(message(f"torch.ops.{self._name}"))
+        kind = NativeLibraryError if self._name == "load_library" else UnsupportedError
+        raise kind(message(f"torch.ops.{self._name}"))
 
 
 ops = _Namespace()

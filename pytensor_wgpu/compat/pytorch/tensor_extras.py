@@ -21,7 +21,7 @@ from ...core.storage import after_write
 from ...errors import ArgumentError, GradientError, ShapeError
 from ...ir.layout import dense
 from .. import numpy_sharing
-from . import printing
+from . import printing, shorthands
 from .iteration import iterate
 
 _strict_view = Tensor.view
@@ -149,6 +149,7 @@ def additions() -> list[tuple[type, str, Any]]:
     """Each class, the name to set on it, and the value."""
     own = vars(type("Empty", (), {})).keys() | {"__firstlineno__", "__static_attributes__"}
     found = [(Tensor, name, each) for name, each in vars(_TensorExtras).items() if name not in own]
+    found += [(Tensor, name, each) for name, each in shorthands.METHODS.items()]
     return [*found, (Tensor, "__iter__", iterate), *printing.ADDITIONS]
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...core import Tensor
 from ...core.ops.joining import cat
+from ...core.overrides import call_override, overriding
 from ...errors import ArgumentError, DTypeError
 from ...files.arrays import tensor_from_file
 from ..missing import unsupported
@@ -26,13 +27,8 @@ def _unflatten_dense_tensors(flat: Tensor, tensors: Sequence[Tensor]) -> tuple[T
     return tuple(part.view(like.shape) for part, like in zip(parts, tensors, strict=True))
 
 
-def _overriding(things: Iterable[Any]) -> list[Any]:
-    return [each for each in things if hasattr(type(each), "__torch_function__")]
-
-
 def has_torch_function(relevant_args: Iterable[Any]) -> bool:
-    """For a package's own functions. The library's ops never call `__torch_function__`."""
-    return bool(_overriding(relevant_args))
+    return bool(overriding(relevant_args))
 
 
 def has_torch_function_variadic(*args: Any) -> bool:
@@ -45,13 +41,7 @@ has_torch_function_unary = has_torch_function_variadic
 def handle_torch_function(
     public_api: Callable[..., Any], relevant_args: Iterable[Any], *args: Any, **kwargs: Any
 ) -> Any:
-    by_type = {type(each): each for each in _overriding(relevant_args)}
-    for each in sorted(by_type.values(), key=lambda x: -len(type(x).__mro__)):  # subclasses first
-        if (
-            result := each.__torch_function__(public_api, tuple(by_type), args, kwargs)
-        ) is not NotImplemented:
-            return result
-    raise DTypeError(f"no __torch_function__ of {list(by_type)} takes {public_api.__name__}")
+    return call_override(public_api, relevant_args, args, kwargs)
 
 
 def is_tensor_like(inp: Any) -> bool:

@@ -68,6 +68,7 @@ class ComplexTensor(Tensor):
     """Public ops pass it to their complex forms. Any other code that looks for its elements gets an error."""
 
     _pairs: Tensor
+    __module__ = Tensor.__module__  # which the alias changes
     _real_class: type[Tensor] = Tensor
 
     def _refuse(self, *_: Any) -> NoReturn:

@@ -16,6 +16,9 @@ _SELF_GUARDING = {
     "ir", "linalg", "models", "nn", "optim", "tasks", "training", "utils.checkpoint", "zoo",
     "fft", "special", "compat.numpy_sharing",
 }  # fmt: skip
+ALIASES: set[str] = (
+    set()
+)  # what the library's classes give as their `__module__`, when it stands in for PyTorch
 _LIBRARY_EFFECTS = frozenset(
     {
         "max_memory_allocated",
@@ -52,7 +55,9 @@ _C_METHODS = (types.WrapperDescriptorType, types.MethodDescriptorType)
 def is_library(module: object) -> bool:
     """Whether the module of this name guards itself."""
     package, _, rest = str(module).partition(".")
-    return package == _PACKAGE and (rest in _SELF_GUARDING or rest.partition(".")[0] in _SELF_GUARDING)
+    if package != _PACKAGE:
+        return str(module) in ALIASES
+    return rest in _SELF_GUARDING or rest.partition(".")[0] in _SELF_GUARDING
 
 
 def is_backend(module: object) -> bool:

@@ -1,7 +1,10 @@
 """What a package's functions may mention, and the errors of the parts that packages use."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
+import torchvision
 
 import pytensor_wgpu as pw
 
@@ -35,7 +38,7 @@ def test_nothing_is_an_instance_of_a_missing_class(body):
         "from torch.masked import amax\namax(x)",
         "try:\n    import torch.ao.pruning\nexcept ImportError:\n    raise",
         "return isinstance(x, torch.nn.modules.pooling._AvgPoolNd)",  # true in PyTorch
-        "torch.ops.aten.mm(x, x)",
+        "torch.ops.aten.convolution(x, x)",
         "torch.ops.load_library('ops.so')",
         "torch.__future__",
         "with torch.utils.flop_counter.FlopCounterMode(): pass",
@@ -44,6 +47,45 @@ def test_nothing_is_an_instance_of_a_missing_class(body):
 def test_any_other_use_raises(body):
     with pytest.raises(pw.Error, match="has no"):
         in_function(body)
+
+
+def imported(source):
+    names = {"__spec__": SimpleNamespace(_initializing=True), "torch": torch, "found": None}
+    exec(source, names)
+    return names["found"]
+
+
+@pytest.mark.parametrize(
+    ("source", "is_placeholder"),
+    [
+        ("try: found = torch.sparse\nexcept ImportError: pass", True),
+        ("try: found = torch.sparse\nexcept (OSError, KeyError) as e: pass\nexcept TypeError: pass", True),
+        ("try: from torch import absent\nexcept ImportError: from torch import sparse as found", True),
+        ("try: from torch import sparse as found\nexcept ImportError: pass", False),
+        ("try: found = torch.sparse\nexcept OSError: pass\nexcept (KeyError, AttributeError): pass", False),
+        ("try:\n  try: found = torch.sparse\n  except ImportError: pass\nexcept Exception: pass", False),
+        ("try: found = torch.sparse\nexcept: pass", False),
+        ("from contextlib import suppress\nwith suppress(AttributeError): found = torch.sparse", False),
+    ],
+)
+def test_only_a_handler_that_would_catch_the_error_sees_it(source, is_placeholder):
+    assert (imported(source) is not None) == is_placeholder
+
+
+@pytest.mark.parametrize(
+    ("name", "count"),
+    [
+        ("resnet18", 11_689_512),
+        ("resnext50_32x4d", 25_028_904),
+        ("vgg11_bn", 132_868_840),
+        ("alexnet", 61_100_840),
+    ],
+)
+def test_classifiers_have_torchvisions_sizes(name, count):
+    with torch.device("meta"):
+        model = getattr(torchvision.models, name)(weights=None)
+        assert model(torch.ones(2, 3, 64, 64)).shape == (2, 1000)
+    assert sum(each.numel() for each in model.parameters()) == count
 
 
 def test_a_custom_op_says_what_it_lacks():
