@@ -85,7 +85,7 @@ def fault(function, call):
         return None
     except Exception as error:
         return repr(error)
-    if function.__module__.endswith(("random", "dropout")) or name in UNINITIALISED:
+    if function.__module__.endswith(("random", "sampling", "dropout")) or name in UNINITIALISED:
         return None
     with contextlib.suppress(Exception):  # taking more than PyTorch does is no fault
         args, kwargs = map_leaves(for_torch, call)

@@ -10,7 +10,7 @@ import pytest
 import pytensor_wgpu as pw
 from pytensor_wgpu import functional as F
 from pytensor_wgpu import nn, optim
-from pytensor_wgpu.autograd import _widened
+from pytensor_wgpu.autograd.checks import _widened
 from pytensor_wgpu.core.devices import inside, new_scope
 from pytensor_wgpu.training.validation import carries_state, temporary_eval
 from tests.zoo.probes import (

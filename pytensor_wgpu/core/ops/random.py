@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from ...backends.select import PLACEMENT
 from ...errors import ArgumentError, DTypeError, ShapeError
 from ...ir.dtypes import INT_MAX, INT_MIN, DType, finfo, float32, get_default_dtype, iinfo, int32, int64
 from ...ir.layout import Shape
@@ -85,10 +86,7 @@ def randint(
     device: str | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """`randint(high, size)` or `randint(low, high, size)`: int64 below `high`.
-
-    Numbers beyond 32 bits, such as seeds, are made on "cpu" unless a device is named.
-    """
+    """`randint(high, size)` or `randint(low, high, size)`: int64 below `high`."""
     if size is None:
         high, size = None, high
     if high is None:
@@ -98,7 +96,8 @@ def randint(
         raise ArgumentError(f"randint: [{low}, {high}) must hold between 1 and 2⁶³ - 1 values")
     shape, dtype = as_shape("randint", [size]), as_dtype("randint", dtype, int64)
     is_long = low < INT_MIN or high - 1 > INT_MAX
-    device = "cpu" if is_long and device is None else device
+    if is_long and device is None and PLACEMENT.choose:  # a PyTorch program draws its seeds this way
+        device = "cpu"
     for each in (low, high - 1):
         scalar("randint", each, dtype, backend_for(device))
     if span > INT_MAX and not is_long:  # 32 bits hold the numbers, but not their offsets from `low`

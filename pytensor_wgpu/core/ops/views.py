@@ -117,7 +117,7 @@ def _resolve(op: str, input: Tensor, sizes: Sequence[Any]) -> Shape:
 
 def view(input: Tensor, *sizes: Any, dtype: DType | None = None) -> Tensor:
     if dtype is not None or (sizes and type(sizes[0]) is DType):
-        as_dtype("view", dtype or sizes[0], input.dtype)
+        as_dtype("view", sizes[0] if dtype is None else dtype, input.dtype)
         return input._viewed_as(*sizes, *[dtype] * (dtype is not None))
     shape = _resolve("view", input, sizes)
     if _reshaped(input._layout, shape) is None:
