@@ -22,6 +22,8 @@ from .pytorch.tensor_extras import extend_tensor
 
 _LIBRARY = __name__.partition(".")[0]
 PACKAGES = ("torch", "torchvision")
+# PyTorch imports these, so packages get by with an import of their parents alone.
+_ALSO_IMPORTED = ("multiprocessing.connection", "urllib.request")
 
 
 def names_of(module: str) -> dict[str, Any]:
@@ -143,6 +145,8 @@ def install_as_torch() -> None:
         sys.excepthook = tracebacks.print_error
     if sys.platform != "emscripten":
         _install_in_new_processes()
+        for name in _ALSO_IMPORTED:
+            importlib.import_module(name)
 
 
 class _InstallsWhenUnpickled:

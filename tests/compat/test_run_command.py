@@ -42,14 +42,14 @@ def test_a_module_runs_and_new_processes_get_this_library_too(script, tmp_path):
     source = """
 import multiprocessing, torch
 def work(n):
-    return torch.Tensor.__module__, torch.ones(n).sum().item()
+    return torch.nn.Linear.__module__.partition(".")[0], torch.ones(n).sum().item()
 if __name__ == "__main__":
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         print(pool.map(work, [2]))
 """
     script(source, "project/train.py")
     result = run("--device", "cpu", "-m", "project.train", cwd=tmp_path)
-    assert result.stdout == "[('pytensor_wgpu.core.tensor', 2.0)]\n", result.stderr
+    assert result.stdout == "[('pytensor_wgpu', 2.0)]\n", result.stderr
 
 
 def test_a_traceback_has_the_users_lines_and_no_others(script):

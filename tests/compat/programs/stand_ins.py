@@ -1,7 +1,9 @@
 """What smaller packages do: pick a backend by class, pose as a tensor, call aten, borrow a line search."""
 
 import copy
+import multiprocessing
 import pickle
+import urllib
 
 import torch
 import torch.nn.functional as F
@@ -20,6 +22,8 @@ print([type(each) for each in things], type(x * 1j).__module__)
 for copies in (pickle.loads(pickle.dumps(things)), copy.deepcopy(things)):
     print([type(each).__name__ for each in copies], copies[2:], torch.equal(copies[1], x))
 print(pickle.loads(pickle.dumps(x * 1j)).dtype, torch.typename(3), torch.typename(torch.Size([])))
+
+print(multiprocessing.connection.__name__, urllib.request.__name__)  # PyTorch has imported them
 
 
 class LowRank:
