@@ -62,8 +62,13 @@ class AtenOp:
         return f"aten.{self.__name__}"
 
 
-@functools.cache
 def aten_op(name: str) -> AtenOp | None:
+    """A plain function, since `compile` cannot compare the state of a cached one."""
+    return _made(name)
+
+
+@functools.cache
+def _made(name: str) -> AtenOp | None:
     functions = vars(importlib.import_module("torch"))
     if name in _OWN or name in _LAYERS:
         return AtenOp(name, _OWN.get(name) or getattr(F, name))
