@@ -90,6 +90,13 @@ class Function:
     def __call__(self, *inputs: Any) -> Any:
         raise GradientError(f"{type(self).__name__}: make forward static, and call `apply` on the class")
 
+    @staticmethod
+    def jvp(ctx: FunctionCtx, *tangents: Any) -> Any:
+        """A subclass may define this and `vmap`, for PyTorch. Nothing here calls them."""
+        raise GradientError("Function: there is no forward mode; use func.jvp, which needs only backward")
+
+    vmap = jvp
+
     @classmethod
     def apply(cls, *inputs: Any, **keywords: Any) -> Any:
         name = cls.__name__

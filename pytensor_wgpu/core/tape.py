@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias
 
 from ..errors import GradientError
 from ..ir.dtypes import DType
@@ -80,6 +80,12 @@ class GradFn:
         return tuple(
             each if isinstance(each, Result) else (None if each is None else AccumulateGrad(each), 0)
             for each in self.parents
+        )
+
+    def register_hook(self, hook: Callable[..., Any]) -> NoReturn:
+        """Our ops are not always PyTorch's, so such a hook could see other gradients than it expects."""
+        raise GradientError(
+            "a grad_fn takes no hooks here; use Tensor.register_hook or Module.register_full_backward_hook"
         )
 
     def link(self, saved: Sequence[Any], results: Sequence[Tensor], inputs: Sequence[Any]) -> None:

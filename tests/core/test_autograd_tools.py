@@ -263,3 +263,10 @@ def test_pytorchs_old_spellings():
         pytest.raises(pw.Error, match="profile"),
     ):
         profiler["profile"]().__enter__()
+
+
+def test_forward_mode_and_hooks_on_a_grad_fn_say_what_to_use():
+    with pytest.raises(pw.Error, match=r"use func\.jvp"):
+        pw.autograd.Function.jvp(None)
+    with pytest.raises(pw.Error, match=r"use Tensor\.register_hook"):
+        pw.ones(1, requires_grad=True).exp().grad_fn.register_hook(print)
