@@ -22,7 +22,7 @@ def _sections() -> Iterator[str]:
     seen: dict[str, dict[str, object]] = {}
     repeats, refused = [], []
     for module in sorted(MODULES):
-        names = names_of(module)
+        names = {name: each for name, each in names_of(module).items() if name[0] != "_"}
         refused += [f"{module}.{name}" for name, each in names.items() if hasattr(each, "is_unsupported")]
         above = [
             each for parent, each in seen.items() if module.startswith(f"{parent}.") and parent != "torch"
