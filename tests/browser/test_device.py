@@ -105,7 +105,7 @@ def test_a_recorded_step_crosses_over_in_one_call(python):
             step(x)
         connection.gpu = gpu
         assert crossings == ["submit"] * 20, crossings
-        assert js.calls.to_py() == before | {"submit": before["submit"] + 20}
+        assert js.calls.to_py() == before | {"submit": before["submit"] + 20}, (before, js.calls.to_py())
         assert await step(x).numpy_async() < first / 100
     """)
 

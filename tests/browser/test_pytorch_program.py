@@ -17,7 +17,7 @@ import runpy
 import pytensor_wgpu as pw
 await pw.set_device_async("webgpu")
 pw.install_as_torch()
-print(runpy.run_path({NAME!r})["loss"].device)
+print("WebGPU" * runpy.run_path({NAME!r})["loss"].is_cuda)
 """
     output = run_python(page, program, {name: PROGRAMS / name for name in (NAME, "fixed.py")})
-    assert_same_output(output, on_pytorch(NAME) + "webgpu")
+    assert_same_output(output, on_pytorch(NAME) + "WebGPU")
