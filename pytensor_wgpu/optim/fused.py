@@ -74,6 +74,7 @@ class DeviceOptimizer(Optimizer):
 
     def __init__(self, params: Params, defaults: dict[str, Any]) -> None:
         super().__init__(params, defaults)
+        vars(self)["_group_tensors"] = {}  # now, or a compiled first step would count as changing it
         flush()  # runs the weights' initialisation, so that the first step has the same graph as the rest
 
     @property

@@ -2,6 +2,8 @@
 
 import copy
 import dataclasses
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -351,3 +353,21 @@ def test_a_copy_of_a_compiled_module_has_its_own_weights():
     twin = copy.deepcopy(model)
     twin.weight.data.fill_(3)
     assert (model(x).item(), twin(x).item()) == (before, 6)
+
+
+def test_the_first_step_of_a_process_is_recorded_once():
+    """Ops and optimizers set themselves up on first use, which must not count as a change."""
+    program = """
+import pytensor_wgpu as pw
+pw.set_device("cpu")
+model = pw.nn.Linear(2, 1)
+optimizer = pw.optim.SGD(model.parameters())
+@pw.compile
+def step(x):
+    optimizer.zero_grad()
+    pw.nn.functional.gelu(model(x)).square().mean().backward()
+    optimizer.step()
+step(pw.ones(4, 2)), step(pw.ones(4, 2))
+assert (step.explain().recordings, step.explain().replays) == (1, 1), step.explain()
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
