@@ -18,7 +18,7 @@ from .running import Calling, as_graph, as_onnx, assert_close, run_onnx, session
 
 # What docs/export.md says is not kept: rounding to a half, and which weights a long attention drops.
 NOT_KEPT = ("half/rounding", "half/shapes", "half/casts", "fused/attention-dropout-in-blocks")
-NOT_KEPT += ("dtypes/bfloat16-rounding", "dtypes/view")  # the last is refused
+NOT_KEPT += ("dtypes/bfloat16-rounding", "dtypes/view", "dtypes/view-other-size")  # those views are refused
 CASES = {name: case for name, case in all_cases(pw, F).items() if case.compiles and name not in NOT_KEPT}
 # ONNX leaves open what its ops do with NaN and at the ends of a type's range.
 PLAIN = [name for name, case in CASES.items() if not (case.is_random or name.startswith("extremes/"))]

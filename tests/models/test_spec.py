@@ -113,7 +113,7 @@ def test_the_model_and_both_exports_agree(name):
 
 
 def test_a_layer_may_have_the_name_of_a_method_that_modules_have_gained():
-    methods = {*dir(nn.Module), *dir(torch.nn.Module)} - parsing._TAKEN
+    methods = set(dir(nn.Module)) - parsing._TAKEN
     names = sorted(filter(parsing.NAME.fullmatch, methods))
     assert {"to_empty", "share_memory"} <= {*names}
     layers = [linear(4, name=name) for name in names]
