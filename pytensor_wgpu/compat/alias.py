@@ -11,6 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from .. import functional
 from ..core.tensor import Tensor
 from ..errors import Error
 from . import placement, tracebacks
@@ -58,6 +59,15 @@ class _Selective(ModuleType):
             super().__setattr__(name, value)
 
 
+class _Functional(_Selective):
+    """PyTorch's layers call these functions, so a program that replaces one changes the layers too."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self) and vars(self)[name] is vars(functional).get(name):
+            setattr(functional, name, value)
+        super().__setattr__(name, value)
+
+
 class _Installed(Distribution):
     """What `importlib.metadata` finds. Packages ask it for PyTorch's version before they import it."""
 
@@ -86,7 +96,7 @@ class _Finder:
             if not is_only_mentioned():
                 # With no `name`, `from torch import x` lets this error through instead of Python's own.
                 raise MissingModuleError(message(name, dir(parent)))
-            parent.__class__ = _Selective
+            parent.__class__ = _Selective if type(parent) is ModuleType else type(parent)
         return ModuleSpec(name, self, origin=_LIBRARY, is_package=True)  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> None:
@@ -97,6 +107,8 @@ class _Finder:
         names = names_of(own)
         if not names.keys().isdisjoint(children):
             module.__class__ = _Selective
+        elif own == "torch.nn.functional":
+            module.__class__ = _Functional
 
         def __getattr__(name: str) -> Any:
             if name in children:

@@ -93,3 +93,11 @@ def test_one_process_is_a_whole_group():
     assert not dist.is_initialized()
     with pytest.raises(pw.Error, match="one process"):
         torch.multiprocessing.spawn(print, nprocs=2)
+
+
+def test_the_layers_call_a_function_that_the_program_has_replaced(monkeypatch):
+    layer, x = torch.nn.ReLU(), -torch.ones(1)
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.nn.functional, "relu", lambda input, inplace=False: input.abs())
+        assert layer(x).item() == 1
+    assert layer(x).item() == 0
