@@ -201,10 +201,9 @@ def clamp_max(input: Tensor, max: Operand) -> Tensor:
     return clamp(input, max=max)
 
 
+@rounds_once
 def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     """`input + weight * (end - input)`, written so that weights 0 and 1 give the ends exactly."""
-    if input.dtype.is_half and end.dtype is input.dtype:  # or 1 - weight would round a small weight away
-        return lerp(input.float(), end.float(), weight.float() if is_tensor(weight) else weight).to(end.dtype)
     return input * (1 - weight) + end * weight
 
 
