@@ -12,12 +12,18 @@ import pytensor_wgpu as pw
 
 from .programs import arrays, outcome, programs, strided, subscripts
 
+# The GPU family, which a software adapter runs slowly, has only the long run.
+RUNS = [("cpu", False), ("webgpu-software", False)]
+RUNS += [
+    pytest.param(each, True, marks=pytest.mark.long) for each in ("cpu", "webgpu-software", "webgpu-gpu")
+]
+
 
 def for_all(count):
     """Calls the test with a `draw`. WebGPU gets fewer examples, since each may compile shaders."""
 
     def decorate(check):
-        @pytest.mark.parametrize("is_long", [False, pytest.param(True, marks=pytest.mark.long)])
+        @pytest.mark.parametrize(("device", "is_long"), RUNS, indirect=["device"])
         def test(device, is_long):
             quick, long = (count, 8 * count) if device == "cpu" else (count // 8, count // 4)
 

@@ -28,7 +28,9 @@ def test_case(device, name):
     ("name", "mode"), [(n, mode) for n, case in CASES.items() for mode in modes_of(case) if mode != "eager"]
 )
 @pytest.mark.parametrize(
-    "device", ["cpu", "webgpu-software", pytest.param("webgpu-gpu", marks=pytest.mark.long)], indirect=True
+    "device",
+    ["cpu", *(pytest.param(each, marks=pytest.mark.long) for each in ("webgpu-software", "webgpu-gpu"))],
+    indirect=True,
 )
 def test_strided_or_compiled_case(device, name, mode):
     check(name, mode)
