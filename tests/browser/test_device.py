@@ -92,6 +92,7 @@ def test_a_recorded_step_crosses_over_in_one_call(python):
         x = pw.ones(4, 2)
         first = await step(x).numpy_async()
         step(x)
+        assert step.explain().replays == 1, step.explain()
         connection, crossings = device._connection, []
         gpu, before = connection.gpu, js.calls.to_py()
 

@@ -1,5 +1,6 @@
 """Whatever a function does, each compiled call does it once, and gives what the uncompiled call gives."""
 
+import abc
 import collections
 import dataclasses
 import gc
@@ -230,6 +231,22 @@ def test_what_the_collector_runs_meanwhile_is_not_the_functions_doing():
         gc.callbacks.remove(callback)
         gc.set_threshold(*thresholds)
     assert freed and function.explain().replays == 1
+
+
+def test_what_an_abstract_class_runs_to_fill_its_cache_is_not_the_functions_doing():
+    asked = []
+
+    class Asking(type):  # as Pyodide's proxies are, which it registers as mappings and sequences
+        def __subclasscheck__(cls, other):
+            asked.append(time.perf_counter())
+            return False
+
+    kind = abc.ABCMeta("Kind", (), {})
+    proxy = kind.register(Asking("Proxy", (), {}))
+    asked.clear()
+    function = pw.compile(lambda x: x * 2 if isinstance(x.ndim, kind) else x + 2)
+    assert [function(pw.ones(1)).item() for _ in range(2)] == [3, 3]
+    assert asked and issubclass(proxy, kind) and function.explain().replays == 1
 
 
 def test_a_function_may_use_two_devices(webgpu):

@@ -118,6 +118,13 @@ def calling_line() -> str:
     return f" ({os.path.basename(frame.f_code.co_filename)}, line {frame.f_lineno})" if frame else ""
 
 
-def is_finalizer(frame: types.FrameType) -> bool:
-    is_weakref = frame.f_globals.get("__name__") in ("weakref", "_weakrefset")
-    return frame.f_code.co_name == "__del__" or (is_weakref and frame.f_code.co_name in _FINALIZERS)
+def is_incidental(frame: types.FrameType) -> bool:
+    """Whether another call of the function would not run this frame again.
+
+    That is a finalizer, or an abstract class's search of its subclasses, whose answer it keeps. The search
+    runs the hooks of any package that has registered one, such as Pyodide.
+    """
+    module, name = frame.f_globals.get("__name__"), frame.f_code.co_name
+    if module == "abc":
+        return name == "__subclasscheck__"
+    return name == "__del__" or (module in ("weakref", "_weakrefset") and name in _FINALIZERS)

@@ -88,16 +88,16 @@ class Tracer:
         return self.recording.refusal is None and active_recording() is self.recording
 
     def _is_user_code(self, frame: types.FrameType) -> bool:
-        """False for code that the library calls internally, and for finalizers."""
+        """False for code that the library calls internally, and for incidental code."""
         caller = frame.f_back
-        if self._in_gc or purity.is_finalizer(frame):
+        if self._in_gc or purity.is_incidental(frame):
             return False
         if caller is not None and isinstance(caller.f_trace, _FrameTracer):
             return True
         if purity.is_stdlib(frame.f_globals):
             return False
         while caller is not None and not isinstance(caller.f_trace, _FrameTracer):
-            if purity.is_finalizer(caller) or purity.is_backend(caller.f_globals.get("__name__")):
+            if purity.is_incidental(caller) or purity.is_backend(caller.f_globals.get("__name__")):
                 return False
             caller = caller.f_back
         return True
