@@ -11,7 +11,7 @@ from typing import Any
 from pytensor_wgpu import training
 from pytensor_wgpu.errors import ArgumentError
 from pytensor_wgpu.files import hub
-from pytensor_wgpu.models.pretrained import gpt_arguments
+from pytensor_wgpu.models.pretrained.gpt2 import gpt_arguments
 from pytensor_wgpu.site import hosted
 
 from .. import words

@@ -13,6 +13,8 @@ import numpy as np
 from .options import TASKS
 
 if TYPE_CHECKING:
+    from ..files import hub
+    from ..models.pretrained import Description
     from .preprocessor import Preprocessor
     from .tokenizers import Tokenizer
 IGNORE = -100  # a target that no loss counts: cross_entropy's default ignore_index
@@ -164,6 +166,7 @@ class Dataset:
         details: the decisions made in reading, which `report` shows.
         origin: the `source`, `options` and `seed` to load it again with. Uploads and arrays have no source.
         options: the names of the options that apply to these data.
+        pretrained: where the weights of `encoder` are, if that is known. A run does not store this.
     """
 
     name: str
@@ -176,6 +179,12 @@ class Dataset:
     details: dict[str, Any] = field(default_factory=dict)
     origin: dict[str, Any] = field(default_factory=lambda: {"source": None, "options": {}, "seed": 0})
     options: set[str] = field(default_factory=set)
+    pretrained: hub.Source | None = None
+
+    @property
+    def encoder(self) -> Description | None:
+        """The pretrained encoder that the examples were prepared for."""
+        return getattr(self.preprocessor, "encoder", None)
 
     @property
     def kind(self) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 
 from ..backends.scheduler import hold_result, reserve_for_job
 from ..errors import Error
+from ..files import hub
 from . import format_1, points
 from .builtin.catalog import CLOTHES, PREFIX, Entry, catalog, entry_for
 from .builtin.generators import stories, waves_csv
@@ -40,6 +41,7 @@ def load(
     defaults: Mapping[str, Any] | None = None,
     seed: int = 0,
     fitted: Preprocessor | Tokenizer | None = None,
+    pretrained: hub.Source | None = None,
     allow_paths: bool = True,
     allow_downloads: bool = True,
     progress: Progress | None = None,
@@ -54,6 +56,7 @@ def load(
         defaults: options that count only where they apply, such as a preset's.
         seed: decides the split, and the content of a generated set.
         fitted: an earlier run's preprocessing, or a pretrained model's tokenizer, to use as it is.
+        pretrained: the files of the option `encoder`, if they have been fetched already.
         allow_paths: False refuses every path, also in the options, as a server must for its visitors.
         allow_downloads: False refuses what is not in the cache yet.
         progress: called with a stage, how much is done, and of how much. By default, slow stages draw a bar.
@@ -64,7 +67,9 @@ def load(
         options = options.replace(task=TASKS[task].reads_as)
         given |= {"task": options.task} if "task" in given else {}
     name = entry.name if entry else name_of(source)
-    request = Request(name, options, seed, fitted, allow_paths, allow_downloads, progress, tuple(given))
+    request = Request(
+        name, options, seed, fitted, allow_paths, allow_downloads, progress, tuple(given), pretrained
+    )
     if fitted is not None:
         refuse_changes(given, settled_by(fitted))
     dataset = _built_in(entry, request) if entry else _own(source, request)

@@ -67,6 +67,9 @@ class Options:
 
     image_size: int | None = option(int, "The side that images are resized to.", low=2, high=1024)
     channels: int | None = option(int, "1 for grey images, 3 for colour.", choices=(1, 3))
+    encoder: str | None = option(
+        str, "The pretrained encoder for photos or a text column: auto, none, a name on the hub, or a folder."
+    )
 
     text: str | None = option(str, "The column, or JSON field, that holds text to learn.")
     context: int | None = option(int, "Tokens that the model sees at once.", low=1, high=2**20)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from ..errors import ArgumentError
+from ..files import hub
 from .options import OptionError, Options, quoted
 from .preprocessor import Preprocessor, Supervised
 from .progress import Progress
@@ -19,7 +20,7 @@ CELLS = {"decimal", "date_order", "missing"}
 OF_KIND = {
     "table": {"target", "types", "text", *CELLS},
     "series": {"target", "types", "time", "series", "window", "horizon", *CELLS},
-    "images": {"image_size", "channels"},
+    "images": {"image_size", "channels", "encoder"},
     "text": {"context", "tokenizer", "vocab_size"},
 }
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls")
@@ -39,6 +40,7 @@ _PURPOSES = {
     "encoding": "text files",
     "time series window horizon": "forecasts, of a series",
     "image_size channels": "images",
+    "encoder": "images, and tables with a column of text",
     "text": "tables and records with a column of text",
     "context tokenizer": "language models, of a corpus or of conversations",
     "vocab_size": "language models with the tokenizer bpe",
@@ -63,6 +65,7 @@ class Request:
     allow_downloads: bool = True
     progress: Progress | None = None
     given: tuple[str, ...] = ()
+    pretrained: hub.Source | None = None
 
     @property
     def writes_text(self) -> bool:

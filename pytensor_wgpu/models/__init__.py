@@ -4,7 +4,8 @@ from .fine_tuning import add_lora, freeze, load_lora, merge_lora, save_lora
 from .gpt import GPT
 from .layers import PiecewiseLinear, PositionEmbedding
 from .overview import summary
-from .pretrained import fetch_pretrained, load_pretrained
+from .pretrained import Encoder, fetch_pretrained, load_pretrained
+from .pretrained.mobilenet import MobileNet
 from .sampler import Sampler
 from .spec import builtin as _builtin
 from .spec.errors import SpecError
@@ -16,6 +17,7 @@ _builtin.register_all()
 # fmt: off
 __all__ = [
     "GPT", "PositionEmbedding", "PiecewiseLinear", "Sampler", "load_pretrained", "fetch_pretrained",
+    "Encoder", "MobileNet",
     "summary", "freeze", "add_lora", "merge_lora", "save_lora", "load_lora",
     "Spec", "SpecError", "register_layer", "registered_layers",
 ]

@@ -13,6 +13,8 @@ COSINE_DECAY: dict[str, Any] = {"schedule": "cosine", "final_lr_share": 0.01}
 
 
 def network_for(data: Dataset) -> DefaultModel:
+    if data.encoder:
+        return _on_encoder(data)
     return _cnn(data) if len(data.input_shape) == 3 else _mlp(data)
 
 
@@ -74,6 +76,16 @@ def table_regressor(data: Dataset) -> DefaultModel:
     if examples < 5000:  # a few validation rows would pick the early, noisy weights by luck
         settings |= {"validate_every": 100}
     return DefaultModel("mlp", "A linear map, plus two hidden layers.", layers, settings)
+
+
+def _on_encoder(data: Dataset) -> DefaultModel:
+    assert data.encoder is not None
+    encoder = {"type": data.encoder.layer, "name": "encoder", **data.encoder.arguments}
+    layers: Layers = [encoder | {"weight_init": "pretrained", "frozen": True}, *_head(data)]
+    settings = COSINE_DECAY | {"steps": 40, "batch_size": 16, "lr": 3e-3, "weight_decay": 0.1}
+    return DefaultModel(
+        data.encoder.layer, "A frozen pretrained encoder, and a linear head.", layers, settings
+    )
 
 
 def _cnn(data: Dataset) -> DefaultModel:

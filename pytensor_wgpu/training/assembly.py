@@ -42,7 +42,8 @@ def as_dataset(
         return data
     if init is not None:
         return fine_tuning.data_for(init, data, seed=seed)
-    return datasets.load(data, seed=seed, defaults=preset_named(model).data if isinstance(model, str) else {})
+    defaults = preset_named(model).data if isinstance(model, str) else {}
+    return datasets.load(data, seed=seed, defaults={"encoder": "auto"} if model is None else defaults)
 
 
 def show_notes(data: Dataset) -> None:
@@ -127,6 +128,8 @@ def assemble(
                 check_budget(count, lasting_bytes(count, learning, slots_of(settings)))
             with nullcontext() if init is None else skip_init():
                 model = spec.build()
+            if init is None and data.pretrained is not None:
+                fine_tuning.load_encoder(model, data)
             fine_tuning.prepare(model, settings, init)
         factors = spec.lr_factors(model)
         about |= {"name": preset.name if is_preset or init else "spec", "spec": spec.to_dict()}

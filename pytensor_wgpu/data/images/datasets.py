@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 
 from ...errors import ArgumentError, FileError
+from ...models.pretrained import Description
 from ..array_files import Labelled, is_array_file, newest
 from ..arrays import encode_array_targets, fit_array_targets, split_arrays
 from ..dataset import Dataset, Examples
+from ..encoders import image_encoder
 from ..named_splits import (
     TEST,
     TRAIN,
@@ -69,6 +71,7 @@ class ImagePreprocessor(Supervised):
     scaling: Scaling
     levels: list[Levels] | None = None
     labels: str = "folders"
+    encoder: Description | None = None
 
     @classmethod
     def recognises(cls, files: list[File], request: Request) -> bool:
@@ -203,6 +206,7 @@ class _Images:
     details: dict[str, Any] = field(default_factory=dict)
     ids: dict[str, list[str]] = field(default_factory=dict)  # by column, for each image of `pair`
     names: list[str] = field(default_factory=list)  # of the files in `held`, or without it of those in `pair`
+    encoder: Description | None = None
 
 
 def _shape(options: Options, channels: int, sizes: set[tuple[int, ...]]) -> list[int]:
@@ -231,7 +235,12 @@ def files_dataset(request: Request, files: list[File], val_files: list[File]) ->
         raise ArgumentError(f"no image of {quoted(request.name)} is left to train on")
     warnings += layout.notes(labels, [TRAIN, VALIDATION]) + labels.guesses
 
-    shape = fitted.shape if fitted else _shape(options, 3, _sizes(train))
+    sizes = set() if fitted else _sizes(train)
+    are_photos = any(max(size) > _MAX_UNRESIZED_SIDE for size in sizes)
+    encoder = None if fitted else image_encoder(request, are_photos)
+    shape = fitted.shape if fitted else _shape(options, 3, sizes)
+    if encoder and encoder.image:
+        shape = [3, encoder.image.size, encoder.image.size]
     stack, places = read_stack(train, shape, deep, warnings, request.progress)
     levels = fitted.levels if fitted else fit_levels(stack)
     pair = Labelled(to_255(stack, levels, warnings), np.array([labels.of[each] for each in train])[places])
@@ -241,7 +250,7 @@ def files_dataset(request: Request, files: list[File], val_files: list[File]) ->
         stack, places = read_stack(held, shape, deep, warnings, request.progress)
         targets = np.array([other.of[each] for each in held])[places]
         validation = Labelled(to_255(stack, levels, warnings), targets)
-    if not (fitted or options.channels) and (pair.inputs == pair.inputs[:, :1]).all():
+    if not (fitted or options.channels or encoder) and (pair.inputs == pair.inputs[:, :1]).all():
         pair, shape = Labelled(pair.inputs[:, :1], pair.targets), [1, *shape[1:]]
     tables = dict.fromkeys(each.file for each in labels.tables + other.tables)
     # Format 1 hashed all that lay in the validation part, whatever it was.
@@ -253,7 +262,7 @@ def files_dataset(request: Request, files: list[File], val_files: list[File]) ->
         details["target"] = ",".join(labels.known.names)
     known = replace(labels.known, classes=None)
     names = [(held or train)[place].name for place in places]
-    read = _Images(pair, validation, shape, levels, known, digest, warnings, details, ids, names)
+    read = _Images(pair, validation, shape, levels, known, digest, warnings, details, ids, names, encoder)
     return _dataset(request, read)
 
 
@@ -329,9 +338,11 @@ def _dataset(request: Request, read: _Images) -> Dataset:
     if (fitted := request.reused(ImagePreprocessor)) is None:
         sample = conform(pair.inputs[rows[: max(1, 2**22 // int(np.prod(shape)))]], tuple(shape))
         scaling = Scaling.fit(np.moveaxis(sample, 1, -1).reshape(-1, shape[0]))
+        if read.encoder and (image := read.encoder.image):
+            scaling = Scaling([255 * each for each in image.mean], [255 * each for each in image.std])
         targets = fit_array_targets([pair, held] if held else [pair], rows, task, True, read.known.classes)
         targets = replace(targets, names=read.known.names or targets.names)
-        fitted = ImagePreprocessor(targets, shape, scaling, read.levels, read.known.source)
+        fitted = ImagePreprocessor(targets, shape, scaling, read.levels, read.known.source, read.encoder)
     train = fitted.labelled(Labelled(pair.inputs[rows], pair.targets[rows]))
     validation = fitted.labelled(held or Labelled(pair.inputs[rest], pair.targets[rest]))
     if read.names:
@@ -353,4 +364,6 @@ def _dataset(request: Request, read: _Images) -> Dataset:
         tagged = list(zip(cells, map(str, pair.targets.tolist()), strict=True))
         warnings += group_notes(name, [tagged[row] for row in rows], [tagged[row] for row in rest])
     details |= read.details
-    return Dataset(request.name, task, train, validation, fitted, read.digest, warnings, details)
+    dataset = Dataset(request.name, task, train, validation, fitted, read.digest, warnings, details)
+    dataset.pretrained = request.pretrained or (read.encoder.name if read.encoder else None)
+    return dataset

@@ -21,6 +21,7 @@ INITIALIZERS = {
     "xavier": "xavier_uniform_",
     "he": "kaiming_normal_",
 }
+PRETRAINED = "pretrained"  # for an encoder. The trainer gives it the weights that the data were read for
 INITIALIZABLE_LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.ConvTranspose1d, nn.ConvTranspose2d)
 
 
@@ -102,7 +103,7 @@ def make_unit(unit: Layer | Block) -> nn.Module:
 def make_node(node: SpecNode) -> nn.Module:
     """The module for a node: a `ModuleList`, if it has "repeat"."""
     modules = [make_unit(unit) for unit in node.units]
-    if node.weight_init:
+    if node.weight_init in INITIALIZERS:
         for module in modules:
             getattr(nn.init, INITIALIZERS[node.weight_init])(module.weight)
             if module.bias is not None:
@@ -139,7 +140,7 @@ class Network(nn.Module):
             module = make_node(node)
             if node.tie:
                 module.weight = self._modules[node.tie].weight
-            setattr(self, name, module.requires_grad_(False) if node.frozen else module)
+            setattr(self, name, module.requires_grad_(False).train() if node.frozen else module)
 
     def forward(self, *inputs: Any) -> Any:
         block = self._block

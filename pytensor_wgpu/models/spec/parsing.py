@@ -9,8 +9,9 @@ from typing import Annotated, Any
 
 from ...nn.tree import join_path
 from ...typecheck import OneOf, Range, TypeCheck, shown, suggestion
+from ..pretrained import Encoder
 from .errors import Cause, SpecError
-from .network import INITIALIZABLE_LAYERS, INITIALIZERS, Block, Layer, Ref, SpecNode
+from .network import INITIALIZABLE_LAYERS, INITIALIZERS, PRETRAINED, Block, Layer, Ref, SpecNode
 from .registry import BLOCK_TYPES, MAX_LIST, MAX_SIZE, NODE_KEYS, LayerInfo, find_layer, registered_layers
 
 MAX_NODES = 2000  # with every repeat counted
@@ -34,7 +35,7 @@ _OPTIONS = {
     "repeat": TypeCheck(Annotated[int, Range(1, MAX_NODES)]),
     "frozen": TypeCheck(bool),
     "lr_factor": TypeCheck(Annotated[float, Range(0, 3e38), "0 or more; 1 is the optimizer's own rate"]),
-    "weight_init": TypeCheck(Annotated[str, OneOf(tuple(INITIALIZERS))] | None),
+    "weight_init": TypeCheck(Annotated[str, OneOf((*INITIALIZERS, PRETRAINED))] | None),
     "with": TypeCheck(Annotated[dict, 'an object: {"attn_mask": "mask"}, say']),
 }
 
@@ -184,7 +185,10 @@ def _parse_node(
     sources = tuple(_ref(path, each, known) for each in _listed(path, "from", source_refs(entry, previous)))
     keywords = entry.get("with", {})
     _expect_inputs(path, unit, len(sources), keywords)
-    if weight_init and not (isinstance(unit, Layer) and issubclass(unit.info.layer, INITIALIZABLE_LAYERS)):
+    layer = unit.info.layer if isinstance(unit, Layer) else Block
+    if weight_init == PRETRAINED and not issubclass(layer, Encoder):
+        raise SpecError(path, "only an encoder has pretrained weights", "Leave weight_init out.")
+    if weight_init in INITIALIZERS and not issubclass(layer, INITIALIZABLE_LAYERS):
         raise SpecError(path, "only Linear and the convolutions take weight_init", "Leave it out.")
     return SpecNode(
         name,

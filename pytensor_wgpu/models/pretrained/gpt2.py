@@ -9,12 +9,12 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from ..errors import ArgumentError
-from ..files import hub
-from ..nn.init import skip_init
-from ..schema import SchemaError, structure
-from ..typecheck import Range
-from .gpt import GPT
+from ...errors import ArgumentError
+from ...files import hub
+from ...schema import SchemaError, structure
+from ...typecheck import Range
+from ..gpt import GPT
+from .registry import Description, Family, register
 
 _ACTIVATIONS = {
     **dict.fromkeys(("gelu_new", "gelu_fast", "gelu_pytorch_tanh", "gelu_accurate"), "gelu_tanh"),
@@ -40,28 +40,6 @@ class _Config:
     n_inner: _Size | None = None
     resid_pdrop: _Small = 0.1
     layer_norm_epsilon: _Small = 1e-5
-
-
-def load_pretrained(source: hub.Source) -> GPT:
-    """A model of the GPT-2 family, on the default device and in evaluation mode.
-
-    `source` is a name on the Hugging Face hub ("distilbert/distilgpt2", perhaps with "@revision"), a folder
-    with config.json and model.safetensors, or what `fetch_pretrained` gave. No file can run code.
-    `data.BPETokenizer.from_pretrained(source)` is its tokenizer.
-    """
-    arguments, weights = read_pretrained(hub.ModelFiles(source))
-    with skip_init():
-        model = GPT(**arguments)
-    model.load_state_dict(weights)
-    return model.eval()
-
-
-async def fetch_pretrained(source: str, *, progress: hub.Progress | None = None) -> hub.Fetched:
-    """Gets the files of a model and its tokenizer without blocking, as a browser must.
-
-    In a browser, `source` may also be a folder's address. `progress(stage, done, total)` counts bytes.
-    """
-    return await hub.fetch(source, progress, check=gpt_arguments)
 
 
 def read_pretrained(files: hub.ModelFiles) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -153,3 +131,15 @@ def _fold_attention_scale(
             for key in (f"h.{layer}.attn.c_attn.weight", f"h.{layer}.attn.c_attn.bias"):
                 weights[key] = weights[key].astype(np.float32)
                 weights[key][:width] *= factor
+
+
+register(
+    Family(
+        "the GPT-2 family",
+        GPT,
+        "prompts",
+        lambda config: config.get("model_type", "gpt2" if "n_embd" in config else None) == "gpt2",
+        lambda files: Description(files.name, "GPT", gpt_arguments(files)),
+        lambda files, description: read_pretrained(files)[1],
+    )
+)

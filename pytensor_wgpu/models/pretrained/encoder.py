@@ -1,0 +1,52 @@
+"""What all encoders share: an embedding, a row of blocks, pooling, and perhaps a classifier."""
+
+from __future__ import annotations
+
+from typing import Self
+
+from ... import nn
+from ...core import Tensor
+
+
+class Encoder(nn.Module):
+    """Turns an image or a text into `width` features. With a classifier, `forward` gives its logits."""
+
+    width: int
+
+    def train(self, mode: bool = True) -> Self:
+        """A frozen encoder stays in evaluation mode, so that its features never change."""
+        return super().train(mode and any(param.requires_grad for param in self.parameters()))
+
+    def embed(self, inputs: Tensor) -> Tensor:
+        """What the first block gets."""
+        raise NotImplementedError
+
+    def block_list(self) -> list[nn.Module]:
+        """The blocks in running order. Fine-tuning unfreezes the last ones."""
+        raise NotImplementedError
+
+    def run_block(self, block: nn.Module, hidden: Tensor, inputs: Tensor) -> Tensor:
+        """`inputs` are the encoder's own, from which a text's padding is known."""
+        return block(hidden)
+
+    def finish(self, hidden: Tensor) -> Tensor:
+        """From the last block's output to the feature map (N, C, H, W), or the tokens (N, T, C)."""
+        return hidden
+
+    def pool(self, feature_map: Tensor, inputs: Tensor) -> Tensor:
+        """From what `finish` gave to (N, width)."""
+        raise NotImplementedError
+
+    def classify(self, features: Tensor) -> Tensor:
+        """The published classifier's logits, or without one the features as they are."""
+        return features
+
+    def features(self, inputs: Tensor) -> Tensor:
+        """(N, width), whether there is a classifier or not."""
+        hidden = self.embed(inputs)
+        for block in self.block_list():
+            hidden = self.run_block(block, hidden, inputs)
+        return self.pool(self.finish(hidden), inputs)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.classify(self.features(inputs))
