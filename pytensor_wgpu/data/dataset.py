@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..errors import ArgumentError
 from .options import TASKS
 
 if TYPE_CHECKING:
@@ -167,6 +168,8 @@ class Dataset:
         origin: the `source`, `options` and `seed` to load it again with. Uploads and arrays have no source.
         options: the names of the options that apply to these data.
         pretrained: where the weights of `encoder` are, if that is known. A run does not store this.
+        auto_encoder: the encoder that `read_again(encoder="auto")` would choose. It is set for photos that
+            were read with no encoder, size or channels named.
     """
 
     name: str
@@ -180,6 +183,8 @@ class Dataset:
     origin: dict[str, Any] = field(default_factory=lambda: {"source": None, "options": {}, "seed": 0})
     options: set[str] = field(default_factory=set)
     pretrained: hub.Source | None = None
+    auto_encoder: Description | None = None
+    reader: Callable[..., Dataset] | None = None  # the call of `load` that made it
 
     @property
     def encoder(self) -> Description | None:
@@ -212,6 +217,15 @@ class Dataset:
     @cached_property
     def baseline(self) -> Baseline:
         return TASKS[self.task].baseline(self)
+
+    def read_again(self, **options: Any) -> Dataset:
+        """A new data set from the same source, with these options or other arguments of `load` changed.
+
+        None takes an option back. Uploads are shared with the first reading, and not copied.
+        """
+        if self.reader is None:
+            raise ArgumentError(f"{self.name!r} did not come from data.load, so it cannot be read again")
+        return self.reader(**options)
 
     def use_task(self, task: str | None) -> None:
         """Gives the data the task that was asked for, after they were read for its `reads_as`."""

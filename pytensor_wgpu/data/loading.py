@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from importlib.resources import files as package_files
 from typing import Any
 
@@ -62,6 +63,9 @@ def load(
         progress: called with a stage, how much is done, and of how much. By default, slow stages draw a bar.
     """
     given = (options or Options()).replace(**changes).to_dict()
+    again = partial(
+        load, defaults=dict(defaults or {}), seed=seed, fitted=fitted, pretrained=pretrained, **given
+    )
     options, entry = Options.from_dict({**(defaults or {}), **given}), entry_for(source, allow_paths)
     if task := options.task:
         options = options.replace(task=TASKS[task].reads_as)
@@ -79,6 +83,8 @@ def load(
     dataset.origin = _origin(source, entry, request, dataset.options)
     dataset.use_task(task)
     hold_result(dataset, "this data set")
+    place = PREFIX + entry.name if entry else dataset.origin["source"] or source
+    dataset.reader = partial(again, place, allow_paths=allow_paths, allow_downloads=allow_downloads)
     return dataset
 
 

@@ -15,7 +15,7 @@ from ...models.pretrained import Description
 from ..array_files import Labelled, is_array_file, newest
 from ..arrays import encode_array_targets, fit_array_targets, split_arrays
 from ..dataset import Dataset, Examples
-from ..encoders import image_encoder
+from ..encoders import AUTO, image_encoder
 from ..named_splits import (
     TEST,
     TRAIN,
@@ -263,7 +263,12 @@ def files_dataset(request: Request, files: list[File], val_files: list[File]) ->
     known = replace(labels.known, classes=None)
     names = [(held or train)[place].name for place in places]
     read = _Images(pair, validation, shape, levels, known, digest, warnings, details, ids, names, encoder)
-    return _dataset(request, read)
+    dataset = _dataset(request, read)
+    if not fitted and options.encoder is None:
+        dataset.auto_encoder = image_encoder(
+            replace(request, options=options.replace(encoder=AUTO)), are_photos
+        )
+    return dataset
 
 
 def _ids(labels: Labels, pictures: list[File]) -> dict[str, list[str]]:
