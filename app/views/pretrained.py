@@ -11,7 +11,7 @@ from typing import Any
 from pytensor_wgpu import training
 from pytensor_wgpu.errors import ArgumentError
 from pytensor_wgpu.files import hub
-from pytensor_wgpu.models.pretrained.gpt2 import gpt_arguments
+from pytensor_wgpu.models.pretrained import Description, fetch_pretrained
 from pytensor_wgpu.site import hosted
 
 from .. import words
@@ -120,17 +120,14 @@ class PretrainedDialog(View):
     async def _from_hub(self) -> hub.Fetched:
         # The prefix keeps a visitor from naming a folder on the server.
         name = hub.PREFIX + self.name.strip().removeprefix(hub.PREFIX)
-        return await hub.fetch(name, self._on_download, check=self._check_size)
+        return await fetch_pretrained(name, progress=self._on_download, check=self._check_size)
 
-    def _check_size(self, files: hub.ModelFiles) -> None:
+    def _check_size(self, model: Description) -> None:
         """From its config alone, before any weights are fetched."""
-        gpt, budget = gpt_arguments(files), self.work.scope.memory_budget()
-        width = gpt["n_embd"]
-        per_layer = 4 * width + 2 * (gpt.get("n_inner") or 4 * width)
-        nbytes = 4 * width * (gpt["vocab_size"] + gpt["block_size"] + gpt["n_layer"] * per_layer)
+        nbytes, budget = model.nbytes, self.work.scope.memory_budget()
         if nbytes > budget / 2:
             raise ArgumentError(
-                f"the model {files.name} has {words.size(nbytes)} of weights, and this page may use "
+                f"the model {model.name} has {words.size(nbytes)} of weights, and this page may use "
                 f"{words.size(budget)} in all. Choose a smaller model."
             )
 

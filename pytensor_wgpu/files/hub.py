@@ -63,6 +63,12 @@ class ModelFiles:
             raise ArgumentError(f"{file} of {self.name} is damaged: it is not a JSON object")
         return content
 
+    def optional_json(self, file: str) -> dict[str, Any] | None:
+        try:
+            return self.json(file)
+        except MissingFile:
+            return None
+
     def weights(self) -> dict[str, np.ndarray]:
         """Read-only views of one safetensors file, or of the several that an index lists."""
         try:
@@ -147,21 +153,38 @@ class Fetched(dict[str, Chunk]):
     name = "the fetched files"
 
 
-async def fetch(source: str, progress: Progress | None, check: Callable[[ModelFiles], object]) -> Fetched:
-    """All that a model and its tokenizer need. `check` sees the config before the weights are fetched."""
-    fetched = Fetched()
+class _NotFetched(Exception):
+    """Stops a reader at the first file that has not been asked for yet."""
+
+
+async def fetch(source: str, progress: Progress | None, read: Callable[[ModelFiles], object]) -> Fetched:
+    """The small files that `read` reads, and then the weights. `read` may refuse the model before those.
+
+    It cannot wait for a file, so it is called again after each one.
+    """
+    fetched, missing = Fetched(), dict[str, MissingFile]()
     fetched.name, get = _getter(source, progress or (lambda *_: None))
 
     async def add(*files: str) -> None:
         for file in files:
             fetched[file] = await get(file)
 
-    await add(CONFIG)
-    check(ModelFiles(fetched))
-    try:
-        await add(TOKENIZER)
-    except MissingFile:
-        await add(VOCABULARY, MERGES)
+    class FilesSoFar(ModelFiles):
+        def read(self, file: str) -> Chunk:
+            if file not in fetched:
+                raise missing.get(file) or _NotFetched(file)
+            return fetched[file]
+
+    while True:
+        try:
+            read(FilesSoFar(fetched))
+            break
+        except _NotFetched as wanted:
+            (file,) = wanted.args
+        try:
+            await add(file)
+        except MissingFile as error:
+            missing[file] = error
     try:
         await add(WEIGHTS)
     except MissingFile as error:

@@ -18,8 +18,7 @@ from ..files import hub
 from ..files.atomic import StrPath
 from ..models import Spec, add_lora, freeze, registered_layers
 from ..models.fine_tuning import has_lora
-from ..models.pretrained import Encoder, read_weights
-from ..models.pretrained.gpt2 import read_pretrained
+from ..models.pretrained import Encoder, describe, read_weights
 from ..nn import Module
 from ..tasks.language import as_text
 from .presets import Preset
@@ -40,7 +39,10 @@ _LENGTHS = ("block_size", "max_length")  # the arguments that follow the context
 def pretrained_run(source: hub.Source) -> Run:
     """What `models.load_pretrained` reads, with its tokenizer, as a run at step 0. It touches no device."""
     files = hub.ModelFiles(source)
-    arguments, weights = read_pretrained(files)
+    description = describe(files)
+    if description.family.takes != "prompts":
+        raise ArgumentError(f"{files.name} is an encoder of {description.family.takes}, not a language model")
+    arguments, weights = description.arguments, read_weights(files, description)
     tokenizer, context = BPETokenizer.from_pretrained(source), arguments["block_size"]
     if tokenizer.vocab_size != arguments["vocab_size"]:
         raise ArgumentError(

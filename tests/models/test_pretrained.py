@@ -10,10 +10,13 @@ import torch
 import pytensor_wgpu as pw
 from pytensor_wgpu import models
 from pytensor_wgpu.data import BPETokenizer
+from pytensor_wgpu.files import hub
+from pytensor_wgpu.models.pretrained import describe
 from tests.models.gpt2_files import write_gpt2
 from tests.nn.oracle import assert_close, ids
 
 IDS = ids(264, 2, 9)
+NORM = "transformer.ln_f.weight"
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +55,7 @@ def test_gives_the_logits_of_the_transformers_library(tmp_path, settings):
     assert_close(ours(pw.tensor(IDS)), theirs(torch.tensor(IDS)).logits)
     assert sum(param.numel() for param in ours.parameters()) == theirs.num_parameters()
     fetched = asyncio.run(models.fetch_pretrained(str(tmp_path)))
+    assert describe(hub.ModelFiles(fetched)).parameters == theirs.num_parameters()
     assert pw.equal(models.load_pretrained(fetched)(pw.tensor(IDS)), ours(pw.tensor(IDS)))
     assert BPETokenizer.from_pretrained(fetched).vocab_size == ours.vocab_size
 
@@ -112,6 +116,7 @@ def test_mistakes_are_named(original, files):
         (with_config(files, n_layer=10**9), "h.2.ln_1.weight is missing"),
         (with_config(files, n_layer=1), r"h\.1\..* is left over"),
         (with_config(files, vocab_size=10**9), r"wte.weight is float32 of shape \(264, 16\)"),
+        (with_weights(files, lambda w: w | {NORM: w[NORM] * np.nan}), "ln_f.weight holds NaN"),
         (without("model.safetensors") | {"pytorch_model.bin": b"PK"}, "Only safetensors"),
         (without("model.safetensors") | {"model.safetensors.index.json": outside}, "files beside it"),
         (files | {"model.safetensors": files["model.safetensors"][:-5]}, "5 bytes are missing"),

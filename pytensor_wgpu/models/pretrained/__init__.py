@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from ...files import hub
@@ -24,17 +25,33 @@ def load_pretrained(source: hub.Source, *, classifier: bool = True) -> Any:
     With `classifier=False`, an encoder gives its features, even if it was published with a classifier.
     """
     files = hub.ModelFiles(source)
-    description = describe(files) if classifier else describe(files).without_classifier()
+    found = describe(files)
+    description = found.family.complete(files, found) if classifier else found.without_classifier()
     weights = read_weights(files, description)
     with skip_init():
         model = description.build()
     model.load_state_dict(weights)
+    if isinstance(model, Encoder):
+        model.description = description
     return model.eval()
 
 
-async def fetch_pretrained(source: str, *, progress: hub.Progress | None = None) -> hub.Fetched:
-    """Gets the files of a model and its tokenizer without blocking, as a browser must.
+async def fetch_pretrained(
+    source: str,
+    *,
+    progress: hub.Progress | None = None,
+    check: Callable[[Description], object] | None = None,
+) -> hub.Fetched:
+    """Gets a model's files, with its preprocessing or tokenizer, without blocking, as a browser must.
 
     In a browser, `source` may also be a folder's address. `progress(stage, done, total)` counts bytes.
+    `check` sees the model's description before any large file is fetched, and may raise.
     """
-    return await hub.fetch(source, progress, check=describe)
+
+    def read(files: hub.ModelFiles) -> None:
+        description = describe(files)
+        if check:
+            check(description)
+        description.family.other_files(files)
+
+    return await hub.fetch(source, progress, read)

@@ -6,12 +6,24 @@ from typing import Self
 
 from ... import nn
 from ...core import Tensor
+from .registry import Description, ImageInput
 
 
 class Encoder(nn.Module):
     """Turns an image or a text into `width` features. With a classifier, `forward` gives its logits."""
 
     width: int
+    description: Description | None = None  # of the published model, once its weights are loaded
+
+    @property
+    def image_input(self) -> ImageInput | None:
+        """How pictures must be resized and scaled for it."""
+        return self.description.image if self.description else None
+
+    @property
+    def classes(self) -> list[str] | None:
+        """The names of its classifier's outputs, if they were published with it."""
+        return self.description.classes if self.description else None
 
     def train(self, mode: bool = True) -> Self:
         """A frozen encoder stays in evaluation mode, so that its features never change."""

@@ -8,8 +8,9 @@ from ... import functional as F
 from ... import nn
 from ...core import Tensor
 from ...files import hub
+from .checks import Weights
 from .encoder import Encoder
-from .registry import Description, Family, ImageInput, Weights, register
+from .registry import Description, Family, ImageInput, register
 
 
 class _Row(NamedTuple):
@@ -139,15 +140,6 @@ class MobileNet(Encoder):
         return self.classifier(features)
 
 
-# Known without its files, so that photos can be read before anything is downloaded.
-DEFAULT_IMAGE_ENCODER = Description(
-    "hf:timm/mobilenetv3_small_100.lamb_in1k",
-    "MobileNet",
-    {"version": "v3-small"},
-    ImageInput(224, 256, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]),
-)
-
-
 def _describe(files: hub.ModelFiles) -> Description:
     config = files.json(hub.CONFIG)
     given = config["pretrained_cfg"]
@@ -173,4 +165,12 @@ register(
         _describe,
         _weights,
     )
+)
+
+# Known without its files, so that photos can be read before anything is downloaded.
+DEFAULT_IMAGE_ENCODER = Description(
+    "hf:timm/mobilenetv3_small_100.lamb_in1k",
+    "MobileNet",
+    {"version": "v3-small"},
+    ImageInput(224, 256, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]),
 )

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import inspect
+import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any, Literal
-
-import numpy as np
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Literal
 
 from ... import nn
+from ...core.devices import inside, new_scope
 from ...errors import ArgumentError
 from ...files import hub
+from ...nn.init import skip_init
+from ...typecheck import Length, Range, shown, suggestion
+from .checks import Shapes, Weights, check_arguments, check_weights
 
-Weights = dict[str, np.ndarray]
+MAX_IMAGE_SIZE = 1024
+HEAD_ARGUMENTS = ("num_classes", "pooler_size")  # of what follows an encoder's features
 
 
 @dataclass(frozen=True)
@@ -22,42 +27,101 @@ class ImageInput:
     `mean` and `std` are by channel, for pixels from 0 to 1.
     """
 
-    size: int
-    resize: int
-    mean: list[float]
-    std: list[float]
+    size: Annotated[int, Range(1, MAX_IMAGE_SIZE)]
+    resize: Annotated[int, Range(1, 2 * MAX_IMAGE_SIZE)]
+    mean: Annotated[list[Annotated[float, Range(-1000, 1000)]], Length(1, 3)]
+    std: Annotated[list[Annotated[float, Range(1e-6, 1000)]], Length(1, 3)]
     interpolation: Literal["bilinear", "bicubic"] = "bicubic"
+
+    def __post_init__(self) -> None:
+        if self.resize < self.size:
+            raise ArgumentError(f"{self.size} pixels cannot be cut from an image of {self.resize}")
+        if len(self.mean) != len(self.std) or len(self.mean) == 2:
+            raise ArgumentError("mean and std need one number for each of 1 or 3 channels")
 
 
 @dataclass(frozen=True)
 class Description:
     """All that is known of a pretrained model before its weights are read. A run stores its encoder's.
 
-    `layer` is a key of `FAMILIES` and a spec's "type", and `arguments` are that layer's.
+    Attributes:
+        layer: a key of `FAMILIES` and a spec's "type". `arguments` are that layer's.
+        classes: the names of the classifier's outputs, if the config has them.
+        notes: what had to be assumed, because the model's files do not say it.
     """
 
     name: str
     layer: str
     arguments: dict[str, Any]
     image: ImageInput | None = None
+    classes: list[str] | None = field(default=None, repr=False)
+    notes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if self.layer not in FAMILIES:
+            raise ArgumentError(f"there is no family {shown(self.layer)}. {suggestion(self.layer, FAMILIES)}")
+        try:
+            check_arguments(self.family.layer, self.arguments)
+            inspect.signature(self.family.layer).bind(**self.arguments)
+        except (ArgumentError, TypeError) as error:
+            raise ArgumentError(f"{self.name} cannot be used: {error}") from None
+        if (self.image is None) == (self.family.takes == "images"):
+            raise ArgumentError(
+                f"{self.name} takes {self.family.takes}, which does not fit its preprocessing"
+            )
+
+    @property
+    def family(self) -> Family:
+        return FAMILIES[self.layer]
+
+    @property
+    def parameters(self) -> int:
+        """How many numbers the model learns. Nothing is allocated."""
+        if self.family.count:
+            return self.family.count(self.arguments)
+        return sum(math.prod(param.shape) for param in self._outline().parameters())
+
+    @property
+    def nbytes(self) -> int:
+        """The size of its parameters, once they are loaded."""
+        return 4 * self.parameters
+
+    def shapes(self) -> Shapes:
+        """The keys of the model's `state_dict`, each with its shape. Nothing is allocated."""
+        if self.family.shapes:
+            return self.family.shapes(self.arguments)
+        return [(key, tuple(each.shape)) for key, each in self._outline().state_dict().items()]
+
+    def _outline(self) -> nn.Module:
+        try:
+            with inside(new_scope("meta")), skip_init():
+                return self.build()
+        except ArgumentError as error:
+            raise ArgumentError(f"{self.name} cannot be used: {error}") from None
 
     def build(self) -> nn.Module:
         """The model, without its weights."""
-        return FAMILIES[self.layer].layer(**self.arguments)
+        return self.family.layer(**self.arguments)
 
     def without_classifier(self) -> Description:
-        return replace(self, arguments={key: x for key, x in self.arguments.items() if key != "num_classes"})
+        arguments = {key: x for key, x in self.arguments.items() if key not in HEAD_ARGUMENTS}
+        return replace(self, arguments=arguments, classes=None)
 
 
 @dataclass(frozen=True)
 class Family:
     """One architecture, in every layout that it is published in.
 
+    `fetch_pretrained` fetches the weights, and each file that `describe` or `other_files` reads.
+
     Attributes:
         takes: "images" or "text" for an encoder, or "prompts" for a language model.
         recognises: whether the content of a config.json is of this family.
         describe: reads the config and the preprocessing, and refuses what the layer cannot do.
-        weights: the layer's `state_dict` on the host, checked against the description.
+        weights: the stored weights, under the keys of the layer's `state_dict`. `read_weights` checks them.
+        other_files: reads what else the model needs, such as its tokenizer's files.
+        complete: adds to a description the head that only the weights tell of.
+        shapes, count: from the layer's arguments, for a layer that may be too deep to make even in outline.
     """
 
     title: str
@@ -66,6 +130,10 @@ class Family:
     recognises: Callable[[dict[str, Any]], bool]
     describe: Callable[[hub.ModelFiles], Description]
     weights: Callable[[hub.ModelFiles, Description], Weights]
+    other_files: Callable[[hub.ModelFiles], object] = lambda files: None
+    complete: Callable[[hub.ModelFiles, Description], Description] = lambda files, description: description
+    shapes: Callable[[dict[str, Any]], Shapes] | None = None
+    count: Callable[[dict[str, Any]], int] | None = None
 
 
 FAMILIES: dict[str, Family] = {}
@@ -81,10 +149,11 @@ def describe(files: hub.ModelFiles) -> Description:
     for family in FAMILIES.values():
         if family.recognises(config):
             return family.describe(files)
-    kind = config.get("architecture", config.get("model_type"))
+    kind = shown(config.get("architecture", config.get("model_type")))
     known = ", ".join(family.title for family in FAMILIES.values())
-    raise ArgumentError(f"{files.name} is a model of the type {kind!r}; only these can be read: {known}")
+    raise ArgumentError(f"{files.name} is a model of the type {kind}; only {known} can be read")
 
 
 def read_weights(files: hub.ModelFiles, description: Description) -> Weights:
-    return FAMILIES[description.layer].weights(files, description)
+    """The `state_dict` of the described model, on the host. Weights that do not fit it are refused."""
+    return check_weights(files.name, description.shapes(), description.family.weights(files, description))
