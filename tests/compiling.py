@@ -9,7 +9,7 @@ def python_runs(*functions):
 
 def python_runs_of(trainer):
     """Of its step, and of its validation."""
-    return python_runs(trainer, trainer._session._scorer.add)
+    return python_runs(trainer, trainer._session.feed.scorer.add)
 
 
 class PythonRuns:

@@ -8,6 +8,7 @@ import os
 from typing import Any
 
 from .. import data as datasets
+from ..data.encoders import AUTO
 from ..errors import ArgumentError
 from ..training import Run
 from ..training.reporting import scores_on_examples
@@ -37,7 +38,7 @@ def run(args: argparse.Namespace) -> None:
             )
         report = _about_run(Run.open(args.path))
     else:
-        report = datasets.inspect(args.path, **arguments.data_options(args))
+        report = datasets.inspect(args.path, defaults={"encoder": AUTO}, **arguments.data_options(args))
     if args.json:
         show_json(report)
     else:

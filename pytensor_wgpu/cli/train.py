@@ -20,7 +20,8 @@ from ..data import Options
 from ..errors import ArgumentError
 from ..models import Spec
 from ..training import EXAMPLES, PRESETS, Run, Settings, TensorBoard, Trainer, default_preset
-from ..training.fine_tuning import data_for, run_or_pretrained
+from ..training.assembly import read
+from ..training.fine_tuning import opened
 from ..training.presets import preset_named
 from ..training.reporting import scores_in_words, scores_on_examples
 from ..training.run_files import check_free, holds_run, is_zip, make_folder
@@ -32,7 +33,7 @@ from .terminal import aligned, breakdown, for_shell, say, show, show_json
 # fmt: off
 SETTING_FLAGS = [
     "steps", "patience", "minutes", "seed", "lr", "batch_size", "accumulate", "optimizer", "precision",
-    "checkpoint_every", "freeze", "lora_rank",
+    "checkpoint_every", "unfreeze", "freeze", "lora_rank",
 ]
 # fmt: on
 _PROFILED_STEP = 3  # from the start: some drivers finish compiling a shader on its first use
@@ -52,12 +53,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     what.add_argument("--preset", metavar="NAME", help="see below; by default the data picks a model")
     what.add_argument("--example", metavar="FAMILY", help="see below: a model from the zoo, with its data")
     what.add_argument("--model", metavar="SPEC", help="a JSON spec's file, or FILE.py:CLASS")
-    what.add_argument("--init", metavar="RUN|hf:NAME", help="fine-tune a run, or a pretrained model")
+    what.add_argument(
+        "--init", metavar="RUN|hf:NAME", help="start from a run, a language model or an encoder"
+    )
 
     how = parser.add_argument_group("training")
     rules = {each.name: each.metadata for each in dataclasses.fields(Settings)}
     for name in SETTING_FLAGS:
         shown = "|".join(rules[name].get("choices", [_METAVARS[rules[name]["kind"]]]))
+        shown += "|all" * (name == "unfreeze")
         how.add_argument(f"--{name.replace('_', '-')}", metavar=shown, help=rules[name]["help"])
     arguments.add_set(how, "any setting, data option or model.ARGUMENT")
     how.add_argument("--config", metavar="FILE", help="the same keys, and the flags' names, in TOML or JSON")
@@ -126,14 +130,26 @@ def _introduce(trainer: Trainer, out: str) -> None:
     length += f" of {settings.batch_size * settings.accumulate} examples"
     length += f", for {settings.minutes:g} minutes at most" if settings.minutes else ""
     sizes = f"{len(data.train):,} to train on, {len(data.validation):,} held out"
+    learning = f", of which {report['learning_parameters']:,} learn" if "encoder" in report else ""
     lines = [
         ("data", f"{data.name}: {data.task}, {sizes}"),
-        ("model", f"{report['model']}, {report['parameters']:,} parameters"),
+        ("model", f"{report['model']}, {report['parameters']:,} parameters{learning}"),
+        *[("encoder", _encoder_in_words(report, settings)) for _ in report.keys() & {"encoder"}],
         ("device", "CPU (NumPy)" if report["device"] == "cpu" else f"WebGPU ({report['adapter']})"),
         ("plan", length + (f", from step {trainer.step:,}" if trainer.step else "")),
         ("run", out),
     ]
     say(aligned(lines))
+
+
+def _encoder_in_words(report: dict[str, Any], settings: Settings) -> str:
+    learning, blocks = report["learning_blocks"], report["encoder_blocks"]
+    if not learning:
+        return f"{report['encoder']}, frozen"
+    how = f"LoRA of rank {settings.lora_rank} in " if settings.lora_rank else ""
+    start = f" after step {settings.unfreeze_after:,}" if settings.unfreeze_after else ""
+    rest = "; the others are frozen" * (learning < blocks)
+    return f"{report['encoder']}, training {how}{learning} of its {blocks} blocks{start}{rest}"
 
 
 def _profile(trainer: Trainer, path: str, out: str) -> dict[str, Any]:
@@ -200,12 +216,9 @@ def start(choices: Choices, overwrite: bool) -> tuple[Trainer, str]:
     source = places.get("model")
     spec = Spec.from_file(source) if source and not python_models.is_python(source) else None
     arguments.use_device(places.get("device"), places.get("adapter"))
-    init = run_or_pretrained(places["init"]) if "init" in places else None
-    if init is None:
-        defaults = preset.data if preset else {}
-        data = datasets.load(places["data"], defaults=defaults, seed=seed, **choices.options)
-    else:
-        data = data_for(init, places["data"], seed=seed, **choices.options)
+    init, encoder = opened(places.get("init"))
+    defaults = preset.data if preset else {} if source else None
+    data = read(places["data"], defaults, init, encoder, seed=seed, **choices.options)
 
     if init is not None and (init.spec is None or source is None):
         model, about = _model_of_run(init, source, choices.model)
@@ -220,7 +233,7 @@ def start(choices: Choices, overwrite: bool) -> tuple[Trainer, str]:
 
     out = places.get("out") or _new_folder(data.name)
     try:
-        trainer = Trainer(model, data, init=init, out=out, overwrite=overwrite, **choices.settings)
+        trainer = Trainer(model, data, init=init or encoder, out=out, overwrite=overwrite, **choices.settings)
     except BaseException:
         if "out" not in places:
             os.rmdir(out)

@@ -8,7 +8,9 @@ import os
 import re
 import sys
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -27,6 +29,9 @@ PREFIX = "hf:"
 CONFIG, WEIGHTS, WEIGHTS_INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
 TOKENIZER, VOCABULARY, MERGES = "tokenizer.json", "vocab.json", "merges.txt"
 _NAME = re.compile(r"(\w[\w.-]*(?:/\w[\w.-]*)?)(?:@(\w[\w.-]*))?", re.ASCII)  # owner/model@revision
+
+PATIENCE = 5  # seconds that the hub gets to answer for a model that is only a default
+_is_impatient = ContextVar("is_impatient", default=False)
 
 Source = StrPath | Mapping[str, Chunk]
 Progress = Callable[[str, int, int], None]  # what is being fetched, bytes so far, and of how many (or 0)
@@ -121,6 +126,16 @@ def _mapped(path: Path) -> Chunk:
             return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
     except OSError as error:
         raise MissingFile(error.strerror) from None
+
+
+@contextmanager
+def impatient() -> Iterator[None]:
+    """In the block, a hub that does not answer at once is not asked again."""
+    token = _is_impatient.set(True)
+    try:
+        yield
+    finally:
+        _is_impatient.reset(token)
 
 
 def _downloaded(repository: str, revision: str | None, file: str, retries: int = 0) -> Chunk:

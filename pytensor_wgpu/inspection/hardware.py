@@ -156,7 +156,7 @@ async def compare(trainer: Trainer, path: str, splitting: Splitting, steps: int)
     settings = trainer.settings.replace(steps=steps, minutes=None, schedule="constant", val_batches=1)
 
     def twin(device: Device, storage: str) -> Trainer:
-        made = Trainer(spec, trainer.data, device=device, **settings.to_dict())
+        made = Trainer(spec, trainer.data, device=device, load_encoder=False, **settings.to_dict())
         layer = made.model.get_submodule(path)
         with inside(made.scope):
             made.model.load_state_dict(weights)

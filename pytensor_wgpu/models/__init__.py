@@ -2,7 +2,7 @@
 
 from .fine_tuning import add_lora, freeze, load_lora, merge_lora, save_lora
 from .gpt import GPT
-from .layers import PiecewiseLinear, PositionEmbedding
+from .layers import FeatureNorm, PiecewiseLinear, PositionEmbedding
 from .overview import summary
 from .pretrained import Encoder, fetch_pretrained, load_pretrained
 from .pretrained.mobilenet import MobileNet
@@ -17,7 +17,7 @@ _builtin.register_all()
 # fmt: off
 __all__ = [
     "GPT", "PositionEmbedding", "PiecewiseLinear", "Sampler", "load_pretrained", "fetch_pretrained",
-    "Encoder", "MobileNet",
+    "FeatureNorm", "Encoder", "MobileNet",
     "summary", "freeze", "add_lora", "merge_lora", "save_lora", "load_lora",
     "Spec", "SpecError", "register_layer", "registered_layers",
 ]

@@ -1,4 +1,4 @@
-"""Layers that PyTorch lacks: two encodings, and the merges and changes of shape that a spec names."""
+"""Layers that PyTorch lacks: two encodings, a norm, and the merges and changes of shape that a spec names."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ from collections.abc import Sequence
 
 from .. import nn
 from ..core import Tensor
+from ..core.ops.arithmetic import where
 from ..core.ops.checks import as_int, expect_floats
-from ..core.ops.creation import arange
+from ..core.ops.creation import arange, zeros
 from ..core.ops.joining import cat
 from ..errors import ArgumentError, ShapeError
 from ..nn.parameter import new_parameter
@@ -64,6 +65,38 @@ class PiecewiseLinear(nn.Module):
         starts = arange(self.bins, dtype=input.dtype, device=input.device) * width - self.bound
         parts = (input.unsqueeze(-1) - starts).clamp(0, width) - (-starts).clamp(0, width)
         return cat([input, (parts * self.weight.unsqueeze(-1)).flatten(-2)], -1)
+
+
+class FeatureNorm(nn.Module):
+    """Centres features, and scales them so that an example's length is about 1, whichever encoder made them.
+
+    `y = (x - mean) / sqrt(variance)` on `(N, num_features)`. `variance` is one number, the sum over the
+    features. Both are of all the examples that it has seen in training mode, and not of the present batch,
+    so any batch size will do. It has no parameters.
+    """
+
+    def __init__(self, num_features: int) -> None:
+        super().__init__()
+        self.num_features = as_int("FeatureNorm", "num_features", num_features, 1)
+        self.register_buffer("mean", zeros(num_features))
+        self.register_buffer("variance", zeros(()))
+        self.register_buffer("count", zeros(()))
+
+    def forward(self, input: Tensor) -> Tensor:
+        expect_floats("FeatureNorm", input)
+        if input.shape[1:] != (self.num_features,):
+            raise ShapeError(f"FeatureNorm: expected (N, {self.num_features}), got {input.shape}")
+        if self.training:
+            self._add(input.detach().float())
+        least = 1e-6 * self.mean.square().sum()  # a smaller variance is that of rounding
+        return (input - self.mean) * where(self.variance > least, self.variance, 1.0).rsqrt()
+
+    def _add(self, rows: Tensor) -> None:
+        """Welford's update, for a batch."""
+        share, before = len(rows) / (self.count + len(rows)), rows - self.mean
+        self.mean.add_(share * before.mean(0))
+        self.variance.add_(share * ((before * (rows - self.mean)).sum(1).mean() - self.variance))
+        self.count.add_(len(rows))
 
 
 def _several(op: str, inputs: Sequence[Tensor]) -> Sequence[Tensor]:

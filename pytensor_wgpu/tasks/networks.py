@@ -9,6 +9,8 @@ from ..data import Dataset
 from .base import DefaultModel, Layers
 
 _MAX_BINNED_INPUTS = 128  # wider tables are mostly categories and words, which bins only slow down
+_FEWEST_TO_CHOOSE_BY = 200  # validation examples. Fewer would choose the best weights by luck
+FEATURE_NORM = {"type": "FeatureNorm", "name": "norm"}
 COSINE_DECAY: dict[str, Any] = {"schedule": "cosine", "final_lr_share": 0.01}
 
 
@@ -81,11 +83,32 @@ def table_regressor(data: Dataset) -> DefaultModel:
 def _on_encoder(data: Dataset) -> DefaultModel:
     assert data.encoder is not None
     encoder = {"type": data.encoder.layer, "name": "encoder", **data.encoder.arguments}
-    layers: Layers = [encoder | {"weight_init": "pretrained", "frozen": True}, *_head(data)]
-    settings = COSINE_DECAY | {"steps": 40, "batch_size": 16, "lr": 3e-3, "weight_decay": 0.1}
-    return DefaultModel(
-        data.encoder.layer, "A frozen pretrained encoder, and a linear head.", layers, settings
-    )
+    layers: Layers = [
+        encoder | {"weight_init": "pretrained", "frozen": True},
+        FEATURE_NORM,
+        *linear_head(data),
+    ]
+    about = "A frozen pretrained encoder, and a linear head."
+    return DefaultModel(data.encoder.layer, about, layers, head_settings(data))
+
+
+def linear_head(data: Dataset) -> Layers:
+    """For features that `FEATURE_NORM` has scaled. It starts from knowing nothing."""
+    first, *others = _head(data)
+    return [first | {"weight_init": "zeros"}, *others]
+
+
+def head_settings(data: Dataset) -> dict[str, Any]:
+    """Trains such a head to the minimum of its penalised loss, so that nothing depends on stopping in time."""
+    examples = len(data.train)
+    return COSINE_DECAY | {
+        "steps": _steps_for(examples, 32, 20, 300, 5000),
+        "optimizer": "adam",  # whose weight decay is a true L2 penalty
+        "lr": 0.05,
+        "weight_decay": float(f"{0.02 / examples:.2g}"),
+        "patience": None,
+        "keep": "best" if len(data.validation) >= _FEWEST_TO_CHOOSE_BY else "last",
+    }
 
 
 def _cnn(data: Dataset) -> DefaultModel:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 from .. import data as datasets
 from ..core.devices import inside, new_scope
 from ..data import Dataset, loaders
+from ..data.encoders import AUTO as DEFAULT_ENCODER
 from ..data.loading import load_again
 from ..data.sources import is_source
 from ..errors import ArgumentError, DTypeError
@@ -20,35 +21,65 @@ from ..nn import Module
 from ..nn.init import skip_init
 from ..optim import Optimizer
 from ..tasks import TASKS
-from . import fine_tuning
+from . import fine_tuning, transfer
+from .frozen import encoders_of
 from .objective import Loss
 from .presets import PRESETS, Preset, default_preset, preset_named
 from .run import Run, model_record
 from .session import WEIGHTS, Session, with_stream
-from .settings import AUTO, Settings
+from .settings import ALL, AUTO, Settings
 from .step import ELEMENT_BYTES, ParamGroups, check_batch, check_budget, lasting_bytes, slots_of
 from .validation import carries_state
 
+_DECOUPLED = ("adamw", "adam-mini")
+
 
 def as_dataset(
-    data: Any, model: Any, validation: Any, settings: Mapping[str, Any], init: Run | None = None
+    data: Any,
+    model: Any,
+    validation: Any,
+    settings: Mapping[str, Any],
+    init: Run | None = None,
+    encoder: str | None = None,
 ) -> Dataset:
+    """`init` is a run to start from, and `encoder` the name of an encoder to start from."""
     seed = Settings(seed=settings.get("seed", 0)).seed
     if not (isinstance(data, Dataset) or is_source(data)):
+        if encoder:
+            raise ArgumentError(
+                f"{encoder} is an encoder, whose photos or texts are read from files. For arrays, put "
+                "models.load_pretrained(name, classifier=False) in a model of your own."
+            )
         return loaders.dataset_of(data, validation, seed)
     if validation is not None:
         raise ArgumentError("`validation` goes with arrays or loaders; a file needs data.load(val_file=...)")
-    if isinstance(data, Dataset):
-        return data
+    if not isinstance(data, Dataset):
+        defaults = preset_named(model).data if isinstance(model, str) else {}
+        return read(data, None if model is None else defaults, init, encoder, seed=seed)
+    if encoder and not (data.encoder and data.pretrained and data.encoder.name == encoder):
+        return data.read_again(encoder=encoder, pretrained=None)
+    return transfer.with_default_encoder(data) if model is None and init is None else data
+
+
+def read(
+    source: Any, defaults: Mapping[str, Any] | None, init: Run | None, encoder: str | None, /, **options: Any
+) -> Dataset:
+    """`data.load` as `init` read its own data, or for `encoder`. `defaults` is None for the default model."""
     if init is not None:
-        return fine_tuning.data_for(init, data, seed=seed)
-    defaults = preset_named(model).data if isinstance(model, str) else {}
-    return datasets.load(data, seed=seed, defaults={"encoder": "auto"} if model is None else defaults)
+        return fine_tuning.data_for(init, source, **options)
+    if encoder:
+        if options.setdefault("encoder", encoder) != encoder:
+            raise ArgumentError("init names the encoder already; leave out the option encoder")
+        return datasets.load(source, **options)
+    if defaults is None:
+        data = datasets.load(source, defaults={"encoder": DEFAULT_ENCODER}, **options)
+        return transfer.with_default_encoder(data)
+    return datasets.load(source, defaults=defaults, **options)
 
 
-def show_notes(data: Dataset) -> None:
+def show_notes(data: Dataset, known: Sequence[str] = ()) -> None:
     """Prints the reader's warnings, for data that was loaded on the user's behalf."""
-    for note in data.warnings:
+    for note in (each for each in data.warnings if each not in known):
         print(f"warning: {note}", file=sys.stderr)
 
 
@@ -56,7 +87,9 @@ def data_of(run: Run, data: Any, validation: Any) -> Dataset:
     """A run's data again: as given, or from a given place, or from where it first came."""
     origin = run.data["origin"]
     if not (data is None or is_source(data)):
-        dataset = as_dataset(data, None, validation, {"seed": origin["seed"]})
+        dataset = as_dataset(data, None, validation, {"seed": origin["seed"]}, run)
+        if dataset.reader and dataset.encoder != getattr(run.preprocessor, "encoder", None):
+            dataset = load_again(run.data, run.preprocessor, dataset.origin["source"])
     elif data is None and (origin["source"] is None or _has_gone(origin["source"])):
         place = f"is no longer at {origin['source']}" if origin["source"] else "is not part of it"
         raise ArgumentError(f"the run's data, {run.data['name']!r}, {place}; pass the same data again")
@@ -67,7 +100,10 @@ def data_of(run: Run, data: Any, validation: Any) -> Dataset:
             f"{dataset.name!r} is not the data that this run was trained on: its content has changed. "
             "Restore it, or start a new run."
         )
-    return dataset
+    notes = [each for each in run.data.get("warnings", []) if str(each).startswith(transfer.NO_ENCODER)]
+    return (
+        replace(dataset, warnings=[*dataset.warnings, *notes]) if {*notes} - {*dataset.warnings} else dataset
+    )
 
 
 def _has_gone(source: str) -> bool:
@@ -91,13 +127,15 @@ def assemble(
     device: str | None,
     changes: Mapping[str, Any],
     init: Run | None = None,
+    load_encoder: bool = True,
 ) -> tuple[Session, dict[str, Any]]:
     """The session, and what a saved run says of its model."""
     if init is None:
         preset = _preset_for(model, data)
     else:
-        model, preset = fine_tuning.model_for(init, model, data), fine_tuning.preset_of(init, changes)
-        preset = replace(preset, settings=preset.settings.replace(patience=preset.settings.patience or AUTO))
+        model, preset = fine_tuning.model_for(init, model, data), fine_tuning.preset_of(init, data, changes)
+        patience = preset.settings.patience or (None if data.encoder else AUTO)
+        preset = replace(preset, settings=preset.settings.replace(patience=patience))
     settings = _settings(preset.settings, optimizer, changes)
     if loss is not None and not callable(loss):
         raise DTypeError(f"loss must be a function of outputs and targets, not {loss!r}")
@@ -107,13 +145,19 @@ def assemble(
     about = model_record(preset.name, custom=custom)
     factors: Mapping[str, float] = {}
 
+    def prepare(model: Module) -> Settings:
+        tuned = _with_encoder(model, data, preset.settings, optimizer, changes, init) or settings
+        transfer.check(model, tuned, data)
+        fine_tuning.prepare(model, tuned, init)
+        return tuned
+
     if isinstance(model, Module):
-        _check_trainable(model, frozen_will_do=bool(settings.lora_rank))
+        _check_trainable(model, frozen_will_do=bool(settings.lora_rank or settings.unfreeze))
         scope = new_scope(device or next(iter(model.parameters())).device)
         with inside(scope):
             model.to(device or next(iter(model.parameters())).device)
         with inside(with_stream(scope, settings.seed, WEIGHTS)):
-            fine_tuning.prepare(model, settings, init)
+            settings = prepare(model)
         about["name"] = type(model).__name__
     elif isinstance(optimizer, Optimizer):
         raise ArgumentError("an optimizer of your own needs the module whose parameters it holds")
@@ -124,13 +168,13 @@ def assemble(
             spec = bound_spec(preset.layers if is_preset else model, data)
             count = spec.summary().parameters
             if ELEMENT_BYTES * count > scope.memory_budget() / 4:  # too large to make just to measure a step
-                learning = 0 if settings.lora_rank or settings.freeze else count
+                learning = 0 if settings.lora_rank or settings.freeze or data.encoder else count
                 check_budget(count, lasting_bytes(count, learning, slots_of(settings)))
             with nullcontext() if init is None else skip_init():
                 model = spec.build()
-            if init is None and data.pretrained is not None:
-                fine_tuning.load_encoder(model, data)
-            fine_tuning.prepare(model, settings, init)
+            if init is None and load_encoder:
+                transfer.load_encoders(model, data)
+            settings = prepare(model)
         factors = spec.lr_factors(model)
         about |= {"name": preset.name if is_preset or init else "spec", "spec": spec.to_dict()}
     _check_trainable(model)
@@ -142,9 +186,34 @@ def assemble(
     if isinstance(optimizer, Optimizer):
         groups = ParamGroups.for_optimizer(optimizer)
     else:
-        groups = ParamGroups.for_model(model, settings, factors)
+        groups = ParamGroups.for_model(model, settings, factors, transfer.encoder_factors(model, settings))
     groups.check(settings)
     return Session(model, data, settings, groups, loss, scope), about
+
+
+def _with_encoder(
+    model: Module,
+    data: Dataset,
+    frozen: Settings,
+    optimizer: str | Optimizer | None,
+    changes: Mapping[str, Any],
+    init: Run | None,
+) -> Settings | None:
+    """The settings for fine-tuning the model's encoder, if that is asked for. `frozen` are the usual ones."""
+    encoders, asked = encoders_of(model), frozen.replace(**changes)
+    is_open = any(not node.frozen for node in transfer.pretrained_nodes(model).values())
+    if is_open and not (asked.unfreeze or asked.lora_rank):
+        changes = {**changes, "unfreeze": ALL}
+    elif not (encoders and (asked.unfreeze or asked.lora_rank)):
+        return None
+    settings = _settings(transfer.for_fine_tuning(frozen, data, init is not None), optimizer, changes)
+    if settings.unfreeze_after is None:
+        starts_at_once = init is not None or isinstance(optimizer, Optimizer)
+        steps = 0 if starts_at_once else transfer.head_steps(settings, frozen, data)
+        settings = settings.replace(unfreeze_after=steps)
+    if settings.lora_rank and not settings.lora_targets:
+        settings = settings.replace(lora_targets=",".join(encoders) or None)
+    return settings
 
 
 def _preset_for(model: Any, data: Dataset) -> Preset:
@@ -172,8 +241,11 @@ def _settings(usual: Settings, optimizer: str | Optimizer | None, changes: Mappi
         lr = optimizer.param_groups[0].get("lr", 0)
         usual = usual.replace(lr=lr, weight_decay=0, l1=0, clip=0, schedule="constant", warmup=0)
     elif optimizer is not None:
+        was_decoupled = usual.optimizer in _DECOUPLED
         usual = usual.replace(optimizer=optimizer.lower() if isinstance(optimizer, str) else optimizer)
-        if usual.optimizer not in ("adamw", "adam-mini"):  # AdamW's decay would be a crushing L2 penalty
+        if (
+            was_decoupled and usual.optimizer not in _DECOUPLED
+        ):  # AdamW's decay would be a crushing L2 penalty
             usual = usual.replace(weight_decay=0, lr=0.03 if usual.optimizer == "sgd" else usual.lr)
     if changes.get("minutes") is not None:
         usual = usual.replace(steps=None)

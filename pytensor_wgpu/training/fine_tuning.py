@@ -18,10 +18,12 @@ from ..files import hub
 from ..files.atomic import StrPath
 from ..models import Spec, add_lora, freeze, registered_layers
 from ..models.fine_tuning import has_lora
-from ..models.pretrained import Encoder, describe, read_weights
+from ..models.pretrained import describe, read_weights
 from ..nn import Module
 from ..tasks.language import as_text
-from .presets import Preset
+from . import transfer
+from .frozen import encoders_of
+from .presets import Preset, default_preset
 from .run import Run, model_record
 from .run_files import holds_run
 from .settings import Settings
@@ -32,7 +34,16 @@ _PRETRAINED = Settings(
 _PRETRAINED_CONTEXT = 128  # to train on; the whole 1,024 takes several GB a batch
 _LORA_LR = 1e-3  # an adapter starts from nothing
 # These belong to one run: its time limit, its seed and its trainable part.
-_NOT_INHERITED = ("minutes", "seed", "freeze", "lora_rank", "lora_alpha", "lora_targets")
+_NOT_INHERITED = (
+    "minutes",
+    "seed",
+    "unfreeze",
+    "unfreeze_after",
+    "freeze",
+    "lora_rank",
+    "lora_alpha",
+    "lora_targets",
+)
 _LENGTHS = ("block_size", "max_length")  # the arguments that follow the context
 
 
@@ -41,7 +52,10 @@ def pretrained_run(source: hub.Source) -> Run:
     files = hub.ModelFiles(source)
     description = describe(files)
     if description.family.takes != "prompts":
-        raise ArgumentError(f"{files.name} is an encoder of {description.family.takes}, not a language model")
+        raise ArgumentError(
+            f"{files.name} is an encoder of {description.family.takes}, not a language model. Train a head on "
+            f"it with train --data PATH --init {files.name}, and use that run."
+        )
     arguments, weights = description.arguments, read_weights(files, description)
     tokenizer, context = BPETokenizer.from_pretrained(source), arguments["block_size"]
     if tokenizer.vocab_size != arguments["vocab_size"]:
@@ -77,7 +91,7 @@ def run_or_pretrained(source: Run | StrPath) -> Run:
     if not isinstance(source, str | os.PathLike):
         raise ArgumentError(f"expected a run, its path, or 'hf:NAME', not a {type(source).__name__}")
     path = Path(os.path.expanduser(source))
-    if str(source).startswith(hub.PREFIX) or (os.path.isfile(path / hub.CONFIG) and not holds_run(path)):
+    if _is_pretrained(source):
         return pretrained_run(source)
     try:
         return Run.open(source, state=False)
@@ -85,6 +99,21 @@ def run_or_pretrained(source: Run | StrPath) -> Run:
         if str(source).count("/") == 1 and not os.path.exists(path.parent):
             error.add_note(f"For a model on the Hugging Face hub, write {hub.PREFIX}{source}")
         raise
+
+
+def _is_pretrained(source: StrPath) -> bool:
+    path = Path(os.path.expanduser(source))
+    return str(source).startswith(hub.PREFIX) or (os.path.isfile(path / hub.CONFIG) and not holds_run(path))
+
+
+def opened(init: Run | StrPath | None) -> tuple[Run | None, str | None]:
+    """What `init` names: a run or a language model; or else an encoder, as the data's option takes it."""
+    if init is None:
+        return None, None
+    is_named = isinstance(init, str | os.PathLike) and _is_pretrained(init)
+    if is_named and describe(hub.ModelFiles(str(init))).family.takes != "prompts":
+        return None, str(init)
+    return run_or_pretrained(init), None
 
 
 def data_for(run: Run, source: Source, **options: Any) -> Dataset:
@@ -103,10 +132,12 @@ def data_for(run: Run, source: Source, **options: Any) -> Dataset:
     return datasets.load(source, fitted=fitted, **options)
 
 
-def preset_of(run: Run, changes: Mapping[str, Any]) -> Preset:
+def preset_of(run: Run, data: Dataset, changes: Mapping[str, Any]) -> Preset:
     """The settings that fine-tuning follows where it is told nothing else."""
     usual = Settings()
     settings = _PRETRAINED if run.model.get("pretrained") else run.settings
+    if data.encoder and transfer.pretrained_nodes(run.spec):  # the head's penalty follows the data's size
+        return replace(default_preset(data), name=run.model["name"])
     settings = settings.replace(**{name: getattr(usual, name) for name in _NOT_INHERITED})
     if usual.replace(**changes).lora_rank and settings.optimizer != "sgd":
         settings = settings.replace(lr=max(settings.lr, _LORA_LR))
@@ -122,6 +153,11 @@ def model_for(run: Run, model: Any, data: Dataset) -> Module | Spec:
     if data.tokenizer != run.preprocessor.tokenizer:
         raise ArgumentError(
             f"{data.name!r} was not read with the tokenizer of {run.model['name']}; load it with "
+            "training.data_for(run, source)"
+        )
+    if data.encoder != getattr(run.preprocessor, "encoder", None):
+        raise ArgumentError(
+            f"{data.name!r} was not read for the encoder of {run.model['name']}; load it with "
             "training.data_for(run, source)"
         )
     if callable(model):
@@ -147,14 +183,6 @@ def _keep_lengths(layers: list[Any], old: int, new: int) -> None:
                 layer[name] = new
 
 
-def load_encoder(model: Module, data: Dataset) -> None:
-    """Gives the model's encoder the weights that the data were read for."""
-    assert data.pretrained is not None and data.encoder is not None
-    for module in model.modules():
-        if isinstance(module, Encoder):
-            module.load_state_dict(read_weights(hub.ModelFiles(data.pretrained), data.encoder))
-
-
 def prepare(model: Module, settings: Settings, run: Run | None) -> None:
     """Gives the model the run's weights, and leaves trainable what the settings say."""
     if run is not None:
@@ -164,9 +192,17 @@ def prepare(model: Module, settings: Settings, run: Run | None) -> None:
             raise ShapeError(
                 f"the model no longer fits the weights of {run.model['name']}: {error}"
             ) from None
+    encoders = encoders_of(model).values()
     if settings.lora_rank and not has_lora(model):
+        inner = {id(param) for each in encoders for param in each.parameters()}
+        head = [x for x in model.parameters() if encoders and x.requires_grad and id(x) not in inner]
         add_lora(model, settings.lora_rank, settings.lora_alpha, settings.lora_targets or "*")
+        for param in head:  # which is new, so all of it must learn
+            param.requires_grad_(True)
     elif not settings.lora_rank and (settings.lora_alpha or settings.lora_targets):
         raise ArgumentError("lora_alpha and lora_targets need a lora_rank, such as 8")
+    for encoder in encoders if settings.unfreeze else ():
+        transfer.unfreeze(encoder, settings.unfreeze)
     if settings.freeze:
         freeze(model, settings.freeze)
+    transfer.keep_statistics(model, settings)

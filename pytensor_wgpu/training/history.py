@@ -40,12 +40,14 @@ class History:
         self.stopped_early = False
         self.untrained: float | None = None  # the loss before the first step, if that step's is too noisy
         self.is_pretrained = False
+        self.keeps_last = False  # then `best` only serves patience and the tests for divergence
 
     @classmethod
     def of(cls, run: Run) -> History:
         assert run.state is not None
         history = cls(run.state["losses"], run.validations)
         history.stopped_early = bool(run.report.get("stopped_early"))
+        history.keeps_last = run.settings.keep == "last"
         history.untrained = run.state.get("untrained_loss")
         history.is_pretrained = bool(run.state.get("is_pretrained"))
         if best := run.state.get("best"):
@@ -94,9 +96,10 @@ class History:
 
     @property
     def best_step(self) -> int:
-        if self.best is None or (self.is_validated and self.validations[-1]["loss"] <= self.best.loss):
+        if self.best is None or self.keeps_last:
             return self.step
-        return self.best.step
+        is_better = self.is_validated and self.validations[-1]["loss"] <= self.best.loss
+        return self.step if is_better else self.best.step
 
     @property
     def best_scores(self) -> Scores:

@@ -22,10 +22,12 @@ from .history import History, Weights
 from .pacing import MAX_BURST_STEPS, Pacer, Readback, Speed
 from .run import Destination, Run
 from .session import PROBED_AT_ONCE, Session
+from .stages import Stages
 from .stopping import Diverged, StoppingRules
 from .validation import ValidationPass
 
 MAX_UNSAVED_SECONDS = 300  # if the settings name no period
+MIN_UNSAVED_SECONDS = 10  # on cached features, where writing the encoder takes longer than many steps
 
 MakeRun = Callable[[Weights, dict[str, Any]], Run]
 
@@ -54,13 +56,16 @@ class Controls:
 class Loop:
     """What lasts from one `run` to the next: the history, the speeds, and the last good checkpoint."""
 
-    def __init__(self, session: Session, destination: Destination | None, baseline: float | None) -> None:
-        self.session, self.destination = session, destination
+    def __init__(
+        self, session: Session, stages: Stages, destination: Destination | None, baseline: float | None
+    ) -> None:
+        self.session, self.stages, self.destination = session, stages, destination
         self.history, self.speed, self.validation_speed = History(), Speed(), Speed()
+        self.history.keeps_last = session.settings.keep == "last"
         self.checkpoint: Run | None = None
         # To go back to, if the latest was not validated: a step's loss is that of the weights before it.
         self.earlier_checkpoint: Run | None = None
-        self.activity = "paused"  # or "training", "validating"
+        self.activity = "paused"  # or "training", "validating", "encoding"
         self.controls = Controls()
         self.task, self.baseline = session.objective.task, baseline
         self._earlier_seconds = self._started = 0.0
@@ -130,6 +135,7 @@ class _FitCall:
 
     async def _begin(self) -> None:
         loop, session = self._loop, self._session
+        loop.stages.distrust()
         if loop.checkpoint is None:
             is_noisy = session.prefetcher.size < PROBED_AT_ONCE and loop.task.has_noisy_loss
             if session.settings.divergence_factor and (is_noisy or loop.history.is_pretrained):
@@ -151,13 +157,16 @@ class _FitCall:
                 return
             period, unsaved = settings.checkpoint_period, perf_counter() - self._saved_at
             is_due = step % period == 0 or (not settings.checkpoint_every and unsaved > MAX_UNSAVED_SECONDS)
+            if session.cached and not settings.checkpoint_every:
+                is_due &= unsaved > MIN_UNSAVED_SECONDS
             should_save = (is_due or loop.controls.checkpoint_wanted) and step > self._saved
             if settings.validates_at(step) and step > self._validated:
                 await self._validate(write=should_save)
             elif should_save:
                 await self._capture()
-            else:
+            elif await self._feed(step):
                 stop = min(last, settings.next_validation(step), step + period - step % period)
+                stop = min(stop, start) if step < (start := settings.unfreeze_after or 0) else stop
                 most = min(stop - step, loop.controls.max_burst_steps)
                 await self._send_steps(int(most))
 
@@ -194,6 +203,23 @@ class _FitCall:
     async def _notify(self) -> None:
         if inspect.isawaitable(outcome := self._on_update()):
             await outcome
+
+    async def _feed(self, step: int) -> bool:
+        """Computes any features that the step after `step` earlier ones needs. False if a pause came first."""
+        loop, activity, feed = self._loop, self._loop.activity, self._session.feed
+
+        async def should_go_on() -> bool:
+            await self._pacer.drain()
+            loop.activity = "encoding"
+            await self._notify()
+            return not loop.controls.pause_wanted
+
+        is_ready = await loop.stages.prepare(step, should_go_on)
+        loop.activity = activity
+        if self._session.feed is not feed and self._session.has_stepped:
+            await self._pacer.drain()
+            loop.speed, loop.validation_speed = Speed(), Speed()
+        return is_ready
 
     # Steps
 
@@ -232,7 +258,7 @@ class _FitCall:
     async def _validate(self, times: int = 1, write: bool = True, is_last: bool = False) -> None:
         """Validates, and then takes a checkpoint, since these weights may be the best. A pause cancels it."""
         loop, settings, step = self._loop, self._session.settings, self._session.submitted
-        if loop.controls.pause_wanted:
+        if loop.controls.pause_wanted or not await self._feed(step - 1):
             return
         val_pass = await self._new_pass(times)
         is_planned = times > 1 or settings.validates_at(step)
@@ -308,8 +334,9 @@ class _FitCall:
             return readback
 
         async def receive(captured: tuple[int, Weights, dict[str, Any]]) -> None:
-            step, weights, state = captured
-            if loop.checkpoint and not await off_loop(_stayed_finite, weights, loop.checkpoint.weights):
+            (step, weights, state), known = captured, loop.checkpoint.weights if loop.checkpoint else {}
+            weights = self._session.shared(weights, known)
+            if loop.checkpoint and not await off_loop(stopping.stayed_finite, weights, known):
                 raise Diverged(step)
             if validation:
                 self._record(validation, weights)
@@ -371,22 +398,4 @@ class _FitCall:
             loop.restore(good)
         if loop.destination:
             await off_loop(loop.destination.write, good)
-        if diverged.cause:
-            cause, is_in_data = diverged.cause + stopping.culprit(seen), False
-        else:
-            cause, is_in_data = stopping.explain(seen, diverged.in_validation)
-        best = f", and the best, from step {good.best_step}" if good.best_step != good.step else ""
-        cause = f"training diverged at step {step + 1}: {cause}."
-        kept = f"The last good weights, from step {good.step}, are kept{best}."
-        cure = stopping.cure(session.settings, is_in_data)
-        error = DivergenceError(f"{cause} {kept} {cure}")
-        error.cause, error.cure = cause, cure
-        return error
-
-
-def _stayed_finite(weights: Weights, before: Weights) -> bool:
-    """Whether no finite weight has become infinite or NaN. A mask may hold infinities from the start."""
-    return all(
-        x is before.get(name) or np.isfinite(x).all() or not np.isfinite(before.get(name, 0)).all()
-        for name, x in weights.items()
-    )
+        return stopping.divergence_error(diverged, seen, good, session.settings)

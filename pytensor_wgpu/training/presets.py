@@ -31,7 +31,7 @@ class Preset:
 
 
 def _preset(model: DefaultModel, **changes: Any) -> Preset:
-    settings = Settings(**model.settings, **changes)
+    settings = Settings(**changes | dict(model.settings))
     return Preset(model.name, model.description, model.layers, settings, dict(model.data))
 
 

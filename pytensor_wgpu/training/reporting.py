@@ -126,7 +126,9 @@ class ProgressBar:
 
     def update(self) -> None:
         if not self._enabled:
-            return
+            return None
+        if encoded := self._trainer.encoded:
+            return self._show_encoding(*encoded)
         report = self._trainer.report()
         status = self._status(report)
         if report.get("last_val_step") != self._validated:
@@ -141,6 +143,14 @@ class ProgressBar:
             note = " · validating" if self._trainer.activity == "validating" else ""
             self._bar.set_description_str(status + note, refresh=False)
             self._bar.update(report["steps"] - self._bar.n)
+
+    def _show_encoding(self, done: int, total: int) -> None:
+        status = f"computing the encoder's features · {done:,}/{total:,} examples"
+        if self._bar is not None:
+            self._bar.set_description_str(status, refresh=False)
+            self._bar.update(0)
+        elif not done or perf_counter() - self._logged_at > LOG_PERIOD:
+            self._log(status)
 
     def _status(self, report: Mapping[str, Any]) -> str:
         planned, minutes = report["planned_steps"], self._trainer.settings.minutes

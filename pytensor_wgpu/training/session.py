@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import threading
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
@@ -12,12 +13,12 @@ import numpy as np
 
 from ..backends.scope import Scope
 from ..core import Tensor
-from ..core.compile import Compiled, Options
+from ..core.compile import Compiled, Options, compile
 from ..core.devices import inside, one_submit
 from ..core.generator import default_generator, stream
 from ..core.modes import no_grad
 from ..core.ops.joining import stack
-from ..data import Dataset
+from ..data import Dataset, Examples
 from ..errors import ArgumentError
 from ..nn import Module, Parameter
 from ..profiler import Profile, profile
@@ -25,6 +26,7 @@ from ..tasks import TASKS
 from . import stopping
 from .async_utils import off_loop
 from .batches import Arguments, Batches, Order, Prefetcher, RandomOrder, SequentialOrder
+from .frozen import OnFeatures, encoders_of, input_of, version_of
 from .objective import Loss, Objective
 from .pacing import Readback, tensors_in
 from .run import Run
@@ -45,6 +47,21 @@ def with_stream(scope: Scope, seed: int, number: int) -> Scope:
     twin = copy.copy(scope)
     twin.generator = stream(seed, number)
     return twin
+
+
+@dataclass
+class Feed:
+    """A step with its batches, and a scorer: on the examples themselves, or on cached features."""
+
+    prefetcher: Prefetcher
+    step: TrainStep
+    scorer: Scorer
+
+    def __post_init__(self) -> None:
+        self.forget_recording()
+
+    def forget_recording(self) -> None:
+        self.compiled_step = Compiled(self.step, Options(is_atomic=True))
 
 
 class Session:
@@ -79,11 +96,34 @@ class Session:
             order = SequentialOrder(data.train, batch_size, dropped)
         objective = Objective(TASKS[data.task], data.output_shape, loss, settings.label_smoothing)
         objective = self.objective = objective.for_data(data.preprocessor)
+        self._encoders, self._preprocessor = encoders_of(model), data.preprocessor
+        self._versions = self._frozen_versions()
+        may_stay = not self._versions  # the steps of a frozen encoder hardly ever read the examples
         with inside(self.scope):
-            self.prefetcher = Prefetcher(Batches(data.train), order, batch_size * settings.accumulate)
+            batches = Batches(data.train, may_stay)
+            self.prefetcher = Prefetcher(batches, order, batch_size * settings.accumulate)
             self.step = TrainStep(model, groups.optimizer, self.prefetcher.batches, objective, settings)
-            self._scorer = Scorer(model, data.validation, objective, batch_size, data.preprocessor)
-        self.compiled_step = Compiled(self.step, Options(is_atomic=True))
+            scorer = Scorer(model, data.validation, objective, batch_size, data.preprocessor, may_stay)
+        # `prefetcher` and `step` are always the whole model's, whatever the steps are fed.
+        self.feed = self._examples = Feed(self.prefetcher, self.step, scorer)
+
+    def feed_examples(self) -> None:
+        self.feed = self._examples
+
+    def feed_features(self, objective: OnFeatures, train: Examples, validation: Examples) -> None:
+        prefetcher = Prefetcher(Batches(train), self.prefetcher.order, self.prefetcher.size)
+        scorer = Scorer(self.model, validation, objective, self.settings.batch_size, self._preprocessor)
+        self.feed = Feed(prefetcher, self.step.on(prefetcher.batches, objective), scorer)
+
+    @property
+    def cached(self) -> OnFeatures | None:
+        """The steps' objective, if they are fed features."""
+        objective = self.feed.scorer.objective
+        return objective if isinstance(objective, OnFeatures) else None
+
+    def start_training_mode(self) -> None:
+        if not self.model.training:
+            self.model.train()
 
     @property
     def is_on_host(self) -> bool:
@@ -106,23 +146,22 @@ class Session:
 
     def train(self, turns: Iterator[int]) -> Readback:
         """Submits a step for each turn. Reads back the count of steps so far, and the latest losses."""
-        if not self.model.training:
-            self.model.train()
+        self.start_training_mode()
         with one_submit():
             for _ in turns:
                 if (settings := self.settings) is not self._noted:
                     self._note_phase(settings)
                 self.groups.apply(settings, self.submitted)
-                self._take_step(self.prefetcher.at(self.position))
+                self._take_step(self.feed.prefetcher.at(self.position))
                 self.submitted, self.position = self.submitted + 1, self.position + self.prefetcher.size
                 self.has_stepped = True
         readback = Readback((self.submitted, self.step.losses))
-        self.prefetcher.prepare(self.position)
+        self.feed.prefetcher.prepare(self.position)
         return readback
 
     def discard_step(self, checkpoint: Run) -> None:
         """Undoes a first step that was interrupted. A part of it may have run on the device."""
-        self.compiled_step = Compiled(self.step, Options(is_atomic=True))
+        self.feed.forget_recording()
         self.restore(checkpoint)
 
     def _note_phase(self, settings: Settings) -> None:
@@ -132,15 +171,31 @@ class Session:
 
     def _take_step(self, arguments: Arguments) -> None:
         if self.submitted != self.step_to_profile:
-            self.compiled_step(arguments)
+            self.feed.compiled_step(arguments)
             return
+        run_frozen_part = self._frozen_work()
+        run_frozen_part()  # some drivers finish compiling a shader on its first use
         with profile() as self.profile:
-            self.compiled_step(arguments)
+            run_frozen_part()
+            self.feed.compiled_step(arguments)
+
+    def _frozen_work(self) -> Callable[[], object]:
+        """What the cache saves the coming step, so that a profile shows the whole model."""
+        if (cached := self.cached) is None:
+            return lambda: None
+
+        @no_grad()
+        def run(*arguments: Tensor) -> Tensor:
+            inputs = input_of(cached.part.encoder, self.model, self.prefetcher.batches.batch(arguments)[0])
+            assert inputs is not None
+            return cached.part.run(inputs)
+
+        return partial(compile(run), *self.prefetcher.at(self.position))
 
     def begin_validation(self, max_batches: int) -> ValidationPass:
         with inside(self._validation_scope):  # the same draws each time, however often it has run
             default_generator().manual_seed(default_generator().initial_seed())
-        return ValidationPass(self._scorer, max_batches)
+        return ValidationPass(self.feed.scorer, max_batches)
 
     def validate(self, val_pass: ValidationPass, turns: Iterator[int]) -> Readback:
         with inside(self._validation_scope):
@@ -181,14 +236,27 @@ class Session:
             state["scaler"] = self.step.scaler.state_dict()
         return dict(weights), state
 
+    def _frozen_versions(self) -> dict[str, Any]:
+        """By name, the version of each frozen parameter of an encoder."""
+        named = (x for path, each in self._encoders.items() for x in each.named_parameters(path))
+        return {name: version_of(param) for name, param in named if not param.requires_grad}
+
     def _unfrozen(self) -> dict[str, Tensor]:
         """The weights that can change. A user's own code may change any, whether it has gradients or not."""
         freezes = self.settings.lora_rank or self.settings.freeze
+        untouched = dict(self._frozen_versions().items() & self._versions.items())
         return {
             name: x
             for name, x in self.model.state_dict(keep_vars=True).items()
-            if not (freezes and isinstance(x, Parameter) and not x.requires_grad)
+            if not (freezes and isinstance(x, Parameter) and not x.requires_grad) and name not in untouched
         }
+
+    def shared(
+        self, weights: dict[str, np.ndarray], known: Mapping[str, np.ndarray]
+    ) -> dict[str, np.ndarray]:
+        """`weights`, with the arrays of `known` for an encoder's buffers that have not changed."""
+        names = [name for path, each in self._encoders.items() for name, _ in each.named_buffers(path)]
+        return weights | {x: known[x] for x in names if x in known and np.array_equal(known[x], weights[x])}
 
     def capture(self, known: Mapping[str, np.ndarray]) -> tuple[Readback, bool]:
         """Reads back the step, the weights and the state; and says whether steps must wait for that.
@@ -199,6 +267,9 @@ class Session:
         captured = self.submitted, weights | dict(known) | self._unfrozen(), state
         has_room = sum(each.numel() for each in tensors_in(captured)) <= max_copied()
         return Readback(captured, copy=has_room), not has_room
+
+    def read_in_place(self, tensors: list[Tensor]) -> Readback:
+        return Readback(tensors, copy=False)
 
     def read_weights(self) -> Readback:
         return Readback(self._unfrozen(), copy=False)
@@ -217,6 +288,7 @@ class Session:
                 "the run's buffers do not fit the model: was it made with another batch size?"
             )
         self.model.load_state_dict(run.weights)
+        self._versions = self._frozen_versions()
         self.groups.load_state_dict(run.state["optimizer"])
         for name, buffer in buffers.items():
             buffer.copy_(saved[name])

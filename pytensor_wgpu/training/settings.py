@@ -20,7 +20,8 @@ from ..files.atomic import StrPath, read_bytes
 OPTIMIZERS = ("adamw", "adam", "adam-mini", "sgd")
 _PRECISIONS = dict.fromkeys(("fp32", "f32"), "float32")
 _PRECISIONS |= dict.fromkeys(("fp16", "f16", "half", "mixed"), "float16")
-AUTO = "auto"
+AUTO, ALL = "auto", "all"
+FINE_TUNING_SHARE, FINE_TUNING_WARMUP = 0.1, 10  # of the rate, and steps, once an encoder starts to learn
 MAX_STEPS = 2**31 - 1  # the optimizers count in int32
 
 # What a recorded step does not depend on, so that it can change while a run goes on.
@@ -64,6 +65,12 @@ class Settings:
     patience: int | str | None = _count(
         None, "Stop after this many steps with no better validation loss; or auto, or none."
     )
+    keep: str = setting(
+        "best",
+        str,
+        "The weights that a run uses: the best in validation, or the last.",
+        choices=("best", "last"),
+    )
     divergence_factor: float | None = setting(
         4.0,
         float,
@@ -100,6 +107,12 @@ class Settings:
     warmup: int = setting(0, int, "Steps over which the rate rises; half the run at most.", low=0, high=10**9)
     final_lr_share: float = _share(0.1, "The share of the rate that is left at the last step.")
 
+    unfreeze: int | str = setting(
+        0, int, "How many last blocks of a pretrained encoder learn too; or all.", low=0, high=1024
+    )
+    unfreeze_after: int | None = setting(
+        None, int, "Steps in which only the head learns, before the encoder does.", low=0, high=MAX_STEPS
+    )
     freeze: str | None = setting(None, str, "Parameters that do not learn, by name, such as wte,h.[0-3].")
     lora_rank: int | None = _count(None, "Freeze the model, and learn a change of this rank.", 1024)
     lora_alpha: float | None = setting(
@@ -121,6 +134,11 @@ class Settings:
             if field.name == "patience" and str(value).lower() in (AUTO, "0", "off"):
                 object.__setattr__(self, field.name, AUTO if str(value).lower() == AUTO else None)
                 continue
+            if field.name == "unfreeze" and not str(value).lstrip("-").isdecimal():
+                if str(value).lower() not in (ALL, "none"):
+                    raise ArgumentError(f"unfreeze must be a count of blocks, or {ALL}, not {value!r}")
+                object.__setattr__(self, field.name, ALL if str(value).lower() == ALL else 0)
+                continue
             value = _PRECISIONS.get(str(value), value) if field.name == "precision" else value
             is_unset = field.metadata["optional"] and str(value).lower() in ("none", "null")
             value = None if is_unset else checked(field.name, value, field.metadata)
@@ -140,13 +158,24 @@ class Settings:
         return dataclasses.replace(self, **changes)
 
     def lr_at(self, step: int) -> float:
-        """The rate of the update that follows `step` earlier ones."""
-        warmup = self.warmup if self.steps is None else min(self.warmup, self.steps // 2)
+        """The rate of the update that follows `step` earlier ones.
+
+        With `unfreeze_after`, the schedule runs twice: for the head alone, and then at a lower rate.
+        """
+        if not (start := self.unfreeze_after):
+            return self._scheduled(step, self.steps, self.warmup)
+        if step < start:
+            return self._scheduled(step, start, self.warmup)
+        steps = self.steps and max(self.steps - start, 1)
+        return FINE_TUNING_SHARE * self._scheduled(step - start, steps, FINE_TUNING_WARMUP)
+
+    def _scheduled(self, step: int, steps: int | None, warmup: int) -> float:
+        warmup = warmup if steps is None else min(warmup, steps // 2)
         if step < warmup:
             return self.lr * (step + 1) / (warmup + 1)
-        if self.schedule == "constant" or self.steps is None:
+        if self.schedule == "constant" or steps is None:
             return self.lr
-        done = min((step - warmup) / (self.steps - warmup), 1.0)
+        done = min((step - warmup) / (steps - warmup), 1.0)
         left = 1 - done if self.schedule == "linear" else (1 + math.cos(math.pi * done)) / 2
         return self.lr * (self.final_lr_share + (1 - self.final_lr_share) * left)
 

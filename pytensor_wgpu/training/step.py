@@ -5,10 +5,12 @@ A step that is over the memory budget is refused from its recording, before any 
 
 from __future__ import annotations
 
+import copy
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext, suppress
+from typing import NamedTuple
 
 from ..amp import GradScaler
 from ..backends.scheduler import yielding
@@ -41,19 +43,29 @@ MAX_COPIED = 2**24
 HEADROOM = 1.5  # on working memory: reused buffers seldom fit exactly
 
 
-class ParamGroups:
-    """An optimizer, and for each of its groups a factor on the rate, and whether the penalties apply."""
+class Rule(NamedTuple):
+    factor: float  # on the rate
+    is_penalised: bool
+    waits: bool = False  # for the step `unfreeze_after`
 
-    def __init__(self, optimizer: Optimizer, rules: list[tuple[float, bool]], is_custom: bool) -> None:
+
+class ParamGroups:
+    """An optimizer, and a `Rule` for each of its groups."""
+
+    def __init__(self, optimizer: Optimizer, rules: list[Rule], is_custom: bool) -> None:
         self.optimizer, self.is_custom = optimizer, is_custom
         self._rules = rules
-        self._applied: tuple[float, float, float] | None = None
+        self._applied: tuple[float, float, float, bool] | None = None
 
     @classmethod
-    def for_model(cls, model: Module, settings: Settings, factors: Mapping[str, float]) -> ParamGroups:
-        members: dict[tuple[float, bool], list[tuple[str, Tensor]]] = defaultdict(list)
+    def for_model(
+        cls, model: Module, settings: Settings, factors: Mapping[str, float], tuned: Mapping[str, float]
+    ) -> ParamGroups:
+        """`tuned` has further factors for an encoder's parameters, which no penalty may pull towards 0."""
+        members: dict[Rule, list[tuple[str, Tensor]]] = defaultdict(list)
         for name, param in model.named_parameters():
-            members[factors.get(name, 1.0), param.ndim > 1].append((name, param))
+            factor = factors.get(name, 1.0) * tuned.get(name, 1.0)
+            members[Rule(factor, param.ndim > 1 and name not in tuned, name in tuned)].append((name, param))
         groups = [{"params": params} for params in members.values()]
         if settings.optimizer == "sgd":
             return cls(SGD(groups, momentum=settings.momentum), list(members), False)
@@ -67,7 +79,7 @@ class ParamGroups:
     def for_optimizer(cls, optimizer: Optimizer) -> ParamGroups:
         """The first group follows the run's rate, and the others keep their ratio to it."""
         rates = [group.get("lr", 0) for group in optimizer.param_groups]
-        return cls(optimizer, [(rate / rates[0] if rates[0] else 1.0, False) for rate in rates], True)
+        return cls(optimizer, [Rule(rate / rates[0] if rates[0] else 1.0, False) for rate in rates], True)
 
     def check(self, settings: Settings) -> None:
         if self.is_custom and (settings.weight_decay or settings.l1):
@@ -75,13 +87,14 @@ class ParamGroups:
 
     def apply(self, settings: Settings, step: int) -> None:
         """Sets the rate and penalties, but only when they change, so that a user's own scheduler can work."""
-        values = lr, weight_decay, l1 = settings.lr_at(step), settings.weight_decay, settings.l1
-        if values == self._applied:
+        lr, weight_decay, l1 = settings.lr_at(step), settings.weight_decay, settings.l1
+        is_early = step < (settings.unfreeze_after or 0)
+        if (values := (lr, weight_decay, l1, is_early)) == self._applied:
             return
         self._applied = values
-        for group, (factor, is_penalised) in zip(self.optimizer.param_groups, self._rules, strict=False):
-            group["lr"] = lr * factor
-            if is_penalised:
+        for group, rule in zip(self.optimizer.param_groups, self._rules, strict=False):
+            group["lr"] = 0.0 if rule.waits and is_early else lr * rule.factor
+            if rule.is_penalised:
                 group.update(weight_decay=weight_decay, l1=l1)
 
     def load_state_dict(self, state: Mapping[str, object]) -> None:
@@ -116,6 +129,12 @@ class TrainStep:
         half = self._is_half = settings.precision == "float16"
         self.scaler = GradScaler(init_scale=FIRST_SCALE, growth_interval=GROWTH_INTERVAL, enabled=half)
         self._is_fused = can_fuse(model, objective, settings.batch_size)
+
+    def on(self, batches: Batches, objective: Objective) -> TrainStep:
+        """The same step on other batches. The two share their losses and their scaler."""
+        twin = copy.copy(self)
+        twin._batches, twin._objective = batches, objective
+        return twin
 
     def loss(self, inputs: Inputs, targets: Tensor, part: int) -> Tensor:
         """What one of the step's batches adds to its loss."""

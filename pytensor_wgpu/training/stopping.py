@@ -16,10 +16,12 @@ import numpy as np
 
 from ..core import Tensor
 from ..core.modes import enable_grad
+from ..errors import DivergenceError
 from ..nn import Module, ReLU, Sigmoid, Tanh
-from .history import History
+from .history import History, Weights
 from .pacing import tensors_in
 from .reporting import figure
+from .run import Run
 from .settings import AUTO, Settings
 
 FAR = 25  # times the ceiling: a blow-up this large is one even if the loss comes down again
@@ -273,6 +275,31 @@ def culprit(seen: list[Observation]) -> str:
     found = f"; {share:.0%} of the units of {label} are {what}" if stuck else ""
     _, label, size = max((x for x in sizes if x[0] == "output"), key=lambda x: x[2], default=("", "", 0))
     return found + (f"; the output of {label} reached {figure(size)}" if size > 100 else "")
+
+
+def divergence_error(
+    diverged: Diverged, seen: list[Observation], good: Run, settings: Settings
+) -> DivergenceError:
+    """Names the cause, the weights that are kept, and a cure."""
+    if diverged.cause:
+        cause, is_in_data = diverged.cause + culprit(seen), False
+    else:
+        cause, is_in_data = explain(seen, diverged.in_validation)
+    best = f", and the best, from step {good.best_step}" if good.best_step != good.step else ""
+    cause = f"training diverged at step {diverged.step + 1}: {cause}."
+    kept = f"The last good weights, from step {good.step}, are kept{best}."
+    advice = cure(settings, is_in_data)
+    error = DivergenceError(f"{cause} {kept} {advice}")
+    error.cause, error.cure = cause, advice
+    return error
+
+
+def stayed_finite(weights: Weights, before: Weights) -> bool:
+    """Whether no finite weight has become infinite or NaN. A mask may hold infinities from the start."""
+    return all(
+        x is before.get(name) or np.isfinite(x).all() or not np.isfinite(before.get(name, 0)).all()
+        for name, x in weights.items()
+    )
 
 
 def cure(settings: Settings, is_in_data: bool) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..core.compile import Explanation
 from ..core.devices import Device, backend_for, inside, new_scope
-from ..core.ops.checks import as_int
+from ..core.ops.checks import as_int, expect_choice
 from ..data import Dataset
 from ..data.loaders import batching_of
 from ..errors import ArgumentError
@@ -20,15 +20,17 @@ from ..nn import Module
 from ..optim import Optimizer
 from ..profiler import Profile
 from ..utils.data import DataLoader
+from . import transfer
 from .assembly import as_dataset, assemble, data_of, show_notes
 from .async_utils import blocking
 from .batches import Arguments
-from .fine_tuning import run_or_pretrained
+from .fine_tuning import opened
 from .loop import Loop
 from .objective import Loss
 from .reporting import ProgressBar
 from .run import Destination, Run
 from .settings import ADJUSTABLE, Phase, Settings, names_length
+from .stages import Stages
 from .step import TrainStep
 
 OnUpdate = Callable[["Trainer"], Any]
@@ -45,6 +47,8 @@ class Trainer:
         loss: `loss(outputs, targets)`, the mean over a batch. By default cross-entropy or squared error.
         optimizer: "adamw", "adam", "adam-mini", "sgd", or one of your own over the model's parameters.
         init: a run, "hf:NAME" or a pretrained model's folder, to fine-tune. `model` may then be None.
+            For an encoder, the data is read as it needs, and a spec's "pretrained" layer gets its weights.
+        load_encoder: False leaves such a layer as it is made, for a caller who has weights for it.
         device: by default, where the module is, or else the default device.
         out: a folder or a .zip for checkpoints. A run that is there is replaced only with `overwrite`.
         **settings: any field of `Settings`. Those left out follow the preset, or else the kind of data.
@@ -59,28 +63,39 @@ class Trainer:
         loss: Loss | None = None,
         optimizer: str | Optimizer | None = None,
         init: Run | StrPath | None = None,
+        load_encoder: bool = True,
         device: str | None = None,
         out: StrPath | None = None,
         overwrite: bool = False,
         **settings: Any,
     ) -> None:
         destination = None if out is None else Destination(out, overwrite)
-        init = None if init is None else run_or_pretrained(init)
+        init, encoder = opened(init)
         if isinstance(data, DataLoader):
             batching = batching_of(data)
             order = "random" if batching.is_shuffled else "sequential"
             settings = {"batch_size": batching.batch_size, "order": order} | settings
-        self.data: Dataset = as_dataset(data, model, validation, settings, init)
-        self._session, self.about_model = assemble(model, self.data, loss, optimizer, device, settings, init)
+        self.data: Dataset = as_dataset(data, model, validation, settings, init, encoder)
+        self._session, self.about_model = assemble(
+            model, self.data, loss, optimizer, device, settings, init, load_encoder
+        )
+        if encoder and not transfer.pretrained_nodes(self.model):
+            raise ArgumentError(
+                f"the model has no layer for the weights of {encoder}. Leave the model out, or give a spec "
+                'whose encoder has "weight_init": "pretrained".'
+            )
         if self.data is not data:
-            show_notes(self.data)
+            show_notes(self.data, data.warnings if isinstance(data, Dataset) else [])
         if init is not None and init.step:
             print(f"Starting from {init.weights_in_words()}.", file=sys.stderr)
+        self._about_encoder = transfer.report_of(self.model, self.data)
         baseline = self.data.baseline
         self._baseline = {"name": baseline.name, **baseline.scores}
         if loss is not None:
             del self._baseline["loss"]  # which is in other units
-        self._loop = Loop(self._session, destination, self._baseline.get("loss"))
+        self._loop = Loop(
+            self._session, Stages(self._session, self.data), destination, self._baseline.get("loss")
+        )
         self._loop.history.is_pretrained = init is not None
         self.controls, self._is_fitting = self._loop.controls, False
         self.objective, self.scope = self._session.objective, self._session.scope
@@ -104,7 +119,9 @@ class Trainer:
         settings["patience"] = run.settings.replace(**changes).patience
         dataset = data_of(run, data, options.pop("validation", None))
         options["device"] = _with_kernels_of(run, options.get("device"), model)
-        trainer = cls(run.spec if model is None else model, dataset, **(settings | options))
+        trainer = cls(
+            run.spec if model is None else model, dataset, load_encoder=False, **(settings | options)
+        )
         if model is None:
             trainer.about_model["name"] = run.model["name"]
         kept = ("source", "arguments", "checksum")
@@ -188,6 +205,21 @@ class Trainer:
         """
         return await self._session.fetch(self._session.look, function)
 
+    def features(self, part: str = "train") -> np.ndarray:
+        """`features_async` for scripts and notebooks."""
+        return blocking(self.features_async(part))
+
+    async def features_async(
+        self, part: str = "train", *, on_progress: Callable[[int, int], object] | None = None
+    ) -> np.ndarray:
+        """The encoder's output (N, width) for each example of "train" or "validation". It is read-only.
+
+        A frozen encoder's are those that training uses, and are computed once. `on_progress(done, total)`
+        counts examples.
+        """
+        expect_choice("features", "part", part, ("train", "validation"))
+        return await self._loop.stages.features(part, on_progress)
+
     def profile_step(self, step: int) -> None:
         """Times each kernel of that step when it runs, which changes no result. `profile` then has them."""
         self._session.step_to_profile = as_int("profile_step", "step", step, self._session.submitted + 1) - 1
@@ -203,7 +235,7 @@ class Trainer:
 
     def explain(self) -> Explanation:
         """How many steps were replayed, recorded and run uncompiled so far, and why."""
-        return self._session.compiled_step.explain()
+        return self._session.feed.compiled_step.explain()
 
     @property
     def profile(self) -> Profile | None:
@@ -264,8 +296,13 @@ class Trainer:
 
     @property
     def activity(self) -> str:
-        """One of "training", "validating" and "paused"."""
+        """One of "training", "validating", "encoding" and "paused"."""
         return self._loop.activity
+
+    @property
+    def encoded(self) -> tuple[int, int] | None:
+        """While a frozen encoder's features are computed: how many examples are done, and of how many."""
+        return self._loop.stages.progress
 
     def report(self) -> dict[str, Any]:
         """Where the run stands, as JSON.
@@ -284,6 +321,7 @@ class Trainer:
             "kernels": self.device.kernels,
             "model": self.about_model["name"],
             "parameters": self._session.parameters,
+            **self._about_encoder,
             "steps": history.step,
             "planned_steps": planned,
             "skipped_steps": history.skipped,

@@ -63,7 +63,13 @@ class Scorer:
     """Holds what all passes over one split share: the examples, and the compiled function."""
 
     def __init__(
-        self, model: Module, split: Split, objective: Objective, batch_size: int, fitted: Preprocessor
+        self,
+        model: Module,
+        split: Split,
+        objective: Objective,
+        batch_size: int,
+        fitted: Preprocessor,
+        may_stay: bool = True,
     ) -> None:
         if objective.task.predicts_tokens:  # the examples may be shorter or longer than those trained on
             lengths = split.take(np.arange(1))[1].shape[1:]
@@ -73,7 +79,7 @@ class Scorer:
         self.is_stateful = carries_state(model)
         self.batch_size = batch_size if self.is_stateful else min(batch_size, len(split))
         is_long_text = isinstance(split, TokenStream) and len(split) > MAX_RESIDENT_TOKENS
-        self.batches = Batches(split, may_stay=not is_long_text)
+        self.batches = Batches(split, may_stay and not is_long_text)
         targets = objective.task.targets(fitted)
         self.sums = zeros(3 + 2 * (len(targets.classes or targets.names) if targets else 0))  # of `Task.sums`
         tally = _Sums(model, self.batches, objective, self.sums)

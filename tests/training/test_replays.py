@@ -90,7 +90,7 @@ def test_a_model_with_python_state_trains_as_it_does_uncompiled(device, rows, ha
         config = types.SimpleNamespace(scale=1.0)
         trainer = trainer_with(habit, rows, config)
         if not is_compiled:
-            trainer._session.compiled_step = trainer._session.step
+            trainer._session.feed.compiled_step = trainer._session.step
         for n in range(1, 5):
             config.scale = n / 2
             trainer.fit(2 * n)

@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Self
 
 from ... import nn
 from ...core import Tensor
 from .registry import Description, ImageInput
 
+# While it is set, it may give an encoder's features for some inputs, as a trainer does from its cache.
+INTERCEPT: ContextVar[Callable[[Encoder, Tensor], Tensor | None] | None] = ContextVar(
+    "features", default=None
+)
+
 
 class Encoder(nn.Module):
     """Turns an image or a text into `width` features. With a classifier, `forward` gives its logits."""
 
     width: int
+    stays_in_eval = False  # also while it learns, as in fine-tuning
     description: Description | None = None  # of the published model, once its weights are loaded
 
     @property
@@ -27,6 +35,7 @@ class Encoder(nn.Module):
 
     def train(self, mode: bool = True) -> Self:
         """A frozen encoder stays in evaluation mode, so that its features never change."""
+        mode = mode and not self.stays_in_eval
         return super().train(mode and any(param.requires_grad for param in self.parameters()))
 
     def embed(self, inputs: Tensor) -> Tensor:
@@ -55,6 +64,8 @@ class Encoder(nn.Module):
 
     def features(self, inputs: Tensor) -> Tensor:
         """(N, width), whether there is a classifier or not."""
+        if (intercept := INTERCEPT.get()) and (known := intercept(self, inputs)) is not None:
+            return known
         hidden = self.embed(inputs)
         for block in self.block_list():
             hidden = self.run_block(block, hidden, inputs)

@@ -54,6 +54,7 @@ def register_all() -> None:
     _register("pooling", nn.AdaptiveAvgPool1d, nn.AdaptiveMaxPool1d, layouts=[SIGNAL], output_size=1)
     _register("pooling", nn.AdaptiveAvgPool2d, nn.AdaptiveMaxPool2d, layouts=[IMAGE], output_size=1)
     _register("norm", nn.LayerNorm, nn.RMSNorm)
+    register_layer(layers.FeatureNorm, "norm", layouts=[ROWS], pytorch_source=pytorch_sources.FEATURE_NORM)
     _register("norm", nn.GroupNorm, num_groups=1)
     _register("norm", nn.BatchNorm1d, layouts=[ROWS, SIGNAL])
     _register("norm", nn.BatchNorm2d, layouts=[IMAGE])

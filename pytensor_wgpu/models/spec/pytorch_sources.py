@@ -10,6 +10,24 @@ class PositionEmbedding(nn.Module):
         return x + self.weight[: x.shape[1]]
 """
 
+FEATURE_NORM = """
+class FeatureNorm(nn.Module):
+    def __init__(self, num_features):
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(num_features))
+        self.register_buffer("variance", torch.zeros(()))
+        self.register_buffer("count", torch.zeros(()))
+
+    def forward(self, x):
+        if self.training:
+            share, before = len(x) / (self.count + len(x)), x.detach() - self.mean
+            self.mean += share * before.mean(0)
+            self.variance += share * ((before * (x.detach() - self.mean)).sum(1).mean() - self.variance)
+            self.count += len(x)
+        least = 1e-6 * self.mean.square().sum()
+        return (x - self.mean) * torch.where(self.variance > least, self.variance, 1.0).rsqrt()
+"""
+
 PIECEWISE_LINEAR = """
 class PiecewiseLinear(nn.Module):
     def __init__(self, in_features, bins=8, bound=2.0):
