@@ -5,7 +5,7 @@ import importlib
 from .arrays import from_arrays
 from .builtin.catalog import catalog
 from .dataset import IGNORE, Dataset, Examples, Split, TokenStream, Windows
-from .images.pixels import decode_images
+from .images.image_files import decode_images
 from .loading import inspect, load
 from .options import Options, import_modules
 from .preprocessor import Preprocessor

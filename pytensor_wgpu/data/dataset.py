@@ -64,7 +64,7 @@ class Examples:
     Held-out images that were files keep their `names`.
     """
 
-    inputs: Any  # an array, or `Nested` ones
+    inputs: Any  # an array, `Nested` ones, or for large images a `PixelArray`
     targets: np.ndarray
     points: np.ndarray | None = None
     names: tuple[str, ...] = ()

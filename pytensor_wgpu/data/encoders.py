@@ -1,27 +1,60 @@
-"""Which pretrained encoder data are read for: the option `encoder`."""
+"""Which pretrained encoder data are read for, and where its files are: the option `encoder`."""
 
 from __future__ import annotations
 
+import os
+import sys
+from dataclasses import replace
+
 from ..files import hub
 from ..models.pretrained import Description, describe
-from ..models.pretrained.mobilenet import DEFAULT_IMAGE_ENCODER
+from .options import OptionError
 from .request import Request
 
 AUTO, NONE = "auto", "none"
+_TAKES = {"images": "an encoder of images", "text": "an encoder of text", "prompts": "a language model"}
 
 
-def image_encoder(request: Request, are_photos: bool) -> Description | None:
-    """With "auto", photos get the default encoder, unless a size or channels are asked for."""
-    options = request.options
-    if options.encoder in (None, NONE):
-        return None
-    if options.encoder == AUTO:
-        return DEFAULT_IMAGE_ENCODER if are_photos and not (options.image_size or options.channels) else None
-    return named_encoder(request)
+def named_encoder(request: Request, takes: str = "text") -> Description:
+    """What the option names, without its classifier. It must be an encoder of "images" or of "text"."""
+    name = _full_name(str(request.options.encoder), request.allow_paths)
+    if (source := _source(request, name)) is None:
+        raise OptionError(
+            f"the encoder {name} has not been downloaded, and downloads are not allowed here", "encoder"
+        )
+    encoder = replace(describe(hub.ModelFiles(source)).without_classifier(), name=name)
+    if encoder.family.takes != takes:
+        raise OptionError(
+            f"{name} is {_TAKES[encoder.family.takes]}, and {request.name!r} needs {_TAKES[takes]}. Change "
+            "the option encoder.",
+            "encoder",
+        )
+    return encoder
 
 
-def named_encoder(request: Request) -> Description:
-    name = str(request.options.encoder)
-    if not request.allow_paths:  # the prefix keeps a visitor from naming a folder on the server
-        name = hub.PREFIX + name.removeprefix(hub.PREFIX)
-    return describe(hub.ModelFiles(request.pretrained or name)).without_classifier()
+def weights_for(request: Request, encoder: Description) -> hub.Source | None:
+    """Where a new run gets the encoder's weights, as far as the request allows."""
+    name = _full_name(encoder.name, request.allow_paths)
+    return _source(request, name) or (name if sys.platform == "emscripten" else None)
+
+
+def is_at_hand(request: Request, encoder: Description) -> bool:
+    """Whether its weights may be had. A browser fetches them apart from reading the data."""
+    return weights_for(request, encoder) is not None
+
+
+def _full_name(name: str, allow_paths: bool) -> str:
+    """ "hf:NAME", or a folder's absolute path. The prefix keeps a visitor from naming a folder on a server."""
+    if name.startswith(hub.PREFIX):
+        return name
+    if not allow_paths:
+        return hub.PREFIX + name
+    if os.path.isdir(folder := os.path.expanduser(name)):
+        return os.path.abspath(folder)
+    return hub.PREFIX + name if hub.is_name(name) else name
+
+
+def _source(request: Request, name: str) -> hub.Source | None:
+    if request.pretrained is not None:
+        return request.pretrained
+    return name if request.allow_downloads or not name.startswith(hub.PREFIX) else hub.cached_folder(name)

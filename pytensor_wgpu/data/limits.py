@@ -18,6 +18,8 @@ CATEGORIES = 200  # of an input column; rarer ones share one input
 WORDS = 1_000  # of a text column; rarer ones are left out
 PIXELS = 64_000_000  # of one image
 VALUES = 2**29  # in the encoded arrays of one data set: 2 GiB of float32
+IMAGE_BYTES = 4 * GIB  # of images that are kept as bytes: 28,000 photos at 224 pixels a side
+DECODED_BYTES = 2 * GIB  # of the images that a browser has decoded, which has 4 GiB in all
 _WORKING_BYTES = {"bytes": 1, "cells": 32, "values": 8, "pixels": 8}  # for each, while it is read
 
 

@@ -80,7 +80,7 @@ def load(
     request.refuse_unused(dataset.options, _described(dataset))
     if not entry or options.val_file:
         note_repeats(dataset, _has_own_validation(dataset))
-    dataset.origin = _origin(source, entry, request, dataset.options)
+    dataset.origin = _origin(source, entry, request, dataset)
     dataset.use_task(task)
     hold_result(dataset, "this data set")
     place = PREFIX + entry.name if entry else dataset.origin["source"] or source
@@ -140,13 +140,16 @@ def _absolute(path: Any) -> str:
     return os.path.abspath(os.path.expanduser(path))
 
 
-def _origin(source: Source, entry: Entry | None, request: Request, usable: set[str]) -> dict[str, Any]:
+def _origin(source: Source, entry: Entry | None, request: Request, dataset: Dataset) -> dict[str, Any]:
+    usable, encoder = dataset.options, dataset.encoder
     options = {name: value for name, value in request.options.to_dict().items() if name in usable}
     is_path = isinstance(source, str | os.PathLike)
     if is_path and "val_file" in options:
         options["val_file"] = _absolute(options["val_file"])
     if request.allow_paths and options.get("tokenizer", "char") not in ("char", "bpe", "gpt2"):
         options["tokenizer"] = _absolute(options["tokenizer"])
+    if "encoder" in options and encoder and os.path.isabs(encoder.name):
+        options["encoder"] = encoder.name
     where = entry.name if entry else _absolute(source) if is_path else None
     return {"source": where, "options": options, "seed": request.seed}
 

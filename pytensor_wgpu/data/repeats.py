@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from .dataset import Dataset, Examples, TokenStream, Windows
+from .images.pixel_array import PixelArray
 from .options import quoted
 
 _BLOCK = 2**18  # values hashed at once
@@ -94,6 +95,8 @@ def _repeated_examples(train: Examples, held: Examples, is_separate: bool, is_te
 
 def _repeats_by_chance(train: Examples, share: float) -> bool:
     """Whether the inputs have so few values that different examples often agree in all of them."""
+    if isinstance(train.inputs, PixelArray):  # large images never do, and a sample of them is large too
+        return False
     sample = train.inputs[:: -(-len(train) // _SAMPLE)]
     columns = np.sort(sample.reshape(len(sample), -1), axis=0)
     places = np.arange(len(columns))[:, None]

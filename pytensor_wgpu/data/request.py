@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -20,7 +21,7 @@ CELLS = {"decimal", "date_order", "missing"}
 OF_KIND = {
     "table": {"target", "types", "text", *CELLS},
     "series": {"target", "types", "time", "series", "window", "horizon", *CELLS},
-    "images": {"image_size", "channels", "encoder"},
+    "images": {"image_size", "image_fit", "channels", "encoder"},
     "text": {"context", "tokenizer", "vocab_size"},
 }
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls")
@@ -39,7 +40,7 @@ _PURPOSES = {
     "sheet": "workbooks",
     "encoding": "text files",
     "time series window horizon": "forecasts, of a series",
-    "image_size channels": "images",
+    "image_size image_fit channels": "images",
     "encoder": "images, and tables with a column of text",
     "text": "tables and records with a column of text",
     "context tokenizer": "language models, of a corpus or of conversations",
@@ -140,6 +141,11 @@ def settled_by(fitted: Preprocessor | Tokenizer) -> dict[str, Any]:
     if fitted.kind == "images":
         channels, height, width = vars(fitted)["shape"]
         settled |= {"channels": channels, "image_size": height if height == width else f"{height} × {width}"}
+        framing = vars(fitted)["framing"]
+        settled["image_fit"] = framing.fit if framing else "stretch"
+    if fitted.kind in ("images", "table"):
+        encoder = getattr(fitted, "encoder", None)
+        settled["encoder"] = encoder.name if encoder else "none"
     named = ("time", "series", "window", "horizon", "features")
     return settled | {name: getattr(fitted, name) for name in named if hasattr(fitted, name)}
 
@@ -155,12 +161,19 @@ def refuse_changes(given: Mapping[str, Any], settled: Mapping[str, Any]) -> None
                         f"the model was trained with the type {earlier} for {quoted(column)}, and the option "
                         "types cannot change that. Leave it out, or train a new model."
                     )
+        elif name == "encoder" and _names_encoder(wanted, kept):
+            continue
         elif _spelt(wanted) != _spelt(kept):
             shown = quoted(",".join(kept) if isinstance(kept, list) else kept) if kept else "none"
             raise ArgumentError(
                 f"the option {name} is settled by the model, which was trained with {shown}. Leave it out, "
                 "or train a new model."
             )
+
+
+def _names_encoder(wanted: str, kept: str) -> bool:
+    """ "auto" leaves the choice to the model."""
+    return wanted == "auto" or kept in (hub.PREFIX + wanted, os.path.abspath(os.path.expanduser(wanted)))
 
 
 def _spelt(value: Any) -> str:

@@ -1,38 +1,20 @@
-"""From an image in any form to a fixed size, number of channels and range. Only decoding needs Pillow."""
+"""From pixels of any depth and layout to channels first, on the scale from 0 to 255."""
 
 from __future__ import annotations
 
-import io
-import math
-import sys
-import warnings
-from collections import defaultdict
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
-from ...errors import ArgumentError, Error, FileError
+from ...errors import ArgumentError
 from .. import limits
-from ..array_files import parse_array
-from ..options import listing, quoted
-from ..progress import Progress, stage
-from ..sources import HEIC_SUFFIXES, IMAGE_SUFFIXES, File, Upload, open_source
+from ..options import quoted
+from ..sources import IMAGE_SUFFIXES, File
 
 BYTES, FLOATS = "8-bit", "float"
 NO_DATA = 1e30  # map programs mark a gap with the lowest float
-# Pillow has others, which start outside programs.
-_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "HEIF")
-_OTHER_ORDER = {
-    f"{mode};16{order}": f"{mode};16{other}"
-    for mode in ("RGB", "RGBA")
-    for order, other in ("BL", "LB", "NB" if sys.byteorder == "little" else "NL")
-}
-_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 @dataclass(frozen=True)
@@ -46,11 +28,18 @@ class Levels:
 
 @dataclass(frozen=True, eq=False)
 class Stack:
-    """Images (N, C, H, W) in their own units, with each one's depth, and its extremes before any resizing."""
+    """Images (N, C, H, W) in their own units, with each one's depth, and its extremes before any resizing.
+
+    Photos are an array (N,) of arrays (C, H, W), so that choosing among them copies no pixels.
+    """
 
     pixels: np.ndarray
     depths: np.ndarray
     extremes: np.ndarray  # (N, 2)
+
+
+def as_objects(images: Sequence[np.ndarray]) -> np.ndarray:
+    return np.fromiter(images, object, len(images))
 
 
 def depth_of(dtype: np.dtype) -> str:
@@ -104,6 +93,11 @@ def to_255(stack: Stack, levels: list[Levels] | None, warnings: list[str]) -> np
     warnings[:] = dict.fromkeys(warnings)
     if (ranges == (0, 255)).all():
         return stack.pixels
+    if stack.pixels.dtype == object:
+        for place in np.flatnonzero((ranges != (0, 255)).any(1)):  # in place, or there would be two sets
+            image = np.subtract(stack.pixels[place], black[place], dtype=np.float32)
+            stack.pixels[place] = image * np.float32(255 / span[place])
+        return stack.pixels
     pixels = stack.pixels - black.astype(np.float32).reshape(-1, 1, 1, 1)
     return np.multiply(pixels, (255 / span).reshape(-1, 1, 1, 1), dtype=np.float32)
 
@@ -122,136 +116,11 @@ def is_image_file(file: File) -> bool:
     return file.suffix in IMAGE_SUFFIXES or file.pixels is not None
 
 
-async def decode_images(
-    uploads: Upload | list[Upload], decode: Callable[[str, bytes], Awaitable[np.ndarray | None]]
-) -> list[Upload]:
-    """Where there is no Pillow, as in a browser: unpacks `uploads`, and has `decode` supply each image.
+def as_channels(pixels: Any, name: str, white: float = 255, keep_bytes: bool = False) -> np.ndarray:
+    """(C, H, W): one channel if grey, else three. What is transparent is white.
 
-    `decode(name, content)` gives upright uint8 pixels, (H, W) or (H, W, 1 to 4), or None if it cannot. It may
-    shrink a large image. Pass the result to `load`, or to a preprocessor, in place of the uploads.
+    It is float32, unless `keep_bytes` is set and `pixels` are uint8. Opaque ones then give a view.
     """
-    decoded = []
-    for file in open_source(uploads, allow_paths=False):
-        content = file.read()
-        wanted = file.suffix in IMAGE_SUFFIXES and file.pixels is None
-        decoded.append(
-            Upload(file.name, content, await decode(file.name, content) if wanted else file.pixels)
-        )
-    return decoded
-
-
-def read_pixels(file: File, side: int, deep: bool = True) -> np.ndarray:
-    """(H, W) or (H, W, 1 to 4), upright, and in the file's own depth unless `deep` is off.
-
-    A large photo is decoded small, though no smaller than twice `side`.
-    """
-    if file.pixels is not None:
-        pixels, header = np.asarray(file.pixels), file.head(25)
-        # A browser gives 16 bits as 8. Back in the file's units, they suit a model from the command line.
-        was_deep = deep and pixels.dtype == np.uint8 and header[1:4] == b"PNG" and header[24:] == b"\x10"
-        return pixels * np.uint16(257) if was_deep else pixels
-    if file.suffix == ".npy":
-        array = parse_array(file)
-        return np.moveaxis(array, 0, -1) if array.ndim == 3 and array.shape[2] > 4 else array
-    if deep and file.suffix in (".tif", ".tiff") and (page := _with_tifffile(file)) is not None:
-        return page
-    try:
-        return _with_pillow(file, side, deep)
-    except Error:
-        raise
-    except ImportError:  # of Pillow, which only a browser lacks
-        cause = "this browser cannot read it. Save it as PNG or JPEG, or use the installed program"
-    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError):
-        cause = _missing_decoder(file) or "it is damaged, or not an image"
-    raise FileError(f"cannot decode {quoted(file.name)}: {cause}")
-
-
-def _with_pillow(file: File, side: int, deep: bool) -> np.ndarray:
-    from PIL import Image, ImageOps
-
-    content = file.read()
-    with warnings.catch_warnings(action="ignore"):  # of sizes, checked here, and of odd EXIF data
-        try:
-            image: Any = Image.open(io.BytesIO(content), formats=_formats())
-        except Image.DecompressionBombError:
-            raise ArgumentError(
-                f"{quoted(file.name)} has more pixels than the limit of {limits.PIXELS:,}"
-            ) from None
-        limits.check(quoted(file.name), image.width * image.height, limits.PIXELS, "pixels")
-        image.draft(None, (2 * side, 2 * side))
-        low_bytes = _low_bytes(image, content) if deep else None
-        image = ImageOps.exif_transpose(image)
-        if low_bytes is not None:
-            return np.asarray(image).astype(np.uint16) << 8 | np.asarray(ImageOps.exif_transpose(low_bytes))
-        if deep and image.mode[0] in "IF":
-            return np.asarray(image)
-        if image.mode.startswith("I"):
-            return (np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8)
-        mode = "RGBA" if image.has_transparency_data else "L" if image.mode in ("1", "L") else "RGB"
-        image = image.convert(mode)
-        return np.asarray(image.reduce(max(1, min(image.size) // (4 * side))))
-
-
-def _low_bytes(image: Any, content: bytes) -> Any:
-    """Of 16-bit colour, Pillow keeps the high bytes. Told the opposite byte order, it keeps the low ones."""
-    from PIL import Image
-
-    def swapped(arguments: Any) -> Any:
-        if isinstance(arguments, tuple) and arguments:
-            return swapped(arguments[0]), *arguments[1:]
-        return _OTHER_ORDER.get(arguments, arguments) if isinstance(arguments, str) else arguments
-
-    is_planar = getattr(image, "tag_v2", {}).get(284) == 2  # its bytes are not unpacked as `args` say
-    if is_planar or all(swapped(tile.args) == tile.args for tile in image.tile):
-        return None
-    other: Any = Image.open(io.BytesIO(content), formats=[image.format])
-    other.tile = [tile._replace(args=swapped(tile.args)) for tile in other.tile]
-    return other
-
-
-def _with_tifffile(file: File) -> np.ndarray | None:
-    """For deep TIFFs, many of which Pillow misreads or cannot open. Pillow knows more compressions."""
-    try:
-        import tifffile
-
-        with tifffile.TiffFile(io.BytesIO(file.read())) as tiff:
-            page: Any = tiff.pages[0]
-            limits.check(quoted(file.name), math.prod(page.shape) // 4, limits.PIXELS, "pixels or more")
-            is_plain = page.photometric in (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB)
-            if not is_plain or (page.dtype in (np.uint8, bool) and find_spec("PIL")):
-                return None
-            return np.moveaxis(page.asarray(), 0, -1) if page.axes == "SYX" else page.asarray()
-    except Error:
-        raise
-    except Exception:  # it lets through whatever a damaged file provokes
-        return None
-
-
-@cache
-def _formats() -> tuple[str, ...]:
-    from PIL import Image
-
-    for name in filter(find_spec, ("pi_heif", "pillow_heif")):
-        import_module(name).register_heif_opener()
-    Image.init()
-    return tuple(name for name in _FORMATS if name in Image.OPEN)
-
-
-def _missing_decoder(file: File) -> str | None:
-    from PIL import features
-
-    if file.head(32).startswith(b"version https://git-lfs"):
-        return "it is only a pointer to the image; fetch the file itself with `git lfs pull`"
-    brand = file.head(12)[4:]  # a phone may name its HEIC photos .jpg
-    if (file.suffix in HEIC_SUFFIXES or brand.startswith(b"ftyphei")) and "HEIF" not in _formats():
-        return "HEIC needs a library. Run `pip install pillow-heif`, or save the photos as JPEG"
-    if file.suffix == ".avif" and "avif" not in features.get_supported_modules():
-        return "this Pillow cannot read AVIF. Run `pip install --upgrade pillow`, or save the photos as JPEG"
-    return None
-
-
-def as_channels(pixels: Any, name: str, white: float = 255) -> np.ndarray:
-    """float32 (C, H, W): one channel if grey, else three. What is transparent is white."""
     pixels = np.asarray(pixels)
     pixels = pixels[..., None] if pixels.ndim == 2 else pixels
     is_shaped = pixels.ndim == 3 and 1 <= pixels.shape[2] <= 4 and pixels.size
@@ -260,8 +129,13 @@ def as_channels(pixels: Any, name: str, white: float = 255) -> np.ndarray:
             f"{quoted(name)} must be numbers of shape (H, W) or (H, W, 1 to 4), not {pixels.shape}"
         )
     limits.check(quoted(name), pixels.shape[0] * pixels.shape[1], limits.PIXELS, "pixels")
-    channels = without_alpha(pixels.transpose(2, 0, 1).astype(np.float32), white)
-    return channels[:1] if (channels == channels[0]).all() else channels
+    channels = pixels.transpose(2, 0, 1)
+    if not (keep_bytes and pixels.dtype == np.uint8):
+        channels = without_alpha(channels.astype(np.float32), white)
+    elif len(channels) in (2, 4):
+        is_opaque = channels[-1].min() == 255
+        channels = channels[:-1] if is_opaque else without_alpha(channels, 255).round().astype(np.uint8)
+    return channels[:1] if all((each == channels[0]).all() for each in channels[1:]) else channels
 
 
 def without_alpha(images: np.ndarray, white: float) -> np.ndarray:
@@ -272,70 +146,9 @@ def without_alpha(images: np.ndarray, white: float) -> np.ndarray:
     return full + (images[..., :-1, :, :] - full) * (images[..., -1:, :, :] / full)
 
 
-def read_stack(
-    files: list[File], shape: Sequence[int], deep: bool, warnings: list[str], progress: Progress | None
-) -> tuple[Stack, np.ndarray]:
-    """The images that can be decoded, in this (C, H, W), and their places among the files."""
-    check_size(len(files), shape)
-    images = np.empty((len(files), *shape), np.uint8)
-    places, depths, extremes, gappy, failures = list[int](), [], [], [], defaultdict(list)
-    with stage("Reading images", len(files), " images", progress) as advance:
-        for place, file in enumerate(files):
-            advance(1)
-            try:
-                raw = read_pixels(file, max(shape[1:]), deep)
-            except FileError as error:
-                failures[str(error).removeprefix(f"cannot decode {quoted(file.name)}: ")].append(file.name)
-                continue
-            depths.append(depth_of(raw.dtype))
-            if (pixels := without_gaps(raw)) is not raw:
-                gappy.append(file.name)
-            pixels = as_channels(pixels * 255 if raw.dtype == bool else pixels, file.name, white_of(pixels))
-            extremes.append((pixels.min(), pixels.max()))
-            pixels = conform(pixels, tuple(shape))
-            if raw.dtype in (np.uint8, bool):
-                pixels = pixels.round().clip(0, 255)
-            else:
-                images = images.astype(np.float32, copy=False)
-            images[len(places)] = pixels
-            places.append(place)
-    for cause, names in failures.items():
-        if not places:
-            raise FileError(f"cannot decode {listing(names, 3)}: {cause}")
-        warnings.append(f"Cannot decode {len(names):,} of the images, {listing(names)}: {cause}.")
-    if gappy:
-        warnings.append(f"Pixels without a value take the mean of their image, in {listing(gappy, 3)}.")
-    return Stack(images[: len(places)], np.array(depths), np.array(extremes, float)), np.array(places)
-
-
 def white_of(pixels: np.ndarray) -> float:
     """The alpha value of a fully opaque pixel."""
     return 255 if pixels.dtype.itemsize == 1 else float(pixels.max()) or 1
-
-
-def check_size(count: int, shape: Sequence[int]) -> None:
-    values = count * math.prod(shape)
-    advice = "Lower the option image_size."
-    limits.check("the set of images", values, limits.VALUES, "values", advice, "image_size")
-
-
-def conform(images: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """(..., C, H, W) in the given (C, H, W). An image of other proportions is stretched."""
-    channels, height, width = shape
-    if images.shape[-3] == 3 and channels == 1:
-        images = np.einsum("...chw,c->...hw", images, _LUMA)[..., None, :, :]
-    if images.shape[-2:] != (height, width):
-        images = _weights(images.shape[-2], height) @ images @ _weights(images.shape[-1], width).T
-    return np.broadcast_to(images, (*images.shape[:-3], *shape))
-
-
-@lru_cache(maxsize=64)
-def _weights(old: int, new: int) -> np.ndarray:
-    """(new, old): linear interpolation, widened when shrinking so that every pixel counts."""
-    limits.check("resizing an image", old * new, limits.PIXELS, "weights")
-    centres = (np.arange(new)[:, None] + 0.5) * old / new - 0.5
-    weights = np.maximum(0, 1 - np.abs(np.arange(old) - centres) / max(1, old / new))
-    return (weights / weights.sum(1, keepdims=True)).astype(np.float32)
 
 
 def holds_images(inputs: np.ndarray) -> bool:
