@@ -31,7 +31,7 @@ _GROUPS = {
         "precision",
         "divergence_factor",
     ),
-    "Penalties": ("weight_decay", "l1", "label_smoothing"),
+    "Penalties": ("weight_decay", "l1", "label_smoothing", "augment"),
     "Batches": ("seed", "batch_size", "accumulate", "order"),
     "Length": ("steps", "minutes", "patience", "validate_every", "val_batches", "checkpoint_every"),
     "Fine-tuning": FINE_TUNING,

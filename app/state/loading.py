@@ -4,16 +4,21 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
-
-import numpy as np
 
 from pytensor_wgpu import data as datasets
 from pytensor_wgpu.data import Dataset, Preprocessor, Upload, format_1
 from pytensor_wgpu.data.decoding import NotText
-from pytensor_wgpu.data.images.pixels import IMAGE_SUFFIXES
 from pytensor_wgpu.data.options import OptionError
-from pytensor_wgpu.data.sources import JSON_SUFFIXES, TABLE_SUFFIXES, TEXT_SUFFIXES, list_source, open_source
+from pytensor_wgpu.data.sources import (
+    IMAGE_SUFFIXES,
+    JSON_SUFFIXES,
+    TABLE_SUFFIXES,
+    TEXT_SUFFIXES,
+    list_source,
+    open_source,
+)
 from pytensor_wgpu.data.tables.survey import UntrainableTable
 from pytensor_wgpu.errors import Error
 from pytensor_wgpu.site import hosted
@@ -21,12 +26,11 @@ from pytensor_wgpu.tasks import TASKS
 from pytensor_wgpu.training import Run
 from pytensor_wgpu.training.async_utils import IN_BROWSER, off_loop
 
+from . import browser_images
 from .design import Design
 from .outline import Outline
 from .recipe import DataChoice
 from .review import review
-
-MAX_SIDE = 256  # of an image as a browser decodes it
 
 
 class NeedsChoice(OptionError):
@@ -54,7 +58,7 @@ class PendingData:
 
 
 async def load(choice: DataChoice, uploads: list[Upload], fitted: Preprocessor | None = None) -> Dataset:
-    source = await decoded(uploads) if choice.is_upload else choice.name
+    source = await decoded(uploads, fitted) if choice.is_upload else choice.name
 
     def read() -> Dataset:
         data = datasets.load(
@@ -70,7 +74,12 @@ async def load(choice: DataChoice, uploads: list[Upload], fitted: Preprocessor |
         return data
 
     try:
-        return await off_loop(read)
+        data = await off_loop(read)
+        is_usual = browser_images.framing_for(data.preprocessor) == browser_images.USUAL
+        if IN_BROWSER and choice.is_upload and not (fitted or is_usual):
+            source = await decoded(uploads, data.preprocessor)  # only now is their size known
+            data = await off_loop(read)
+        return data
     except UntrainableTable as error:
         raise NeedsChoice(error, error.report | {"warnings": error.report["warnings"][:-1]}) from None
     except OptionError as error:
@@ -110,8 +119,8 @@ async def fits(design: Design, data: Dataset) -> bool:
     return (await off_loop(review, design, data, 2)).spec is not None
 
 
-async def decoded(uploads: list[Upload]) -> list[Upload]:
-    """Adds decoded pixels to uploaded images in a static site, which has no Pillow.
+async def decoded(uploads: list[Upload], fitted: Preprocessor | None = None) -> list[Upload]:
+    """Adds decoded pixels to uploaded images in a static site, which has no Pillow. They suit `fitted` best.
 
     A static site also gets the libraries that read files here, since it starts without them.
     """
@@ -123,23 +132,7 @@ async def decoded(uploads: list[Upload]) -> list[Upload]:
         await hosted.install("parquet")
         files = open_source(uploads, allow_paths=False)  # with the pictures in it
     if any(file.suffix in IMAGE_SUFFIXES for file in files):
-        return await datasets.decode_images(uploads, _decode_in_browser)
+        return await datasets.decode_images(
+            uploads, partial(browser_images.decode, browser_images.framing_for(fitted))
+        )
     return uploads
-
-
-async def _decode_in_browser(name: str, content: bytes) -> np.ndarray | None:
-    import js  # type: ignore[import-not-found, unused-ignore]
-    from pyodide.ffi import JsException, to_js  # type: ignore[import-not-found, unused-ignore]
-
-    try:
-        image = await js.createImageBitmap(js.Blob.new(to_js([content])))
-    except JsException:
-        return None
-    scale = min(1, MAX_SIDE / max(image.width, image.height))
-    width, height = max(1, round(image.width * scale)), max(1, round(image.height * scale))
-    context = js.OffscreenCanvas.new(width, height).getContext("2d", willReadFrequently=True)
-    context.imageSmoothingQuality = "high"
-    context.drawImage(image, 0, 0, width, height)
-    image.close()
-    pixels = context.getImageData(0, 0, width, height).data.to_bytes()
-    return np.frombuffer(pixels, np.uint8).reshape(height, width, 4)

@@ -32,7 +32,7 @@ from .terminal import aligned, breakdown, for_shell, say, show, show_json
 # fmt: off
 SETTING_FLAGS = [
     "steps", "patience", "minutes", "seed", "lr", "batch_size", "accumulate", "optimizer", "precision",
-    "checkpoint_every", "freeze", "lora_rank",
+    "checkpoint_every", "freeze", "lora_rank", "augment",
 ]
 # fmt: on
 _PROFILED_STEP = 3  # from the start: some drivers finish compiling a shader on its first use

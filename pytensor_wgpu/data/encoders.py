@@ -12,24 +12,31 @@ from .options import OptionError
 from .request import Request
 
 AUTO, NONE = "auto", "none"
+DEFAULT_TEXT_ENCODER = "hf:sentence-transformers/all-MiniLM-L6-v2"
 _TAKES = {"images": "an encoder of images", "text": "an encoder of text", "prompts": "a language model"}
 
 
-def named_encoder(request: Request, takes: str = "text") -> Description:
-    """What the option names, without its classifier. It must be an encoder of "images" or of "text"."""
+def named_encoder(request: Request, takes: str | None = None) -> Description:
+    """What the option names, without its classifier. `takes` demands an encoder of "images" or of "text"."""
     name = _full_name(str(request.options.encoder), request.allow_paths)
-    if (source := _source(request, name)) is None:
-        raise OptionError(
-            f"the encoder {name} has not been downloaded, and downloads are not allowed here", "encoder"
-        )
-    encoder = replace(describe(hub.ModelFiles(source)).without_classifier(), name=name)
-    if encoder.family.takes != takes:
+    encoder = replace(describe(hub.ModelFiles(encoder_files(request))).without_classifier(), name=name)
+    if takes and encoder.family.takes != takes:
         raise OptionError(
             f"{name} is {_TAKES[encoder.family.takes]}, and {request.name!r} needs {_TAKES[takes]}. Change "
             "the option encoder.",
             "encoder",
         )
     return encoder
+
+
+def encoder_files(request: Request) -> hub.Source:
+    """Where to read what the option names."""
+    name = _full_name(str(request.options.encoder), request.allow_paths)
+    if (source := _source(request, name)) is None:
+        raise OptionError(
+            f"the encoder {name} has not been downloaded, and downloads are not allowed here", "encoder"
+        )
+    return source
 
 
 def weights_for(request: Request, encoder: Description) -> hub.Source | None:
@@ -44,7 +51,7 @@ def is_at_hand(request: Request, encoder: Description) -> bool:
 
 
 def _full_name(name: str, allow_paths: bool) -> str:
-    """ "hf:NAME", or a folder's absolute path. The prefix keeps a visitor from naming a folder on a server."""
+    """A folder's absolute path, or "hf:NAME". The prefix keeps a visitor from naming a server's folder."""
     if name.startswith(hub.PREFIX):
         return name
     if not allow_paths:

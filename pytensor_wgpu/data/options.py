@@ -67,7 +67,9 @@ class Options:
 
     image_size: int | None = option(int, "The side that images are resized to.", low=2, high=1024)
     image_fit: str | None = option(
-        str, "How a photo becomes square: its middle, all of it with bars, or distorted.", choices=("crop", "pad", "stretch")
+        str,
+        "How a photo becomes square: its middle, all of it with bars, or distorted.",
+        choices=("crop", "pad", "stretch"),
     )
     channels: int | None = option(int, "1 for grey images, 3 for colour.", choices=(1, 3))
     encoder: str | None = option(

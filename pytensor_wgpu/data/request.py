@@ -172,7 +172,7 @@ def refuse_changes(given: Mapping[str, Any], settled: Mapping[str, Any]) -> None
 
 
 def _names_encoder(wanted: str, kept: str) -> bool:
-    """ "auto" leaves the choice to the model."""
+    """With "auto", the choice is the model's."""
     return wanted == "auto" or kept in (hub.PREFIX + wanted, os.path.abspath(os.path.expanduser(wanted)))
 
 

@@ -106,6 +106,21 @@ def _parsed(source: StrPath) -> tuple[str, str | None]:
     return match[1], match[2]
 
 
+def is_name(source: str) -> bool:
+    return bool(_NAME.fullmatch(source.removeprefix(PREFIX))) and not os.path.isfile(source)
+
+
+def cached_folder(name: str) -> Path | None:
+    """The folder of a model on the hub, if it has been downloaded. No request is sent."""
+    repository, revision = _parsed(name)
+    if sys.platform == "emscripten":
+        return None
+    from huggingface_hub import try_to_load_from_cache  # slow to import
+
+    found = (try_to_load_from_cache(repository, file, revision=revision) for file in (WEIGHTS, WEIGHTS_INDEX))
+    return next((Path(path).parent for path in found if isinstance(path, str)), None)
+
+
 def _entry(files: Mapping[str, Chunk], file: str) -> Chunk:
     if file not in files:
         raise MissingFile("it is not among them")

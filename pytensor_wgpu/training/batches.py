@@ -18,6 +18,7 @@ from ..core.ops.indexing import take_along
 from ..core.ops.random import rand, randint
 from ..data import Examples, Split, TokenStream, Windows
 from ..data.dataset import LazyExamples
+from ..data.images.pixel_array import PixelArray
 from ..errors import LimitError
 from ..ir.dtypes import int32
 from .pacing import tensors_in
@@ -96,7 +97,12 @@ class Batches:
 
     def __init__(self, split: Split, may_stay: bool = True) -> None:
         self.split = split
-        self._resident = _resident(split) if may_stay and not isinstance(split, LazyExamples) else []
+        inputs = split.inputs if isinstance(split, Examples) else None
+        may_stay &= not (isinstance(split, LazyExamples) or isinstance(inputs, PixelArray))
+        self._resident = _resident(split) if may_stay else []
+        self._scaling: tuple[Tensor, Tensor] | None = None
+        if isinstance(inputs, PixelArray) and inputs.holds_bytes:
+            self._scaling = tensor(inputs.offset), tensor(inputs.scale)
 
     @property
     def is_resident(self) -> bool:
@@ -109,12 +115,16 @@ class Batches:
     def arguments(self, indices: np.ndarray, position: int = 0) -> Arguments:
         if isinstance(self.split, LazyExamples):
             return map_leaves(_uploaded, self.split.take(indices, position))
+        if self._scaling and isinstance(self.split, Examples):  # bytes are a quarter of the upload
+            return tensor(self.split.inputs.pixels(indices)), _uploaded(self.split.targets[indices])
         if not self.is_resident:
             return map_leaves(_uploaded, self.split.take(indices))
         return (_uploaded(self.split.starts[indices] if isinstance(self.split, Windows) else indices),)
 
     def batch(self, arguments: Arguments) -> tuple[Inputs, Tensor]:
         """Inputs and targets, as the split's own `take` would give them."""
+        if self._scaling:
+            return (arguments[0].float() - self._scaling[0]) / self._scaling[1], arguments[1]
         if not self.is_resident:
             return arguments[0], arguments[1]
         split, (indices,) = self.split, arguments

@@ -24,6 +24,7 @@ from ..profiler import Profile, profile
 from ..tasks import TASKS
 from . import stopping
 from .async_utils import off_loop
+from .augmentation import Augmentation
 from .batches import Arguments, Batches, Order, Prefetcher, RandomOrder, SequentialOrder
 from .objective import Loss, Objective
 from .pacing import Readback, tensors_in
@@ -82,6 +83,7 @@ class Session:
         with inside(self.scope):
             self.prefetcher = Prefetcher(Batches(data.train), order, batch_size * settings.accumulate)
             self.step = TrainStep(model, groups.optimizer, self.prefetcher.batches, objective, settings)
+            self.step.augment = Augmentation(settings.augment, data) if settings.augment else None
             self._scorer = Scorer(model, data.validation, objective, batch_size, data.preprocessor)
         self.compiled_step = Compiled(self.step, Options(is_atomic=True))
 

@@ -16,6 +16,7 @@ from ..data.options import checked, option, suggestion
 from ..data.sources import in_memory
 from ..errors import ArgumentError
 from ..files.atomic import StrPath, read_bytes
+from .augmentation import spelt_out
 
 OPTIMIZERS = ("adamw", "adam", "adam-mini", "sgd")
 _PRECISIONS = dict.fromkeys(("fp32", "f32"), "float32")
@@ -93,6 +94,9 @@ class Settings:
     l1: float = setting(0.0, float, "The L1 penalty, on matrices only.", low=0, high=10**6)
     clip: float = setting(0.0, float, "The largest norm of all gradients; 0 for no limit.", low=0, high=10**9)
     label_smoothing: float = _share(0.0, "The share of each label that is spread over all classes.")
+    augment: str | None = setting(
+        None, str, "Random changes to training images: none, all, or some of shift,scale,flip,light."
+    )
 
     schedule: str = setting(
         "constant", str, "How the rate falls after the warm-up.", choices=("constant", "cosine", "linear")
@@ -121,6 +125,7 @@ class Settings:
             if field.name == "patience" and str(value).lower() in (AUTO, "0", "off"):
                 object.__setattr__(self, field.name, AUTO if str(value).lower() == AUTO else None)
                 continue
+            value = spelt_out(value) if field.name == "augment" else value
             value = _PRECISIONS.get(str(value), value) if field.name == "precision" else value
             is_unset = field.metadata["optional"] and str(value).lower() in ("none", "null")
             value = None if is_unset else checked(field.name, value, field.metadata)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 
 from ..amp import GradScaler
@@ -111,6 +111,7 @@ class TrainStep:
     ) -> None:
         self._model, self._optimizer, self._batches = model, optimizer, batches
         self._objective, self._settings = objective, settings
+        self.augment: Callable[[Inputs], Inputs] | None = None
         self.losses = zeros(MAX_BURST_STEPS * (MAX_BURSTS + 1))
         self.estimated_bytes: int | None = None
         half = self._is_half = settings.precision == "float16"
@@ -138,6 +139,7 @@ class TrainStep:
     @enable_grad()
     def __call__(self, arguments: Arguments) -> None:
         inputs, targets = self._batches.batch(arguments)
+        inputs = self.augment(inputs) if self.augment else inputs
         params = [param for group in self._optimizer.param_groups for param in group["params"]]
         self._forget_gradients()
         buffers = [(buffer, buffer.detach().clone()) for buffer in self._model.buffers()]

@@ -21,7 +21,7 @@ _MAX_COLUMNS = 100
 _FORM = ("separator", "decimal", "missing", "date_order", "encoding", "header", "sheet")
 _ORDER = (
     *("target", "task", "time", "series", "window", "horizon", "size", "noise", "length"),
-    *("image_size", "channels", "tokenizer", "vocab_size", "context", "text"),
+    *("image_size", "image_fit", "channels", "tokenizer", "vocab_size", "context", "text"),
     *("val_share", "split", "val_file", *_FORM),
 )
 _OF_TABLES = {"target", "task", "val_share", "val_file", "time", "series", "window", "horizon", *_FORM} - {

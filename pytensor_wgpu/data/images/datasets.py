@@ -16,7 +16,16 @@ from ..array_files import Labelled
 from ..arrays import fit_array_targets, split_arrays
 from ..dataset import Dataset
 from ..encoders import weights_for
-from ..named_splits import TEST, TRAIN, UNLABELLED, VALIDATION, kept_out_note, left_out_note, set_aside, split_by_name
+from ..named_splits import (
+    TEST,
+    TRAIN,
+    UNLABELLED,
+    VALIDATION,
+    kept_out_note,
+    left_out_note,
+    set_aside,
+    split_by_name,
+)
 from ..options import listing, quoted
 from ..preprocessor import Scaling
 from ..repeats import group_notes
@@ -66,7 +75,7 @@ def files_dataset(request: Request, files: list[File], val_files: list[File]) ->
         raise ArgumentError(f"no image of {quoted(request.name)} is left to train on")
     warnings += layout.notes(labels, [TRAIN, VALIDATION]) + labels.guesses
 
-    form = choose_form(request, [] if fitted else _sizes(train), 3, len(train) + len(held), warnings)
+    form = choose_form(request, _sizes(train), 3, len(train) + len(held), warnings)
     stack, places = read_stack(train, form.shape, form.framing, deep, warnings, request.progress)
     levels = fitted.levels if fitted else fit_levels(stack)
     pair = Labelled(to_255(stack, levels, warnings), np.array([labels.of[each] for each in train])[places])
@@ -174,7 +183,9 @@ def _dataset(request: Request, read: _Images) -> Dataset:
         scaling = _scaling(form, pair.inputs[rows[: max(1, 2**22 // math.prod(form.shape))]])
         targets = fit_array_targets([pair, held] if held else [pair], rows, task, True, read.known.classes)
         targets = replace(targets, names=read.known.names or targets.names)
-        fitted = ImagePreprocessor(targets, form.shape, scaling, read.levels, read.known.source, form.encoder, form.framing)
+        fitted = ImagePreprocessor(
+            targets, form.shape, scaling, read.levels, read.known.source, form.encoder, form.framing
+        )
     train = fitted.labelled(Labelled(pair.inputs[rows], pair.targets[rows]))
     validation = fitted.labelled(held or Labelled(pair.inputs[rest], pair.targets[rest]))
     if read.names:

@@ -99,7 +99,9 @@ def _bands(old: int, new: int, wanted: range, interpolation: Interpolation) -> l
         limits.check("resizing an image", len(wanted) * (end - first), limits.PIXELS, "weights")
         x = np.abs(np.arange(first, end) + 0.5 - centres[:, None]) / spread
         if interpolation == "bicubic":  # Keys' kernel, with a = -0.5
-            weights = np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, ((2.5 - 0.5 * x) * x - 4) * x + 2) * (x < 2)
+            weights = np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, ((2.5 - 0.5 * x) * x - 4) * x + 2) * (
+                x < 2
+            )
         else:
             weights = np.maximum(0, 1 - x)
         bands.append((first, (weights / weights.sum(1, keepdims=True)).astype(np.float32)))

@@ -29,9 +29,10 @@ class InputForm:
     framing: Framing | None = None
     encoder: Description | None = None
     auto_encoder: Description | None = None
+    are_photos: bool = False
 
     def report(self) -> dict[str, Any]:
-        report: dict[str, Any] = {"encoder": self.encoder and self.encoder.name}
+        report: dict[str, Any] = {"photos": self.are_photos, "encoder": self.encoder and self.encoder.name}
         if (framing := self.framing) is None:
             return report | {"image_fit": "stretch"}
         report |= {"image_size": framing.size, "image_fit": framing.fit, "resize": framing.resize}
@@ -42,25 +43,30 @@ def choose_form(
     request: Request, sizes: list[tuple[int, ...]], channels: int, count: int, warnings: list[str]
 ) -> InputForm:
     """For `count` images, of which a sample has these `sizes`."""
-    if fitted := request.reused(ImagePreprocessor):
-        return InputForm(fitted.shape, fitted.framing, fitted.encoder)
-    options = request.options
     # By the median, so that one large picture among digits, or a few thumbnails among photos, decide nothing.
     are_photos = median(map(math.prod, sizes)) > SMALL_SIDE**2
+    if fitted := request.reused(ImagePreprocessor):
+        return InputForm(fitted.shape, fitted.framing, fitted.encoder, are_photos=are_photos)
+    options = request.options
     suits_default = are_photos and not (options.image_size or options.channels)
     if options.encoder not in (None, NONE, AUTO):
         encoder = named_encoder(request, "images")
         warnings += encoder.notes
-        return _for_encoder(encoder, options)
+        return replace(_for_encoder(encoder, options), are_photos=are_photos)
     if options.encoder == AUTO and suits_default:
         form = _for_encoder(DEFAULT_IMAGE_ENCODER, options)
         if (obstacle := _obstacle(request, count * math.prod(form.shape))) is None:
-            return form
+            return replace(form, are_photos=True)
         warnings.append(f"The photos are read for a network that learns from nothing, because {obstacle}.")
 
     size = sizes[0]
     is_square = size[0] == size[1]
-    if options.image_size or len(set(sizes)) > 1 or max(size) > SMALL_SIDE or (options.image_fit and not is_square):
+    if (
+        options.image_size
+        or len(set(sizes)) > 1
+        or max(size) > SMALL_SIDE
+        or (options.image_fit and not is_square)
+    ):
         size = (options.image_size or USUAL_SIDE,) * 2
     # A crop would cut off a part of a letter or a digit.
     fit = cast("Fit | None", options.image_fit or ("crop" if are_photos else None))
@@ -68,6 +74,7 @@ def choose_form(
         [options.channels or channels, *size],
         Framing(fit, size[0], size[0], "bilinear") if fit else None,
         auto_encoder=DEFAULT_IMAGE_ENCODER if suits_default and options.encoder is None else None,
+        are_photos=are_photos,
     )
 
 
@@ -98,7 +105,10 @@ def _for_encoder(encoder: Description, options: Options) -> InputForm:
 
 
 def _check_size(encoder: Description, size: int) -> None:
-    if size < _MIN_ENCODER_SIDE:
+    patch = encoder.arguments.get("patch_size", 1)
+    if size < _MIN_ENCODER_SIDE or size % patch:
+        whole = f", and a multiple of its patches' {patch} pixels" if patch > 1 else ""
         raise OptionError(
-            f"with a pretrained encoder, the option image_size must be at least {_MIN_ENCODER_SIDE}", "image_size"
+            f"for {encoder.name}, the option image_size must be at least {_MIN_ENCODER_SIDE}{whole}",
+            "image_size",
         )

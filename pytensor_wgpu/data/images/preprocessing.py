@@ -21,7 +21,18 @@ from ..sources import File
 from .framing import Framing, conform
 from .layout import Known, Layout, is_picture_array, is_picture_set
 from .pixel_array import PixelArray
-from .pixels import BYTES, Levels, Stack, as_channels, as_stack, depth_of, is_image_file, to_255, white_of, without_gaps
+from .pixels import (
+    BYTES,
+    Levels,
+    Stack,
+    as_channels,
+    as_stack,
+    depth_of,
+    is_image_file,
+    to_255,
+    white_of,
+    without_gaps,
+)
 from .stacks import blocks_of, check_size, framed, is_large, read_stack
 
 
@@ -87,7 +98,9 @@ class ImagePreprocessor(Supervised):
 
     def pixels(self, inputs: np.ndarray) -> np.ndarray:
         """Back from inputs (..., C, H, W) to uint8 (..., H, W, C), to show them."""
-        return self.scaling.undo(np.moveaxis(np.asarray(inputs), -3, -1)).round().clip(0, 255).astype(np.uint8)
+        return (
+            self.scaling.undo(np.moveaxis(np.asarray(inputs), -3, -1)).round().clip(0, 255).astype(np.uint8)
+        )
 
     def labelled(self, pair: Labelled) -> Examples:
         return Examples(self.batch(pair.inputs), encode_array_targets(self.targets, pair))

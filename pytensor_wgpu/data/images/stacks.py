@@ -139,7 +139,9 @@ def framed(stack: Stack, framing: Framing | None, warnings: list[str]) -> Stack:
     if framing is None:
         return stack
     images = stack.pixels
-    check_size(len(images), (images.shape[1], framing.size, framing.size), 1 if images.dtype == np.uint8 else 4)
+    check_size(
+        len(images), (images.shape[1], framing.size, framing.size), 1 if images.dtype == np.uint8 else 4
+    )
     if framing.fit == "crop" and _is_long(images.shape):
         warnings.append(_crop_note("each image"))
     squares = [each for rows in blocks_of(images) for each in framing.apply(images[rows])]
