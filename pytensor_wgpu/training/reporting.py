@@ -101,7 +101,7 @@ class ProgressBar:
         self._started = self._logged_at = perf_counter()
         self._first_step = trainer.step
         self._bar: Any = None
-        self._has_warned = False
+        self._has_warned = self._is_encoding = False
 
     def __enter__(self) -> Self:
         if self._enabled and not IN_BROWSER and (sys.stderr.isatty() or "ipykernel" in sys.modules):
@@ -126,9 +126,11 @@ class ProgressBar:
 
     def update(self) -> None:
         if not self._enabled:
-            return None
+            return
         if encoded := self._trainer.encoded:
-            return self._show_encoding(*encoded)
+            self._show_encoding(*encoded)
+            return
+        self._is_encoding = False
         report = self._trainer.report()
         status = self._status(report)
         if report.get("last_val_step") != self._validated:
@@ -149,8 +151,9 @@ class ProgressBar:
         if self._bar is not None:
             self._bar.set_description_str(status, refresh=False)
             self._bar.update(0)
-        elif not done or perf_counter() - self._logged_at > LOG_PERIOD:
+        elif not self._is_encoding or perf_counter() - self._logged_at > LOG_PERIOD:
             self._log(status)
+        self._is_encoding = True
 
     def _status(self, report: Mapping[str, Any]) -> str:
         planned, minutes = report["planned_steps"], self._trainer.settings.minutes

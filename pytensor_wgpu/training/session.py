@@ -25,6 +25,7 @@ from ..profiler import Profile, profile
 from ..tasks import TASKS
 from . import stopping
 from .async_utils import off_loop
+from .augmentation import Augmentation
 from .batches import Arguments, Batches, Order, Prefetcher, RandomOrder, SequentialOrder
 from .frozen import OnFeatures, encoders_of, input_of, version_of
 from .objective import Loss, Objective
@@ -103,6 +104,7 @@ class Session:
             batches = Batches(data.train, may_stay)
             self.prefetcher = Prefetcher(batches, order, batch_size * settings.accumulate)
             self.step = TrainStep(model, groups.optimizer, self.prefetcher.batches, objective, settings)
+            self.step.augment = Augmentation(settings.augment, data) if settings.augment else None
             scorer = Scorer(model, data.validation, objective, batch_size, data.preprocessor, may_stay)
         # `prefetcher` and `step` are always the whole model's, whatever the steps are fed.
         self.feed = self._examples = Feed(self.prefetcher, self.step, scorer)

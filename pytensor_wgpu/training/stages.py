@@ -65,7 +65,9 @@ class Stages:
     def _frozen_part(self, cache: FeatureCache, step: int) -> tuple[FrozenPart | None, Wiring, Hashable]:
         session = self._session
         session.start_training_mode()
-        part = FrozenPart.of(cache.encoder, step < (session.settings.unfreeze_after or 0))
+        is_waiting = step < (session.settings.unfreeze_after or 0)
+        is_new_each_time = session.settings.augment and not is_waiting
+        part = None if is_new_each_time else FrozenPart.of(cache.encoder, is_waiting)
         wiring = Wiring.of(session.model, cache.encoder)
         return part, wiring, (part, wiring, part and tuple(part.versions))
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import copy
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from typing import NamedTuple
 
@@ -124,6 +124,7 @@ class TrainStep:
     ) -> None:
         self._model, self._optimizer, self._batches = model, optimizer, batches
         self._objective, self._settings = objective, settings
+        self.augment: Callable[[Inputs], Inputs] | None = None
         self.losses = zeros(MAX_BURST_STEPS * (MAX_BURSTS + 1))
         self.estimated_bytes: int | None = None
         half = self._is_half = settings.precision == "float16"
@@ -131,9 +132,9 @@ class TrainStep:
         self._is_fused = can_fuse(model, objective, settings.batch_size)
 
     def on(self, batches: Batches, objective: Objective) -> TrainStep:
-        """The same step on other batches. The two share their losses and their scaler."""
+        """The same step on cached features. The two share their losses and their scaler."""
         twin = copy.copy(self)
-        twin._batches, twin._objective = batches, objective
+        twin._batches, twin._objective, twin.augment = batches, objective, None
         return twin
 
     def loss(self, inputs: Inputs, targets: Tensor, part: int) -> Tensor:
@@ -157,6 +158,7 @@ class TrainStep:
     @enable_grad()
     def __call__(self, arguments: Arguments) -> None:
         inputs, targets = self._batches.batch(arguments)
+        inputs = self.augment(inputs) if self.augment else inputs
         params = [param for group in self._optimizer.param_groups for param in group["params"]]
         self._forget_gradients()
         buffers = [(buffer, buffer.detach().clone()) for buffer in self._model.buffers()]
