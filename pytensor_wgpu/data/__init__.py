@@ -10,13 +10,13 @@ from .loading import inspect, load
 from .options import Options, import_modules
 from .preprocessor import Preprocessor
 from .sources import Upload
-from .tokenizers import BPETokenizer, CharTokenizer, Tokenizer
+from .tokenizers import BPETokenizer, CharTokenizer, Tokenizer, WordPieceTokenizer
 
 # fmt: off
 __all__ = [
     "load", "inspect", "from_arrays", "catalog", "Options", "Upload", "decode_images",
     "Dataset", "Split", "Examples", "Windows", "TokenStream", "IGNORE", "Preprocessor",
-    "Tokenizer", "CharTokenizer", "BPETokenizer",
+    "Tokenizer", "CharTokenizer", "BPETokenizer", "WordPieceTokenizer",
 ]
 # fmt: on
 

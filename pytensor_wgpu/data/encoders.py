@@ -8,6 +8,7 @@ from ..models.pretrained.mobilenet import DEFAULT_IMAGE_ENCODER
 from .request import Request
 
 AUTO, NONE = "auto", "none"
+DEFAULT_TEXT_ENCODER = "hf:sentence-transformers/all-MiniLM-L6-v2"
 
 
 def image_encoder(request: Request, are_photos: bool) -> Description | None:
@@ -21,7 +22,11 @@ def image_encoder(request: Request, are_photos: bool) -> Description | None:
 
 
 def named_encoder(request: Request) -> Description:
+    return describe(hub.ModelFiles(encoder_files(request))).without_classifier()
+
+
+def encoder_files(request: Request) -> hub.Source:
     name = str(request.options.encoder)
     if not request.allow_paths:  # the prefix keeps a visitor from naming a folder on the server
         name = hub.PREFIX + name.removeprefix(hub.PREFIX)
-    return describe(hub.ModelFiles(request.pretrained or name)).without_classifier()
+    return request.pretrained or name

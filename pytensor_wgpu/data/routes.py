@@ -147,7 +147,7 @@ def _from_table(request: Request, found: Gathered, table: Table, sample: Sample 
         return _from_text(request, found, layout)
     files = found.files + found.val_files
     usable = _SPLITTING | file_options(files, as_tables=True)
-    request.refuse_unused(usable | OF_KIND["table"] | OF_KIND["series"], "a table")
+    request.refuse_unused(usable | OF_KIND["table"] | OF_KIND["series"] | {"encoder"}, "a table")
     try:
         val_files = set_aside_unlabelled(survey, request, found.val_files, found.test_files)
         make = series_dataset if is_series(survey, options) else table_dataset
@@ -159,7 +159,7 @@ def _from_table(request: Request, found: Gathered, table: Table, sample: Sample 
     if not fitted and options.missing is None:
         used = (each for name, each in survey.columns.items() if name not in survey.unused)
         dataset.warnings += placeholder_notes(used)
-    dataset.options = usable | OF_KIND[dataset.kind]
+    dataset.options |= usable | OF_KIND[dataset.kind]
     dataset.options -= {"split"} if dataset.kind == "series" and len(files) == 1 else set()
     return dataset
 
@@ -208,7 +208,7 @@ def _from_class_folders(request: Request, found: Gathered) -> Dataset:
     task = fitted.targets.task if fitted else options.task or "classification"
     types = {columns[0]: "text", label: "category" if task == "classification" else "number"}
     as_table = Options(task=task, target=label, types=types, missing="", val_share=options.val_share)
-    inner = replace(request, options=as_table)
+    inner = replace(request, options=as_table.replace(encoder=options.encoder))
     survey = Survey(_table(inner, tables[:1]), as_table)
     dataset = table_dataset(inner, survey, tables[:1], tables[1:])
     for name in ("header", "encoding", "rows"):
@@ -217,7 +217,7 @@ def _from_class_folders(request: Request, found: Gathered) -> Dataset:
     dataset.details |= {"class_counts": dict(counts)} | ({"to_predict": to_predict} if to_predict else {})
     dataset.details |= {"split": "as the files have it"} if tables[1:] else {}
     dataset.hash = hash_files(parts)
-    dataset.options = _SPLITTING | {"target"} | file_options(parts, as_tables=False)
+    dataset.options |= _SPLITTING | {"target"} | file_options(parts, as_tables=False)
     return dataset
 
 

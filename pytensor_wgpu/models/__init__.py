@@ -5,6 +5,7 @@ from .gpt import GPT
 from .layers import PiecewiseLinear, PositionEmbedding
 from .overview import summary
 from .pretrained import Encoder, fetch_pretrained, load_pretrained
+from .pretrained.bert import BERT
 from .pretrained.mobilenet import MobileNet
 from .sampler import Sampler
 from .spec import builtin as _builtin
@@ -18,6 +19,7 @@ _builtin.register_all()
 __all__ = [
     "GPT", "PositionEmbedding", "PiecewiseLinear", "Sampler", "load_pretrained", "fetch_pretrained",
     "Encoder", "MobileNet",
+    "BERT",
     "summary", "freeze", "add_lora", "merge_lora", "save_lora", "load_lora",
     "Spec", "SpecError", "register_layer", "registered_layers",
 ]

@@ -157,7 +157,7 @@ def _preset_for(model: Any, data: Dataset) -> Preset:
         )
     predicts_tokens = TASKS[data.task].predicts_tokens
     if not isinstance(model, Preset | str):
-        needs_floats = model is None and not predicts_tokens
+        needs_floats = model is None and not predicts_tokens and not data.encoder
         if needs_floats and data.preprocessor.example_inputs(1, ()).dtype.kind != "f":
             raise ArgumentError("there is no default model for integer inputs; pass one with an Embedding")
         return default_preset(data, for_own_model=model is not None)

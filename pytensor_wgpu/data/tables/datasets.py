@@ -15,6 +15,7 @@ from ...errors import ArgumentError
 from .. import limits
 from ..dataset import Dataset, Examples
 from ..draws import split_indices
+from ..encoders import DEFAULT_TEXT_ENCODER, NONE
 from ..named_splits import TEST, TRAIN, VALIDATION, set_aside
 from ..options import OptionError, Options, listing, quoted
 from ..preprocessor import Scaling, Targets
@@ -24,6 +25,7 @@ from ..sources import File, hash_files
 from .cells import NEW, Cells, Table, name_key
 from .columns import Column, ColumnReader
 from .dates import words_of
+from .encoded_text import for_row, suits_default_encoder, text_encoder, widened
 from .marks import is_office_mark, usual_gaps
 from .numbers import plain, split_name
 from .preprocessing import Field, TablePreprocessor, encode_targets, labelled_rows
@@ -50,7 +52,7 @@ def table_dataset(request: Request, survey: Survey, files: list[File], val_files
     labels = survey.targets[0].values[rows] if task == "classification" else None
     train, held, split = _split(request, survey, rows, task, bool(val_files))
 
-    fitted = fitted or _fit(survey, train)
+    fitted = fitted or _fit(request, survey, train)
     columns = [survey.columns[table.find(each.name, "the model")] for each in fitted.inputs]
     inputs = _gathered(fitted.encode_columns(columns, table.warnings), np.concatenate([train, held]))
     targets = encode_targets(fitted.targets, survey.targets)
@@ -60,6 +62,11 @@ def table_dataset(request: Request, survey: Survey, files: list[File], val_files
         )
         validation = fitted.table_examples(other, options)
         table.warnings += other.warnings
+        if tokenizer := fitted.tokenizer:  # the two files' longest texts differ
+            inputs = widened(inputs, validation.inputs.shape[1], tokenizer.pad)
+            validation = replace(
+                validation, inputs=widened(validation.inputs, inputs.shape[1], tokenizer.pad)
+            )
     else:
         validation = Examples(inputs[len(train) :], targets[held])
     _warn_of_leaks(survey, columns, train)
@@ -73,7 +80,15 @@ def table_dataset(request: Request, survey: Survey, files: list[File], val_files
     details = survey.report({column.name: "input" for column in columns})
     details["split"] = split
     examples, digest = Examples(inputs[: len(train)], targets[train]), hash_files(files + val_files)
-    return Dataset(request.name, task, examples, validation, fitted, digest, survey.warnings(), details)
+    if fitted.encoder:
+        details["encoder"] = fitted.encoder.name
+        survey.table.warnings += fitted.encoder.notes
+    elif not request.fitted and options.encoder != NONE and suits_default_encoder(columns):
+        details["suggested_encoder"] = DEFAULT_TEXT_ENCODER
+    dataset = Dataset(request.name, task, examples, validation, fitted, digest, survey.warnings(), details)
+    dataset.pretrained = fitted.encoder and (request.pretrained or fitted.encoder.name)
+    dataset.options = {"encoder"} if fitted.text_columns else set()
+    return dataset
 
 
 def _gathered(inputs: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -139,7 +154,7 @@ def settle_task(survey: Survey, task: str | None) -> str:
     return task
 
 
-def _fit(survey: Survey, train: np.ndarray) -> TablePreprocessor:
+def _fit(request: Request, survey: Survey, train: np.ndarray) -> TablePreprocessor:
     if survey.targets[0].type == "category":
         targets = Targets(survey.target_names, classes=survey.targets[0].labels)
     else:
@@ -150,10 +165,14 @@ def _fit(survey: Survey, train: np.ndarray) -> TablePreprocessor:
             survey.target_names, scaling=Scaling.fit(values), units=[each.unit for each in survey.targets]
         )
     fields: list[Field] = []
-    for column in _without_copies(survey, survey.inputs(), train):
-        field = Field.fit(
-            column, train, [survey.columns[each.name] for each in fields if each.type == "date"]
-        )
+    columns = _without_copies(survey, survey.inputs(), train)
+    encoder, tokenizer = text_encoder(request, columns) or (None, None)
+    for column in columns:
+        dates = [survey.columns[each.name] for each in fields if each.type == "date"]
+        field = Field.fit(column, train, dates, words=not encoder)
+        if encoder and field.type == "text":
+            fields.append(field)
+            continue
         if not field.width:
             survey.leave_out(column.name, "no word in it comes up three times")
             continue
@@ -175,7 +194,9 @@ def _fit(survey: Survey, train: np.ndarray) -> TablePreprocessor:
             "task",
         )
     profile = survey.profile([field.name for field in fields], train)
-    return TablePreprocessor(targets, survey.habits(), fields, profile=profile)
+    if encoder:
+        encoder = for_row(encoder, sum(x.type == "text" for x in fields), sum(x.width for x in fields))
+    return TablePreprocessor(targets, survey.habits(), fields, encoder, tokenizer, profile=profile)
 
 
 def _without_copies(survey: Survey, columns: list[Column], train: np.ndarray) -> list[Column]:

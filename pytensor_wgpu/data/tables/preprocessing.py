@@ -14,16 +14,20 @@ from warnings import warn
 import numpy as np
 
 from ...errors import ArgumentError
+from ...models.pretrained import Description
 from .. import limits
 from ..dataset import Examples
 from ..named_splits import TEST, VALIDATION, NoLabels
 from ..options import Options, listing, numbered, quoted
 from ..preprocessor import Encoded, Scaling, Supervised, Targets
 from ..sources import File
-from .cells import ColumnProfile, Profile, Table
+from ..tokenizers import Tokenizer, WordPieceTokenizer
+from . import encoded_text
+from .cells import Profile, Table
 from .columns import Column, ColumnReader
 from .dates import DAY, format_date
-from .numbers import conversion, is_currency, plain
+from .numbers import plain
+from .ranges import convert, refuse_shares, warn_of_empty, warn_of_far_values
 from .reading import parts_of, read_table, typed_table
 
 _CYCLES = (DAY, 7 * DAY, 365.2425 * DAY)
@@ -31,92 +35,6 @@ _CYCLES = (DAY, 7 * DAY, 365.2425 * DAY)
 _find_words = re.compile(
     r"[\u3040-\u30ff\u3400-\u9fff]|[^\s!-&(-/:-@\[-`{-~\u2010-\u2027\u3000-\u9fff]+"
 ).findall
-
-
-def profile_of(column: Column, rows: np.ndarray) -> ColumnProfile:
-    bounds = []
-    if column.type in ("number", "date") and not column.missing[rows].all():
-        values = column.values[rows]
-        bounds = [float(np.nanmin(values)), float(np.nanmax(values))]
-    return ColumnProfile(column.name, column.unit, bounds, column.gaps, column.meant, column.exact)
-
-
-def _is_far(values: np.ndarray, bounds: list[float]) -> np.ndarray:
-    """Beyond the training range by more than its width. Below it, by a factor too, as 3.5 is below 2700."""
-    if not bounds:
-        return np.zeros(len(values), bool)
-    low, high = bounds
-    width = high - low or max(1, abs(low))
-    is_far = (values < low - width) | (values > high + width)
-    if low > high / 50 > 0:
-        is_far |= (values < low * min(0.2, low / high)) & ((values != 0) | (low > max(1, high / 4)))
-    return is_far
-
-
-def convert(table: Table, column: Column, trained: ColumnProfile) -> None:
-    """Brings a column of numbers to the unit that it had in training, or refuses."""
-    if column.missing.all():
-        return
-    name, row = quoted(column.name), int(column.missing.argmin())
-    example, rule = table.where(column.name, row), conversion(column.unit, trained.unit)
-    were_shares = trained.bounds and 0 <= trained.bounds[0] <= trained.bounds[1] <= 1
-    if column.unit == "%" and not trained.unit and were_shares:
-        rule = (0.01, 0)
-    if rule is None and trained.unit:
-        raise ArgumentError(
-            f"{name} is in {quoted(column.unit)}, as with {example}, but the model was trained with "
-            f"{quoted(trained.unit)}. Convert the column to {quoted(trained.unit)}."
-        )
-    if rule is None:
-        cause = f"{name} is in {quoted(column.unit)}, and the model was trained on numbers with no unit"
-        if _is_far(column.values[~column.missing], trained.bounds).mean() > 0.5:
-            raise ArgumentError(
-                f"{cause}, {_span(column, trained)}. Convert the likes of {example} to the unit of those, "
-                "and write plain numbers."
-            )
-        if not is_currency(column.unit):
-            table.warnings.append(f"{cause}. The unit is taken to be the same.")
-    elif rule != (1, 0):
-        column.values = column.values * rule[0] + rule[1]
-        wanted = quoted(trained.unit) if trained.unit else "shares of 1"
-        table.warnings.append(f"Converted {name} from {quoted(column.unit)} to {wanted}, as in training.")
-    column.unit = trained.unit
-
-
-def refuse_shares(table: Table, column: Column, trained: ColumnProfile) -> None:
-    """Refuses fractions such as 0.12 in a column without a unit that was trained on percentages."""
-    known = column.values[~column.missing]
-    if trained.unit != "%" or not trained.bounds or not known.any() or known.min() < 0 or known.max() > 1:
-        return
-    if trained.bounds[0] > 1 or (trained.bounds[1] > 10 and len(np.unique(known)) > 4):
-        example = table.where(column.name, int(column.missing.argmin()))
-        raise ArgumentError(
-            f"{quoted(column.name)} seems to hold shares of 1, such as {example}, but the model was trained "
-            "with percentages. Write each as a percentage, with its % sign."
-        )
-
-
-def warn_of_far_values(table: Table, column: Column, trained: ColumnProfile) -> None:
-    if (rows := np.flatnonzero(_is_far(column.values, trained.bounds))).size:
-        others = f", like {len(rows) - 1:,} more" * (len(rows) > 1)
-        table.warnings.append(
-            f"{table.where(column.name, rows[0])} in the column {quoted(column.name)} is far outside the "
-            f"training values, {_span(column, trained)}{others}. Check it and its unit: the model can only "
-            "guess there."
-        )
-
-
-def warn_of_empty(table: Table, columns: list[Column]) -> None:
-    if names := [column.name for column in columns if column.missing.all()]:
-        table.warnings.append(
-            f"{listing(names, 12)} {'are' if len(names) > 1 else 'is'} wholly empty, so the model does "
-            f"without {'them' if len(names) > 1 else 'it'}."
-        )
-
-
-def _span(column: Column, trained: ColumnProfile) -> str:
-    low, high = (format_date(each) if column.type == "date" else f"{each:.7g}" for each in trained.bounds)
-    return f"from {low} to {high} {trained.unit}".strip()
 
 
 @dataclass(frozen=True)
@@ -139,12 +57,16 @@ class Field:
     duration: Scaling | None = None
 
     @classmethod
-    def fit(cls, column: Column, rows: np.ndarray, earlier: Sequence[Column] = ()) -> Field:
-        """`earlier` are the model's columns before this one."""
+    def fit(
+        cls, column: Column, rows: np.ndarray, earlier: Sequence[Column] = (), words: bool = True
+    ) -> Field:
+        """`earlier` are the model's columns before this one. Without `words`, text is left to an encoder."""
         values, gaps = column.values[rows], column.missing[rows]
         known, name, kind = values[~gaps], column.name, column.type
         if kind == "text":
-            return cls(name, kind, column.cells[rows[0]][:200], labels=_common_words(column, rows))
+            return cls(
+                name, kind, column.cells[rows[0]][:200], labels=_common_words(column, rows) if words else []
+            )
         if kind == "category":
             counts = np.bincount(known, minlength=len(column.labels))
             kept = np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), limits.CATEGORIES)]
@@ -343,9 +265,37 @@ class Tabular(Supervised):
 
 @dataclass(frozen=True)
 class TablePreprocessor(Tabular):
+    """With an `encoder`, the text columns become the ids of `wordpiece`, after the other columns' inputs."""
+
     kind = "table"
 
     inputs: list[Field]
+    encoder: Description | None = None
+    wordpiece: Tokenizer | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        if self.encoder:
+            encoded_text.check_fit(self.encoder, self.tokenizer, len(self.text_columns), self.width)
+
+    @property
+    def tokenizer(self) -> WordPieceTokenizer | None:
+        return self.wordpiece if isinstance(self.wordpiece, WordPieceTokenizer) else None
+
+    @property
+    def predicted_at_once(self) -> int:  # type: ignore[override]
+        return 1 if self.encoder else Tabular.predicted_at_once
+
+    @property
+    def text_columns(self) -> list[str]:
+        return [each.name for each in self.inputs if each.type == "text"]
+
+    @property
+    def width(self) -> int:
+        """Of a row, without an encoder's ids."""
+        return sum(each.width for each in self.inputs)
+
+    def example_inputs(self, count: int, shape: Sequence[int]) -> np.ndarray:
+        return np.zeros((count, *shape), np.int32 if self.encoder and not self.width else np.float32)
 
     def fields(self) -> list[dict[str, Any]]:
         return [
@@ -358,13 +308,18 @@ class TablePreprocessor(Tabular):
         return graph.table(self.inputs)
 
     def encode_columns(self, columns: Sequence[Column], warnings: list[str]) -> np.ndarray:
-        rows, width, start = len(columns[0].values), sum(each.width for each in self.inputs), 0
+        rows, width, start = len(columns[0].values), self.width, 0
         advice = "Use fewer rows, or set some columns to 'ignore' in the option types."
         limits.check("the encoded table", rows * width, limits.VALUES, "values", advice, "types")
         out = np.zeros((rows, width), np.float32)
         named = {each.name: column for each, column in zip(self.inputs, columns, strict=True)}
         for each in self.inputs:
             since = None if each.since is None else named.get(each.since)
-            warnings += each.encode(named[each.name], out[:, start : start + each.width], since)
+            if not (self.encoder and each.type == "text"):
+                warnings += each.encode(named[each.name], out[:, start : start + each.width], since)
             start += each.width
-        return out
+        if self.tokenizer is None:
+            return out
+        return encoded_text.with_ids(
+            out, [named[name] for name in self.text_columns], self.tokenizer, warnings
+        )

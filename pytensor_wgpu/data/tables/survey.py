@@ -16,7 +16,7 @@ from .cells import Profile, Table, name_key
 from .columns import Column, ColumnReader
 from .marks import LETTER_FLAG
 from .numbers import conversion, is_usual_factor
-from .preprocessing import convert, profile_of
+from .ranges import convert, profile_of
 from .reading import parts_of
 
 _TARGET_NAMES = ("target", "label", "labels", "outcome")

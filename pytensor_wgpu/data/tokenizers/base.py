@@ -15,6 +15,7 @@ from ...errors import ArgumentError, DTypeError, OutOfRangeError
 
 Stop = str | Sequence[str] | None
 CODE_POINTS = 0x110000
+_REMEMBERED_CHARACTERS = 2**22
 
 
 class Tokenizer(ABC):
@@ -144,6 +145,21 @@ class TextStream:
         certain = len(text) - (0 if self.has_ended else max(beginnings, default=0))
         self._held = text[certain:]
         return text[:certain]
+
+
+class Memo(dict[str, bytes]):
+    """Computes what it lacks, and forgets everything when it has grown large."""
+
+    def __init__(self, compute: Callable[[str], bytes]) -> None:
+        self._compute, self._held = compute, 0
+
+    def __missing__(self, text: str) -> bytes:
+        self._held += len(text)
+        if self._held > _REMEMBERED_CHARACTERS:
+            self.clear()
+            self._held = len(text)
+        value = self[text] = self._compute(text)
+        return value
 
 
 def code_points(text: str) -> np.ndarray:

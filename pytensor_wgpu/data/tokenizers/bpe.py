@@ -8,7 +8,7 @@ import re
 import unicodedata
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import islice, pairwise
@@ -21,11 +21,10 @@ from ...backends.scheduler import yield_point
 from ...errors import ArgumentError
 from ...files import hub
 from ...files.fetching import MissingFile
-from .base import Tokenizer
+from .base import Memo, Tokenizer
 
 END_OF_TEXT = "<|endoftext|>"
 _MAX_TRAINED_WORD_BYTES = 48  # longer ones are cut up, which keeps training linear
-_REMEMBERED_CHARACTERS = 2**22
 # Unicode's White_Space. Python's \s also takes the four separators from \x1c on.
 _SPACE = "\t-\r \x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000"
 
@@ -33,21 +32,6 @@ _SPACE = "\t-\r \x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000"
 find_runs = re.compile(f"[{_SPACE}]*+[^{_SPACE}]+|[{_SPACE}]+").findall
 Pair = tuple[int, int]
 _MAX_TOKENS = 2**20
-
-
-class _Memo(dict[str, bytes]):
-    """Computes what it lacks, and forgets everything when it has grown large."""
-
-    def __init__(self, compute: Callable[[str], bytes]) -> None:
-        self._compute, self._held = compute, 0
-
-    def __missing__(self, text: str) -> bytes:
-        self._held += len(text)
-        if self._held > _REMEMBERED_CHARACTERS:
-            self.clear()
-            self._held = len(text)
-        value = self[text] = self._compute(text)
-        return value
 
 
 class BPETokenizer(Tokenizer):
@@ -76,8 +60,8 @@ class BPETokenizer(Tokenizer):
         def encode_word(word: str) -> bytes:
             return array("i", apply_merges([byte_ids[byte] for byte in _utf8(word)], ranks)).tobytes()
 
-        words = _Memo(encode_word)
-        self._runs = _Memo(lambda run: b"".join([words[word] for word in find_words(run)]))
+        words = Memo(encode_word)
+        self._runs = Memo(lambda run: b"".join([words[word] for word in find_words(run)]))
 
     @classmethod
     def train(cls, text: str, vocab_size: int = 4096) -> BPETokenizer:

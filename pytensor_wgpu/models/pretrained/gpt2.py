@@ -18,7 +18,7 @@ from ..gpt import GPT
 from .checks import Shapes, Weights, read_config
 from .registry import Description, Family, register
 
-_ACTIVATIONS = {
+ACTIVATIONS = {
     **dict.fromkeys(("gelu_new", "gelu_fast", "gelu_pytorch_tanh", "gelu_accurate"), "gelu_tanh"),
     **dict.fromkeys(("gelu", "gelu_python"), "gelu"),
     "relu": "relu",
@@ -50,9 +50,9 @@ def _describe(files: hub.ModelFiles) -> Description:
     if config.get("add_cross_attention"):
         raise ArgumentError(f"{files.name} is a GPT-2 with cross-attention, which cannot be read")
     activation = str(config.get("activation_function", "gelu_new"))
-    if activation not in _ACTIVATIONS:
+    if activation not in ACTIVATIONS:
         raise ArgumentError(
-            f"{files.name} uses the activation {activation!r}; only {', '.join(_ACTIVATIONS)} can be read"
+            f"{files.name} uses the activation {activation!r}; only {', '.join(ACTIVATIONS)} can be read"
         )
     given = read_config(files.name, config, _Config)
     arguments = {name: getattr(given, name) for name in ("vocab_size", "n_layer", "n_head", "n_embd")} | {
@@ -60,7 +60,7 @@ def _describe(files: hub.ModelFiles) -> Description:
         "n_inner": given.n_inner or 4 * given.n_embd,
         "dropout": given.resid_pdrop,
         "norm_eps": given.layer_norm_epsilon,
-        "activation": _ACTIVATIONS[activation],
+        "activation": ACTIVATIONS[activation],
         "tie_embeddings": bool(config.get("tie_word_embeddings", True)),
     }
     return Description(files.name, "GPT", arguments)

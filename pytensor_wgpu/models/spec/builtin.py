@@ -8,6 +8,7 @@ from typing import Any
 from ... import nn
 from .. import layers
 from ..gpt import GPT
+from ..pretrained.bert import BERT
 from ..pretrained.mobilenet import MobileNet
 from . import pytorch_sources
 from .registry import Expression, Shapes, register_layer
@@ -79,6 +80,7 @@ def register_all() -> None:
     )
     register_layer(GPT, "attention", layouts=[TOKENS], pytorch_source=pytorch_sources.GPT)
     _register("encoder", MobileNet, layouts=[IMAGE])
+    register_layer(BERT, "encoder", layouts=[TOKENS], infer={"vocab_size": None})
 
     _register("shape", nn.Flatten, nn.Identity)
     _register("shape", nn.Upsample, layouts=[SIGNAL, IMAGE], scale_factor=2)

@@ -1,0 +1,227 @@
+"""BERT (Devlin et al., 2019) and DistilBERT (Sanh et al., 2019), with sentence-transformers' pooling."""
+
+from __future__ import annotations
+
+import math
+from typing import Annotated, Literal
+
+import numpy as np
+
+from ... import functional as F
+from ... import nn
+from ...core import Tensor
+from ...core.dispatch import expect_tensors
+from ...core.ops.checks import expect_integers
+from ...core.ops.joining import cat
+from ...errors import ArgumentError, ShapeError
+from ...functional.multihead import attention_map, join_heads, split_heads
+from ...ir.dtypes import int32
+from ...typecheck import Range
+from . import bert_files
+from .checks import check_arguments
+from .encoder import Encoder
+from .registry import Family, register
+
+MAX_TEXTS = 32
+_Size = Annotated[int, Range(1, 2**20)]
+_Count = Annotated[int, Range(0, 2**20)]
+_Share = Annotated[float, Range(0, 1)]
+
+
+class SelfAttention(nn.Module):
+    """Multi-head attention in which each token sees all others, but no padding."""
+
+    def __init__(self, width: int, heads: int, dropout: float) -> None:
+        super().__init__()
+        self.head_size, self.dropout = width // heads, dropout
+        self.query, self.key, self.value, self.output = (nn.Linear(width, width) for _ in range(4))
+
+    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
+        q, k, v = (split_heads(layer(x), self.head_size) for layer in (self.query, self.key, self.value))
+        keys = mask[:, None, None]  # (N, 1, 1, T)
+        nn.report_attention(self, lambda: attention_map(q, k, keys))
+        mixed = F.scaled_dot_product_attention(q, k, v, keys, self.dropout if self.training else 0.0)
+        return self.output(join_heads(mixed))
+
+
+class BERTBlock(nn.Module):
+    """A post-norm transformer block: attention and then an MLP, each added to its input and normalised."""
+
+    def __init__(
+        self, width: int, heads: int, inner: int, activation: str, eps: float, dropout: float
+    ) -> None:
+        super().__init__()
+        self.attention, self.norm1 = SelfAttention(width, heads, dropout), nn.LayerNorm(width, eps)
+        self.fc1 = nn.Linear(width, inner)
+        self.act = nn.ReLU() if activation == "relu" else nn.GELU("none" if activation == "gelu" else "tanh")
+        self.fc2, self.norm2 = nn.Linear(inner, width), nn.LayerNorm(width, eps)
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
+        x = self.norm1(x + self.dropout(self.attention(x, mask)))
+        return self.norm2(x + self.dropout(self.fc2(self.act(self.fc1(x)))))
+
+
+class BERT(Encoder):
+    """A text encoder: a transformer over WordPiece tokens, whose outputs are pooled into one vector.
+
+    It takes ids `(N, T)`, with `pad_id` after the end of a shorter text. The defaults are MiniLM's sizes.
+
+    For a table, a row has `other_inputs` numbers, and then the ids of `texts` texts in turns: each text's
+    first id, each text's second, and so on. All padding is thus at the end. The features are each text's
+    vector, and then the other inputs as they came.
+    """
+
+    def __init__(
+        self,
+        vocab_size: _Size = 30522,
+        hidden_size: _Size = 384,
+        num_layers: Annotated[int, Range(1, 64)] = 6,
+        num_heads: _Size = 12,
+        intermediate_size: _Size = 1536,
+        max_positions: _Size = 512,
+        token_types: _Count = 2,
+        activation: Literal["gelu", "gelu_tanh", "relu"] = "gelu",
+        norm_eps: _Share = 1e-12,
+        dropout: _Share = 0.1,
+        pad_id: _Count = 0,
+        pooling: Literal["mean", "cls", "max", "mean_sqrt_len"] = "mean",
+        normalize: bool = False,
+        texts: Annotated[int, Range(1, MAX_TEXTS)] = 1,
+        other_inputs: _Count = 0,
+        num_classes: _Count = 0,
+        pooler_activation: Literal["tanh", "relu"] = "tanh",
+    ) -> None:
+        check_arguments(BERT, locals())
+        super().__init__()
+        if hidden_size % num_heads:
+            raise ArgumentError(f"BERT: hidden_size {hidden_size} is no multiple of num_heads {num_heads}")
+        if pad_id >= vocab_size:
+            raise ArgumentError(f"BERT: there is no pad_id {pad_id} in a vocabulary of {vocab_size}")
+        self.pad_id, self.pooling, self.normalize = pad_id, pooling, normalize
+        self.texts, self.other_inputs, self.max_positions = texts, other_inputs, max_positions
+        self.width = texts * hidden_size + other_inputs
+        self.word_embeddings = nn.Embedding(vocab_size, hidden_size)
+        self.position_embeddings = nn.Embedding(max_positions, hidden_size)
+        self.token_type_embeddings = nn.Embedding(token_types, hidden_size) if token_types else None
+        self.norm, self.dropout = nn.LayerNorm(hidden_size, norm_eps), nn.Dropout(dropout)
+        self.blocks = nn.ModuleList(
+            BERTBlock(hidden_size, num_heads, intermediate_size, activation, norm_eps, dropout)
+            for _ in range(num_layers)
+        )
+        self.pooler_activation = pooler_activation
+        self.pooler = nn.Linear(self.width, hidden_size) if num_classes else None
+        self.classifier = nn.Linear(hidden_size, num_classes) if num_classes else None
+
+    def ids(self, inputs: Tensor) -> Tensor:
+        """`(N * texts, T)`, with the texts of one example together."""
+        expect_tensors("BERT", inputs)
+        count = inputs.shape[1] - self.other_inputs if inputs.ndim == 2 else 0
+        if count < 1 or count % self.texts or count // self.texts > self.max_positions:
+            row = f"{self.other_inputs} + " * bool(self.other_inputs) + f"{self.texts} × " * (self.texts > 1)
+            raise ShapeError(
+                f"BERT: expected (N, {row}T), with T from 1 to {self.max_positions}, got {inputs.shape}"
+            )
+        ids = inputs[:, self.other_inputs :].to(int32) if self.other_inputs else inputs
+        expect_integers("BERT", "the ids", ids)
+        return ids if self.texts == 1 else ids.unflatten(1, (-1, self.texts)).transpose(1, 2).flatten(0, 1)
+
+    def used_widths(self, inputs: np.ndarray) -> np.ndarray:
+        """For each row on the host, how many columns are left without its padding."""
+        is_token = inputs[:, self.other_inputs :] != self.pad_id
+        ends = np.where(is_token.any(1), is_token.shape[1] - is_token[:, ::-1].argmax(1), 1)
+        return self.other_inputs + -(-ends // self.texts) * self.texts
+
+    def _mask(self, inputs: Tensor, attention_mask: Tensor | None) -> Tensor:
+        if attention_mask is None:
+            return self.ids(inputs) != self.pad_id
+        return self._like_ids("attention_mask", attention_mask, inputs) != 0
+
+    def _like_ids(self, name: str, given: Tensor, inputs: Tensor) -> Tensor:
+        expect_tensors("BERT", given)
+        if given.shape != (shape := self.ids(inputs).shape):
+            raise ShapeError(f"BERT: {name} must have the ids' shape {shape}, got {given.shape}")
+        return given
+
+    def _by_text(self, hidden: Tensor) -> Tensor:
+        """Between the blocks, an example keeps one row, in which its texts lie end to end."""
+        return hidden if self.texts == 1 else hidden.unflatten(1, (self.texts, -1)).flatten(0, 1)
+
+    def _by_example(self, hidden: Tensor) -> Tensor:
+        return hidden if self.texts == 1 else hidden.unflatten(0, (-1, self.texts)).flatten(1, 2)
+
+    def embed(self, inputs: Tensor, token_type_ids: Tensor | None = None) -> Tensor:
+        ids, types = self.ids(inputs), self.token_type_embeddings
+        x = self.word_embeddings(ids) + self.position_embeddings.weight[: ids.shape[1]]
+        if token_type_ids is not None:
+            if types is None:
+                raise ArgumentError("BERT: this model has no token types, so leave out token_type_ids")
+            x = x + types(self._like_ids("token_type_ids", token_type_ids, inputs))
+        elif types is not None:
+            x = x + types.weight[0]
+        return self._by_example(self.dropout(self.norm(x)))
+
+    def block_list(self) -> list[nn.Module]:
+        return list(self.blocks)
+
+    def run_block(
+        self, block: nn.Module, hidden: Tensor, inputs: Tensor, attention_mask: Tensor | None = None
+    ) -> Tensor:
+        return self._by_example(block(self._by_text(hidden), self._mask(inputs, attention_mask)))
+
+    def pool(self, feature_map: Tensor, inputs: Tensor, attention_mask: Tensor | None = None) -> Tensor:
+        tokens, mask = self._by_text(feature_map), self._mask(inputs, attention_mask).unsqueeze(-1)
+        if self.pooling == "cls":
+            pooled = tokens[:, 0]
+        elif self.pooling == "max":
+            pooled = tokens.masked_fill(~mask, -math.inf).amax(1).masked_fill(~mask.any(1), 0)
+        else:
+            # In float32, since the sum over a long text can overflow a half.
+            total, count = (tokens.float() * mask).sum(1), mask.float().sum(1).clamp(min=1)
+            pooled = (total / (count if self.pooling == "mean" else count.sqrt())).to(tokens.dtype)
+        pooled = self._by_example(F.normalize(pooled, dim=-1) if self.normalize else pooled)
+        if not self.other_inputs:
+            return pooled
+        return cat([pooled, inputs[:, : self.other_inputs].to(pooled.dtype)], 1)
+
+    def classify(self, features: Tensor) -> Tensor:
+        if self.pooler is None or self.classifier is None:
+            return features
+        pooled = self.pooler(features)
+        return self.classifier(
+            self.dropout(pooled.tanh() if self.pooler_activation == "tanh" else pooled.relu())
+        )
+
+    def tokens(
+        self, inputs: Tensor, attention_mask: Tensor | None = None, token_type_ids: Tensor | None = None
+    ) -> Tensor:
+        """Each token's output `(N, T, hidden_size)`: the transformers library's `last_hidden_state`."""
+        hidden = self.embed(inputs, token_type_ids)
+        for block in self.blocks:
+            hidden = self.run_block(block, hidden, inputs, attention_mask)
+        return hidden
+
+    def features(
+        self, inputs: Tensor, attention_mask: Tensor | None = None, token_type_ids: Tensor | None = None
+    ) -> Tensor:
+        return self.pool(self.tokens(inputs, attention_mask, token_type_ids), inputs, attention_mask)
+
+    def forward(
+        self, inputs: Tensor, attention_mask: Tensor | None = None, token_type_ids: Tensor | None = None
+    ) -> Tensor:
+        """`attention_mask` is 0 at padding. Without it, padding is wherever the id is `pad_id`."""
+        if attention_mask is None and token_type_ids is None:
+            return super().forward(inputs)
+        return self.classify(self.features(inputs, attention_mask, token_type_ids))
+
+
+register(
+    Family(
+        "BERT and DistilBERT",
+        BERT,
+        "text",
+        bert_files.recognises,
+        bert_files.describe,
+        bert_files.weights,
+    )
+)
