@@ -13,7 +13,7 @@ from ..training import Run
 from ..training.reporting import scores_on_examples
 from ..training.run_files import STATE, holds_run
 from . import arguments
-from .terminal import aligned, breakdown, show, show_json
+from .terminal import aligned, breakdown, encoder_tip, show, show_json
 
 _LONGEST = 100  # characters of a value in the plain form
 _BREAKDOWNS = ("by_class", "by_target")
@@ -64,7 +64,7 @@ def _in_words(report: dict[str, Any]) -> str:
     facts, tables = [], [breakdown(report, "val_", report.get("baseline"))]
     for key, value in report.items():
         if (
-            key in ("warnings", "spec")
+            key in ("warnings", "spec", "suggested_encoder")
             or key.endswith(_BREAKDOWNS)
             or (key.startswith("last_val_") and report["best_step"] == report["steps"])
             or value in (None, [], {})
@@ -84,7 +84,7 @@ def _in_words(report: dict[str, Any]) -> str:
         else:
             facts.append((key.replace("_", " "), _short(value, _LONGEST)))
     warnings = "\n".join(f"warning: {each}" for each in report.get("warnings", []))
-    return "\n\n".join(filter(None, [aligned(facts), *tables, warnings]))
+    return "\n\n".join(filter(None, [aligned(facts), *tables, warnings, encoder_tip(report)]))
 
 
 def _short(value: Any, most: int) -> str:

@@ -105,3 +105,10 @@ def _by_target(records: list[dict[str, Any]], baseline: list[dict[str, Any]] | N
         rows.append([each["target"][:40], *errors(each), *(errors(baseline[place]) if baseline else [])])
     more = len(records) - MAX_ROWS
     return aligned(rows) + f"\nAnd {more:,} more. --json has all." * (more > 0)
+
+
+def encoder_tip(details: dict[str, Any]) -> str:
+    """The flag for the encoder that the reader suggests, if it does."""
+    if name := details.get("suggested_encoder"):
+        return f"tip: for English text, a pretrained encoder often scores better: train with --init {name}"
+    return ""

@@ -27,7 +27,7 @@ from ..training.run_files import check_free, holds_run, is_zip, make_folder
 from ..training.settings import ADJUSTABLE
 from . import arguments, python_models
 from .choices import Choices, edited
-from .terminal import aligned, breakdown, for_shell, say, show, show_json
+from .terminal import aligned, breakdown, encoder_tip, for_shell, say, show, show_json
 
 # fmt: off
 SETTING_FLAGS = [
@@ -121,6 +121,8 @@ def _introduce(trainer: Trainer, out: str) -> None:
     data, report, settings = trainer.data, trainer.report(), trainer.settings
     for warning in data.warnings:
         say(f"warning: {warning}")
+    if not trainer.step and (tip := encoder_tip(data.details)):
+        say(tip)
     length = f"{settings.steps:,} steps" if settings.steps else "steps"
     length = "at most " * bool(settings.steps and settings.patience) + length
     length += f" of {settings.batch_size * settings.accumulate} examples"

@@ -146,7 +146,7 @@ class Preprocessor(ABC):
         """Zeros of the type and the largest shape that a model takes, given the data's `input_shape`."""
         return np.zeros((count, *shape), np.float32)
 
-    def export_input(self, graph: Any) -> str:
+    def export_input(self, graph: Any) -> str | list[str]:
         """Adds the inputs to an ONNX file, through its `Inputs`. By default they are what `encode` gives."""
         return graph.encoded("encoded")
 

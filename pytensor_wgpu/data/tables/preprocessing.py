@@ -304,8 +304,10 @@ class TablePreprocessor(Tabular):
             for each in self.inputs
         ]
 
-    def export_input(self, graph: Any) -> str:
-        return graph.table(self.inputs)
+    def export_input(self, graph: Any) -> str | list[str]:
+        if not self.encoder:
+            return graph.table(self.inputs)
+        return [graph.ids(self.text_columns), *([graph.table(self.inputs)] if self.width else [])]
 
     def encode_columns(self, columns: Sequence[Column], warnings: list[str]) -> np.ndarray:
         rows, width, start = len(columns[0].values), self.width, 0

@@ -16,7 +16,7 @@ import numpy as np
 from ...data import Preprocessor
 from ...data.preprocessor import FARTHEST, Scaling, Supervised
 from ...data.tables.categories import recode
-from ...data.tables.preprocessing import Field
+from ...data.tables.preprocessing import Field, TablePreprocessor
 from ...ir.graph import Value
 from ...nn import Module
 from ...training import Run
@@ -26,6 +26,7 @@ from ..graphs.program import ExportedModel
 from .builder import Builder
 from .network import Network, supports
 from .protobuf import FLOAT, STRING
+from .text_rows import capture_text_rows
 
 COLUMNS, PREPROCESSING = "pytensor-wgpu.columns", "pytensor-wgpu.preprocessing"
 
@@ -66,15 +67,17 @@ def run_as_onnx(run: Run, model: Module, preprocessing: bool) -> tuple[bytes, li
         per_example = [inputs.shape[1], shape[-1]] if is_text else shape
         return Objective(run.task, tuple(per_example)).outputs(model, inputs)
 
-    capture = Capture(outputs, example, for_training=False, read=read_now, supports=supports)
-    graph = _with_most_freedom(capture, is_text)
+    if isinstance(fitted, TablePreprocessor) and fitted.encoder:
+        capture, graph, of_ids = capture_text_rows(fitted, outputs, example)
+    else:
+        capture = Capture(outputs, example, for_training=False, read=read_now, supports=supports)
+        graph = _with_most_freedom(capture, is_text)
+        length = f"{'up to' if len(graph.free) > 1 else 'exactly'} {math.prod(example.shape[1:]):,}"
+        of_ids = f"It takes {length} token ids in a row."
     metadata = {PREPROCESSING: json.dumps(fitted.to_json())}
     notes = []
     if fitted.tokenizer is not None:
-        length = f"{'up to' if len(graph.free) > 1 else 'exactly'} {example.shape[1]:,}"
-        notes.append(
-            f"It takes {length} token ids in a row. The tokenizer is in its metadata, {PREPROCESSING}."
-        )
+        notes.append(f"{of_ids} The tokenizer is in its metadata, {PREPROCESSING}.")
     if capture.subject.carries_state:
         notes.append("Each call starts from no carried state, as predict does.")
     if not preprocessing:
@@ -83,7 +86,8 @@ def run_as_onnx(run: Run, model: Module, preprocessing: bool) -> tuple[bytes, li
     b = Builder()
     network = Network(b, graph, capture.subject)
     inputs = Inputs(b, network.program.inputs[0])
-    ((value, slot),) = network([fitted.export_input(inputs)])
+    given = fitted.export_input(inputs)
+    ((value, slot),) = network([given] if isinstance(given, str) else given)
     columns = inputs.columns | add_predictions(b, fitted, value, slot.shape)
     notes += [f"Along {name!r}: {_listed(along)}." for name, along in columns.items()]
     return b.finish("model", metadata | {COLUMNS: json.dumps(columns)}), notes
@@ -119,6 +123,11 @@ class Inputs:
 
     def encoded(self, name: str) -> str:
         return plain_input(self._b, name, self._slot)
+
+    def ids(self, columns: list[str]) -> str:
+        if len(columns) > 1:
+            self.columns["ids"] = columns  # these lie along its middle dimension
+        return self.encoded("ids")
 
     def scaled(self, scaling: Scaling) -> str:
         values = self._b.input("input", _precision([scaling]), self._slot.shape)

@@ -14,8 +14,7 @@ from ...core.dispatch import expect_tensors
 from ...core.ops.checks import expect_integers
 from ...core.ops.joining import cat
 from ...errors import ArgumentError, ShapeError
-from ...functional.multihead import attention_map, join_heads, split_heads
-from ...ir.dtypes import int32
+from ...functional.multihead import attention_map
 from ...typecheck import Range
 from . import bert_files
 from .checks import check_arguments
@@ -37,11 +36,12 @@ class SelfAttention(nn.Module):
         self.query, self.key, self.value, self.output = (nn.Linear(width, width) for _ in range(4))
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
-        q, k, v = (split_heads(layer(x), self.head_size) for layer in (self.query, self.key, self.value))
+        projected = (layer(x) for layer in (self.query, self.key, self.value))
+        q, k, v = (each.unflatten(-1, (-1, self.head_size)).transpose(1, 2) for each in projected)
         keys = mask[:, None, None]  # (N, 1, 1, T)
         nn.report_attention(self, lambda: attention_map(q, k, keys))
         mixed = F.scaled_dot_product_attention(q, k, v, keys, self.dropout if self.training else 0.0)
-        return self.output(join_heads(mixed))
+        return self.output(mixed.transpose(1, 2).flatten(2))
 
 
 class BERTBlock(nn.Module):
@@ -94,10 +94,7 @@ class BERT(Encoder):
     ) -> None:
         check_arguments(BERT, locals())
         super().__init__()
-        if hidden_size % num_heads:
-            raise ArgumentError(f"BERT: hidden_size {hidden_size} is no multiple of num_heads {num_heads}")
-        if pad_id >= vocab_size:
-            raise ArgumentError(f"BERT: there is no pad_id {pad_id} in a vocabulary of {vocab_size}")
+        _check_sizes(hidden_size, num_heads, vocab_size, pad_id)
         self.pad_id, self.pooling, self.normalize = pad_id, pooling, normalize
         self.texts, self.other_inputs, self.max_positions = texts, other_inputs, max_positions
         self.width = texts * hidden_size + other_inputs
@@ -115,15 +112,8 @@ class BERT(Encoder):
 
     def ids(self, inputs: Tensor) -> Tensor:
         """`(N * texts, T)`, with the texts of one example together."""
-        expect_tensors("BERT", inputs)
-        count = inputs.shape[1] - self.other_inputs if inputs.ndim == 2 else 0
-        if count < 1 or count % self.texts or count // self.texts > self.max_positions:
-            row = f"{self.other_inputs} + " * bool(self.other_inputs) + f"{self.texts} × " * (self.texts > 1)
-            raise ShapeError(
-                f"BERT: expected (N, {row}T), with T from 1 to {self.max_positions}, got {inputs.shape}"
-            )
-        ids = inputs[:, self.other_inputs :].to(int32) if self.other_inputs else inputs
-        expect_integers("BERT", "the ids", ids)
+        _check_inputs(self, inputs)
+        ids = inputs[:, self.other_inputs :].int() if self.other_inputs else inputs
         return ids if self.texts == 1 else ids.unflatten(1, (-1, self.texts)).transpose(1, 2).flatten(0, 1)
 
     def used_widths(self, inputs: np.ndarray) -> np.ndarray:
@@ -133,15 +123,9 @@ class BERT(Encoder):
         return self.other_inputs + -(-ends // self.texts) * self.texts
 
     def _mask(self, inputs: Tensor, attention_mask: Tensor | None) -> Tensor:
-        if attention_mask is None:
-            return self.ids(inputs) != self.pad_id
-        return self._like_ids("attention_mask", attention_mask, inputs) != 0
-
-    def _like_ids(self, name: str, given: Tensor, inputs: Tensor) -> Tensor:
-        expect_tensors("BERT", given)
-        if given.shape != (shape := self.ids(inputs).shape):
-            raise ShapeError(f"BERT: {name} must have the ids' shape {shape}, got {given.shape}")
-        return given
+        ids = self.ids(inputs)
+        _check_like(ids, "attention_mask", attention_mask)
+        return ids != self.pad_id if attention_mask is None else attention_mask != 0
 
     def _by_text(self, hidden: Tensor) -> Tensor:
         """Between the blocks, an example keeps one row, in which its texts lie end to end."""
@@ -153,12 +137,9 @@ class BERT(Encoder):
     def embed(self, inputs: Tensor, token_type_ids: Tensor | None = None) -> Tensor:
         ids, types = self.ids(inputs), self.token_type_embeddings
         x = self.word_embeddings(ids) + self.position_embeddings.weight[: ids.shape[1]]
-        if token_type_ids is not None:
-            if types is None:
-                raise ArgumentError("BERT: this model has no token types, so leave out token_type_ids")
-            x = x + types(self._like_ids("token_type_ids", token_type_ids, inputs))
-        elif types is not None:
-            x = x + types.weight[0]
+        _check_like(ids, "token_type_ids", token_type_ids, is_taken=types is not None)
+        if types is not None:
+            x = x + (types.weight[0] if token_type_ids is None else types(token_type_ids))
         return self._by_example(self.dropout(self.norm(x)))
 
     def block_list(self) -> list[nn.Module]:
@@ -213,6 +194,34 @@ class BERT(Encoder):
         if attention_mask is None and token_type_ids is None:
             return super().forward(inputs)
         return self.classify(self.features(inputs, attention_mask, token_type_ids))
+
+
+def _check_sizes(hidden_size: int, num_heads: int, vocab_size: int, pad_id: int) -> None:
+    if hidden_size % num_heads:
+        raise ArgumentError(f"BERT: hidden_size {hidden_size} is no multiple of num_heads {num_heads}")
+    if pad_id >= vocab_size:
+        raise ArgumentError(f"BERT: there is no pad_id {pad_id} in a vocabulary of {vocab_size}")
+
+
+def _check_inputs(model: BERT, inputs: Tensor) -> None:
+    expect_tensors("BERT", inputs)
+    others, texts, limit = model.other_inputs, model.texts, model.max_positions
+    count = inputs.shape[1] - others if inputs.ndim == 2 else 0
+    if not 0 < count <= texts * limit or count % texts:
+        row = f"{others} + " * bool(others) + f"{texts} × " * (texts > 1)
+        raise ShapeError(f"BERT: expected (N, {row}T), with T from 1 to {limit}, got {inputs.shape}")
+    if not others:
+        expect_integers("BERT", "the ids", inputs)
+
+
+def _check_like(ids: Tensor, name: str, given: Tensor | None, is_taken: bool = True) -> None:
+    if given is None:
+        return
+    if not is_taken:
+        raise ArgumentError(f"BERT: this model takes no {name}")
+    expect_tensors("BERT", given)
+    if given.shape != ids.shape:
+        raise ShapeError(f"BERT: {name} must have the ids' shape {ids.shape}, got {given.shape}")
 
 
 register(
