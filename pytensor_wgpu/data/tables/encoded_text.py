@@ -40,8 +40,8 @@ def text_encoder(
     if (takes := encoder.family.takes) != "text":
         what = "an encoder of images" if takes == "images" else "a language model"
         raise OptionError(
-            f"{encoder.name} is {what}, and the column {listing(texts[:1])} needs an encoder of text, such as "
-            f"{DEFAULT_TEXT_ENCODER}",
+            f"{encoder.name} is {what}, and the column {listing(texts[:1])} needs an encoder of text, "
+            f"such as {DEFAULT_TEXT_ENCODER}",
             "encoder",
         )
     return encoder, WordPieceTokenizer.from_pretrained(encoder_files(request))
