@@ -133,7 +133,11 @@ def test_a_row_of_two_texts_and_numbers():
     expected = np.hstack([*(single(pw.tensor(ids)).detach().numpy() for ids in texts), numbers])
     assert row.width == 35
     assert_close(row(pw.tensor(inputs)), expected)
-    assert row.used_widths(inputs).tolist() == [17, 11, 7]
+    assert row.used_widths(inputs).tolist() == [17, 11, 7] and row.used_widths(inputs, 3).tolist() == [
+        17,
+        15,
+        9,
+    ]
     assert_close(row(pw.tensor(inputs[1:, :11])), expected[1:])
 
 

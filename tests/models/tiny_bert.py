@@ -79,3 +79,15 @@ def reviews(count=120, seed=0):
 
 def reviews_csv(count=120, seed=0):
     return "".join(f"{text},{label}\n" for text, label in [("text", "label"), *reviews(count, seed)])
+
+
+def mixed_csv(count=120, seed=0):
+    """Two texts, a number and a category, which all add to the score. Some of the cons are empty."""
+    random, lines = np.random.default_rng(seed), ["pros,stars,cons,city,score"]
+    for place in range(count):
+        (pros, liked), (cons, disliked) = (reviews(2, [seed, place, n])[random.integers(2)] for n in range(2))
+        cons, disliked = (cons, disliked) if place % 7 else ("", "")
+        stars, city = random.integers(1, 6), random.choice(["Oslo", "Rome"])
+        score = stars + 2 * (city == "Rome") + 2 * (liked == "pos") - 2 * (disliked == "neg")
+        lines.append(f"{pros},{stars},{cons},{city},{score + random.normal(0, 0.1):.2f}")
+    return "\n".join(lines) + "\n"

@@ -67,12 +67,15 @@ def for_row(encoder: Description, texts: int, other_inputs: int) -> Description:
     return replace(encoder, arguments=encoder.arguments | arguments)
 
 
-def check_fit(encoder: Description, tokenizer: WordPieceTokenizer | None, texts: int, others: int) -> None:
+def check_fit(
+    encoder: Description | None, tokenizer: WordPieceTokenizer | None, texts: int, others: int
+) -> None:
     """A stored encoder must be the one for its tokenizer and its columns."""
-    given = {"texts": 1, "other_inputs": 0, "pad_id": 0} | encoder.arguments
-    found = (encoder.family.takes, given["texts"], given["other_inputs"], given["pad_id"])
-    if tokenizer is None or found != ("text", texts, others, tokenizer.pad):
-        raise ArgumentError(f"the encoder {encoder.name} does not fit the tokenizer and the columns")
+    if encoder and tokenizer and encoder.family.takes == "text":
+        given = {"texts": 1, "other_inputs": 0, "pad_id": 0} | encoder.arguments
+        if (given["texts"], given["other_inputs"], given["pad_id"]) == (texts, others, tokenizer.pad):
+            return
+    raise ArgumentError("the encoder does not fit the tokenizer and the columns")
 
 
 def suits_default_encoder(columns: Sequence[Column]) -> bool:

@@ -274,7 +274,7 @@ class TablePreprocessor(Tabular):
     wordpiece: Tokenizer | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        if self.encoder:
+        if self.encoder or self.wordpiece:
             encoded_text.check_fit(self.encoder, self.tokenizer, len(self.text_columns), self.width)
 
     @property

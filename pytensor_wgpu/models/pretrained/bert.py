@@ -114,25 +114,25 @@ class BERT(Encoder):
         """`(N * texts, T)`, with the texts of one example together."""
         _check_inputs(self, inputs)
         ids = inputs[:, self.other_inputs :].int() if self.other_inputs else inputs
-        return ids if self.texts == 1 else ids.unflatten(1, (-1, self.texts)).transpose(1, 2).flatten(0, 1)
+        return self._by_text(ids)
 
-    def used_widths(self, inputs: np.ndarray) -> np.ndarray:
-        """For each row on the host, how many columns are left without its padding."""
-        is_token = inputs[:, self.other_inputs :] != self.pad_id
-        ends = np.where(is_token.any(1), is_token.shape[1] - is_token[:, ::-1].argmax(1), 1)
-        return self.other_inputs + -(-ends // self.texts) * self.texts
+    def used_widths(self, inputs: np.ndarray, step: int = 1) -> np.ndarray:
+        """For each row on the host, the columns that it needs if its texts are padded to a multiple of `step`."""
+        is_token, unit = inputs[:, self.other_inputs :] != self.pad_id, step * self.texts
+        ends = ((is_token.shape[1] - is_token[:, ::-1].argmax(1)) * is_token.any(1)).clip(min=1)
+        return (self.other_inputs - (-ends // unit) * unit).clip(max=inputs.shape[1])
 
     def _mask(self, inputs: Tensor, attention_mask: Tensor | None) -> Tensor:
         ids = self.ids(inputs)
         _check_like(ids, "attention_mask", attention_mask)
         return ids != self.pad_id if attention_mask is None else attention_mask != 0
 
-    def _by_text(self, hidden: Tensor) -> Tensor:
-        """Between the blocks, an example keeps one row, in which its texts lie end to end."""
-        return hidden if self.texts == 1 else hidden.unflatten(1, (self.texts, -1)).flatten(0, 1)
+    def _by_text(self, x: Tensor) -> Tensor:
+        """`(N, T * texts, ...)`, with the texts' tokens in turns, as `(N * texts, T, ...)`."""
+        return x if self.texts == 1 else x.unflatten(1, (-1, self.texts)).transpose(1, 2).flatten(0, 1)
 
-    def _by_example(self, hidden: Tensor) -> Tensor:
-        return hidden if self.texts == 1 else hidden.unflatten(0, (-1, self.texts)).flatten(1, 2)
+    def _by_example(self, x: Tensor) -> Tensor:
+        return x if self.texts == 1 else x.unflatten(0, (-1, self.texts)).transpose(1, 2).flatten(1, 2)
 
     def embed(self, inputs: Tensor, token_type_ids: Tensor | None = None) -> Tensor:
         ids, types = self.ids(inputs), self.token_type_embeddings
@@ -160,7 +160,8 @@ class BERT(Encoder):
             # In float32, since the sum over a long text can overflow a half.
             total, count = (tokens.float() * mask).sum(1), mask.float().sum(1).clamp(min=1)
             pooled = (total / (count if self.pooling == "mean" else count.sqrt())).to(tokens.dtype)
-        pooled = self._by_example(F.normalize(pooled, dim=-1) if self.normalize else pooled)
+        pooled = F.normalize(pooled, dim=-1) if self.normalize else pooled
+        pooled = pooled.unflatten(0, (-1, self.texts)).flatten(1)
         if not self.other_inputs:
             return pooled
         return cat([pooled, inputs[:, : self.other_inputs].to(pooled.dtype)], 1)
@@ -185,14 +186,14 @@ class BERT(Encoder):
     def features(
         self, inputs: Tensor, attention_mask: Tensor | None = None, token_type_ids: Tensor | None = None
     ) -> Tensor:
+        if attention_mask is None and token_type_ids is None:
+            return super().features(inputs)
         return self.pool(self.tokens(inputs, attention_mask, token_type_ids), inputs, attention_mask)
 
     def forward(
         self, inputs: Tensor, attention_mask: Tensor | None = None, token_type_ids: Tensor | None = None
     ) -> Tensor:
         """`attention_mask` is 0 at padding. Without it, padding is wherever the id is `pad_id`."""
-        if attention_mask is None and token_type_ids is None:
-            return super().forward(inputs)
         return self.classify(self.features(inputs, attention_mask, token_type_ids))
 
 
