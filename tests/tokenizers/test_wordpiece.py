@@ -99,7 +99,7 @@ def test_text_never_becomes_a_special_token():
     assert (ids[0], ids[-1]) == (ours.cls, ours.sep) and ids[1:-1].min() > VOCAB.index("[MASK]")
     plain = WordPieceTokenizer(
         ["p", "u", "c", "s", "a"], special_tokens=dict(pad="p", unk="u", cls="c", sep="s")
-    )  # noqa: C408
+    )
     assert plain.encode("a p s").tolist() == [2, 4, 1, 1, 3]
 
 

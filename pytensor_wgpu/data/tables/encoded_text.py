@@ -13,8 +13,8 @@ from ...errors import ArgumentError
 from ...models.pretrained import Description
 from ...models.pretrained.bert import MAX_TEXTS
 from .. import limits
-from ..encoders import AUTO, DEFAULT_TEXT_ENCODER, NONE, encoder_files, named_encoder
-from ..options import OptionError, listing, quoted
+from ..encoders import AUTO, NONE, encoder_files, named_encoder
+from ..options import OptionError, quoted
 from ..request import Request
 from ..tokenizers import WordPieceTokenizer
 from .columns import Column
@@ -36,15 +36,7 @@ def text_encoder(
         raise OptionError(_no_text(request, columns), "encoder", "types")
     advice = "Set some to 'ignore' in the option types."
     limits.check(quoted(request.name), len(texts), MAX_TEXTS, "text columns for an encoder", advice, "types")
-    encoder = named_encoder(request)
-    if (takes := encoder.family.takes) != "text":
-        what = "an encoder of images" if takes == "images" else "a language model"
-        raise OptionError(
-            f"{encoder.name} is {what}, and the column {listing(texts[:1])} needs an encoder of text, "
-            f"such as {DEFAULT_TEXT_ENCODER}",
-            "encoder",
-        )
-    return encoder, WordPieceTokenizer.from_pretrained(encoder_files(request))
+    return named_encoder(request, "text"), WordPieceTokenizer.from_pretrained(encoder_files(request))
 
 
 def _no_text(request: Request, columns: Sequence[Column]) -> str:
