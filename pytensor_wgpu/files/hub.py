@@ -9,7 +9,7 @@ import re
 import sys
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache, partial
 from pathlib import Path
@@ -31,6 +31,8 @@ TOKENIZER, VOCABULARY, MERGES = "tokenizer.json", "vocab.json", "merges.txt"
 _NAME = re.compile(r"(\w[\w.-]*(?:/\w[\w.-]*)?)(?:@(\w[\w.-]*))?", re.ASCII)  # owner/model@revision
 
 PATIENCE = 5  # seconds that the hub gets to answer for a model that is only a default
+MIN_SHOWN_BYTES = 2**20  # a smaller file gets no progress bar
+_is_downloading = ContextVar("is_downloading", default=False)
 _is_impatient = ContextVar("is_impatient", default=False)
 
 Source = StrPath | Mapping[str, Chunk]
@@ -51,7 +53,7 @@ class ModelFiles:
         else:
             repository, revision = _parsed(source)
             self.name = PREFIX + str(source).removeprefix(PREFIX)
-            self._read = partial(_downloaded, repository, revision)
+            self._read = partial(_cached, repository, revision)
 
     def read(self, file: str) -> Chunk:
         try:
@@ -153,19 +155,69 @@ def impatient() -> Iterator[None]:
         _is_impatient.reset(token)
 
 
-def _downloaded(repository: str, revision: str | None, file: str, retries: int = 0) -> Chunk:
+def _cached(repository: str, revision: str | None, file: str) -> Chunk:
+    """A file that has been downloaded, or is known to be absent, costs no request."""
     if sys.platform == "emscripten":
         raise ArgumentError("a browser cannot wait for a download; pass `await fetch_pretrained(name)`")
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache  # slow to import
+    from huggingface_hub import try_to_load_from_cache  # slow to import
 
+    with suppress(ValueError):  # a bad name, which the download reports
+        found = try_to_load_from_cache(repository, file, revision=revision)
+        if found is not None and not isinstance(found, str):
+            raise MissingFile("the model has no such file")
+        if found and _is_whole(file, content := _mapped(Path(found))):
+            return content
+        if found:
+            try:
+                return _downloaded(repository, revision, file, again=True)
+            except FileError as error:
+                raise FileError(f"{found} is damaged, and a new download failed: {error}") from None
+    return _downloaded(repository, revision, file)
+
+
+def _is_whole(file: str, content: Chunk) -> bool:
     try:
-        return _mapped(Path(hf_hub_download(repository, file, revision=revision)))
-    except ValueError as error:
-        raise ArgumentError(f"{repository!r} is not a name on the hub: {error}") from None
+        if file.endswith(".safetensors"):
+            safetensors.decode(content, file)
+        elif file.endswith(".json"):
+            json.loads(bytes(content))
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """In our downloads, the hub's client may say that it waits, but not advertise tokens."""
+    return not _is_downloading.get() or "Retry" in record.getMessage()
+
+
+def _download(repository: str, revision: str | None, file: str, again: bool) -> str:
+    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
+    from huggingface_hub.utils import tqdm
+
+    class Bar(tqdm):
+        def __init__(self, *args: Any, **options: Any) -> None:
+            is_small = (options.get("total") or MIN_SHOWN_BYTES) < MIN_SHOWN_BYTES
+            super().__init__(*args, **options | {"desc": f"Downloading {repository}", "disable": is_small})
+
+    logging.getLogger("huggingface_hub.utils._http").addFilter(_is_news)
+    token = _is_downloading.set(True)
+    try:
+        if _is_impatient.get():  # the download itself would try for half a minute or more
+            get_hf_file_metadata(hf_hub_url(repository, file, revision=revision), timeout=PATIENCE)
+        return hf_hub_download(repository, file, revision=revision, force_download=again, tqdm_class=Bar)
+    finally:
+        _is_downloading.reset(token)
+
+
+def _downloaded(repository: str, revision: str | None, file: str, again: bool = False, retries: int = 0) -> Chunk:
+    try:
+        return _mapped(Path(_download(repository, revision, file, again)))
     except Exception as error:  # the hub's errors, its HTTP client's and the disk's have no common base
+        if isinstance(error, ValueError) and not again:
+            raise ArgumentError(f"{repository!r} is not a name on the hub: {error}") from None
         response = getattr(error, "response", getattr(error.__cause__, "response", None))
-        is_known_absent = try_to_load_from_cache(repository, file, revision=revision) is not None
-        if response is None or not is_transient(response.status_code) or is_known_absent:
+        if response is None or not is_transient(response.status_code):
             cause = str(error).strip().partition("\n")[0].partition(". ")[0]
             # Offline, a file that is not in the cache is a FileNotFoundError.
             kind = MissingFile if response is not None or isinstance(error, FileNotFoundError) else FileError
@@ -173,8 +225,9 @@ def _downloaded(repository: str, revision: str | None, file: str, retries: int =
     status = response.status_code
     if status == 429 or (response.request.method == "HEAD" and status in (500, 502, 503, 504)):
         retries = MAX_RETRIES  # huggingface_hub has retried these itself
+    retries = MAX_RETRIES if _is_impatient.get() else retries
     time.sleep(retry_delay(status, response.headers.get("Retry-After"), retries))
-    return _downloaded(repository, revision, file, retries + 1)
+    return _downloaded(repository, revision, file, again, retries + 1)
 
 
 class Fetched(dict[str, Chunk]):

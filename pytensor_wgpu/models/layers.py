@@ -73,12 +73,16 @@ class FeatureNorm(nn.Module):
     `y = (x - mean) / sqrt(variance)` on `(N, num_features)`. `variance` is one number, the sum over the
     features. Both are of all the examples that it has seen in training mode, and not of the present batch,
     so any batch size will do. It has no parameters.
+
+    The last `other_inputs` features are a table's other columns, which are standardised already. They are
+    only divided by 4, so that one of them does not outweigh a whole text.
     """
 
-    def __init__(self, num_features: int) -> None:
+    def __init__(self, num_features: int, other_inputs: int = 0) -> None:
         super().__init__()
-        self.num_features = as_int("FeatureNorm", "num_features", num_features, 1)
-        self.register_buffer("mean", zeros(num_features))
+        self.other_inputs = as_int("FeatureNorm", "other_inputs", other_inputs, 0)
+        self.num_features = as_int("FeatureNorm", "num_features", num_features, other_inputs + 1)
+        self.register_buffer("mean", zeros(num_features - other_inputs))
         self.register_buffer("variance", zeros(()))
         self.register_buffer("count", zeros(()))
 
@@ -86,10 +90,12 @@ class FeatureNorm(nn.Module):
         expect_floats("FeatureNorm", input)
         if input.shape[1:] != (self.num_features,):
             raise ShapeError(f"FeatureNorm: expected (N, {self.num_features}), got {input.shape}")
+        own = input[:, : len(self.mean)]
         if self.training:
-            self._add(input.detach().float())
+            self._add(own.detach().float())
         least = 1e-6 * self.mean.square().sum()  # a smaller variance is that of rounding
-        return (input - self.mean) * where(self.variance > least, self.variance, 1.0).rsqrt()
+        own = (own - self.mean) * where(self.variance > least, self.variance, 1.0).rsqrt()
+        return cat([own, input[:, len(self.mean) :].to(own.dtype) / 4], 1) if self.other_inputs else own
 
     def _add(self, rows: Tensor) -> None:
         """Welford's update, for a batch."""

@@ -22,8 +22,10 @@ from ..core.devices import Device
 from ..core.ops.creation import tensor
 from ..data import Dataset, Examples
 from ..data.dataset import LazyExamples, Nested, hash_of
+from ..data.images.pixel_array import PixelArray
 from ..errors import ArgumentError
 from ..models.pretrained import Encoder
+from ..models.pretrained.bert import BERT
 from .frozen import FrozenPart, Wiring, input_of
 
 if TYPE_CHECKING:
@@ -114,14 +116,11 @@ class FeatureCache:
 
         return await self._look(probe)
 
-    async def takes_text(self, split: Examples) -> bool:
-        return _is_text((await self._encoder_inputs(split))[0])
-
     async def outputs(self, part: FrozenPart, split: Examples, on_progress: OnProgress) -> np.ndarray | None:
         """A row for each example. None if `on_progress` stopped the work, which a later call takes up."""
         session, (inputs, digest) = self._session, await self._encoder_inputs(split)
         versions, device = part.versions, Device(session.scope.backend)
-        size = await session.call(_batch_size, inputs, session.is_on_host)
+        size = await session.call(_batch_size, self.encoder, inputs, session.is_on_host)
         key = (
             digest,
             await self._hash_of(part),
@@ -133,7 +132,7 @@ class FeatureCache:
         )
         known_key, table = self._latest.get((split, part.blocks), (None, None))
         if table is None or known_key != key:
-            table = await session.call(lambda: _shelf().tables.get(key) or Table(_batches(inputs, size)))
+            table = await session.call(lambda: _shelf().tables.get(key) or Table(_batches(self.encoder, inputs, size)))
             self._latest[split, part.blocks] = key, table
         while table.batches:
             if not await on_progress(len(split) - table.left):
@@ -179,10 +178,6 @@ def _arguments_of(module: Any) -> Hashable:
     return type(module), repr({name: x for name, x in plain.items() if name[0] != "_" and name != "training"})
 
 
-def _is_text(inputs: Any) -> bool:
-    return len(inputs.shape) == 2
-
-
 def _chunks(inputs: Any) -> list[np.ndarray]:
     size = max(HASHED_VALUES // math.prod(inputs.shape[1:]), 1)
     return np.split(np.arange(len(inputs)), range(size, len(inputs), size))
@@ -192,25 +187,26 @@ def _hash_of_rows(inputs: Any) -> str:
     digests = []
     for rows in _chunks(inputs):
         yield_point()
-        digests.append(hash_of(inputs[rows]))
+        if isinstance(inputs, PixelArray):  # whose bytes are a quarter of its floats
+            digests.append(hash_of(inputs.offset, inputs.scale, *(inputs.images[row] for row in rows)))
+        else:
+            digests.append(hash_of(inputs[rows]))
     return hash_of(np.array(digests))
 
 
-def _batch_size(inputs: Any, is_on_host: bool) -> int:
+def _batch_size(encoder: Encoder, inputs: Any, is_on_host: bool) -> int:
     """In tokens or in images."""
     device, room = "cpu" if is_on_host else "webgpu", current_scope().memory_budget() // 2
-    if _is_text(inputs):
+    if isinstance(encoder, BERT):
         return min(TOKENS[device], room // BYTES_PER_TOKEN)
     return max(min(PIXEL_VALUES[device], room // BYTES_PER_PIXEL_VALUE) // math.prod(inputs.shape[1:]), 1)
 
 
-def _batches(inputs: Any, size: int) -> list[Batch]:
+def _batches(encoder: Encoder, inputs: Any, size: int) -> list[Batch]:
     """Texts of like length go together, without the padding that all of them have."""
-    if not _is_text(inputs):
+    if not isinstance(encoder, BERT):
         return [(rows, None) for rows in np.split(np.arange(len(inputs)), range(size, len(inputs), size))]
-    ids, longest = inputs[:], inputs.shape[1]
-    lengths = longest - (ids[:, ::-1] != 0).argmax(1)
-    lengths = np.minimum(-(-lengths // LENGTH_STEP) * LENGTH_STEP, longest)
+    lengths = encoder.used_widths(inputs, LENGTH_STEP)
     batches: list[Batch] = []
     for length in np.unique(lengths).tolist():
         rows, count = np.flatnonzero(lengths == length), max(size // length, 1)
@@ -224,8 +220,8 @@ def _uploaded(inputs: Any, rows: np.ndarray, length: int | None) -> Tensor:
 
 def _fill(table: Table, batch: Batch, found: np.ndarray, inputs: Any) -> None:
     if table.values is None:
-        is_tokens = _is_text(inputs) and found.ndim == 3
-        shape = len(inputs), *((inputs.shape[1], found.shape[2]) if is_tokens else found.shape[1:])
+        trimmed = inputs.shape[1] - batch[1] if batch[1] and found.ndim == 3 else 0  # of the tokens
+        shape = len(inputs), found.shape[1] + trimmed, *found.shape[2:]
         nbytes = 4 * math.prod(shape)
         if found.ndim > 2 and nbytes > min(MAX_KEPT_BYTES, current_scope().memory_budget() // 8):
             raise TooLarge

@@ -111,8 +111,8 @@ def opened(init: Run | StrPath | None) -> tuple[Run | None, str | None]:
     if init is None:
         return None, None
     is_named = isinstance(init, str | os.PathLike) and _is_pretrained(init)
-    if is_named and describe(hub.ModelFiles(str(init))).family.takes != "prompts":
-        return None, str(init)
+    if is_named and describe(hub.ModelFiles(name := str(init))).family.takes != "prompts":
+        return None, name if name.startswith(hub.PREFIX) else os.path.abspath(os.path.expanduser(name))
     return run_or_pretrained(init), None
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..data import Dataset, Examples
 from ..errors import ArgumentError
+from ..models.pretrained.bert import BERT
 from .features import FeatureCache, TooLarge, can_cache, on_features
 from .frozen import FrozenPart, OnFeatures, Wiring, encoders_of
 from .session import Session
@@ -53,7 +54,7 @@ class Stages:
         if not (part and tables):
             await session.call(session.feed_examples)
         elif list(map(id, tables)) != list(map(id, self._tables)) or wiring != self._wiring:
-            needs_inputs = await cache.takes_text(self._splits["train"]) and part.blocks is not None
+            needs_inputs = isinstance(part.encoder, BERT) and part.blocks is not None  # for the padding
             feed = partial(on_features, wiring=wiring, needs_inputs=needs_inputs)
             objective = OnFeatures(
                 **vars(session.objective), part=part, wiring=wiring, input_shape=self._input_shape

@@ -117,7 +117,7 @@ class ImagePreprocessor(Supervised):
         return np.asarray(self.batch(self.framing.apply(image) if self.framing else image))
 
     def export_input(self, graph: Any) -> str:
-        return graph.pixels(*self.input_range, self.scaling)
+        return graph.pixels(*self.input_range, self.scaling, self.framing)
 
     def read_files(self, files: list[File], options: Options) -> Encoded:
         warnings: list[str] = []

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from ...data import Preprocessor
+from ...data.images.framing import Framing
 from ...data.preprocessor import FARTHEST, Scaling, Supervised
 from ...data.tables.categories import recode
 from ...data.tables.preprocessing import Field, TablePreprocessor
@@ -24,6 +25,7 @@ from ...training.objective import Objective
 from ..graphs.capture import Capture, FixedSize, read_now, run_sync
 from ..graphs.program import ExportedModel
 from .builder import Builder
+from .framing import framed
 from .network import Network, supports
 from .protobuf import FLOAT, STRING
 from .text_rows import capture_text_rows
@@ -89,6 +91,7 @@ def run_as_onnx(run: Run, model: Module, preprocessing: bool) -> tuple[bytes, li
     given = fitted.export_input(inputs)
     ((value, slot),) = network([given] if isinstance(given, str) else given)
     columns = inputs.columns | add_predictions(b, fitted, value, slot.shape)
+    notes += inputs.notes
     notes += [f"Along {name!r}: {_listed(along)}." for name, along in columns.items()]
     return b.finish("model", metadata | {COLUMNS: json.dumps(columns)}), notes
 
@@ -119,6 +122,7 @@ class Inputs:
     def __init__(self, builder: Builder, slot: Value) -> None:
         self._b, self._slot = builder, slot
         self.columns: dict[str, list[Any]] = {}
+        self.notes: list[str] = []
         builder.layer = "preprocessing"
 
     def encoded(self, name: str) -> str:
@@ -137,9 +141,15 @@ class Inputs:
         values = self._numbers("series", channels, self._slot.shape[:-1], [scaling])
         return self._scaled(self._filled(values, window), scaling)
 
-    def pixels(self, black: float, white: float, scaling: Scaling) -> str:
+    def pixels(self, black: float, white: float, scaling: Scaling, framing: Framing | None = None) -> str:
         b, doc = self._b, f"Images, channels first, from {black:g} to {white:g}."
-        pixels, unit = b.input("pixels", FLOAT, self._slot.shape, doc), (white - black) / 255
+        shape, unit = self._slot.shape, (white - black) / 255
+        if framing is None:
+            pixels = b.input("pixels", FLOAT, shape, doc)
+        else:
+            self.notes.append(f"It takes photos of any size, and frames them as predict does: {framing}.")
+            pixels = b.input("pixels", FLOAT, [*shape[:2], "height", "width"], f"{doc} {self.notes[-1]}")
+            pixels = framed(b, pixels, framing, are_bytes=(black, white) == (0, 255))
         mean, spread = (np.reshape(each, (-1, 1, 1)) for each in (scaling.mean, scaling.deviation))
         mean, spread = black + mean * unit, spread * unit
         return b("Div", b("Sub", pixels, b.constant(mean, FLOAT)), b.constant(spread, FLOAT))

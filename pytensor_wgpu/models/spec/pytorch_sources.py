@@ -12,20 +12,22 @@ class PositionEmbedding(nn.Module):
 
 FEATURE_NORM = """
 class FeatureNorm(nn.Module):
-    def __init__(self, num_features):
+    def __init__(self, num_features, other_inputs=0):
         super().__init__()
-        self.register_buffer("mean", torch.zeros(num_features))
+        self.register_buffer("mean", torch.zeros(num_features - other_inputs))
         self.register_buffer("variance", torch.zeros(()))
         self.register_buffer("count", torch.zeros(()))
 
     def forward(self, x):
+        x, others = x[:, : len(self.mean)], x[:, len(self.mean) :]
         if self.training:
             share, before = len(x) / (self.count + len(x)), x.detach() - self.mean
             self.mean += share * before.mean(0)
             self.variance += share * ((before * (x.detach() - self.mean)).sum(1).mean() - self.variance)
             self.count += len(x)
         least = 1e-6 * self.mean.square().sum()
-        return (x - self.mean) * torch.where(self.variance > least, self.variance, 1.0).rsqrt()
+        x = (x - self.mean) * torch.where(self.variance > least, self.variance, 1.0).rsqrt()
+        return torch.cat([x, others / 4], 1)
 """
 
 PIECEWISE_LINEAR = """
