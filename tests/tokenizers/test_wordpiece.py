@@ -85,7 +85,7 @@ def test_the_ids_are_those_of_the_transformers_library(style, tmp_path):
 def test_every_character_is_treated_as_the_tokenizers_library_does():
     normalizer, cutter = tokenizers.normalizers.BertNormalizer(), tokenizers.pre_tokenizers.BertPreTokenizer()
     points = [*range(0xD800), *range(0xE000, 0x32000), *range(0xE0000, 0xE0200), 0xF0000, 0x10FFFD]
-    # Python has no case for a letter that is newer than it is, and splits U+11938, which that library does not.
+    # Python knows no case of letters newer than itself, and unlike that library it splits U+11938.
     points = [x for x in points if unicodedata.category(chr(x)) != "Cn" and x != 0x11938]
     text = " ".join(f"a{chr(point)}a" for point in points)
     words = [word for word, _ in cutter.pre_tokenize_str(normalizer.normalize_str(text))]
@@ -98,7 +98,7 @@ def test_text_never_becomes_a_special_token():
     ids = ours.encode("[CLS] good [SEP] [PAD] [MASK] [UNK] half \ud83d")
     assert (ids[0], ids[-1]) == (ours.cls, ours.sep) and ids[1:-1].min() > VOCAB.index("[MASK]")
     plain = WordPieceTokenizer(
-        ["p", "u", "c", "s", "a"], special_tokens=dict(pad="p", unk="u", cls="c", sep="s")
+        ["p", "u", "c", "s", "a"], special_tokens={x: x[0] for x in ("pad", "unk", "cls", "sep")}
     )
     assert plain.encode("a p s").tolist() == [2, 4, 1, 1, 3]
 

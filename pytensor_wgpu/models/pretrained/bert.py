@@ -117,7 +117,7 @@ class BERT(Encoder):
         return self._by_text(ids)
 
     def used_widths(self, inputs: np.ndarray, step: int = 1) -> np.ndarray:
-        """For each row on the host, the columns that it needs if its texts are padded to a multiple of `step`."""
+        """For each row on the host, the columns that it needs, with texts padded to multiples of `step`."""
         is_token, unit = inputs[:, self.other_inputs :] != self.pad_id, step * self.texts
         ends = ((is_token.shape[1] - is_token[:, ::-1].argmax(1)) * is_token.any(1)).clip(min=1)
         return (self.other_inputs - (-ends // unit) * unit).clip(max=inputs.shape[1])
