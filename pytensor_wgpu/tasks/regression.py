@@ -57,7 +57,8 @@ class Regression(Task):
         return scores | (_in_units(errors, targets) if targets else {}) | {"examples": len(data.validation)}
 
     def default_model(self, data: Dataset, for_own_model: bool) -> DefaultModel:
-        return table_regressor(data) if data.kind == "table" and not for_own_model else network_for(data)
+        is_plain_table = data.kind == "table" and not data.encoder
+        return table_regressor(data) if is_plain_table and not for_own_model else network_for(data)
 
 
 class Generation(Regression):

@@ -23,8 +23,9 @@ from ..core.ops.creation import tensor
 from ..data import Dataset, Examples
 from ..data.dataset import LazyExamples, Nested, hash_of
 from ..errors import ArgumentError
-from ..models.pretrained import Encoder
+from ..models import BERT, Encoder
 from .frozen import FrozenPart, Wiring, input_of
+from .padding import trimmed
 
 if TYPE_CHECKING:
     from .session import Session
@@ -114,9 +115,6 @@ class FeatureCache:
 
         return await self._look(probe)
 
-    async def takes_text(self, split: Examples) -> bool:
-        return _is_text((await self._encoder_inputs(split))[0])
-
     async def outputs(self, part: FrozenPart, split: Examples, on_progress: OnProgress) -> np.ndarray | None:
         """A row for each example. None if `on_progress` stopped the work, which a later call takes up."""
         session, (inputs, digest) = self._session, await self._encoder_inputs(split)
@@ -133,14 +131,16 @@ class FeatureCache:
         )
         known_key, table = self._latest.get((split, part.blocks), (None, None))
         if table is None or known_key != key:
-            table = await session.call(lambda: _shelf().tables.get(key) or Table(_batches(inputs, size)))
+            table = await session.call(
+                lambda: _shelf().tables.get(key) or Table(_batches(self.encoder, inputs, size))
+            )
             self._latest[split, part.blocks] = key, table
         while table.batches:
             if not await on_progress(len(split) - table.left):
                 return None
             for batch in table.batches[:1]:  # another coroutine may have finished it meanwhile
                 found = await self._look(lambda _, batch=batch: part.run(_uploaded(inputs, *batch)))
-                await session.call(_fill, table, batch, found, inputs)
+                await session.call(_fill, self.encoder, table, batch, found, inputs)
         if part.versions == versions:
             await session.call(lambda: _shelf().keep(key, table))
         else:  # the encoder has learned meanwhile
@@ -204,13 +204,11 @@ def _batch_size(inputs: Any, is_on_host: bool) -> int:
     return max(min(PIXEL_VALUES[device], room // BYTES_PER_PIXEL_VALUE) // math.prod(inputs.shape[1:]), 1)
 
 
-def _batches(inputs: Any, size: int) -> list[Batch]:
+def _batches(encoder: Encoder, inputs: Any, size: int) -> list[Batch]:
     """Texts of like length go together, without the padding that all of them have."""
-    if not _is_text(inputs):
+    if not isinstance(encoder, BERT):
         return [(rows, None) for rows in np.split(np.arange(len(inputs)), range(size, len(inputs), size))]
-    ids, longest = inputs[:], inputs.shape[1]
-    lengths = longest - (ids[:, ::-1] != 0).argmax(1)
-    lengths = np.minimum(-(-lengths // LENGTH_STEP) * LENGTH_STEP, longest)
+    lengths = encoder.used_widths(inputs[:], LENGTH_STEP)
     batches: list[Batch] = []
     for length in np.unique(lengths).tolist():
         rows, count = np.flatnonzero(lengths == length), max(size // length, 1)
@@ -222,10 +220,11 @@ def _uploaded(inputs: Any, rows: np.ndarray, length: int | None) -> Tensor:
     return tensor(inputs[rows][:, :length])
 
 
-def _fill(table: Table, batch: Batch, found: np.ndarray, inputs: Any) -> None:
+def _fill(encoder: Encoder, table: Table, batch: Batch, found: np.ndarray, inputs: Any) -> None:
     if table.values is None:
-        is_tokens = _is_text(inputs) and found.ndim == 3
-        shape = len(inputs), *((inputs.shape[1], found.shape[2]) if is_tokens else found.shape[1:])
+        shape = [len(inputs), *found.shape[1:]]
+        if isinstance(encoder, BERT) and found.ndim == 3:
+            shape[1] = inputs.shape[1] - encoder.other_inputs
         nbytes = 4 * math.prod(shape)
         if found.ndim > 2 and nbytes > min(MAX_KEPT_BYTES, current_scope().memory_budget() // 8):
             raise TooLarge
@@ -237,13 +236,17 @@ def _fill(table: Table, batch: Batch, found: np.ndarray, inputs: Any) -> None:
     table.values.flags.writeable = bool(table.batches)
 
 
-def on_features(split: Examples, values: np.ndarray, wiring: Wiring, needs_inputs: bool) -> Examples:
-    """The split as `OnFeatures` takes it."""
-    if wiring.is_sole_reader and not needs_inputs:
+def on_features(split: Examples, values: np.ndarray, wiring: Wiring, part: FrozenPart) -> Examples:
+    """The split as `OnFeatures` takes it. A text's later blocks need its ids, to know the padding."""
+    of_text = part.encoder if isinstance(part.encoder, BERT) and part.blocks is not None else None
+    if wiring.is_sole_reader and not of_text:
         return Examples(values, split.targets)
 
     def read(rows: np.ndarray, position: int) -> tuple[Nested, np.ndarray]:
         inputs, targets = split.take(rows)
+        if of_text and wiring.is_sole_reader:
+            inputs = trimmed(of_text, inputs)
+            return Nested((values[rows, : inputs.shape[1] - of_text.other_inputs], inputs)), targets
         return Nested((values[rows], inputs)), targets
 
     return LazyExamples(np.arange(len(split)), split.targets, read=read)

@@ -31,6 +31,7 @@ from .async_utils import IN_BROWSER, blocking, off_loop
 from .fine_tuning import run_or_pretrained
 from .objective import Objective
 from .pacing import Pacer, Readback, Speed
+from .padding import by_length, padded_encoder, trimmed, with_trimmed_batches
 from .run import Run
 from .session import SAMPLING, VALIDATION, with_stream
 from .validation import PADDING, Scorer, ValidationPass, carries_state, plan_batches, temporary_eval
@@ -99,19 +100,23 @@ class Predictor:
         """The model's raw outputs for inputs that are encoded already."""
         size = self._batch_size if carries_state(self.model) else max(min(self._batch_size, len(inputs)), 1)
         starts = list(range(0, len(inputs), size))[::-1]
+        encoder = padded_encoder(self.model, inputs)
+        order = by_length(encoder, inputs) if encoder else np.arange(len(inputs))
 
         def work(turns: Iterator[int]) -> list[Tensor]:
             outputs = []
             for _ in turns:
                 start = starts.pop()
                 rows = np.minimum(np.arange(start, start + size), len(inputs) - 1)  # the last batch is padded
+                batch = trimmed(encoder, inputs[order[rows]]) if encoder else inputs[rows]
                 with temporary_eval(self.model):
-                    outputs.append(self._forward(map_leaves(tensor, inputs[rows])))
+                    outputs.append(self._forward(map_leaves(tensor, batch)))
             return outputs
 
         parts = [each for burst in await self._in_bursts(work, lambda: len(starts)) for each in burst]
         empty = np.zeros((0, *self._objective.output_shape), np.float32)
-        return np.concatenate(parts or [empty])[: len(inputs)]
+        joined = np.concatenate(parts or [empty])[: len(inputs)]
+        return joined[np.argsort(order)] if encoder else joined
 
     def evaluate(self, source: Any, **options: Any) -> dict[str, Any]:
         """`loss`, `examples`, the other scores that apply, and the `warnings` that `on_warning` also gets."""
@@ -130,6 +135,7 @@ class Predictor:
                 split = loaders.examples_of(preprocessor, source, options)
             if not len(split):
                 raise ArgumentError("there is no whole example to score in this data")
+            split = with_trimmed_batches(self.model, split, sort=True)
             return ValidationPass(Scorer(self.model, split, self._objective, self._batch_size, preprocessor))
 
         try:

@@ -30,6 +30,7 @@ from .batches import Arguments, Batches, Order, Prefetcher, RandomOrder, Sequent
 from .frozen import OnFeatures, encoders_of, input_of, version_of
 from .objective import Loss, Objective
 from .pacing import Readback, tensors_in
+from .padding import with_trimmed_batches
 from .run import Run
 from .settings import OF_UPDATES, Phase, Settings
 from .step import FIRST_SCALE, ParamGroups, TrainStep, max_copied
@@ -101,11 +102,12 @@ class Session:
         self._versions = self._frozen_versions()
         may_stay = not self._versions  # the steps of a frozen encoder hardly ever read the examples
         with inside(self.scope):
-            batches = Batches(data.train, may_stay)
+            batches = Batches(with_trimmed_batches(model, data.train), may_stay)
             self.prefetcher = Prefetcher(batches, order, batch_size * settings.accumulate)
             self.step = TrainStep(model, groups.optimizer, self.prefetcher.batches, objective, settings)
             self.step.augment = Augmentation(settings.augment, data) if settings.augment else None
-            scorer = Scorer(model, data.validation, objective, batch_size, data.preprocessor, may_stay)
+            held = with_trimmed_batches(model, data.validation)
+            scorer = Scorer(model, held, objective, batch_size, data.preprocessor, may_stay)
         # `prefetcher` and `step` are always the whole model's, whatever the steps are fed.
         self.feed = self._examples = Feed(self.prefetcher, self.step, scorer)
 

@@ -53,8 +53,7 @@ class Stages:
         if not (part and tables):
             await session.call(session.feed_examples)
         elif list(map(id, tables)) != list(map(id, self._tables)) or wiring != self._wiring:
-            needs_inputs = await cache.takes_text(self._splits["train"]) and part.blocks is not None
-            feed = partial(on_features, wiring=wiring, needs_inputs=needs_inputs)
+            feed = partial(on_features, wiring=wiring, part=part)
             objective = OnFeatures(
                 **vars(session.objective), part=part, wiring=wiring, input_shape=self._input_shape
             )

@@ -49,7 +49,9 @@ def test_other_columns_come_first_and_as_without_an_encoder():
     )
     assert (data.encoder.arguments["texts"], data.encoder.arguments["other_inputs"]) == (2, 3)
     np.testing.assert_array_equal(data.train.inputs[:, :3], plain.train.inputs)
-    (typed,) = Preprocessor.from_json(json.loads(json.dumps(data.preprocessor.to_json()))).encode(row, [].append)
+    (typed,) = Preprocessor.from_json(json.loads(json.dumps(data.preprocessor.to_json()))).encode(
+        row, [].append
+    )
     np.testing.assert_array_equal(typed[:3], plain.preprocessor.encode(row)[0])
     assert ids_of(typed[3::2]) == TOKENIZER.encode("kind staff").tolist()
     assert ids_of(typed[4::2]) == [TOKENIZER.cls, TOKENIZER.sep]

@@ -1,5 +1,6 @@
 """Runs on a text encoder: they learn, resume, predict and export, with the encoder's files gone."""
 
+import asyncio
 import json
 import runpy
 import shutil
@@ -12,6 +13,7 @@ from pytensor_wgpu import export
 from pytensor_wgpu.cli import main
 from pytensor_wgpu.core.devices import inside, new_scope
 from pytensor_wgpu.data import Upload
+from pytensor_wgpu.models.pretrained.bert import BERTBlock
 from pytensor_wgpu.training import Predictor, Run
 from tests.export.running import assert_close, run_onnx, session_of
 from tests.models.tiny_bert import mixed_csv, reviews_csv, write_bert
@@ -44,7 +46,10 @@ def predictions(runs, name):
 
 
 def test_texts_and_the_other_columns_all_count(runs):
-    assert Predictor(runs["reviews"][0]).evaluate(Upload("new.csv", reviews_csv(60, 1).encode()))["accuracy"] > 0.9
+    assert (
+        Predictor(runs["reviews"][0]).evaluate(Upload("new.csv", reviews_csv(60, 1).encode()))["accuracy"]
+        > 0.9
+    )
     usual = {"pros": "The room was bad and the view was slow.", "stars": 2, "city": "Oslo"}
     usual["cons"] = good = "The food was great and the staff was kind."
     rows = [usual | x for x in ({}, {"stars": 4}, {"city": "Rome"}, {"pros": good}, {"cons": usual["pros"]})]
@@ -81,9 +86,24 @@ def test_a_script_predicts_the_same(runs, to, tmp_path):
 
 def test_a_run_resumes_without_the_encoders_files(runs, tmp_path, capsys):
     shutil.copytree(runs["mixed"][0], tmp_path / "run")
-    assert main(["train", "--resume", str(tmp_path / "run"), "--steps", str(steps := Run.open(runs["mixed"][0]).step + 10), "--device", "cpu"]) == 0
+    assert (
+        main(
+            [
+                "train",
+                "--resume",
+                str(tmp_path / "run"),
+                "--steps",
+                str(steps := Run.open(runs["mixed"][0]).step + 10),
+                "--device",
+                "cpu",
+            ]
+        )
+        == 0
+    )
     before, after = Run.open(runs["mixed"][0]), Run.open(tmp_path / "run")
-    assert after.step == steps and after.losses[-10:].mean() < 2 * before.losses[-20:].mean()
+    assert after.step == steps and after.report["val_loss"] == pytest.approx(
+        before.report["val_loss"], rel=0.2
+    )
 
 
 def test_the_command_line_suggests_the_flag(tmp_path, capsys):
@@ -92,3 +112,28 @@ def test_the_command_line_suggests_the_flag(tmp_path, capsys):
     for command in (["inspect", str(path)], train):
         assert main(command) == 0
         assert "--init hf:sentence-transformers/all-MiniLM-L6-v2" in "".join(capsys.readouterr())
+
+
+@pytest.mark.parametrize("unfreeze", [0, 1, "all"])
+def test_one_long_text_does_not_pad_the_others(unfreeze, tmp_path, monkeypatch):
+    table = Upload("t.csv", (mixed_csv(60) + f"{LONG},3,{LONG},Rome,7\n").encode())
+    data = pw.data.load(table, encoder=str(write_bert(tmp_path)))
+    lengths, forward = set(), BERTBlock.forward
+    trainer = pw.Trainer(None, data, steps=8, batch_size=4, unfreeze=unfreeze)
+    monkeypatch.setattr(
+        BERTBlock, "forward", lambda self, x, mask: lengths.add(x.shape[1]) or forward(self, x, mask)
+    )
+    report, predictor = trainer.fit(progress=False), Predictor(trainer.checkpoint)
+    assert min(lengths) <= 32 < max(lengths) == 64
+    padded = predictor.model(pw.tensor(data.validation.inputs)).detach().numpy()
+    assert report["val_loss"] == pytest.approx(((padded - data.validation.targets) ** 2).mean(), rel=1e-4)
+
+    inputs, found = data.preprocessor.read(table).inputs[::-1].copy(), []
+    padded = predictor.model(pw.tensor(inputs)).detach().numpy()
+    for use in (lambda: predictor.outputs_async(inputs), lambda: predictor.evaluate_async(table)):
+        lengths.clear()
+        found.append(asyncio.run(use()))
+        assert min(lengths) <= 32
+    assert_close([found[0]], [padded])
+    errors = padded[::-1] - data.preprocessor.examples(table).targets
+    assert found[1]["loss"] == pytest.approx((errors**2).mean(), rel=1e-4)
