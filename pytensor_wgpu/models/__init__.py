@@ -6,6 +6,8 @@ from .layers import PiecewiseLinear, PositionEmbedding
 from .overview import summary
 from .pretrained import Encoder, fetch_pretrained, load_pretrained
 from .pretrained.mobilenet import MobileNet
+from .pretrained.resnet import ResNet
+from .pretrained.vit import ViT
 from .sampler import Sampler
 from .spec import builtin as _builtin
 from .spec.errors import SpecError
@@ -17,7 +19,7 @@ _builtin.register_all()
 # fmt: off
 __all__ = [
     "GPT", "PositionEmbedding", "PiecewiseLinear", "Sampler", "load_pretrained", "fetch_pretrained",
-    "Encoder", "MobileNet",
+    "Encoder", "MobileNet", "ResNet", "ViT",
     "summary", "freeze", "add_lora", "merge_lora", "save_lora", "load_lora",
     "Spec", "SpecError", "register_layer", "registered_layers",
 ]

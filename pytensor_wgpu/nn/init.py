@@ -32,6 +32,11 @@ def skip_init() -> AbstractContextManager[None]:
     return setting(_is_skipped, True)
 
 
+def is_init_skipped() -> bool:
+    """Whether this is inside `skip_init`."""
+    return _is_skipped.get()
+
+
 def _skips_init(tensor: Tensor) -> bool:
     return tensor._is_parameter and _is_skipped.get()
 

@@ -127,9 +127,7 @@ def assemble(
                 learning = 0 if settings.lora_rank or settings.freeze else count
                 check_budget(count, lasting_bytes(count, learning, slots_of(settings)))
             with nullcontext() if init is None else skip_init():
-                model = spec.build()
-            if init is None and data.pretrained is not None:
-                fine_tuning.load_encoder(model, data)
+                model = spec.build(data.pretrained if init is None and spec.needs_pretrained else None)
             fine_tuning.prepare(model, settings, init)
         factors = spec.lr_factors(model)
         about |= {"name": preset.name if is_preset or init else "spec", "spec": spec.to_dict()}

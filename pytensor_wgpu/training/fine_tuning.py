@@ -18,7 +18,7 @@ from ..files import hub
 from ..files.atomic import StrPath
 from ..models import Spec, add_lora, freeze, registered_layers
 from ..models.fine_tuning import has_lora
-from ..models.pretrained import Encoder, describe, read_weights
+from ..models.pretrained import describe, read_weights
 from ..nn import Module
 from ..tasks.language import as_text
 from .presets import Preset
@@ -145,14 +145,6 @@ def _keep_lengths(layers: list[Any], old: int, new: int) -> None:
                         f"the model has learned {length} positions, too few for a context of {new}"
                     )
                 layer[name] = new
-
-
-def load_encoder(model: Module, data: Dataset) -> None:
-    """Gives the model's encoder the weights that the data were read for."""
-    assert data.pretrained is not None and data.encoder is not None
-    for module in model.modules():
-        if isinstance(module, Encoder):
-            module.load_state_dict(read_weights(hub.ModelFiles(data.pretrained), data.encoder))
 
 
 def prepare(model: Module, settings: Settings, run: Run | None) -> None:

@@ -7,13 +7,13 @@ from typing import Any
 
 from ...files import hub
 from ...nn.init import skip_init
-from . import gpt2, mobilenet
+from . import gpt2, mobilenet, resnet, vit
 from .encoder import Encoder
 from .registry import FAMILIES, Description, ImageInput, describe, read_weights
 
 __all__ = [
     "FAMILIES", "Description", "Encoder", "ImageInput", "describe", "fetch_pretrained", "load_pretrained",
-    "read_weights", "gpt2", "mobilenet",
+    "read_weights", "gpt2", "mobilenet", "resnet", "vit",
 ]  # fmt: skip
 
 

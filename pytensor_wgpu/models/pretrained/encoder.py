@@ -26,8 +26,12 @@ class Encoder(nn.Module):
         return self.description.classes if self.description else None
 
     def train(self, mode: bool = True) -> Self:
-        """A frozen encoder stays in evaluation mode, so that its features never change."""
-        return super().train(mode and any(param.requires_grad for param in self.parameters()))
+        """A frozen encoder or BatchNorm stays in evaluation mode, so that what it gives never changes."""
+        super().train(mode and any(param.requires_grad for param in self.parameters()))
+        for module in self.modules():
+            if isinstance(module, nn.BatchNorm2d) and not any(x.requires_grad for x in module.parameters()):
+                module.eval()
+        return self
 
     def embed(self, inputs: Tensor) -> Tensor:
         """What the first block gets."""

@@ -121,6 +121,7 @@ class Family:
         weights: the stored weights, under the keys of the layer's `state_dict`. `read_weights` checks them.
         other_files: reads what else the model needs, such as its tokenizer's files.
         complete: adds to a description the head that only the weights tell of.
+        free_arguments: those of the layer that a spec may change, and still get the published weights.
         shapes, count: from the layer's arguments, for a layer that may be too deep to make even in outline.
     """
 
@@ -132,6 +133,7 @@ class Family:
     weights: Callable[[hub.ModelFiles, Description], Weights]
     other_files: Callable[[hub.ModelFiles], object] = lambda files: None
     complete: Callable[[hub.ModelFiles, Description], Description] = lambda files, description: description
+    free_arguments: tuple[str, ...] = ()
     shapes: Callable[[dict[str, Any]], Shapes] | None = None
     count: Callable[[dict[str, Any]], int] | None = None
 

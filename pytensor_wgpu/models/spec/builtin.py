@@ -8,9 +8,10 @@ from typing import Any
 from ... import nn
 from .. import layers
 from ..gpt import GPT
-from ..pretrained.mobilenet import MobileNet
+from ..pretrained import FAMILIES
 from . import pytorch_sources
 from .registry import Expression, Shapes, register_layer
+from .translation import pytorch_definitions
 
 ROWS, TOKENS, SEQUENCE, SIGNAL, IMAGE = "N, C", "N, T", "N, T, C", "N, C, L", "N, C, H, W"
 
@@ -78,7 +79,10 @@ def register_all() -> None:
         pytorch_source=pytorch_sources.POSITION_EMBEDDING,
     )
     register_layer(GPT, "attention", layouts=[TOKENS], pytorch_source=pytorch_sources.GPT)
-    _register("encoder", MobileNet, layouts=[IMAGE])
+    for family in FAMILIES.values():
+        if family.takes != "prompts":
+            layout = IMAGE if family.takes == "images" else TOKENS
+            register_layer(family.layer, "encoder", layouts=[layout], pytorch_source=pytorch_definitions)
 
     _register("shape", nn.Flatten, nn.Identity)
     _register("shape", nn.Upsample, layouts=[SIGNAL, IMAGE], scale_factor=2)

@@ -6,11 +6,13 @@ Parsing makes the objects; inference gives a copy with every size filled in.
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ... import nn
 from ...errors import ArgumentError
+from ...nn.init import skip_init
 from .registry import LayerInfo
 
 # The values of "weight_init". Each is a function of `nn.init`, ours and PyTorch's. The bias starts at zero.
@@ -21,7 +23,7 @@ INITIALIZERS = {
     "xavier": "xavier_uniform_",
     "he": "kaiming_normal_",
 }
-PRETRAINED = "pretrained"  # for an encoder. The trainer gives it the weights that the data were read for
+PRETRAINED = "pretrained"  # for an encoder, whose weights `Spec.build` is given
 INITIALIZABLE_LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.ConvTranspose1d, nn.ConvTranspose2d)
 
 
@@ -102,7 +104,8 @@ def make_unit(unit: Layer | Block) -> nn.Module:
 
 def make_node(node: SpecNode) -> nn.Module:
     """The module for a node: a `ModuleList`, if it has "repeat"."""
-    modules = [make_unit(unit) for unit in node.units]
+    with skip_init() if node.weight_init == PRETRAINED else nullcontext():  # `Spec.build` fills them in
+        modules = [make_unit(unit) for unit in node.units]
     if node.weight_init in INITIALIZERS:
         for module in modules:
             getattr(nn.init, INITIALIZERS[node.weight_init])(module.weight)

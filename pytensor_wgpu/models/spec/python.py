@@ -8,8 +8,9 @@ from collections import Counter
 
 from ...nn import Module
 from ...nn.tree import join_path
+from ..pretrained import Encoder
 from .errors import SpecError
-from .network import INITIALIZERS, Block, Layer, Ref, SpecNode, subscripts
+from .network import INITIALIZERS, PRETRAINED, Block, Layer, Ref, SpecNode, subscripts
 from .registry import named_parameters_of
 
 _INDENT = "    "
@@ -74,13 +75,16 @@ class _Writer:
         if len(lines) == 1 and len(lines[0]) > _WIDTH:
             head, _, rest = lines[0].partition("(")
             lines = [*_loop(f"{head}(", [rest[:-1]]), ")"]
-        if node.weight_init and isinstance(unit := node.units[0], Layer):
+        if node.weight_init in INITIALIZERS and isinstance(unit := node.units[0], Layer):
             layer, has_bias = "layer" if node.repeat else target, unit.arguments.get("bias", True)
             inits = [f"nn.init.{INITIALIZERS[node.weight_init]}({layer}.weight)"]
             inits += [f"nn.init.zeros_({layer}.bias)"] * has_bias
             lines += _loop(f"for layer in {target}:", inits) if node.repeat else inits
         lines += [f"{target}.weight = {_member(node.tie)}.weight"] if node.tie else []
-        return lines + [f"{target}.requires_grad_(False)"] * node.frozen
+        if node.weight_init == PRETRAINED:
+            lines.insert(0, "# Its weights are random until load_state_dict brings the pretrained ones.")
+        is_encoder = isinstance(unit := node.units[0], Layer) and issubclass(unit.info.layer, Encoder)
+        return lines + [f"{target}.requires_grad_(False){'.eval()' * is_encoder}"] * node.frozen
 
     def _constructor(self, path: str, node: SpecNode, unit: Layer | Block) -> str:
         if isinstance(unit, Block):
@@ -106,8 +110,14 @@ class _Writer:
         elif info.pytorch_source is None:
             fix = "Export it for pytensor_wgpu, or replace that layer."
             raise SpecError(path, f"PyTorch has no {info.name}", fix)
-        else:
+        elif isinstance(info.pytorch_source, str):
             self.classes[info.name] = info.pytorch_source.strip()
+        else:
+            for name, source in info.pytorch_source(info.layer).items():
+                if source.startswith("import "):
+                    self.imports.add(source)
+                else:
+                    self.classes[name] = source
         return info.name
 
     def _forward(self, path: str, block: Block) -> list[str]:

@@ -33,6 +33,7 @@ _KIND_OF_TYPE = {int: "int", float: "float", bool: "bool", str: "text", NoneType
 Shapes = Sequence[tuple[int, ...]]
 SizeRule = Callable[[Shapes], Any] | str  # from the inputs' shapes, batch included; or a named size, "$vocab"
 Expression = Callable[[Sequence[str], Mapping[str, Any], str], str]  # inputs, arguments, "pw" or "torch"
+PyTorchSource = str | Callable[[type], Mapping[str, str]]
 
 NODE_KEYS = ("type", "name", "from", "with", "repeat", "share", "tie", "frozen", "lr_factor", "weight_init")
 BLOCK_TYPES = ("Block", "Residual")
@@ -129,7 +130,7 @@ class LayerInfo:
     min_inputs: int = field(repr=False)
     max_inputs: float = field(repr=False)
     expression: Expression | None = field(repr=False)
-    pytorch_source: str | None = field(repr=False)
+    pytorch_source: PyTorchSource | None = field(repr=False)
 
 
 _registry: dict[str, LayerInfo] = {}
@@ -143,7 +144,7 @@ def register_layer(
     defaults: Mapping[str, Any] | None = None,
     infer: Mapping[str, SizeRule | None] | None = None,
     expression: Expression | None = None,
-    pytorch_source: str | None = None,
+    pytorch_source: PyTorchSource | None = None,
 ) -> None:
     """Lets specs name `layer` by its class's name. Its arguments come from its annotated signatures.
 
@@ -153,7 +154,8 @@ def register_layer(
         infer: for an argument, a function of the inputs' shapes, or a size's name such as "$vocab". None
             stops an argument such as `embed_dim` from being inferred by its name alone.
         expression: for a layer that is one line of code, writes that line for `to_python`.
-        pytorch_source: the same class in PyTorch, for `to_python("pytorch")`.
+        pytorch_source: the same class in PyTorch, for `to_python("pytorch")`; or a function that gives
+            it, and all that it uses, by name.
     """
     if not (isinstance(layer, type) and issubclass(layer, nn.Module) and has_forward(layer)):
         raise ArgumentError(f"register_layer: expected a Module class with a forward(), got {layer!r}")

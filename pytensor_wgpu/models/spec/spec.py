@@ -14,11 +14,14 @@ import numpy as np
 from ... import nn
 from ...core import Tensor
 from ...core.ops.checks import as_int, expect_choice
+from ...files import hub
 from ...ir.dtypes import DType, bool_, float32, int32, int64
 from ...ir.layout import Shape
+from ...nn.init import is_init_skipped
 from ...nn.tree import join_path
 from ...typecheck import Length, OneOf, Range, TypeCheck, shown
 from ..overview import Summary
+from .encoders import pretrained_layers, read_pretrained
 from .errors import SpecError
 from .inference import MAX_EXTENT, infer
 from .network import Block, Network
@@ -114,9 +117,30 @@ class Spec:
             raise SpecError("", f"a batch of {batch_size} is too large", f"Give at most {MAX_SIZE}.")
         return self._infer(batch_size)[1]
 
-    def build(self) -> nn.Module:
-        """A new model on the default device. Its children have the nodes' names."""
-        return Network(self._inferred)
+    @property
+    def needs_pretrained(self) -> bool:
+        """Whether some encoder has "weight_init": "pretrained", so that `build` must be given its weights."""
+        return any(pretrained_layers(self._block))
+
+    def build(self, pretrained: hub.Source | None = None) -> nn.Module:
+        """A new model on the default device. Its children have the nodes' names.
+
+        An encoder with "weight_init": "pretrained" gets the weights of `pretrained`, which is any source that
+        `load_pretrained` takes. Under `nn.init.skip_init`, where other weights are to come, it needs none.
+        """
+        layers = dict(pretrained_layers(self._inferred))
+        if pretrained is not None and not layers:
+            fix = 'Give an encoder "weight_init": "pretrained", or leave out `pretrained`.'
+            raise SpecError("", "no layer of it takes pretrained weights", fix)
+        if pretrained is None and is_init_skipped():
+            layers = {}
+        read = {path: read_pretrained(path, layer, pretrained) for path, layer in layers.items()}
+        model = Network(self._inferred)
+        for path, (description, weights) in read.items():
+            encoder: Any = model.get_submodule(path)
+            encoder.load_state_dict(weights)
+            encoder.description = description
+        return model
 
     def lr_factors(self, model: nn.Module) -> dict[str, float]:
         """For each named parameter of a model from `build`, the product of its nodes' "lr_factor"."""
