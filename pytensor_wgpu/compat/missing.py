@@ -80,8 +80,11 @@ ADVICE: dict[str, str] = {
         ["torch.utils.data.IterDataPipe", "torch.utils.data.MapDataPipe", "torch.utils.data.datapipes"],
         "Use an IterableDataset or a Dataset.",
     ),
-    "torchvision.models": "It has ResNet, VGG and AlexNet, untrained. Define the model with torch.nn if it "
-    "is another, and load its weights from a state_dict file.",
+    "torchvision.models": "It has the ResNets, with their weights, and VGG and AlexNet, untrained. "
+    "pytensor_wgpu.models.load_pretrained(name) gives a trained MobileNet, ViT or DINOv2; see "
+    "docs/pretrained.md. Define any other model with torch.nn, and load its weights from a state_dict file.",
+    "torchvision.models.WeightsEnum.meta": "The names of ImageNet's classes do not come with the weights. "
+    "Read them from a file of your own.",
     "torchvision.datasets": "It has MNIST, FashionMNIST, KMNIST, CIFAR10, CIFAR100 and FakeData. Read other "
     "images with ImageFolder, or with a Dataset of your own.",
     "torchvision.datasets.utils": "Download the file by hand, or with download_url.",

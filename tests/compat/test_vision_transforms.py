@@ -207,7 +207,7 @@ def test_mistakes_are_named():
         (lambda: T.RandomHorizontalFlip(2), "probability"),
         (lambda: v2.RandomCrop(2)(PICTURE, PICTURE.resize((4, 4))), "differ in size"),
         (lambda: list(pw.utils.data.DataLoader([PICTURE])), "add ToTensor"),
-        (lambda: names_of("torchvision.models")["resnet18"](pretrained=True), "untrained"),
+        (lambda: names_of("torchvision.models")["vgg16"](pretrained=True), "untrained.*load_pretrained"),
     ]:
         with pytest.raises(pw.Error, match=message):
             action()

@@ -1,14 +1,24 @@
-"""`torchvision.models`: a few classifiers by name, without trained weights."""
+"""`torchvision.models`: a few classifiers by name. The ResNets' trained weights come from the hub."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from enum import Enum
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn, cast
 
+from ...core import Tensor
+from ...core.ops.creation import tensor
+from ...errors import ArgumentError
+from ...files import hub
+from ...ir.dtypes import float32
+from ...models.pretrained.checks import check_weights
+from ...models.pretrained.image_parts import IMAGENET_MEAN, IMAGENET_STD
 from ...nn import Module
+from ...nn.init import skip_init
 from ..missing import UnsupportedError, message, unsupported
 from .classifiers import VGG, AlexNet, BasicBlock, Bottleneck, ResNet, conv1x1, conv3x3, make_layers
+from .transforms import CenterCrop, Compose, ConvertImageDtype, Lambda, Normalize, PILToTensor, Resize
 
 _VGG_DEPTHS = {11: (1, 1, 2, 2, 2), 13: (2, 2, 2, 2, 2), 16: (2, 2, 3, 3, 3), 19: (2, 2, 4, 4, 4)}
 
@@ -35,13 +45,64 @@ _ABSENT = (
 )  # fmt: skip
 
 
+class _Weights(Enum):
+    """torchvision's weights for a ResNet. Each value names the copy that timm keeps on the hub."""
+
+    def get_state_dict(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
+        return {key: tensor(x) for key, x in hub.ModelFiles(self.value).weights().items()}
+
+    def transforms(self) -> Compose:
+        """The preprocessing that they were evaluated with, for a Pillow image or a tensor."""
+        as_tensor = Lambda(lambda image: image if isinstance(image, Tensor) else PILToTensor()(image))
+        crop = [Resize(256 if self.name == "IMAGENET1K_V1" else 232), CenterCrop(224)]
+        return Compose([*crop, as_tensor, ConvertImageDtype(float32), Normalize(IMAGENET_MEAN, IMAGENET_STD)])
+
+    @property
+    def meta(self) -> NoReturn:
+        raise UnsupportedError(message("torchvision.models.WeightsEnum.meta"))
+
+
+def _weights_of(name: str) -> Any:
+    if "ResNe" not in name:
+        absent = unsupported(f"torchvision.models.{name}_Weights")
+        # So that `vgg16(weights=VGG16_Weights.DEFAULT)` gets as far as the advice.
+        absent.DEFAULT = absent.IMAGENET1K_V1 = absent.IMAGENET1K_V2 = absent
+        return absent
+    tags = ["tv"] if name in ("ResNet18", "ResNet34") else ["tv", "tv2"]
+    copies = [(f"IMAGENET1K_V{n}", f"hf:timm/{name.lower()}.{tag}_in1k") for n, tag in enumerate(tags, 1)]
+    return cast(Any, _Weights)(f"{name}_Weights", [*copies, ("DEFAULT", copies[-1][1])], module=__name__)
+
+
+def _trained(name: str, weights: Any, make: Callable[[], Module]) -> Module:
+    known = _NAMES[f"{name}_Weights"]
+    if not issubclass(known, _Weights):
+        raise UnsupportedError(message(f"torchvision.models.{name}_Weights"))
+    if isinstance(weights, str):
+        weights = known.__members__.get(weights.removeprefix(f"{known.__name__}."), weights)
+    if not isinstance(weights, known):
+        choices = ", ".join(known.__members__)
+        raise ArgumentError(
+            f"{name.lower()}: weights must be one of {known.__name__} ({choices}), not {weights!r}"
+        )
+    files = hub.ModelFiles(weights.value)
+    stored = files.weights()
+    with skip_init():
+        model = make()
+    shapes = [(key, tuple(each.shape)) for key, each in model.state_dict().items()]
+    model.load_state_dict(check_weights(files.name, shapes, stored))
+    return model
+
+
 def _builder(name: str, make: Callable[..., Module]) -> Callable[..., Module]:
     def build(
         weights: Any = None, progress: bool = True, *, pretrained: bool = False, **options: Any
     ) -> Module:
-        if weights or pretrained:
-            raise UnsupportedError(message(f"torchvision.models.{name}_Weights"))
-        return make(**options)
+        if not (weights or pretrained):
+            return make(**options)
+        if options.get("num_classes", 1000) != 1000:
+            raise ArgumentError(f"{name.lower()}: trained weights have 1000 classes; replace `fc` afterwards")
+        chosen = "IMAGENET1K_V1" if weights is True or not weights else weights
+        return _trained(name, chosen, partial(make, **options))
 
     build.__name__ = build.__qualname__ = name.lower()
     return build
@@ -49,10 +110,7 @@ def _builder(name: str, make: Callable[..., Module]) -> Callable[..., Module]:
 
 _NAMES: dict[str, Any] = {name.lower(): _builder(name, make) for name, make in _MODELS.items()}
 _NAMES |= {name: unsupported(f"torchvision.models.{name}") for name in _ABSENT}
-for _name in (*_MODELS, "Inception_V3", "MobileNet_V2"):
-    _weights = _NAMES[f"{_name}_Weights"] = unsupported(f"torchvision.models.{_name}_Weights")
-    # So that `resnet18(weights=ResNet18_Weights.DEFAULT)` gets as far as the advice.
-    _weights.DEFAULT = _weights.IMAGENET1K_V1 = _weights.IMAGENET1K_V2 = _weights
+_NAMES |= {f"{name}_Weights": _weights_of(name) for name in (*_MODELS, "Inception_V3", "MobileNet_V2")}
 
 globals().update(_NAMES)
 __all__ = ["VGG", "AlexNet", "BasicBlock", "Bottleneck", "ResNet", "conv1x1", "conv3x3", "make_layers"]
