@@ -39,7 +39,7 @@ _Multiple = Annotated[int, Range(1, 256)]
 
 # The stages, each with its stride, channels and kernel, whether it has squeeze-and-excitation and hard swish,
 # and by how much each of its blocks widens. The blocks of the first stage do not widen.
-_STAGES = {
+_STAGES: dict[str, list[tuple[int, int, int, bool, bool, list[float]]]] = {
     "v2": [
         (1, 16, 3, False, False, [1]),
         (2, 24, 3, False, False, [6, 6]),
