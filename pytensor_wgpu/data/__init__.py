@@ -5,18 +5,18 @@ import importlib
 from .arrays import from_arrays
 from .builtin.catalog import catalog
 from .dataset import IGNORE, Dataset, Examples, Split, TokenStream, Windows
-from .images.pixels import decode_images
+from .images.image_files import decode_images
 from .loading import inspect, load
 from .options import Options, import_modules
 from .preprocessor import Preprocessor
 from .sources import Upload
-from .tokenizers import BPETokenizer, CharTokenizer, Tokenizer
+from .tokenizers import BPETokenizer, CharTokenizer, Tokenizer, WordPieceTokenizer
 
 # fmt: off
 __all__ = [
     "load", "inspect", "from_arrays", "catalog", "Options", "Upload", "decode_images",
     "Dataset", "Split", "Examples", "Windows", "TokenStream", "IGNORE", "Preprocessor",
-    "Tokenizer", "CharTokenizer", "BPETokenizer",
+    "Tokenizer", "CharTokenizer", "BPETokenizer", "WordPieceTokenizer",
 ]
 # fmt: on
 

@@ -52,7 +52,7 @@ def test_every_export_gives_the_same(entry):
 def test_pretrained_weights_must_be_given_and_must_be_the_layers():
     files, spec = mobilenet_files(), Spec([{"type": "Block", "layers": [PRETRAINED]}]).with_inputs(IMAGES)
     encoder, published = spec.build(files).block1.encoder, models.load_pretrained(files)
-    assert spec.needs_pretrained and encoder.image_input == published.image_input
+    assert encoder.image_input == published.image_input
     assert pw.equal(encoder(pw.tensor(IMAGES)), published.features(pw.tensor(IMAGES)))
     with nn.init.skip_init():
         assert spec.build().block1.encoder.description is None

@@ -55,6 +55,7 @@ def register_all() -> None:
     _register("pooling", nn.AdaptiveAvgPool1d, nn.AdaptiveMaxPool1d, layouts=[SIGNAL], output_size=1)
     _register("pooling", nn.AdaptiveAvgPool2d, nn.AdaptiveMaxPool2d, layouts=[IMAGE], output_size=1)
     _register("norm", nn.LayerNorm, nn.RMSNorm)
+    register_layer(layers.FeatureNorm, "norm", layouts=[ROWS], pytorch_source=pytorch_sources.FEATURE_NORM)
     _register("norm", nn.GroupNorm, num_groups=1)
     _register("norm", nn.BatchNorm1d, layouts=[ROWS, SIGNAL])
     _register("norm", nn.BatchNorm2d, layouts=[IMAGE])
@@ -81,8 +82,13 @@ def register_all() -> None:
     register_layer(GPT, "attention", layouts=[TOKENS], pytorch_source=pytorch_sources.GPT)
     for family in FAMILIES.values():
         if family.takes != "prompts":
-            layout = IMAGE if family.takes == "images" else TOKENS
-            register_layer(family.layer, "encoder", layouts=[layout], pytorch_source=pytorch_definitions)
+            register_layer(
+                family.layer,
+                "encoder",
+                layouts=[IMAGE if family.takes == "images" else TOKENS],
+                infer={"vocab_size": None},  # a text encoder brings its own tokenizer
+                pytorch_source=pytorch_definitions,
+            )
 
     _register("shape", nn.Flatten, nn.Identity)
     _register("shape", nn.Upsample, layouts=[SIGNAL, IMAGE], scale_factor=2)

@@ -117,24 +117,19 @@ class Spec:
             raise SpecError("", f"a batch of {batch_size} is too large", f"Give at most {MAX_SIZE}.")
         return self._infer(batch_size)[1]
 
-    @property
-    def needs_pretrained(self) -> bool:
-        """Whether some encoder has "weight_init": "pretrained", so that `build` must be given its weights."""
-        return any(pretrained_layers(self._block))
-
-    def build(self, pretrained: hub.Source | None = None) -> nn.Module:
+    def build(self, pretrained: hub.Source | Literal[False] | None = None) -> nn.Module:
         """A new model on the default device. Its children have the nodes' names.
 
         An encoder with "weight_init": "pretrained" gets the weights of `pretrained`, which is any source that
-        `load_pretrained` takes. Under `nn.init.skip_init`, where other weights are to come, it needs none.
+        `load_pretrained` takes. With False, or under `nn.init.skip_init`, the caller must load its weights.
         """
-        layers = dict(pretrained_layers(self._inferred))
-        if pretrained is not None and not layers:
-            fix = 'Give an encoder "weight_init": "pretrained", or leave out `pretrained`.'
-            raise SpecError("", "no layer of it takes pretrained weights", fix)
-        if pretrained is None and is_init_skipped():
-            layers = {}
-        read = {path: read_pretrained(path, layer, pretrained) for path, layer in layers.items()}
+        read = {}
+        if pretrained is not False and not (pretrained is None and is_init_skipped()):
+            layers = pretrained_layers(self._inferred)
+            read = {path: read_pretrained(path, layer, pretrained) for path, layer in layers}
+            if pretrained is not None and not read:
+                fix = 'Give an encoder "weight_init": "pretrained", or leave out `pretrained`.'
+                raise SpecError("", "no layer of it takes pretrained weights", fix)
         model = Network(self._inferred)
         for path, (description, weights) in read.items():
             encoder: Any = model.get_submodule(path)

@@ -84,5 +84,10 @@ class _Translator(ast.NodeTransformer):
         node.returns = None
         return None if node.name in _PROPERTIES_LEFT_OUT else self.generic_visit(node)
 
+    def visit_If(self, node: ast.If) -> Any:
+        return (
+            None if "INTERCEPT" in ast.unparse(node.test) else self.generic_visit(node)
+        )  # a trainer's cache
+
     def visit_arg(self, node: ast.arg) -> ast.arg:
         return ast.arg(node.arg)
