@@ -233,5 +233,6 @@ register(
         bert_files.recognises,
         bert_files.describe,
         bert_files.weights,
+        free_arguments=("dropout", "pooling", "normalize", "texts", "other_inputs"),
     )
 )
