@@ -171,7 +171,7 @@ def assemble(
                 learning = 0 if settings.lora_rank or settings.freeze or data.encoder else count
                 check_budget(count, lasting_bytes(count, learning, slots_of(settings)))
             with nullcontext() if init is None else skip_init():
-                model = spec.build()
+                model = spec.build(pretrained=False)
             if init is None and load_encoder:
                 transfer.load_encoders(model, data)
             settings = prepare(model)

@@ -24,9 +24,9 @@ from ..data import Dataset, Examples
 from ..data.dataset import LazyExamples, Nested, hash_of
 from ..data.images.pixel_array import PixelArray
 from ..errors import ArgumentError
-from ..models.pretrained import Encoder
-from ..models.pretrained.bert import BERT
+from ..models import BERT, Encoder
 from .frozen import FrozenPart, Wiring, input_of
+from .padding import trimmed
 
 if TYPE_CHECKING:
     from .session import Session
@@ -132,14 +132,16 @@ class FeatureCache:
         )
         known_key, table = self._latest.get((split, part.blocks), (None, None))
         if table is None or known_key != key:
-            table = await session.call(lambda: _shelf().tables.get(key) or Table(_batches(self.encoder, inputs, size)))
+            table = await session.call(
+                lambda: _shelf().tables.get(key) or Table(_batches(self.encoder, inputs, size))
+            )
             self._latest[split, part.blocks] = key, table
         while table.batches:
             if not await on_progress(len(split) - table.left):
                 return None
             for batch in table.batches[:1]:  # another coroutine may have finished it meanwhile
                 found = await self._look(lambda _, batch=batch: part.run(_uploaded(inputs, *batch)))
-                await session.call(_fill, table, batch, found, inputs)
+                await session.call(_fill, self.encoder, table, batch, found, inputs)
         if part.versions == versions:
             await session.call(lambda: _shelf().keep(key, table))
         else:  # the encoder has learned meanwhile
@@ -206,7 +208,7 @@ def _batches(encoder: Encoder, inputs: Any, size: int) -> list[Batch]:
     """Texts of like length go together, without the padding that all of them have."""
     if not isinstance(encoder, BERT):
         return [(rows, None) for rows in np.split(np.arange(len(inputs)), range(size, len(inputs), size))]
-    lengths = encoder.used_widths(inputs, LENGTH_STEP)
+    lengths = encoder.used_widths(inputs[:], LENGTH_STEP)
     batches: list[Batch] = []
     for length in np.unique(lengths).tolist():
         rows, count = np.flatnonzero(lengths == length), max(size // length, 1)
@@ -218,10 +220,11 @@ def _uploaded(inputs: Any, rows: np.ndarray, length: int | None) -> Tensor:
     return tensor(inputs[rows][:, :length])
 
 
-def _fill(table: Table, batch: Batch, found: np.ndarray, inputs: Any) -> None:
+def _fill(encoder: Encoder, table: Table, batch: Batch, found: np.ndarray, inputs: Any) -> None:
     if table.values is None:
-        trimmed = inputs.shape[1] - batch[1] if batch[1] and found.ndim == 3 else 0  # of the tokens
-        shape = len(inputs), found.shape[1] + trimmed, *found.shape[2:]
+        shape = [len(inputs), *found.shape[1:]]
+        if isinstance(encoder, BERT) and found.ndim == 3:
+            shape[1] = inputs.shape[1] - encoder.other_inputs
         nbytes = 4 * math.prod(shape)
         if found.ndim > 2 and nbytes > min(MAX_KEPT_BYTES, current_scope().memory_budget() // 8):
             raise TooLarge
@@ -233,13 +236,17 @@ def _fill(table: Table, batch: Batch, found: np.ndarray, inputs: Any) -> None:
     table.values.flags.writeable = bool(table.batches)
 
 
-def on_features(split: Examples, values: np.ndarray, wiring: Wiring, needs_inputs: bool) -> Examples:
-    """The split as `OnFeatures` takes it."""
-    if wiring.is_sole_reader and not needs_inputs:
+def on_features(split: Examples, values: np.ndarray, wiring: Wiring, part: FrozenPart) -> Examples:
+    """The split as `OnFeatures` takes it. A text's later blocks need its ids, to know the padding."""
+    of_text = part.encoder if isinstance(part.encoder, BERT) and part.blocks is not None else None
+    if wiring.is_sole_reader and not of_text:
         return Examples(values, split.targets)
 
     def read(rows: np.ndarray, position: int) -> tuple[Nested, np.ndarray]:
         inputs, targets = split.take(rows)
+        if of_text and wiring.is_sole_reader:
+            inputs = trimmed(of_text, inputs)
+            return Nested((values[rows, : inputs.shape[1] - of_text.other_inputs], inputs)), targets
         return Nested((values[rows], inputs)), targets
 
     return LazyExamples(np.arange(len(split)), split.targets, read=read)
