@@ -6,6 +6,7 @@ from .arrays import from_arrays
 from .builtin.catalog import catalog
 from .dataset import IGNORE, Dataset, Examples, Split, TokenStream, Windows
 from .images.image_files import decode_images
+from .images.preparing import prepare_images
 from .loading import inspect, load
 from .options import Options, import_modules
 from .preprocessor import Preprocessor
@@ -14,7 +15,7 @@ from .tokenizers import BPETokenizer, CharTokenizer, Tokenizer, WordPieceTokeniz
 
 # fmt: off
 __all__ = [
-    "load", "inspect", "from_arrays", "catalog", "Options", "Upload", "decode_images",
+    "load", "inspect", "from_arrays", "catalog", "Options", "Upload", "decode_images", "prepare_images",
     "Dataset", "Split", "Examples", "Windows", "TokenStream", "IGNORE", "Preprocessor",
     "Tokenizer", "CharTokenizer", "BPETokenizer", "WordPieceTokenizer",
 ]

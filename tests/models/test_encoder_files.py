@@ -7,6 +7,7 @@ import json
 import numpy as np
 import pytest
 import safetensors.numpy
+from PIL import Image
 
 import pytensor_wgpu as pw
 from pytensor_wgpu import models
@@ -189,3 +190,26 @@ def test_a_stored_description_is_checked(vit):
     ]:
         with pytest.raises(pw.Error, match=message):
             structure(stored | change, Description)
+
+
+def test_pictures_are_prepared_as_pillow_would(tmp_path):
+    image = ImageInput(8, 10, *IMAGENET.values())
+    picture = Image.fromarray(np.random.default_rng(0).integers(0, 256, (20, 32, 3), np.uint8)).quantize()
+    picture.save(tmp_path / "a.png")
+    colours = picture.convert("RGB")
+    cropped = np.asarray(colours.resize((16, 10), Image.BICUBIC))[1:9, 4:12]
+    wanted = ((cropped / 255 - image.mean) / image.std).transpose(2, 0, 1)
+    found = pw.data.prepare_images([tmp_path / "a.png", picture, np.asarray(colours)], image)
+    assert found.dtype == np.float32
+    np.testing.assert_allclose(found, np.stack([wanted] * 3), atol=1.01 / 255 / 0.224)  # one level
+    assert pw.data.prepare_images(picture, ImageInput(8, 8, [0.5], [0.5])).shape == (1, 1, 8, 8)
+    (tmp_path / "b.png").write_bytes(b"no picture")
+    for pictures, model, message in [
+        (tmp_path, image, "holds 2 files"),
+        (tmp_path / "b.png", image, "b.png"),
+        (np.ones((9, 9, 3)), image, "must be uint8"),
+        (np.ones((3, 9, 9), np.uint8), image, r"of shape \(H, W\)"),
+        (picture, models.ViT(hidden_size=3, depth=1), "from models.load_pretrained"),
+    ]:
+        with pytest.raises(pw.Error, match=message):
+            pw.data.prepare_images(pictures, model)

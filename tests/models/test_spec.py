@@ -179,6 +179,8 @@ def test_every_layer_works_from_its_forms_first_values(name):
         entry |= {"patch_size": 2, "image_size": 4, "hidden_size": 6, "depth": 1}
     if info.family == "encoder":  # BatchNorm over three values would magnify every rounding
         entry |= {"frozen": True}
+    if name == "BERT":
+        entry |= {"vocab_size": 7, "hidden_size": 12, "num_layers": 1, "intermediate_size": 8}
     entry |= {"depths": [1, 1], "channels": [4, 8]} if name == "ResNet" else {}
     assert info.description.endswith(".") and "device" not in info.arguments
     assert_exports_agree(Spec([{"type": name} | entry]).with_inputs(x, vocab=7), [x])
