@@ -13,6 +13,7 @@ from ..data.options import listing
 from ..functional import cross_entropy
 from .base import DefaultModel, Scores, Task, Totals
 from .networks import network_for
+from .photo_network import has_photo_classes, photo_cnn
 
 
 class Classification(Task):
@@ -60,7 +61,8 @@ class Classification(Task):
         return Baseline("majority class", scores | {"examples": len(data.validation)})
 
     def default_model(self, data: Dataset, for_own_model: bool) -> DefaultModel:
-        return network_for(data)
+        is_from_nothing = has_photo_classes(data) and not (data.encoder or for_own_model)
+        return photo_cnn(data) if is_from_nothing else network_for(data)
 
 
 def labelled(targets: Tensor) -> Tensor:
