@@ -6,6 +6,7 @@ import tempfile
 from functools import cache
 
 import pytest
+from huggingface_hub import constants as hub_constants
 
 import pytensor_wgpu as pw
 from pytensor_wgpu.backends.scope import Scope
@@ -63,6 +64,33 @@ def family(request, monkeypatch, own_scope):
 def webgpu(monkeypatch, own_scope):
     """One kernel family, for tests that are not about kernels."""
     return use("webgpu-software", monkeypatch)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Only a long test may use the hub. Others, and their fixtures, are offline with an empty cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not item.get_closest_marker("long"):
+            cache = os.path.join(tempfile.gettempdir(), f"no-hub-cache-{os.getpid()}")
+            for name, value in {"HF_HUB_OFFLINE": True, "HF_HUB_CACHE": cache}.items():
+                patch.setenv(name, str(value))
+                patch.setattr(hub_constants, name, value)
+        return (yield)
+
+
+@pytest.fixture
+def default_encoder(tmp_path_factory, monkeypatch):
+    """A random MobileNet stands in for the default encoder, as if it had been downloaded."""
+    from tests.models.tiny_encoder import write_mobilenet
+
+    cache, commit = tmp_path_factory.getbasetemp() / "hub", "1" * 40
+    model = cache / "models--timm--mobilenetv3_small_100.lamb_in1k"
+    if not model.exists():
+        write_mobilenet(model / "snapshots" / commit, size=224)
+        (model / "refs").mkdir()
+        (model / "refs" / "main").write_text(commit)
+    monkeypatch.setenv("HF_HUB_CACHE", str(cache))
+    monkeypatch.setattr(hub_constants, "HF_HUB_CACHE", str(cache))
 
 
 def pytest_collection_finish():

@@ -170,6 +170,8 @@ def _conclude(trainer: Trainer, report: dict[str, Any], out: str) -> None:
     for warning in report["warnings"]:
         if warning not in trainer.data.warnings:
             say(f"warning: {warning}")
+    if factor := report.get("decay_factor"):
+        say(f"Cross-validation set the head's weight decay to {factor * trainer.settings.weight_decay:.2g}.")
     if report["skipped_steps"]:
         say(f"warning: {report['skipped_steps']:,} steps were not finite, and changed nothing")
     is_far_worse = (report["val_loss"] or 0) > 2 * report["baseline"]["loss"]

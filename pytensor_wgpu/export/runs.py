@@ -28,10 +28,12 @@ from ..errors import ArgumentError, FileError
 from ..files import safetensors
 from ..files.atomic import StrPath, write_atomically
 from ..nn import Module
-from ..training import Run, Settings
+from ..training import Run, Settings, transfer
 from ..training.async_utils import off_loop
 from ..training.fine_tuning import run_or_pretrained
+from ..training.frozen import block_starts, encoders_of
 from ..training.run_files import is_part_of_run
+from ..training.settings import ALL, FINE_TUNING_SHARE, FINE_TUNING_WARMUP
 from .graphs.tracing import ExportError
 from .onnx.models import PREPROCESSING, run_as_onnx
 
@@ -220,7 +222,7 @@ def _template(name: str) -> jinja2.Template:
 
 def write_script(run: Run, model: Module, to: str) -> tuple[str, list[str]]:
     """The script, and notes: what it needs, and how its training differs from the run's."""
-    spec, settings, origin = run.spec, run.settings, run.data["origin"]
+    spec, settings, origin = run.spec, _settled(run), run.data["origin"]
     assert spec is not None
     source = spec.to_python("pytorch" if to == "pytorch" else "pytensor_wgpu")
     imports, _, classes = source.partition("\n\n\n")
@@ -251,9 +253,36 @@ def write_script(run: Run, model: Module, to: str) -> tuple[str, list[str]]:
         steps=settings.steps or max(run.step, 1),
         trainer_settings=_trainer_settings(settings, has_own_optimizer=bool(factors)),
         factors=factors,
+        encoder=_encoder_in_script(model, settings),
         optimizer=_optimizer(settings, to),
     )
     return text, notes
+
+
+def _settled(run: Run) -> Settings:
+    """The run's settings, with the weight decay that cross-validation chose."""
+    settings = run.settings
+    decay = (
+        float(f"{settings.weight_decay * run.decay_factor:.6g}")
+        if run.decay_factor
+        else settings.weight_decay
+    )
+    start = settings.unfreeze_after if settings.unfreeze and transfer.pretrained_paths(run.spec) else None
+    return settings.replace(weight_decay=decay, tune_decay="off", unfreeze_after=start)
+
+
+def _encoder_in_script(model: Module, settings: Settings) -> dict[str, Any] | None:
+    """What the templates need to know of a pretrained encoder."""
+    if not (paths := transfer.pretrained_paths(model)):
+        return None
+    blocks, starts = settings.unfreeze, block_starts(encoders_of(model)[paths[0]])
+    return {
+        "path": paths[0],
+        "first_tuned": 0 if blocks == ALL else starts[-int(blocks)],
+        "lr_factor": transfer.ENCODER_LR_FACTOR,
+        "lr_share": FINE_TUNING_SHARE,
+        "warmup": FINE_TUNING_WARMUP,
+    }
 
 
 def expect_spec(run: Run) -> None:
@@ -289,8 +318,11 @@ def _differences(run: Run, to: str) -> list[str]:
             notes.append(
                 f"The run's {part} was Python code, which a run does not hold; this is the usual one."
             )
+    if has_encoder := bool(transfer.pretrained_paths(run.spec)):
+        notes.append("Training anew starts from a new head, on the encoder in the exported weights.")
     if settings.lora_rank:
-        notes.append("What LoRA learned is merged into the weights, and this trains all of them.")
+        trained = "only the head" if has_encoder else "all of them"
+        notes.append(f"What LoRA learned is merged into the weights, and this trains {trained}.")
     if to == "pytorch":
         notes += ["PyTorch has no Adam-mini, so this uses AdamW."] * (settings.optimizer == "adam-mini")
         notes += ["The run kept its best weights, and this ends with its last."] * (run.best_step != run.step)

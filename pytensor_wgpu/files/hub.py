@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 import mmap
 import os
 import re
@@ -210,7 +211,9 @@ def _download(repository: str, revision: str | None, file: str, again: bool) -> 
         _is_downloading.reset(token)
 
 
-def _downloaded(repository: str, revision: str | None, file: str, again: bool = False, retries: int = 0) -> Chunk:
+def _downloaded(
+    repository: str, revision: str | None, file: str, again: bool = False, retries: int = 0
+) -> Chunk:
     try:
         return _mapped(Path(_download(repository, revision, file, again)))
     except Exception as error:  # the hub's errors, its HTTP client's and the disk's have no common base

@@ -85,7 +85,7 @@ def _on_encoder(data: Dataset) -> DefaultModel:
     encoder = {"type": data.encoder.layer, "name": "encoder", **data.encoder.arguments}
     layers: Layers = [
         encoder | {"weight_init": "pretrained", "frozen": True},
-        FEATURE_NORM,
+        FEATURE_NORM | {name: x for name, x in data.encoder.arguments.items() if name == "other_inputs"},
         *linear_head(data),
     ]
     about = "A frozen pretrained encoder, and a linear head."
@@ -99,13 +99,14 @@ def linear_head(data: Dataset) -> Layers:
 
 
 def head_settings(data: Dataset) -> dict[str, Any]:
-    """Trains such a head to the minimum of its penalised loss, so that nothing depends on stopping in time."""
+    """Trains such a head to the minimum of its penalised loss, so that it need not be stopped in time."""
     examples = len(data.train)
     return COSINE_DECAY | {
         "steps": _steps_for(examples, 32, 20, 300, 5000),
         "optimizer": "adam",  # whose weight decay is a true L2 penalty
         "lr": 0.05,
-        "weight_decay": float(f"{0.02 / examples:.2g}"),
+        "weight_decay": float(f"{(0.01 if data.classes else 0.2) / examples:.2g}"),
+        "tune_decay": "on",
         "patience": None,
         "keep": "best" if len(data.validation) >= _FEWEST_TO_CHOOSE_BY else "last",
     }

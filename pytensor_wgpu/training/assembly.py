@@ -21,6 +21,7 @@ from ..nn import Module
 from ..nn.init import skip_init
 from ..optim import Optimizer
 from ..tasks import TASKS
+from ..tasks.networks import COSINE_DECAY
 from . import fine_tuning, transfer
 from .frozen import encoders_of
 from .objective import Loss
@@ -32,6 +33,8 @@ from .step import ELEMENT_BYTES, ParamGroups, check_batch, check_budget, lasting
 from .validation import carries_state
 
 _DECOUPLED = ("adamw", "adam-mini")
+# For a model that learns from nothing, on data that were read for an encoder.
+_PLAIN = Settings(**COSINE_DECAY, weight_decay=0.05, warmup=30, patience=AUTO)
 
 
 def as_dataset(
@@ -89,7 +92,7 @@ def data_of(run: Run, data: Any, validation: Any) -> Dataset:
     if not (data is None or is_source(data)):
         dataset = as_dataset(data, None, validation, {"seed": origin["seed"]}, run)
         if dataset.reader and dataset.encoder != getattr(run.preprocessor, "encoder", None):
-            dataset = load_again(run.data, run.preprocessor, dataset.origin["source"])
+            dataset = dataset.read_again(fitted=run.preprocessor, encoder=None)
     elif data is None and (origin["source"] is None or _has_gone(origin["source"])):
         place = f"is no longer at {origin['source']}" if origin["source"] else "is not part of it"
         raise ArgumentError(f"the run's data, {run.data['name']!r}, {place}; pass the same data again")
@@ -145,11 +148,16 @@ def assemble(
     about = model_record(preset.name, custom=custom)
     factors: Mapping[str, float] = {}
 
+    has_own_settings = isinstance(model, Preset | str)
+
     def prepare(model: Module) -> Settings:
-        tuned = _with_encoder(model, data, preset.settings, optimizer, changes, init) or settings
-        transfer.check(model, tuned, data)
-        fine_tuning.prepare(model, tuned, init)
-        return tuned
+        tuned = _for_fine_tuning(model, data, preset.settings, optimizer, changes, init)
+        suits = has_own_settings or not data.encoder or transfer.has_frozen_encoder(model)
+        chosen = tuned or _settings(preset.settings if suits else _PLAIN, optimizer, changes)
+        chosen = tuned or chosen.replace(unfreeze_after=None)
+        transfer.check(model, chosen, data)
+        fine_tuning.prepare(model, chosen, init)
+        return chosen
 
     if isinstance(model, Module):
         _check_trainable(model, frozen_will_do=bool(settings.lora_rank or settings.unfreeze))
@@ -171,9 +179,9 @@ def assemble(
                 learning = 0 if settings.lora_rank or settings.freeze or data.encoder else count
                 check_budget(count, lasting_bytes(count, learning, slots_of(settings)))
             with nullcontext() if init is None else skip_init():
-                model = spec.build(pretrained=False)
-            if init is None and load_encoder:
-                transfer.load_encoders(model, data)
+                model = spec.build(
+                    transfer.weights_for(spec, data) if init is None and load_encoder else False
+                )
             settings = prepare(model)
         factors = spec.lr_factors(model)
         about |= {"name": preset.name if is_preset or init else "spec", "spec": spec.to_dict()}
@@ -188,10 +196,12 @@ def assemble(
     else:
         groups = ParamGroups.for_model(model, settings, factors, transfer.encoder_factors(model, settings))
     groups.check(settings)
+    if init is not None and settings.tune_decay == "on":  # an encoder that has learned would fool the folds
+        groups.decay_factor = init.decay_factor
     return Session(model, data, settings, groups, loss, scope), about
 
 
-def _with_encoder(
+def _for_fine_tuning(
     model: Module,
     data: Dataset,
     frozen: Settings,
@@ -201,8 +211,7 @@ def _with_encoder(
 ) -> Settings | None:
     """The settings for fine-tuning the model's encoder, if that is asked for. `frozen` are the usual ones."""
     encoders, asked = encoders_of(model), frozen.replace(**changes)
-    is_open = any(not node.frozen for node in transfer.pretrained_nodes(model).values())
-    if is_open and not (asked.unfreeze or asked.lora_rank):
+    if transfer.is_left_open(model, data) and not (asked.unfreeze or asked.lora_rank):
         changes = {**changes, "unfreeze": ALL}
     elif not (encoders and (asked.unfreeze or asked.lora_rank)):
         return None
@@ -249,6 +258,8 @@ def _settings(usual: Settings, optimizer: str | Optimizer | None, changes: Mappi
             usual = usual.replace(weight_decay=0, lr=0.03 if usual.optimizer == "sgd" else usual.lr)
     if changes.get("minutes") is not None:
         usual = usual.replace(steps=None)
+    if "weight_decay" in changes or isinstance(optimizer, Optimizer):
+        usual = usual.replace(tune_decay="off")
     return usual.replace(**changes)
 
 

@@ -53,8 +53,8 @@ def pretrained_run(source: hub.Source) -> Run:
     description = describe(files)
     if description.family.takes != "prompts":
         raise ArgumentError(
-            f"{files.name} is an encoder of {description.family.takes}, not a language model. Train a head on "
-            f"it with train --data PATH --init {files.name}, and use that run."
+            f"{files.name} is an encoder of {description.family.takes}, not a language model. Train a "
+            f"head on it with train --data PATH --init {files.name}, and use that run."
         )
     arguments, weights = description.arguments, read_weights(files, description)
     tokenizer, context = BPETokenizer.from_pretrained(source), arguments["block_size"]
@@ -136,7 +136,7 @@ def preset_of(run: Run, data: Dataset, changes: Mapping[str, Any]) -> Preset:
     """The settings that fine-tuning follows where it is told nothing else."""
     usual = Settings()
     settings = _PRETRAINED if run.model.get("pretrained") else run.settings
-    if data.encoder and transfer.pretrained_nodes(run.spec):  # the head's penalty follows the data's size
+    if data.encoder and transfer.pretrained_paths(run.spec):  # the head's penalty follows the data's size
         return replace(default_preset(data), name=run.model["name"])
     settings = settings.replace(**{name: getattr(usual, name) for name in _NOT_INHERITED})
     if usual.replace(**changes).lora_rank and settings.optimizer != "sgd":

@@ -205,7 +205,7 @@ class _FitCall:
             await outcome
 
     async def _feed(self, step: int) -> bool:
-        """Computes any features that the step after `step` earlier ones needs. False if a pause came first."""
+        """Computes any features for the step after `step` earlier ones. False if a pause came first."""
         loop, activity, feed = self._loop, self._loop.activity, self._session.feed
 
         async def should_go_on() -> bool:

@@ -83,6 +83,11 @@ class Run:
         return list((self.state or {}).get("phases", only if self.step else []))
 
     @property
+    def decay_factor(self) -> float | None:
+        """What cross-validation chose to multiply the setting `weight_decay` by, if it did."""
+        return self.report.get("decay_factor")
+
+    @property
     def spec(self) -> Spec | None:
         return None if self.model["spec"] is None else Spec(self.model["spec"])
 
@@ -216,7 +221,9 @@ _Record = _fields(
         input_shape=list[int],
         output_shape=list[int],
     ),
-    report=_fields(steps=int, best_step=int, seconds=float, device=str, adapter=str),
+    report=_fields(
+        steps=int, best_step=int, seconds=float, device=str, adapter=str, decay_factor=NotRequired[float]
+    ),
     validations=_list_of(step=int, loss=float),
 )
 _State = _fields(

@@ -293,6 +293,7 @@ class Session:
             )
         self.model.load_state_dict(run.weights)
         self._versions = self._frozen_versions()
+        self.groups.decay_factor = run.decay_factor
         self.groups.load_state_dict(run.state["optimizer"])
         for name, buffer in buffers.items():
             buffer.copy_(saved[name])

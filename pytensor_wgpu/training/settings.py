@@ -98,6 +98,9 @@ class Settings:
     momentum: float = _share(0.9, "SGD's momentum, and Adam's first beta.", 0.999_999)
     beta2: float = _share(0.999, "Adam's second beta.", 0.999_999)
     weight_decay: float = setting(0.0, float, "The L2 penalty, on matrices only.", low=0, high=10**6)
+    tune_decay: str = setting(
+        "off", str, "Scale weight_decay by cross-validation on an encoder's features.", choices=("on", "off")
+    )
     l1: float = setting(0.0, float, "The L1 penalty, on matrices only.", low=0, high=10**6)
     clip: float = setting(0.0, float, "The largest norm of all gradients; 0 for no limit.", low=0, high=10**9)
     label_smoothing: float = _share(0.0, "The share of each label that is spread over all classes.")
@@ -143,6 +146,8 @@ class Settings:
                     raise ArgumentError(f"unfreeze must be a count of blocks, or {ALL}, not {value!r}")
                 object.__setattr__(self, field.name, ALL if str(value).lower() == ALL else 0)
                 continue
+            if field.name == "tune_decay" and isinstance(value, bool):
+                value = "on" if value else "off"
             value = spelt_out(value) if field.name == "augment" else value
             value = _PRECISIONS.get(str(value), value) if field.name == "precision" else value
             is_unset = field.metadata["optional"] and str(value).lower() in ("none", "null")

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable, Generator, Hashable
 from functools import partial
+from time import perf_counter
 from typing import cast
 
 import numpy as np
 
 from ..data import Dataset, Examples
 from ..errors import ArgumentError
+from ..models import FeatureNorm
+from . import penalty
 from .features import FeatureCache, TooLarge, can_cache, on_features
 from .frozen import FrozenPart, OnFeatures, Wiring, encoders_of
+from .pacing import BURST
 from .session import Session
+
+ShouldGoOn = Callable[[], Awaitable[bool]]
 
 
 class Stages:
@@ -20,6 +26,8 @@ class Stages:
 
     def __init__(self, session: Session, data: Dataset) -> None:
         self._session, self._input_shape = session, data.input_shape
+        self._classes = len(data.classes or ())
+        self._has_one_answer = len(data.output_shape) == 1  # a class, or a row of amounts
         self._splits = cast(dict[str, Examples], {"train": data.train, "validation": data.validation})
         encoders = list(encoders_of(session.model).values())
         self._cache = FeatureCache(session, encoders[0]) if encoders and can_cache(data) else None
@@ -32,22 +40,53 @@ class Stages:
         """The next `prepare` looks at the weights' values again, and not only at their versions."""
         self._fed_for = None
 
-    async def prepare(self, step: int, should_go_on: Callable[[], Awaitable[bool]]) -> bool:
+    async def prepare(self, step: int, should_go_on: ShouldGoOn) -> bool:
         """Feeds the session for the step that follows `step` earlier ones. False if that was stopped."""
-        session, cache = self._session, self._cache
-        if cache is None:
+        if (cache := self._cache) is None:
             return True
+        try:
+            return await self._tune_decay(cache, should_go_on) and await self._feed(cache, step, should_go_on)
+        finally:
+            self.progress = None
+
+    async def _tune_decay(self, cache: FeatureCache, should_go_on: ShouldGoOn) -> bool:
+        session, settings, train = self._session, self._session.settings, self._splits["train"]
+        is_wanted = settings.tune_decay == "on" and settings.weight_decay and self._has_one_answer
+        is_l2 = settings.optimizer in ("adam", "sgd") and not session.groups.is_custom
+        if not (is_wanted and is_l2) or session.submitted or session.groups.decay_factor:
+            return True
+        if not await self._is_reached(cache, Wiring.of(session.model, cache.encoder)):
+            return True
+        if (tables := await self._compute(cache, FrozenPart(cache.encoder), should_go_on)) is None:
+            return False
+        others = getattr(cache.encoder, "other_inputs", 0)
+        features, variance = await session.call(penalty.normalised, tables[0], others)
+        search = penalty.choose_factor(
+            features, train.targets, self._classes, settings.weight_decay * len(train)
+        )
+        while (factor := await session.call(_advanced, search)) is None:
+            self.progress = (sum(map(len, tables)),) * 2
+            if not await should_go_on():
+                return False
+        is_scaled = any(isinstance(each, FeatureNorm) for each in session.model.modules())
+        session.groups.decay_factor = factor * (1 if is_scaled else variance)
+        return True
+
+    async def _is_reached(self, cache: FeatureCache, wiring: Wiring) -> bool:
+        """Whether the encoder gets the same from an example each time."""
+        return wiring.is_fixed or await cache.takes_input_itself(self._splits["train"])
+
+    async def _feed(self, cache: FeatureCache, step: int, should_go_on: ShouldGoOn) -> bool:
+        session = self._session
         part, wiring, state = await session.call(self._frozen_part, cache, step)
         if state == self._fed_for:
             return True
-        if part and not (wiring.is_fixed or await cache.takes_input_itself(self._splits["train"])):
+        if part and not await self._is_reached(cache, wiring):
             part = None
         try:
             tables = await self._compute(cache, part, should_go_on) if part else []
         except TooLarge:
             tables = []
-        finally:
-            self.progress = None
         if tables is None:
             return False
         if not (part and tables):
@@ -71,7 +110,7 @@ class Stages:
         return part, wiring, (part, wiring, part and tuple(part.versions))
 
     async def _compute(
-        self, cache: FeatureCache, part: FrozenPart, should_go_on: Callable[[], Awaitable[bool]]
+        self, cache: FeatureCache, part: FrozenPart, should_go_on: ShouldGoOn
     ) -> list[np.ndarray] | None:
         tables: list[np.ndarray] = []
 
@@ -99,3 +138,14 @@ class Stages:
         found = await self._cache.outputs(FrozenPart(self._cache.encoder), split, note)
         assert found is not None
         return found
+
+
+def _advanced(search: Generator[None, None, float]) -> float | None:
+    """Runs it for as long as a burst of steps takes, and gives its result if it has ended."""
+    deadline = perf_counter() + BURST
+    try:
+        while perf_counter() < deadline:
+            next(search)
+    except StopIteration as end:
+        return end.value
+    return None

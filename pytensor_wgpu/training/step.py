@@ -55,6 +55,7 @@ class ParamGroups:
     def __init__(self, optimizer: Optimizer, rules: list[Rule], is_custom: bool) -> None:
         self.optimizer, self.is_custom = optimizer, is_custom
         self._rules = rules
+        self.decay_factor: float | None = None  # on `weight_decay`, once cross-validation has chosen it
         self._applied: tuple[float, float, float, bool] | None = None
 
     @classmethod
@@ -87,7 +88,11 @@ class ParamGroups:
 
     def apply(self, settings: Settings, step: int) -> None:
         """Sets the rate and penalties, but only when they change, so that a user's own scheduler can work."""
-        lr, weight_decay, l1 = settings.lr_at(step), settings.weight_decay, settings.l1
+        lr, weight_decay, l1 = (
+            settings.lr_at(step),
+            settings.weight_decay * (self.decay_factor or 1),
+            settings.l1,
+        )
         is_early = step < (settings.unfreeze_after or 0)
         if (values := (lr, weight_decay, l1, is_early)) == self._applied:
             return

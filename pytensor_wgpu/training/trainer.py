@@ -79,7 +79,7 @@ class Trainer:
         self._session, self.about_model = assemble(
             model, self.data, loss, optimizer, device, settings, init, load_encoder
         )
-        if encoder and not transfer.pretrained_nodes(self.model):
+        if encoder and not transfer.pretrained_paths(self.model):
             raise ArgumentError(
                 f"the model has no layer for the weights of {encoder}. Leave the model out, or give a spec "
                 'whose encoder has "weight_init": "pretrained".'
@@ -322,6 +322,7 @@ class Trainer:
             "model": self.about_model["name"],
             "parameters": self._session.parameters,
             **self._about_encoder,
+            **({"decay_factor": factor} if (factor := self._session.groups.decay_factor) else {}),
             "steps": history.step,
             "planned_steps": planned,
             "skipped_steps": history.skipped,

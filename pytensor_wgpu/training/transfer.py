@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 from ..data import Dataset
 from ..data.encoders import AUTO, NONE
 from ..errors import ArgumentError, Error
 from ..files import hub
 from ..models import Spec
-from ..models.pretrained import Encoder, read_weights
-from ..models.spec.network import PRETRAINED, Block, SpecNode, block_of
+from ..models.pretrained import Encoder, describe, read_weights
+from ..models.spec.encoders import pretrained_layers
+from ..models.spec.network import block_of
 from ..nn import Linear, Module
-from ..nn.tree import join_path
 from .frozen import block_starts, encoders_of
 from .settings import ALL, FINE_TUNING_SHARE, Settings
 
@@ -42,63 +41,30 @@ def with_default_encoder(data: Dataset) -> Dataset:
         return data
     try:
         with hub.impatient():
-            read_weights(hub.ModelFiles(data.pretrained or encoder.name), encoder)
+            files = hub.ModelFiles(data.pretrained or encoder.name)
+            read_weights(files, describe(files).without_classifier())
     except Error as error:
         plain = data.read_again(encoder=NONE, pretrained=None) if data.encoder else data
         return replace(plain, warnings=[*plain.warnings, f"{NO_ENCODER}{str(error).rstrip('.')}."])
     return data if data.encoder else data.read_again(encoder=AUTO)
 
 
-def _pretrained_nodes(path: str, block: Block) -> Iterator[tuple[str, SpecNode]]:
-    for node in block.nodes:
-        for number, unit in enumerate(node.units):
-            name = join_path(path, node.name if node.repeat is None else f"{node.name}.{number}")
-            if isinstance(unit, Block):
-                yield from _pretrained_nodes(name, unit)
-            elif node.weight_init == PRETRAINED:
-                yield name, node
+def pretrained_paths(model: Module | Spec | None) -> list[str]:
+    """Of the layers of a spec, or of its model, that start from pretrained weights."""
+    block = model._block if isinstance(model, Spec) else None if model is None else block_of(model)
+    return [path for path, _ in pretrained_layers(block)] if block else []
 
 
-def pretrained_nodes(model: Any) -> dict[str, SpecNode]:
-    """By path, the nodes of a spec, or of its model, that start from pretrained weights."""
-    block = model._block if isinstance(model, Spec) else block_of(model)
-    return dict(_pretrained_nodes("", block)) if block else {}
-
-
-def load_encoders(model: Module, data: Dataset) -> None:
-    """Gives those nodes the weights of the encoder that the data were read for."""
-    for path, node in pretrained_nodes(model).items():
-        encoder = model.get_submodule(path)
-        if data.encoder is None or data.pretrained is None:
-            raise ArgumentError(
-                f"the layer {path!r} asks for pretrained weights, but none are named. Name a "
-                f"{type(encoder).__name__} with init, as in --init hf:NAME; or leave out the layer's "
-                "weight_init and frozen, to train it from nothing."
-            )
-        _expect_same_encoder(path, node, data)
-        encoder.load_state_dict(read_weights(hub.ModelFiles(data.pretrained), data.encoder))
-
-
-def _expect_same_encoder(path: str, node: SpecNode, data: Dataset) -> None:
-    described, layer = data.encoder, node.units[0]
-    assert described is not None and not isinstance(layer, Block)
-    if layer.info.name != described.layer:
+def weights_for(spec: Spec, data: Dataset) -> hub.Source | Literal[False]:
+    """For `Spec.build` in a new run: the encoder that the data were read for, if a layer asks for it."""
+    if not (paths := pretrained_paths(spec)):
+        return False
+    if data.encoder is None or data.pretrained is None:
         raise ArgumentError(
-            f"the layer {path!r} is a {layer.info.name}, but {described.name} is a {described.layer}"
+            f"the layer {paths[0]!r} asks for pretrained weights, but none are named. Name its encoder with "
+            "init, as in --init hf:NAME; or leave out its weight_init and frozen, to train it from nothing."
         )
-    for name, argument in layer.info.arguments.items():
-        ours, theirs = (
-            _plain(each.get(name, argument.default)) for each in (layer.arguments, described.arguments)
-        )
-        if ours != theirs:
-            raise ArgumentError(
-                f"the layer {path!r} does not fit {described.name}: its {name} is {ours!r}, and must be "
-                f"{theirs!r}"
-            )
-
-
-def _plain(value: Any) -> Any:
-    return list(value) if isinstance(value, tuple) else value
+    return data.pretrained
 
 
 # What learns
@@ -127,6 +93,20 @@ def head_steps(settings: Settings, frozen: Settings, data: Dataset) -> int:
     return min(frozen.steps or 0, max(settings.steps - fine_tuning_steps(data), settings.steps // 2))
 
 
+def is_left_open(model: Module, data: Dataset) -> bool:
+    """Whether an encoder has pretrained weights, and none of them is frozen. That means to unfreeze all."""
+    paths = pretrained_paths(model)
+    return any(
+        all(param.requires_grad for param in each.parameters())
+        for path, each in encoders_of(model).items()
+        if path in paths or (data.encoder and each.description)
+    )
+
+
+def has_frozen_encoder(model: Module) -> bool:
+    return any(not any(x.requires_grad for x in each.parameters()) for each in encoders_of(model).values())
+
+
 def check(model: Module, settings: Settings, data: Dataset) -> None:
     """Refuses settings that need an encoder, or more of one, than the model has."""
     encoders = encoders_of(model)
@@ -135,8 +115,6 @@ def check(model: Module, settings: Settings, data: Dataset) -> None:
         raise ArgumentError(f"unfreeze is for a pretrained encoder, and this model has none.{cause}")
     if settings.unfreeze and settings.lora_rank:
         raise ArgumentError("unfreeze and lora_rank are two ways to fine-tune an encoder; choose one")
-    if settings.unfreeze_after and not (encoders and (settings.unfreeze or settings.lora_rank)):
-        raise ArgumentError("unfreeze_after needs an encoder, and unfreeze or lora_rank")
     for encoder in encoders.values():
         name, blocks = type(encoder).__name__, len(encoder.block_list())
         if isinstance(settings.unfreeze, int) and settings.unfreeze > blocks:
@@ -174,7 +152,7 @@ def report_of(model: Module, data: Dataset) -> dict[str, Any]:
     """What a report says of the model's encoder, if it has one."""
     if (encoder := next(iter(encoders_of(model).values()), None)) is None:
         return {}
-    described = data.encoder if pretrained_nodes(model) else encoder.description
+    described = data.encoder if pretrained_paths(model) else encoder.description
     blocks = encoder.block_list()
     return {
         "encoder": described.name if described else type(encoder).__name__,

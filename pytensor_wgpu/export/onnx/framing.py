@@ -1,6 +1,6 @@
 """A `Framing` as ONNX ops, so that the file takes photos of any size.
 
-`Resize` with `antialias` and `exclude_outside` is Pillow's filter, and `Round` takes halves to even, as Python does.
+`Resize` with `antialias` and `exclude_outside` is Pillow's filter, and `Round` rounds as Python does.
 """
 
 from __future__ import annotations
