@@ -11,6 +11,7 @@ from pytensor_wgpu import models, nn
 from pytensor_wgpu.models import Spec, SpecError
 from tests.export.running import as_graph, as_onnx, run_onnx, session_of
 from tests.models.image_oracles import randomised
+from tests.models.tiny_bert import bert_files
 from tests.models.tiny_encoder import mobilenet_files
 
 IMAGES = np.random.default_rng(0).normal(size=(3, 3, 18, 16)).astype(np.float32)
@@ -65,6 +66,18 @@ def test_pretrained_weights_must_be_given_and_must_be_the_layers():
     ]:
         with pytest.raises(SpecError, match=message):
             Spec([entry]).with_inputs(IMAGES).build(source)
+
+
+def test_a_spec_may_change_what_the_weights_do_not_depend_on():
+    published, ids = models.load_pretrained(bert_files()), pw.tensor([[2, 5, 3]])
+    entry = (
+        PRETRAINED
+        | {"type": "BERT"}
+        | published.description.arguments
+        | {"pooling": "cls", "normalize": False}
+    )
+    model = Spec([entry]).with_inputs(ids).build(bert_files())
+    assert pw.equal(model(ids), published.tokens(ids)[:, 0])
 
 
 @pytest.mark.parametrize(

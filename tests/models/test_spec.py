@@ -157,6 +157,12 @@ def test_a_list_of_layers_reads_as_a_person_would_write_it():
     assert (tanh.shape, tanh.parameters, tanh.activation_bytes) == ((10, 8), 0, 320)
 
 
+SMALL_ENCODERS = {  # some are frozen, since BatchNorm over three values would magnify every rounding
+    "MobileNet": {"multiplier": 0.1, "width": 8, "frozen": True},
+    "ResNet": {"depths": [1, 1], "channels": [4, 8], "frozen": True},
+    "ViT": {"patch_size": 2, "image_size": 4, "hidden_size": 6, "depth": 1},
+    "BERT": {"vocab_size": 7, "hidden_size": 12, "num_layers": 1, "intermediate_size": 8},
+}
 OWN_LAYERS = [
     name for name, info in models.registered_layers().items() if ".zoo" not in info.layer.__module__
 ]
@@ -175,13 +181,7 @@ def test_every_layer_works_from_its_forms_first_values(name):
         if "vocab_size" in info.arguments or name == "Embedding"
         else {2: ROWS, 3: SEQUENCE, 4: IMAGE}[rank]
     )
-    if name == "ViT":
-        entry |= {"patch_size": 2, "image_size": 4, "hidden_size": 6, "depth": 1}
-    if info.family == "encoder":  # BatchNorm over three values would magnify every rounding
-        entry |= {"frozen": True}
-    if name == "BERT":
-        entry |= {"vocab_size": 7, "hidden_size": 12, "num_layers": 1, "intermediate_size": 8}
-    entry |= {"depths": [1, 1], "channels": [4, 8]} if name == "ResNet" else {}
+    entry |= SMALL_ENCODERS.get(name, {})
     assert info.description.endswith(".") and "device" not in info.arguments
     assert_exports_agree(Spec([{"type": name} | entry]).with_inputs(x, vocab=7), [x])
 

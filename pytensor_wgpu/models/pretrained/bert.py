@@ -67,6 +67,8 @@ class BERT(Encoder):
 
     It takes ids `(N, T)`, with `pad_id` after the end of a shorter text. The defaults are MiniLM's sizes.
 
+        y = pool(blocks(norm(words[ids] + positions)))
+
     For a table, a row has `other_inputs` numbers, and then the ids of `texts` texts in turns: each text's
     first id, each text's second, and so on. All padding is thus at the end. The features are each text's
     vector, and then the other inputs as they came.
