@@ -85,6 +85,12 @@ def test_a_language_that_the_encoder_lacks_gets_a_note_and_no_suggestion():
     assert "suggested_encoder" not in pw.data.inspect(Upload("t.csv", table.encode()))
 
 
+def test_a_pooling_that_was_not_published_gets_a_note():
+    plain = {name: content for name, content in bert_files().items() if name != "modules.json"}
+    noted = ["tokens' mean" in " ".join(load(reviews_csv(), files).warnings) for files in (plain, None)]
+    assert noted == [True, False]
+
+
 def test_without_a_name_text_keeps_its_words_and_the_encoder_is_suggested():
     source = Upload("t.csv", reviews_csv().encode())
     plain, auto, none = (pw.data.load(source, encoder=each) for each in (None, "auto", "none"))

@@ -13,6 +13,7 @@ from pytensor_wgpu import export
 from pytensor_wgpu.cli import main
 from pytensor_wgpu.core.devices import inside, new_scope
 from pytensor_wgpu.data import Upload
+from pytensor_wgpu.data.encoders import DEFAULT_TEXT_ENCODER
 from pytensor_wgpu.models.pretrained.bert import BERTBlock
 from pytensor_wgpu.training import Predictor, Run
 from tests.export.running import assert_close, run_onnx, session_of
@@ -137,3 +138,14 @@ def test_one_long_text_does_not_pad_the_others(unfreeze, tmp_path, monkeypatch):
     assert_close([found[0]], [padded])
     errors = padded[::-1] - data.preprocessor.examples(table).targets
     assert found[1]["loss"] == pytest.approx((errors**2).mean(), rel=1e-4)
+
+
+@pytest.mark.long
+def test_minilm_knows_words_that_the_examples_lack():
+    table = Upload("reviews.csv", reviews_csv(60).encode())
+    trainer = pw.Trainer(None, table, init=DEFAULT_TEXT_ENCODER)
+    trainer.fit(progress=False)
+    new = Upload(
+        "new.csv", b"text\nA wonderful meal!\nEverything was delicious.\nDisgusting.\nA terrible hotel.\n"
+    )
+    assert Predictor(trainer.checkpoint).predict(new)["label"] == ["pos", "pos", "neg", "neg"]

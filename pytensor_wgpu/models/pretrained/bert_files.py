@@ -106,7 +106,7 @@ def describe(files: hub.ModelFiles) -> Description:
         "dropout": given.hidden_dropout_prob,
         "pad_id": _pad_id(files, given),
     }
-    classes = None
+    classes, notes = None, []
     if modules := _modules(files):
         arguments |= {"pooling": _pooling(files), "normalize": "Normalize" in modules}
     elif any(name.endswith("ForSequenceClassification") for name in given.architectures or ()):
@@ -114,7 +114,9 @@ def describe(files: hub.ModelFiles) -> Description:
         classes = [str(labels.get(str(place), place)) for place in range(len(labels))] or None
         arguments |= {"pooling": "cls", "num_classes": len(labels) or given.num_labels}
         arguments |= {"pooler_activation": "relu"} if is_distilled else {}
-    return Description(files.name, "BERT", arguments, classes=classes)
+    else:
+        notes.append(f"No {MODULES} was found for {files.name}, so a text's features are its tokens' mean.")
+    return Description(files.name, "BERT", arguments, classes=classes, notes=notes)
 
 
 def _pad_id(files: hub.ModelFiles, given: _Config) -> int:
