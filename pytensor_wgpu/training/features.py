@@ -22,6 +22,7 @@ from ..core.devices import Device
 from ..core.ops.creation import tensor
 from ..data import Dataset, Examples
 from ..data.dataset import LazyExamples, Nested, hash_of
+from ..data.images.pixel_array import PixelArray
 from ..errors import ArgumentError
 from ..models import BERT, Encoder
 from .frozen import FrozenPart, Wiring, input_of
@@ -119,7 +120,7 @@ class FeatureCache:
         """A row for each example. None if `on_progress` stopped the work, which a later call takes up."""
         session, (inputs, digest) = self._session, await self._encoder_inputs(split)
         versions, device = part.versions, Device(session.scope.backend)
-        size = await session.call(_batch_size, inputs, session.is_on_host)
+        size = await session.call(_batch_size, self.encoder, inputs, session.is_on_host)
         key = (
             digest,
             await self._hash_of(part),
@@ -179,10 +180,6 @@ def _arguments_of(module: Any) -> Hashable:
     return type(module), repr({name: x for name, x in plain.items() if name[0] != "_" and name != "training"})
 
 
-def _is_text(inputs: Any) -> bool:
-    return len(inputs.shape) == 2
-
-
 def _chunks(inputs: Any) -> list[np.ndarray]:
     size = max(HASHED_VALUES // math.prod(inputs.shape[1:]), 1)
     return np.split(np.arange(len(inputs)), range(size, len(inputs), size))
@@ -192,14 +189,17 @@ def _hash_of_rows(inputs: Any) -> str:
     digests = []
     for rows in _chunks(inputs):
         yield_point()
-        digests.append(hash_of(inputs[rows]))
+        if isinstance(inputs, PixelArray):  # whose bytes are a quarter of its floats
+            digests.append(hash_of(inputs.offset, inputs.scale, *(inputs.images[row] for row in rows)))
+        else:
+            digests.append(hash_of(inputs[rows]))
     return hash_of(np.array(digests))
 
 
-def _batch_size(inputs: Any, is_on_host: bool) -> int:
+def _batch_size(encoder: Encoder, inputs: Any, is_on_host: bool) -> int:
     """In tokens or in images."""
     device, room = "cpu" if is_on_host else "webgpu", current_scope().memory_budget() // 2
-    if _is_text(inputs):
+    if isinstance(encoder, BERT):
         return min(TOKENS[device], room // BYTES_PER_TOKEN)
     return max(min(PIXEL_VALUES[device], room // BYTES_PER_PIXEL_VALUE) // math.prod(inputs.shape[1:]), 1)
 
