@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 
 import pytensor_wgpu as pw
 from pytensor_wgpu.data import BPETokenizer, CharTokenizer, Tokenizer
-from pytensor_wgpu.data.tokenizers import bpe
 from pytensor_wgpu.data.tokenizers.bpe import find_words, learn_merges
 
 AWKWARD = [
@@ -106,7 +105,7 @@ def test_no_text_encodes_to_the_end_token():
 
 def test_forgetting_words_changes_no_ids(monkeypatch):
     wanted = trained().encode(CORPUS).tolist()
-    monkeypatch.setattr(bpe, "_REMEMBERED_CHARACTERS", 20)
+    monkeypatch.setattr("pytensor_wgpu.data.tokenizers.base._REMEMBERED_CHARACTERS", 20)
     assert Tokenizer.from_json(trained().to_json()).encode(CORPUS).tolist() == wanted
 
 

@@ -86,7 +86,7 @@ def table_dataset(request: Request, survey: Survey, files: list[File], val_files
     elif not request.fitted and options.encoder != NONE and suits_default_encoder(columns):
         details["suggested_encoder"] = DEFAULT_TEXT_ENCODER
     dataset = Dataset(request.name, task, examples, validation, fitted, digest, survey.warnings(), details)
-    dataset.pretrained = fitted.encoder and weights_for(request, fitted.encoder)
+    dataset.pretrained = weights_for(request, fitted.encoder) if fitted.encoder else None
     dataset.options = {"encoder"} if fitted.text_columns else set()
     return dataset
 
