@@ -1,9 +1,10 @@
-"""Time and peak memory from the start of `train` to its first step, for large tables and a large corpus.
+"""Time and peak memory from the start of `train` to its first step, for large tables, a corpus and photos.
 
 The files are made in a temporary folder. The corpus is read twice: the second time, it is in the cache.
 """
 
 import argparse
+import io
 import os
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 BLOCK = 10_000  # rows
 
@@ -46,10 +48,28 @@ def write_corpus(path: Path, text: Path, megabytes: int) -> None:
             file.writelines(lines[number] for number in random.permutation(len(lines)))
 
 
+def write_photos(folder: Path, source: Path, count: int, megapixels: float) -> None:
+    """The source's JPEG files in their folders, enlarged and with a camera's noise, again and again."""
+    random, contents = np.random.default_rng(0), []
+    for path in sorted(source.rglob("*.jpg"), key=lambda each: each.name)[:10]:
+        width = round((megapixels * 1e6 * 4 / 3) ** 0.5)
+        pixels = np.asarray(Image.open(path).convert("RGB").resize((width, width * 3 // 4)))
+        noisy = (pixels + random.integers(-4, 5, pixels.shape, np.int16)).clip(0, 255).astype(np.uint8)
+        Image.fromarray(noisy).save(content := io.BytesIO(), "JPEG", quality=90)
+        contents.append((path.parent.name, content.getvalue()))
+    for number in range(count):
+        label, jpeg = contents[number % len(contents)]
+        (folder / label).mkdir(parents=True, exist_ok=True)
+        (folder / label / f"{number}.jpg").write_bytes(jpeg)
+
+
 def first_step(path: Path, flags: list[str]) -> str:
     """The whole command is timed, so its one validation batch and its checkpoint count too."""
-    command = [sys.executable, "-m", "pytensor_wgpu", "train", "--data", path.name, *flags]
-    command += ["--steps", "1", "--set", "val_batches=1"]
+    return measured(path, ["train", "--data", path.name, *flags, "--steps", "1", "--set", "val_batches=1"])
+
+
+def measured(path: Path, arguments: list[str]) -> str:
+    command = [sys.executable, "-m", "pytensor_wgpu", *arguments]
     environment = os.environ | {"PYTENSOR_WGPU_CACHE": str(path.parent / "cache")}
     started = time.perf_counter()
     with subprocess.Popen(
@@ -71,6 +91,11 @@ if __name__ == "__main__":
     parser.add_argument("--text", type=Path, help="a text file to make the corpus from")
     parser.add_argument("--megabytes", type=int, default=200)
     parser.add_argument("--tokenizer", default="char")
+    parser.add_argument(
+        "--photos", type=Path, help="a folder of JPEG files for each class, to make a set from"
+    )
+    parser.add_argument("--count", type=int, default=3000, help="of photos")
+    parser.add_argument("--megapixels", type=float, default=0.3)
     parser.add_argument("--device", default="webgpu")
     options = parser.parse_args()
     device = ["--device", options.device]
@@ -85,3 +110,11 @@ if __name__ == "__main__":
             for turn in ("first", "second"):
                 figures = first_step(corpus, [*device, "--tokenizer", options.tokenizer])
                 print(f"{corpus.stat().st_size / 1e6:.0f} MB of text, {turn} time: {figures}", flush=True)
+        if options.photos:
+            write_photos(photos := Path(folder, "photos"), options.photos, options.count, options.megapixels)
+            about, size = (
+                f"{options.count:,} photos of {options.megapixels:g} MP",
+                ["--set", "image_size=224"],
+            )
+            print(f"{about}, read: {measured(photos, ['inspect', photos.name, *size])}", flush=True)
+            print(f"{about}, first step: {first_step(photos, [*device, *size])}", flush=True)

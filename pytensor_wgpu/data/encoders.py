@@ -42,6 +42,8 @@ def encoder_files(request: Request) -> hub.Source:
 def weights_for(request: Request, encoder: Description) -> hub.Source | None:
     """Where a new run gets the encoder's weights, as far as the request allows."""
     name = _full_name(encoder.name, request.allow_paths)
+    if name.startswith(hub.PREFIX) and not hub.is_name(name):  # a folder, where no path is allowed
+        return request.pretrained
     return _source(request, name) or (name if sys.platform == "emscripten" else None)
 
 

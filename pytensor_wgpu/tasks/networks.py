@@ -20,6 +20,10 @@ def network_for(data: Dataset) -> DefaultModel:
     return _cnn(data) if len(data.input_shape) == 3 else _mlp(data)
 
 
+def can_choose_weights(data: Dataset) -> bool:
+    return len(data.validation) >= _FEWEST_TO_CHOOSE_BY
+
+
 def _steps_for(examples: int, batch_size: int, epochs: int, fewest: int, most: int) -> int:
     return min(max(100 * math.ceil(epochs * examples / batch_size / 100), fewest), most)
 
@@ -107,7 +111,7 @@ def head_settings(data: Dataset) -> dict[str, Any]:
         "lr": 0.05,
         "weight_decay": float(f"{0.02 / examples:.2g}"),
         "patience": None,
-        "keep": "best" if len(data.validation) >= _FEWEST_TO_CHOOSE_BY else "last",
+        "keep": "best" if can_choose_weights(data) else "last",
     }
 
 

@@ -6,6 +6,7 @@ import math
 
 from ..data import Dataset
 from .base import DefaultModel, Layers
+from .networks import COSINE_DECAY, can_choose_weights
 
 # No flip, which would turn a class such as "left" into another. The others are small, and favour no side.
 USUAL_CHANGES = "shift,scale,light"
@@ -36,11 +37,9 @@ def photo_cnn(data: Dataset) -> DefaultModel:
     }
     layers += ["Flatten", {"type": "Dropout", "p": 0.3}, output]
     examples = len(data.train)
-    settings = {
+    settings = COSINE_DECAY | {
         "steps": min(max(100 * math.ceil(40 * examples / 32 / 100), 200), 4000),
         "lr": 1e-3 if examples < 200 else 3e-3,
-        "schedule": "cosine",
-        "final_lr_share": 0.01,
         "warmup": 30,
         "weight_decay": 0.05,
         # A few photos are soon learnt by heart, and give no reason to be sure of a new one.
@@ -48,4 +47,5 @@ def photo_cnn(data: Dataset) -> DefaultModel:
         "augment": USUAL_CHANGES,
         "val_batches": 16,
     }
+    settings |= {} if can_choose_weights(data) else {"keep": "last", "patience": None}
     return DefaultModel("cnn", "Convolutions with batch norm, on augmented photos.", layers, settings)

@@ -88,8 +88,13 @@ def data_of(run: Run, data: Any, validation: Any) -> Dataset:
     origin = run.data["origin"]
     if not (data is None or is_source(data)):
         dataset = as_dataset(data, None, validation, {"seed": origin["seed"]}, run)
-        if dataset.reader and dataset.encoder != getattr(run.preprocessor, "encoder", None):
-            dataset = load_again(run.data, run.preprocessor, dataset.origin["source"])
+        both = dataset.preprocessor, run.preprocessor
+        pairs = ([getattr(each, name, None) for each in both] for name in ("encoder", "framing"))
+        if dataset.reader and any(given != kept for given, kept in pairs):  # the hash would not tell
+            unset = dict.fromkeys(("encoder", "image_fit", "image_size", "channels"))
+            dataset = dataset.read_again(
+                fitted=run.preprocessor, defaults=origin["options"], seed=origin["seed"], **unset
+            )
     elif data is None and (origin["source"] is None or _has_gone(origin["source"])):
         place = f"is no longer at {origin['source']}" if origin["source"] else "is not part of it"
         raise ArgumentError(f"the run's data, {run.data['name']!r}, {place}; pass the same data again")

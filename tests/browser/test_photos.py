@@ -17,7 +17,7 @@ from .driving import open_page, run_python
 pytestmark = pytest.mark.long
 
 IN_PAGE = """
-import base64, functools, pathlib, numpy as np, pytensor_wgpu as pw
+import base64, functools, js, pathlib, numpy as np, pytensor_wgpu as pw
 import browser_images
 
 async def decoded():
@@ -32,7 +32,7 @@ copies = [x for x in data.train.inputs.images + data.validation.inputs.images if
 assert len(copies) == sum(min(each.pixels.shape[:2]) < 256 for each in files), "only enlarging may copy"
 assert {id(each.pixels) for each in await decoded()} == kept, "they were decoded again"
 pixels = np.stack([data.preprocessor.pixels(data.preprocessor.read(each).inputs)[0] for each in files])
-print(base64.b64encode(pixels.tobytes()).decode())
+js.BroadcastChannel.new("pixels").postMessage(base64.b64encode(pixels.tobytes()).decode())
 """
 
 
@@ -66,8 +66,10 @@ def in_the_page(page, site, paths):
     modules = {f"photos/{each.name}": each for each in paths} | {
         "browser_images.py": Path(browser_images.__file__)
     }
-    printed = base64.b64decode(run_python(page, IN_PAGE, modules))
-    return np.frombuffer(printed, np.uint8).reshape(len(paths), 224, 224, 3)
+    page.evaluate("() => { new BroadcastChannel('pixels').onmessage = (x) => (window.got = x.data) }")
+    run_python(page, IN_PAGE, modules)
+    sent = base64.b64decode(page.wait_for_function("window.got", polling=100).json_value())
+    return np.frombuffer(sent, np.uint8).reshape(len(paths), 224, 224, 3)
 
 
 def test_the_pages_pixels_give_the_command_lines_predictions(site, page, tmp_path):
@@ -75,7 +77,7 @@ def test_the_pages_pixels_give_the_command_lines_predictions(site, page, tmp_pat
         (tmp_path / name).write_bytes(content)
     paths = sorted(tmp_path.iterdir())
     fitted = pw.data.load(uploads(), encoder="auto").preprocessor
-    in_page = np.concatenate([fitted.encode(each) for each in in_the_page(page, site, paths)])
+    in_page = fitted.batch(in_the_page(page, site, paths).transpose(0, 3, 1, 2))[:]
     native = np.concatenate([fitted.read(each).inputs[:] for each in paths])
     levels = np.abs(fitted.pixels(in_page).astype(int) - fitted.pixels(native)).mean((1, 2, 3))
 

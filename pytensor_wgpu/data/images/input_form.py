@@ -53,11 +53,18 @@ def choose_form(
         encoder = named_encoder(request, "images")
         warnings += encoder.notes
         return replace(_for_encoder(encoder, options), are_photos=are_photos)
-    if options.encoder == AUTO and suits_default:
+    auto_encoder = None
+    if suits_default and options.encoder != NONE:
         form = _for_encoder(DEFAULT_IMAGE_ENCODER, options)
-        if (obstacle := _obstacle(request, count * math.prod(form.shape))) is None:
+        obstacle = _obstacle(request, count * math.prod(form.shape))
+        if options.encoder is None:
+            auto_encoder = None if obstacle else DEFAULT_IMAGE_ENCODER
+        elif obstacle is None:
             return replace(form, are_photos=True)
-        warnings.append(f"The photos are read for a network that learns from nothing, because {obstacle}.")
+        else:
+            warnings.append(
+                f"The photos are read for a network that learns from nothing, because {obstacle}."
+            )
 
     size = sizes[0]
     is_square = size[0] == size[1]
@@ -73,7 +80,7 @@ def choose_form(
     return InputForm(
         [options.channels or channels, *size],
         Framing(fit, size[0], size[0], "bilinear") if fit else None,
-        auto_encoder=DEFAULT_IMAGE_ENCODER if suits_default and options.encoder is None else None,
+        auto_encoder=auto_encoder,
         are_photos=are_photos,
     )
 
