@@ -20,6 +20,10 @@ def network_for(data: Dataset) -> DefaultModel:
     return _cnn(data) if len(data.input_shape) == 3 else _mlp(data)
 
 
+def can_choose_weights(data: Dataset) -> bool:
+    return len(data.validation) >= _FEWEST_TO_CHOOSE_BY
+
+
 def _steps_for(examples: int, batch_size: int, epochs: int, fewest: int, most: int) -> int:
     return min(max(100 * math.ceil(epochs * examples / batch_size / 100), fewest), most)
 
@@ -108,7 +112,7 @@ def head_settings(data: Dataset) -> dict[str, Any]:
         "weight_decay": float(f"{(0.01 if data.classes else 0.2) / examples:.2g}"),
         "tune_decay": "on",
         "patience": None,
-        "keep": "best" if len(data.validation) >= _FEWEST_TO_CHOOSE_BY else "last",
+        "keep": "best" if can_choose_weights(data) else "last",
     }
 
 
