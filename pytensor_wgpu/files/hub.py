@@ -222,6 +222,8 @@ def _downloaded(
         response = getattr(error, "response", getattr(error.__cause__, "response", None))
         if response is None or not is_transient(response.status_code):
             cause = str(error).strip().partition("\n")[0].partition(". ")[0]
+            if isinstance(error, FileNotFoundError | ConnectionError) and response is None:
+                cause = "the hub is out of reach, and the file has not been downloaded before"
             # Offline, a file that is not in the cache is a FileNotFoundError.
             kind = MissingFile if response is not None or isinstance(error, FileNotFoundError) else FileError
             raise kind(f"check the name and the connection ({type(error).__name__}: {cause})") from None

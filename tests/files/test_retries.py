@@ -23,6 +23,7 @@ class Handler(BaseHTTPRequestHandler):
         status = failures.pop(0) if failures else 404 if name == "absent.json" else 200
         self.send_response(status)
         headers = {"ETag": '"abc"', "X-Repo-Commit": "1" * 40, "Content-Length": len(CONTENT)}
+        headers["X-HF-Warning"] = f"{self.server.server_port}; Please set a token."
         headers |= {404: {"X-Error-Code": "EntryNotFound"}, 429: {"Retry-After": 7}}.get(status, {})
         for key, value in headers.items():
             self.send_header(key, str(value))
@@ -94,6 +95,24 @@ def test_a_missing_file_is_not_retried_and_the_cache_outlasts_an_outage(server):
         assert files.json("config.json") == {"answer": 42}
         with pytest.raises(MissingFile):
             files.read("absent.json")
+
+
+def test_a_cached_file_costs_no_request_unless_it_is_damaged(server, tmp_path, capfd, caplog):
+    files = hub.ModelFiles("hf:someone/tiny")
+    for _ in range(2):
+        server.asked.clear()
+        assert files.json("config.json") == {"answer": 42} and files.optional_json("absent.json") is None
+    assert server.asked == [] and capfd.readouterr().err == caplog.text == ""
+    next((tmp_path / "hub").rglob("config.json")).write_bytes(CONTENT[:5])
+    assert files.json("config.json") == {"answer": 42} and server.asked
+
+
+@pytest.mark.parametrize("status", [403, 429, 503])
+def test_for_a_default_the_hub_is_asked_once(server, status):
+    server.failures["HEAD"] = [status] * 100
+    with hub.impatient(), pytest.raises(pw.Error, match=r"cannot get config\.json"):
+        hub.ModelFiles("hf:someone/tiny").json("config.json")
+    assert server.asked == ["config.json"] and not server.waits
 
 
 def test_a_built_in_download_is_retried(server):
