@@ -14,7 +14,6 @@ from pathlib import Path
 
 import numpy as np
 
-
 RECIPES = {
     "frozen": [],
     "unfreeze-2": ["--unfreeze", "2"],

@@ -7,6 +7,7 @@ import logging
 import mmap
 import os
 import re
+import shutil
 import sys
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
@@ -199,7 +200,9 @@ def _download(repository: str, revision: str | None, file: str, again: bool) -> 
     class Bar(tqdm):
         def __init__(self, *args: Any, **options: Any) -> None:
             is_small = (options.get("total") or MIN_SHOWN_BYTES) < MIN_SHOWN_BYTES
-            super().__init__(*args, **options | {"desc": f"Downloading {repository}", "disable": is_small})
+            columns, rows = shutil.get_terminal_size()  # tqdm draws nothing if a terminal claims no rows
+            options |= {"desc": f"Downloading {repository}", "ncols": columns, "nrows": rows}
+            super().__init__(*args, **options | {"disable": is_small})
 
     logging.getLogger("huggingface_hub.utils._http").addFilter(_is_news)
     token = _is_downloading.set(True)

@@ -119,6 +119,7 @@ class FeatureCache:
     async def outputs(self, part: FrozenPart, split: Examples, on_progress: OnProgress) -> np.ndarray | None:
         """A row for each example. None if `on_progress` stopped the work, which a later call takes up."""
         session, (inputs, digest) = self._session, await self._encoder_inputs(split)
+        assert session.scope.backend is not None
         versions, device = part.versions, Device(session.scope.backend)
         size = await session.call(_batch_size, self.encoder, inputs, session.is_on_host)
         key = (
@@ -175,7 +176,7 @@ class FeatureCache:
         return self._hashed[1], hash_of(*buffers), *map(_arguments_of, self.encoder.modules())
 
 
-def _arguments_of(module: Any) -> Hashable:
+def _arguments_of(module: Any) -> tuple[type, str]:
     plain = {name: x for name, x in vars(module).items() if isinstance(x, int | float | str | tuple)}
     return type(module), repr({name: x for name, x in plain.items() if name[0] != "_" and name != "training"})
 

@@ -5,7 +5,7 @@ The model is called as always. Only `Encoder.features` is intercepted, so any he
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -125,7 +125,7 @@ class FrozenPart:
         return cls(encoder, blocks) if blocks > 0 else None
 
     @property
-    def parameters(self) -> list[Tensor]:
+    def parameters(self) -> Sequence[Tensor]:
         end = None if self.blocks is None else block_starts(self.encoder)[self.blocks]
         return list(self.encoder.parameters())[:end]
 

@@ -31,7 +31,9 @@ class Best:
 class History:
     """The losses, validations and best weights so far. No entry changes, so checkpoints share them."""
 
-    def __init__(self, losses: np.ndarray | None = None, validations: Sequence[dict[str, Any]] = ()) -> None:
+    def __init__(
+        self, losses: np.ndarray | None = None, validations: Sequence[dict[str, Any]] = (), keep: str = "best"
+    ) -> None:
         self._buffer = np.array([] if losses is None else losses, np.float32)
         self.step = len(self._buffer)
         self.skipped = int(np.isnan(self._buffer).sum())
@@ -40,14 +42,13 @@ class History:
         self.stopped_early = False
         self.untrained: float | None = None  # the loss before the first step, if that step's is too noisy
         self.is_pretrained = False
-        self.keeps_last = False  # then `best` only serves patience and the tests for divergence
+        self.keeps_last = keep == "last"  # then `best` only serves patience and the tests for divergence
 
     @classmethod
     def of(cls, run: Run) -> History:
         assert run.state is not None
-        history = cls(run.state["losses"], run.validations)
+        history = cls(run.state["losses"], run.validations, run.settings.keep)
         history.stopped_early = bool(run.report.get("stopped_early"))
-        history.keeps_last = run.settings.keep == "last"
         history.untrained = run.state.get("untrained_loss")
         history.is_pretrained = bool(run.state.get("is_pretrained"))
         if best := run.state.get("best"):

@@ -19,7 +19,7 @@ from ..tasks.base import Scores
 from . import stopping
 from .async_utils import off_loop
 from .history import History, Weights
-from .pacing import MAX_BURST_STEPS, Pacer, Readback, Speed
+from .pacing import Controls, Pacer, Readback, Speed
 from .run import Destination, Run
 from .session import PROBED_AT_ONCE, Session
 from .stages import Stages
@@ -43,16 +43,6 @@ class _Validation:
     scores_of_best: Scores | None = None  # if the best weights had to be scored on these examples too
 
 
-@dataclass
-class Controls:
-    """What any thread may set while a run goes on. None of it changes the result of a step."""
-
-    pause_wanted: bool = False
-    checkpoint_wanted: bool = False
-    is_stepping: bool = False  # one step at a time, to watch: the weights are kept however high the loss
-    max_burst_steps: int = MAX_BURST_STEPS  # between two calls of `on_update`
-
-
 class Loop:
     """What lasts from one `run` to the next: the history, the speeds, and the last good checkpoint."""
 
@@ -60,8 +50,11 @@ class Loop:
         self, session: Session, stages: Stages, destination: Destination | None, baseline: float | None
     ) -> None:
         self.session, self.stages, self.destination = session, stages, destination
-        self.history, self.speed, self.validation_speed = History(), Speed(), Speed()
-        self.history.keeps_last = session.settings.keep == "last"
+        self.history, self.speed, self.validation_speed = (
+            History(keep=session.settings.keep),
+            Speed(),
+            Speed(),
+        )
         self.checkpoint: Run | None = None
         # To go back to, if the latest was not validated: a step's loss is that of the weights before it.
         self.earlier_checkpoint: Run | None = None
@@ -216,7 +209,7 @@ class _FitCall:
 
         is_ready = await loop.stages.prepare(step, should_go_on)
         loop.activity = activity
-        if self._session.feed is not feed and self._session.has_stepped:
+        if self._session.feed is not feed and self._session.has_stepped:  # whose steps take another time
             await self._pacer.drain()
             loop.speed, loop.validation_speed = Speed(), Speed()
         return is_ready

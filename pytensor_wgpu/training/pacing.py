@@ -31,6 +31,16 @@ MAX_BURST_STEPS, MAX_BURSTS = 128, 8
 MEMORY = 0.5  # seconds over which the speed is averaged
 
 
+@dataclass
+class Controls:
+    """What any thread may set while a run goes on. None of it changes the result of a step."""
+
+    pause_wanted: bool = False
+    checkpoint_wanted: bool = False
+    is_stepping: bool = False  # one step at a time, to watch: the weights are kept however high the loss
+    max_burst_steps: int = MAX_BURST_STEPS  # between two calls of `on_update`
+
+
 def tensors_in(thing: Any) -> list[Tensor]:
     found: list[Tensor] = []
     map_leaves(lambda leaf: found.append(leaf) if isinstance(leaf, Tensor) else None, thing)

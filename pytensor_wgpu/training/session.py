@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
@@ -272,8 +272,8 @@ class Session:
         has_room = sum(each.numel() for each in tensors_in(captured)) <= max_copied()
         return Readback(captured, copy=has_room), not has_room
 
-    def read_in_place(self, tensors: list[Tensor]) -> Readback:
-        return Readback(tensors, copy=False)
+    def read_in_place(self, tensors: Iterable[Tensor]) -> Readback:
+        return Readback(list(tensors), copy=False)
 
     def read_weights(self) -> Readback:
         return Readback(self._unfrozen(), copy=False)

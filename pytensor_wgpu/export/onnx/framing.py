@@ -5,12 +5,17 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from ...data.images.framing import Framing
 from .builder import Builder
 from .protobuf import FLOAT
 
 _AXES = (2, 3)
-_FILTERS = {"bicubic": {"mode": "cubic", "cubic_coeff_a": -0.5}, "bilinear": {"mode": "linear"}}
+_FILTERS: dict[str, dict[str, Any]] = {
+    "bicubic": {"mode": "cubic", "cubic_coeff_a": -0.5},
+    "bilinear": {"mode": "linear"},
+}
 
 
 def framed(b: Builder, images: str, framing: Framing, are_bytes: bool) -> str:
