@@ -201,7 +201,11 @@ def _download(repository: str, revision: str | None, file: str, again: bool) -> 
         def __init__(self, *args: Any, **options: Any) -> None:
             is_small = (options.get("total") or MIN_SHOWN_BYTES) < MIN_SHOWN_BYTES
             columns, rows = shutil.get_terminal_size()  # tqdm draws nothing if a terminal claims no rows
-            options |= {"desc": f"Downloading {repository}", "ncols": columns, "nrows": rows}
+            options |= {
+                "desc": f"Downloading {repository.rpartition('/')[2][:24]}",
+                "ncols": columns,
+                "nrows": rows,
+            }
             super().__init__(*args, **options | {"disable": is_small})
 
     logging.getLogger("huggingface_hub.utils._http").addFilter(_is_news)

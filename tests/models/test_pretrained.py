@@ -80,7 +80,7 @@ def test_half_precision_files_are_widened(original, files):
 def test_a_name_goes_to_the_hub_and_a_folder_goes_first(original, monkeypatch, tmp_path):
     asked = []
 
-    def download(repository, file, revision):
+    def download(repository, file, revision, **options):
         asked.append((repository, revision))
         if repository != "someone/tiny":
             raise OSError("404 Client Error. Request ID 1\nand much more")

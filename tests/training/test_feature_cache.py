@@ -55,7 +55,7 @@ def models(data):
     encoder = default_preset(data).layers[0]
     return {
         "default": lambda: None,
-        "hidden": lambda: [encoder, OUTPUT | {"out_features": 5}, "BatchNorm1d", "Dropout", OUTPUT],
+        "hidden": lambda: [encoder, OUTPUT | {"out_features": 5}, "Tanh", "BatchNorm1d", "Dropout", OUTPUT],
         "shaped": lambda: ["Identity", encoder, OUTPUT],
         "in a block": lambda: [{"type": "Block", "layers": [encoder]}, OUTPUT],
         "sequential": lambda: nn.Sequential(*Own(data).children()),
