@@ -1,4 +1,6 @@
-"""Time and peak memory from the start of `train` to its first step, for large tables, a corpus and photos.
+"""Time and peak memory from the start of `train` to its first step, for large tables and a large corpus.
+
+For photos, whole commands are measured.
 
 The files are made in a temporary folder. The corpus is read twice: the second time, it is in the cache.
 """
@@ -96,6 +98,7 @@ if __name__ == "__main__":
     )
     parser.add_argument("--count", type=int, default=3000, help="of photos")
     parser.add_argument("--megapixels", type=float, default=0.3)
+    parser.add_argument("--commands", nargs="+", default=["read", "train", "predict"], help="for photos")
     parser.add_argument("--device", default="webgpu")
     options = parser.parse_args()
     device = ["--device", options.device]
@@ -112,9 +115,11 @@ if __name__ == "__main__":
                 print(f"{corpus.stat().st_size / 1e6:.0f} MB of text, {turn} time: {figures}", flush=True)
         if options.photos:
             write_photos(photos := Path(folder, "photos"), options.photos, options.count, options.megapixels)
-            about, size = (
-                f"{options.count:,} photos of {options.megapixels:g} MP",
-                ["--set", "image_size=224"],
-            )
-            print(f"{about}, read: {measured(photos, ['inspect', photos.name, *size])}", flush=True)
-            print(f"{about}, first step: {first_step(photos, [*device, *size])}", flush=True)
+            commands = {
+                "read": ["inspect", "photos", "--set", "image_size=224"],
+                "train": ["train", "--data", "photos", "--out", "run", *device],
+                "predict": ["predict", "run", "photos", *device],
+            }
+            for name in options.commands:
+                figures = measured(photos, commands[name])
+                print(f"{options.count:,} photos of {options.megapixels:g} MP, {name}: {figures}", flush=True)
