@@ -115,7 +115,7 @@ def test_the_command_line_suggests_the_flag(tmp_path, capsys):
         assert "--init hf:sentence-transformers/all-MiniLM-L6-v2" in "".join(capsys.readouterr())
 
 
-@pytest.mark.parametrize("unfreeze", [0, 1, "all"])
+@pytest.mark.parametrize("unfreeze", [0, *(pytest.param(x, marks=pytest.mark.long) for x in (1, "all"))])
 def test_one_long_text_does_not_pad_the_others(unfreeze, tmp_path, monkeypatch):
     table = Upload("t.csv", (mixed_csv(60) + f"{LONG},3,{LONG},Rome,7\n").encode())
     data = pw.data.load(table, encoder=str(write_bert(tmp_path)))
