@@ -63,7 +63,12 @@ def models(data):
     }
 
 
-@pytest.mark.parametrize("kind", ["default", "hidden", "shaped", "in a block", "sequential", "class"])
+RARER = [
+    pytest.param(each, marks=pytest.mark.long) for each in ("hidden", "shaped", "in a block", "sequential")
+]
+
+
+@pytest.mark.parametrize("kind", ["default", "class", *RARER])
 def test_any_head_learns_as_it_would_without_the_cache(data, kind, encoded, monkeypatch):
     cached = trained(models(data)[kind](), data)
     assert sum(encoded) == 40 and cached._session.cached and cached.explain().replays >= 4
@@ -116,6 +121,7 @@ def test_weights_that_change_in_mid_run_are_used_and_saved(data, encoded):
     assert report["val_loss"] == pytest.approx(loss.item(), abs=1e-4)
 
 
+@pytest.mark.long
 def test_an_encoder_whose_input_or_output_may_vary_is_not_cached(data):
     hooked = Own(data)
     hooked.body.blocks[0].register_forward_hook(lambda module, inputs, output: output + pw.rand(()))
@@ -150,6 +156,7 @@ def test_everything_else_sees_the_whole_model(data):
     np.testing.assert_allclose(trainer.features("validation"), direct, atol=1e-5)
 
 
+@pytest.mark.long
 def test_features_too_large_to_keep_are_computed_in_each_step(data, monkeypatch):
     options = {"unfreeze": 1, "unfreeze_after": 2}
     cached = trained(None, data, **options)

@@ -115,6 +115,7 @@ def test_noise_gets_a_stronger_penalty_than_clear_targets(classes):
     assert chosen_factor(features[:2], targets[:2], classes) == 1
 
 
+@pytest.mark.long
 def test_the_head_is_not_sure_of_labels_that_mean_nothing(folder):
     (folder / "noise.csv").write_text(reviews_csv(200))
     data = pw.data.load(folder / "noise.csv", target="label", encoder=str(folder / "bert"))
@@ -151,6 +152,7 @@ def test_every_family_has_its_parameters_in_running_order(layer):
     assert all(param.requires_grad for param in block.parameters())
 
 
+@pytest.mark.long
 def test_lora_and_freeze_leave_the_head_to_learn(texts):
     lora = changed(trainer := pw.Trainer(None, texts, lora_rank=2, steps=6))
     assert {"output.weight", "encoder.blocks.0.fc1.lora_B"} <= lora
