@@ -209,7 +209,7 @@ def _dataset(request: Request, read: _Images) -> Dataset:
         warnings += group_notes(name, [tagged[row] for row in rows], [tagged[row] for row in rest])
     details |= read.details
     dataset = Dataset(request.name, task, train, validation, fitted, read.digest, warnings, details)
-    dataset.pretrained = form.encoder and weights_for(request, form.encoder)
+    dataset.pretrained = weights_for(request, form.encoder) if form.encoder else None
     dataset.auto_encoder = form.auto_encoder
     return dataset
 

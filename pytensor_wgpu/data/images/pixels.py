@@ -94,7 +94,7 @@ def to_255(stack: Stack, levels: list[Levels] | None, warnings: list[str]) -> np
     if (ranges == (0, 255)).all():
         return stack.pixels
     if stack.pixels.dtype == object:
-        for place in np.flatnonzero((ranges != (0, 255)).any(1)):  # in place, or there would be two sets
+        for place in np.flatnonzero((ranges != (0, 255)).any(1)).tolist():  # in place, to save memory
             image = np.subtract(stack.pixels[place], black[place], dtype=np.float32)
             stack.pixels[place] = image * np.float32(255 / span[place])
         return stack.pixels
