@@ -54,7 +54,10 @@ def predict_file_button(work: Workspace, label: str, help: str) -> Child:
 
 async def _predict(work: Workspace, uploads: list[Upload], **options: Any) -> Predictions:
     with work.doing("Predicting"):
-        name, uploads = name_of(uploads), await decoded(uploads, work.data.preprocessor if work.data else None)
+        name, uploads = (
+            name_of(uploads),
+            await decoded(uploads, work.data.preprocessor if work.data else None),
+        )
         async with predicting(work, "best") as (predictor, provenance):
             run, fitted = predictor.run, predictor.run.preprocessor
             if run.task.generates:
