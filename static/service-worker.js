@@ -1,6 +1,6 @@
 // Keeps the site for use offline. The builder puts FILES above this: each path, with a hash of its contents.
 // Files are stored under their hashes, so a new build downloads only what changed, and never mixes with the
-// old one. Included data and models may be huge, and are kept only once a visitor has asked for them.
+// old one. The encoder, and included data and models, are kept only once a visitor has needed them.
 
 const ROOT = self.registration.scope;
 const CACHE = `pytensor-wgpu 1 ${ROOT}`;
@@ -25,8 +25,14 @@ async function store(cache, path) {
 }
 
 self.addEventListener("install", (event) => {
-  const paths = Object.keys(FILES).filter((path) => !path.startsWith("included/"));
-  event.waitUntil(caches.open(CACHE).then((cache) => Promise.all(paths.map((path) => store(cache, path)))));
+  const fill = async () => {
+    const cache = await caches.open(CACHE);
+    // A visitor who has an earlier build's encoder gets this build's, and so can still train offline.
+    const hasEncoder = (await cache.keys()).some(({ url }) => url.startsWith(`${ROOT}encoder/`));
+    const isWanted = (path) => (path.startsWith("encoder/") ? hasEncoder : !path.startsWith("included/"));
+    await Promise.all(Object.keys(FILES).filter(isWanted).map((path) => store(cache, path)));
+  };
+  event.waitUntil(fill());
 });
 
 self.addEventListener("activate", (event) => {
@@ -39,7 +45,17 @@ self.addEventListener("activate", (event) => {
   event.waitUntil(tidy());
 });
 
-self.addEventListener("message", ({ data }) => data === "take over" && self.skipWaiting());
+const arriving = new Map(); // by path: an answer that is being stored
+
+async function keep(path) {
+  await arriving.get(path);
+  await store(await caches.open(CACHE), path);
+}
+
+self.addEventListener("message", (event) => {
+  if (event.data === "take over") self.skipWaiting();
+  else if (Object.hasOwn(FILES, event.data.keep)) event.waitUntil(keep(event.data.keep).catch(() => {}));
+});
 
 function pathOf(url) {
   try {
@@ -56,7 +72,10 @@ async function answer(event, path) {
   if (kept) return kept;
   const response = await fetch(event.request.mode === "navigate" ? event.request : keyOf(path));
   // A full disk only means that it is downloaded again.
-  if (response.ok && !response.redirected) event.waitUntil(cache.put(keyOf(path), response.clone()).catch(() => {}));
+  if (response.ok && !response.redirected) {
+    arriving.set(path, cache.put(keyOf(path), response.clone()).catch(() => {}));
+    event.waitUntil(arriving.get(path));
+  }
   return response;
 }
 

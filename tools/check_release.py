@@ -102,6 +102,9 @@ def check_site(command: Path, folder: Path) -> None:
         all((folder / "public" / x).exists() for x in ("index.html", "demos/spiral.html", "licenses.html")),
         "site lacks a page",
     )
+    expect((folder / "public/encoder/model.safetensors").exists(), "site lacks the image encoder")
+    credits = (folder / "public/licenses.html").read_text("utf-8")
+    expect('id="mobilenetv3"' in credits, "site lacks the image encoder's licence")
 
 
 if __name__ == "__main__":

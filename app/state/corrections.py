@@ -13,7 +13,7 @@ from pytensor_wgpu.data.sources import name_of
 from pytensor_wgpu.training.async_utils import off_loop
 
 from ..wording import label_of
-from .loading import NeedsChoice, decoded, fits, load
+from .loading import NeedsChoice, decoded, fits
 from .outline import CELL_OPTIONS, LAYOUT_OPTIONS, Outline
 from .recipe import DataChoice
 from .workspace import Workspace
@@ -151,16 +151,16 @@ def _drop_absent_columns(found: Correction, outline: Outline) -> None:
         found.choice = found.choice.with_options(types=kept or None)
 
 
-async def try_correction(found: Correction) -> Dataset:
+async def try_correction(work: Workspace, found: Correction) -> Dataset:
     """Reads the file. A target that was not chosen stays too, though the new file would suggest another."""
-    data = await load(found.choice, found.uploads)
+    data = await work.encoders.read(found.choice, found.uploads)
     target, names = (
         found.original.report.get("target"),
         [each["name"] for each in data.details.get("columns", [])],
     )
     if target in names and data.details["target"] != target and "target" not in found.choice.options:
         found.choice = found.choice.with_options(target=target)
-        data = await load(found.choice, found.uploads)
+        data = await work.encoders.read(found.choice, found.uploads)
     for name in [name for name in found.choice.options if name not in data.options]:
         found.drop(name)
     return data
@@ -170,8 +170,7 @@ async def apply_correction(work: Workspace, found: Correction) -> None:
     has_model, was_waiting = found.original.has_model, work.data is None
     before = work.data.kind if work.data else None
     try:
-        with work.doing(f"Reading {found.choice.name}"):
-            data = await try_correction(found)
+        data = await try_correction(work, found)
     except NeedsChoice:
         await work.choose_data(found.choice, found.uploads)
         if work.unusable:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
 from pytensor_wgpu.errors import ArgumentError
+from pytensor_wgpu.models.spec.network import PRETRAINED
 from pytensor_wgpu.models.spec.parsing import (
     FORMAT,
     MAX_DEPTH,
@@ -61,6 +62,11 @@ class Design:
 
     def find(self, path: str | None) -> Layer | None:
         return next((layer for where, layer in self.walk() if where == path), None)
+
+    @property
+    def encoder_path(self) -> str | None:
+        """Of the encoder that starts from pretrained weights."""
+        return next((path for path, layer in self.walk() if is_pretrained(layer)), None)
 
     def siblings(self, path: str) -> tuple[list[Layer], int]:
         """The list that holds a layer, and its place there."""
@@ -157,6 +163,10 @@ class Design:
 
 def is_block(layer: Layer) -> bool:
     return layer.get("type") in BLOCK_TYPES
+
+
+def is_pretrained(layer: Layer) -> bool:
+    return layer.get("weight_init") == PRETRAINED
 
 
 def kind_of(layer: Layer) -> str:

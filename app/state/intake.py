@@ -61,7 +61,9 @@ async def consider(work: Workspace, uploads: list[Upload]) -> Offer | None:
             if lacking is not None and is_trained:
                 offer = Offer(uploads, correction, can_train=False, lacking=lacking)
                 return (
-                    await _with_training(offer, fitted, outline) if may_replace and not is_in_use else offer
+                    await _with_training(work, offer, fitted, outline)
+                    if may_replace and not is_in_use
+                    else offer
                 )
             if lacking is not None and outline.kind == "images" and len(outline.files) == 1:
                 raise ArgumentError(
@@ -144,13 +146,15 @@ def _may_have_labels(outline: Outline) -> bool:
     return len(folders) > 1 or not all(map(is_image_file, outline.files))
 
 
-async def _with_training(offer: Offer, fitted: Supervised, outline: Outline) -> Offer:
+async def _with_training(work: Workspace, offer: Offer, fitted: Supervised, outline: Outline) -> Offer:
     """Finds out whether a model could learn from them, too."""
     if outline.kind == "images" and _may_have_labels(outline):  # too slow to read twice
         return replace(offer, can_train=True)
     fresh = DataChoice(name_of(offer.uploads), hash="")
     try:
-        data = await (try_correction(offer.correction) if offer.correction else load(fresh, offer.uploads))
+        data = await (
+            try_correction(work, offer.correction) if offer.correction else load(fresh, offer.uploads)
+        )
     except NeedsChoice as error:
         has_target = all(map(outline.has, fitted.targets.names)) and error.options != ("target",)
         return replace(offer, can_train=has_target or bool(offer.lacking))

@@ -11,11 +11,13 @@ import numpy as np
 from pytensor_wgpu import data as datasets
 from pytensor_wgpu.data import Dataset, Preprocessor, Upload, format_1
 from pytensor_wgpu.data.decoding import NotText
+from pytensor_wgpu.data.encoders import AUTO
 from pytensor_wgpu.data.images.pixels import IMAGE_SUFFIXES
 from pytensor_wgpu.data.options import OptionError
 from pytensor_wgpu.data.sources import JSON_SUFFIXES, TABLE_SUFFIXES, TEXT_SUFFIXES, list_source, open_source
 from pytensor_wgpu.data.tables.survey import UntrainableTable
 from pytensor_wgpu.errors import Error
+from pytensor_wgpu.files import hub
 from pytensor_wgpu.site import hosted
 from pytensor_wgpu.tasks import TASKS
 from pytensor_wgpu.training import Run
@@ -53,19 +55,29 @@ class PendingData:
     is_correction: bool = False
 
 
-async def load(choice: DataChoice, uploads: list[Upload], fitted: Preprocessor | None = None) -> Dataset:
+async def load(
+    choice: DataChoice,
+    uploads: list[Upload],
+    fitted: Preprocessor | None = None,
+    pretrained: hub.Fetched | None = None,
+) -> Dataset:
+    """`pretrained` has the files of the choice's encoder. Nothing here downloads one; see `Encoders.read`."""
     source = await decoded(uploads) if choice.is_upload else choice.name
+    encoder = pretrained.name if pretrained else AUTO if choice.encoder == AUTO and not fitted else None
+    options = choice.with_options(encoder=encoder).options
 
     def read() -> Dataset:
         data = datasets.load(
             source,
-            defaults=choice.options,
+            defaults=options,
             seed=choice.seed,
             fitted=fitted,
+            pretrained=pretrained,
             allow_paths=False,
             allow_downloads=not IN_BROWSER,
             progress=lambda stage, done, total: None,
         )
+        data.pretrained = pretrained  # never the path that a run may name
         assert data.baseline  # which is cached, and too slow for a render
         return data
 
@@ -82,12 +94,12 @@ async def load(choice: DataChoice, uploads: list[Upload], fitted: Preprocessor |
 
 
 async def load_saved(
-    choice: DataChoice, uploads: list[Upload], design: Design, run: Run | None
+    choice: DataChoice, uploads: list[Upload], design: Design, run: Run | None, pretrained: hub.Fetched | None
 ) -> tuple[DataChoice, Dataset]:
     """Reads data as their saved design or run needs them, and gives the choice with the options for that."""
     if run and choice.is_upload and format_1.wrote(run.data):
         choice = choice.with_options(**await off_loop(format_1.options_for, uploads, choice.options))
-    data = await load(choice, uploads, run.preprocessor if run else None)
+    data = await load(choice, uploads, run.preprocessor if run else None, pretrained)
     if run or data.kind != "series" or "task" in choice.options or await fits(design, data):
         return choice, data
     # Format 1 took a yearly, short or long table for plain rows, and did not save that choice.
@@ -103,7 +115,8 @@ def sort_of(data: Dataset | None, choice: DataChoice) -> str | None:
     if data is None:
         return "points" if choice.lacks_points else None
     task = TASKS[data.task]
-    return f"generated {task.generates}" if task.generates else data.kind
+    sort = f"generated {task.generates}" if task.generates else data.kind
+    return f"{sort} for {data.encoder.name}" if data.encoder else sort
 
 
 async def fits(design: Design, data: Dataset) -> bool:

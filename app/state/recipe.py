@@ -11,6 +11,7 @@ from itertools import pairwise
 from typing import Annotated, Any
 
 from pytensor_wgpu.data import Dataset, Options, catalog
+from pytensor_wgpu.data.encoders import AUTO, NONE
 from pytensor_wgpu.data.sources import TEXT_SUFFIXES
 from pytensor_wgpu.errors import ArgumentError
 from pytensor_wgpu.models.spec.parsing import upgraded
@@ -21,7 +22,8 @@ from pytensor_wgpu.training.reporting import figure
 from pytensor_wgpu.training.settings import MAX_STEPS, OF_UPDATES, Phase
 from pytensor_wgpu.typecheck import Length, OneOf
 
-from .design import Design, is_block, kind_of
+from .design import UNSET, Design, is_block, kind_of
+from .model_files import FOLDER, hub_name, name_of, title_of
 from .review import OUTPUT
 
 FORMAT = 2  # adds phases; a recipe without any is written as format 1
@@ -44,6 +46,12 @@ class DataChoice:
     @property
     def is_upload(self) -> bool:
         return self.hash is not None
+
+    @property
+    def encoder(self) -> str | None:
+        """The name of the pretrained encoder that the data are read for. A lesson may say "auto"."""
+        name = self.options.get("encoder", NONE)
+        return None if name == NONE else name if name == AUTO or name.startswith(FOLDER) else hub_name(name)
 
     @property
     def lacks_points(self) -> bool:
@@ -71,10 +79,12 @@ class DataChoice:
     @classmethod
     def of(cls, run: Run) -> DataChoice:
         """A path in the run is never followed: its data is a built-in set, or has to be uploaded."""
-        origin = run.data["origin"]
+        origin, encoder = run.data["origin"], getattr(run.preprocessor, "encoder", None)
+        options = {name: value for name, value in origin["options"].items() if name != "encoder"}
+        options |= {"encoder": name_of(encoder)} if encoder else {}
         if origin["source"] in {entry.name for entry in catalog()}:
-            return cls(origin["source"], origin["options"], origin["seed"])
-        return cls(run.data["name"], origin["options"], origin["seed"], run.data["hash"])
+            return cls(origin["source"], options, origin["seed"])
+        return cls(run.data["name"], options, origin["seed"], run.data["hash"])
 
 
 Phases = tuple[tuple[int, Mapping[str, Any]], ...]
@@ -210,6 +220,18 @@ def suggested(data: Dataset) -> tuple[Design, Settings]:
     return design, preset.settings
 
 
+def with_own_head(design: Design, old: Dataset | None, new: Dataset) -> Design | None:
+    """Where only the encoder changes, the layers that a visitor has put after it stay."""
+    path = design.encoder_path
+    if (
+        not (path and old and old.encoder and new.encoder and old.hash == new.hash)
+        or design == suggested(old)[0]
+    ):
+        return None
+    changes = dict.fromkeys(old.encoder.arguments, UNSET) | new.encoder.arguments
+    return design.updated(path, changes | {"type": new.encoder.layer})
+
+
 def outline(recipe: Recipe) -> str:
     """The model and the rate in one line, to tell runs apart by."""
 
@@ -240,6 +262,8 @@ def _changed(one: Mapping[str, Any], other: Mapping[str, Any]) -> Iterator[str]:
         if (value := one.get(name)) != other.get(name) and name != "layers":
             if name == "points":
                 yield f"{len(value or [])} points"
+            elif name == "encoder":
+                yield "no encoder" if value in (None, NONE) else f"with {title_of(value)}"
             elif isinstance(value if value is not None else other.get(name), bool):
                 is_on = not other.get(name) if value is None else value
                 yield "not " * (not is_on) + name.replace("_", " ")

@@ -96,6 +96,8 @@ class Training:
                 state = self.current
                 await work.open_device()
                 await work.review_design()
+                if work.data and work.design.encoder_path and not (state.saved or state.inherited):
+                    await work.encoders.provide(work.data)
                 if state is self.current:
                     state.trainer = await off_loop(self._trainer_factory(state.saved))
                     self.adjust()  # in case they changed meanwhile

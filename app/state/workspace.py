@@ -11,7 +11,8 @@ from typing import Any
 
 import pytensor_wgpu as pw
 from pytensor_wgpu.core.devices import Device
-from pytensor_wgpu.data import Dataset, Preprocessor, Upload
+from pytensor_wgpu.data import Dataset, Upload
+from pytensor_wgpu.data.sources import name_of
 from pytensor_wgpu.errors import ArgumentError
 from pytensor_wgpu.models import Spec
 from pytensor_wgpu.tasks import TASKS, Task
@@ -19,12 +20,14 @@ from pytensor_wgpu.training import Run, Settings, Trainer
 from pytensor_wgpu.training.async_utils import off_loop
 from pytensor_wgpu.training.settings import ADJUSTABLE, AUTO
 
+from .. import words
 from .design import Design
+from .encoders import Encoders, MissingEncoder
 from .entry import Entry, target_of
 from .history import History
 from .layout import Layout
-from .loading import NeedsChoice, PendingData, load, load_saved, sort_of
-from .recipe import DataChoice, Phases, Recipe, suggested
+from .loading import NeedsChoice, PendingData, load_saved, sort_of
+from .recipe import DataChoice, Phases, Recipe, suggested, with_own_head
 from .registry import KindUI, TaskUI, kind_ui, task_ui
 from .review import Review, review
 from .run_state import RunState
@@ -70,7 +73,7 @@ class Workspace(Tab):
         self.former_extras: dict[str, Any] = {}
         self.following: asyncio.Task[Any] | None = None
         self.layout, self.training, self.lock = Layout(), Training(self), asyncio.Lock()
-        self.history, self.storage = History(self), Storage(self)
+        self.history, self.storage, self.encoders = History(self), Storage(self), Encoders(self)
         self.phases: Phases = ()
         self.device_wanted: str | None = None
         self._limits: Any = None
@@ -91,6 +94,15 @@ class Workspace(Tab):
         """Of the data, or else of the run or the drawing that waits for them."""
         source = self.data or self.training.run
         return source.preprocessor.kind if source else "points" if self.choice.lacks_points else None
+
+    @property
+    def has_uploads(self) -> bool:
+        """Whether `uploads` are the files of the present work, which may still wait for its encoder."""
+        return (
+            self.choice.is_upload and self.choice == self.upload_choice
+            if self.data is None
+            else self.choice.is_upload
+        )
 
     @property
     def task_ui(self) -> TaskUI:
@@ -144,14 +156,17 @@ class Workspace(Tab):
         """Goes on with that work, and gives the work that it replaces."""
         async with self.lock:
             recipe, run, uploads, history = entry.recipe, entry.run, entry.uploads, self.history
-            choice, data = recipe.data, entry.data() if entry.data else None
+            choice, data, missing = recipe.data, entry.data() if entry.data else None, None
             if uploads is None and self.upload_choice and self.upload_choice.hash == choice.hash:
                 uploads = self.uploads
             self.hold(entry.weights, "that run")
             if choice.is_upload and not uploads:
                 data = None
             elif data is None and not choice.lacks_points:
-                choice, data = await self._load_for(entry, uploads or [])
+                try:
+                    choice, data = await self._load_for(entry, uploads or [])
+                except MissingEncoder as error:
+                    missing = error
             is_other_visit = entry.extras is not None and entry.extras is not self.extras
             history.is_edited |= is_other_visit and bool(self.extras)
             is_whole = (
@@ -164,7 +179,7 @@ class Workspace(Tab):
             self.training.resume(entry)
             self.start, self.settings, self.phases = entry.start, recipe.settings, recipe.phases
             self._replace_design(recipe.design)
-            self._replace_data(choice, data, uploads)
+            self._replace_data(choice, data, uploads, missing)
             if entry.extras is not None and is_other_visit:
                 self.extras = entry.extras
                 self.emit("restore")
@@ -177,16 +192,17 @@ class Workspace(Tab):
             return left
 
     async def _load_for(self, entry: Entry, uploads: list[Upload]) -> tuple[DataChoice, Dataset]:
-        choice = entry.recipe.data
+        choice, run = entry.recipe.data, entry.run or entry.inherited
         if entry.run is None and entry.start is not None:
-            return choice, await self._load(choice, uploads, entry.start.preprocessor)
+            return choice, await self.encoders.read(choice, uploads, entry.start.preprocessor)
+        files = await self.encoders.needed_by(choice, run and run.preprocessor, entry.extras)
         with self.doing(f"Reading {choice.name}"):
-            return await load_saved(choice, uploads, entry.recipe.design, entry.run or entry.inherited)
+            return await load_saved(choice, uploads, entry.recipe.design, run, files)
 
     async def start_afresh(self) -> None:
         """The first screen, with nothing of the visitor's."""
         await self.training.pause_and_wait()
-        data = await self._load(choice := DataChoice(FIRST_DATA), [], None)
+        data = await self.encoders.read(choice := DataChoice(FIRST_DATA), [])
         self.history.is_edited = True  # so that the tab goes on under another id
         await self.restore(Entry(Recipe(choice, *suggested(data)), data=weakref.ref(data), extras={}))
         self.uploads, self.upload_choice = [], None
@@ -200,7 +216,7 @@ class Workspace(Tab):
             choice = choice.with_options(tokenizer=None, vocab_size=None)
             if run.model.get("pretrained"):  # its whole context would not fit a tab's memory
                 choice = choice.with_options(context=min(run.data["input_shape"][0], TUNING_CONTEXT))
-            data = await self._load(choice, self.uploads, run.preprocessor)
+            data = await self.encoders.read(choice, self.uploads, run.preprocessor)
             self._leave(choice, is_whole=True)
             self.start, self.settings = run, run.settings.replace(patience=run.settings.patience or AUTO)
             self._replace_design(Recipe.of(run).design)
@@ -223,7 +239,7 @@ class Workspace(Tab):
                 if self.unusable
                 else (self.choice, self.uploads)
             )
-            if choice.is_upload and not self.unusable and self.data is None:
+            if choice.is_upload and not (self.unusable or self.has_uploads):
                 raise ArgumentError(self.lack_of_data)
             choice = choice.with_options(**options)
             await self._choose(choice if seed is None else replace(choice, seed=seed), uploads)
@@ -231,10 +247,17 @@ class Workspace(Tab):
     async def supply_data(self, uploads: list[Upload]) -> bool:
         """Takes them if they are the very files that a link or a run is waiting for."""
         async with self.lock:
-            if self.data is None and (wanted := self.choice).is_upload:
-                with suppress(pw.Error), self.doing(f"Reading {wanted.name}"):
-                    choice, data = await load_saved(wanted, uploads, self.design, self.training.run)
-                    if data.hash == wanted.hash:
+            if self.data is None and ((wanted := self.choice).is_upload or not uploads):
+                entry = Entry(self.recipe, self.training.run)
+                with suppress(pw.Error):
+                    try:
+                        choice, data = await self._load_for(entry, uploads)
+                    except MissingEncoder as error:
+                        if name_of(uploads) != wanted.name:
+                            raise
+                        self._replace_data(wanted, None, uploads, error)
+                        return True
+                    if not wanted.is_upload or data.hash == wanted.hash:
                         self._replace_data(choice, data, uploads)
                         return True
             return False
@@ -244,10 +267,13 @@ class Workspace(Tab):
         try:
             if start is not None:
                 with suppress(pw.Error):
-                    data = await self._load(choice, uploads, start.preprocessor)
+                    data = await self.encoders.read(choice, uploads, start.preprocessor)
             if data is None and not (choice.lacks_points and sort_of(self.data, self.choice) == "points"):
-                sample = replace(choice, name="spiral") if choice.lacks_points else choice
-                start, data = None, await self._load(sample, uploads, None)
+                sample, start = replace(choice, name="spiral") if choice.lacks_points else choice, None
+                if keeps_model or not choice.is_upload:
+                    data = await self.encoders.read(sample, uploads)
+                else:
+                    choice, data = await self.encoders.read_new(choice, uploads)
         except NeedsChoice as error:
             self.unusable = PendingData(choice, uploads, error.report)
             return self.touch("unusable")
@@ -261,6 +287,7 @@ class Workspace(Tab):
         self.start = start
         if data is not None and is_whole:
             design, settings = suggested(data)
+            design = with_own_head(self.design, self.data, data) or design
             self.settings = settings.replace(seed=self.settings.seed)
             self._replace_design(design)
         return self._replace_data(choice, None if choice.lacks_points else data, uploads)
@@ -279,21 +306,27 @@ class Workspace(Tab):
             return True
         return self.design == suggested(data)[0] and (sort == "points" or data.name == self.data.name)
 
-    async def _load(self, choice: DataChoice, uploads: list[Upload], fitted: Preprocessor | None) -> Dataset:
-        with self.doing(f"Reading {choice.name}"):
-            return await load(choice, uploads, fitted)
-
-    def _replace_data(self, choice: DataChoice, data: Dataset | None, uploads: list[Upload] | None) -> None:
-        if choice.is_upload and data is not None:
-            choice = self.upload_choice = replace(choice, hash=data.hash)
+    def _replace_data(
+        self,
+        choice: DataChoice,
+        data: Dataset | None,
+        uploads: list[Upload] | None,
+        missing: MissingEncoder | None = None,
+    ) -> None:
+        if choice.is_upload and (data is not None or missing):
+            choice = self.upload_choice = replace(choice, hash=choice.hash if data is None else data.hash)
             self.uploads = uploads or []
         if "points" in self.choice.options and "points" not in choice.options:
             self.extras["points"] = self.choice.options["points"]  # for when the pencil is chosen again
-        self.choice, self.data, self.unusable = choice, data, None
+        self.choice, self.data, self.unusable, self.encoders.missing = choice, data, None, missing
         self.lack_of_data = (
-            f"This needs the file {choice.name!r}. Drop it on the page, or choose it."
-            if choice.is_upload
-            else "Draw at least four points, of two classes or more."
+            words.sentence(missing)
+            if missing
+            else (
+                f"This needs the file {choice.name!r}. Drop it on the page, or choose it."
+                if choice.is_upload
+                else "Draw at least four points, of two classes or more."
+            )
         )
         self.settle("data")
 
@@ -394,4 +427,4 @@ class Workspace(Tab):
         self.training.earlier = []
         self.data = self.unusable = self.start = None
         self.uploads, self._reviewed = [], ()
-        self.layout, self.history = Layout(), History(self)
+        self.layout, self.history, self.encoders = Layout(), History(self), Encoders(self)

@@ -35,6 +35,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--lessons", metavar="DIR", type=arguments.path, help="a folder of your own lessons")
     add(
+        "--encoder",
+        metavar="FOLDER",
+        help="the default image encoder, in place of getting it from the hub; none leaves it out",
+    )
+    add(
         "--pyodide",
         metavar="FOLDER",
         type=arguments.path,
@@ -53,6 +58,7 @@ def run(args: argparse.Namespace) -> None:
             args.out,
             include=args.include,
             lessons=args.lessons,
+            encoder=True if args.encoder is None else args.encoder != "none" and arguments.path(args.encoder),
             pyodide=args.pyodide,
             python=args.python,
             say=say,

@@ -18,18 +18,17 @@ from typing import Any
 from ..backends.webgpu import shaders
 from ..data import catalog
 from ..data.downloads import fetch
-from ..errors import ArgumentError, FileError
+from ..errors import ArgumentError, Error, FileError
+from ..files import hub
 from ..files.atomic import PARTIAL_SUFFIX
+from ..models.pretrained import describe
 from ..resources import app_module, resource_folder
-from . import archives, downloads, pages, pins, runtime
+from . import archives, default_encoder, downloads, hosted, pages, pins, runtime
 from .downloads import Files, Say
 
 _PACKAGE = Path(__file__).parents[1]
 # A page has no command line. A wheel keeps the others in the package; app/ and wgsl/ are added below.
 _NOT_IN_PAGES = ("cli/", "__main__.py", "app/", "static/", "examples/", "wgsl/", "LICENSE")
-
-# A model's folder often holds its weights in four formats.
-_MODEL_SUFFIXES = (".json", ".safetensors", ".txt")
 
 Contents = Mapping[str, bytes | Path]  # large files stay on disk
 
@@ -42,10 +41,12 @@ def build(
     *,
     include: Sequence[Path] = (),
     lessons: Path | None = None,
+    encoder: Path | bool = True,
     pyodide: Path | None = None,
     python: str | None = None,
     say: Say = lambda notice: None,
 ) -> None:
+    """`encoder` is whether to add the default image encoder, or the folder to take it from."""
     earlier_files(out)
     _expect_apart(out, [*include, *(resource_folder(name) for name in ("app", "static", "wgsl")), _PACKAGE])
     added, included = included_files(include)
@@ -58,12 +59,14 @@ def build(
         )
     pyodide_files = downloads.pyodide(pyodide, say)
     files = runtime.third_party(pyodide_files, interpreter, say)
+    weights = default_encoder.files(None if encoder is True else encoder, say) if encoder else {}
     notices = {x.removeprefix("licenses/"): files.pop(x) for x in list(files) if x.startswith("licenses/")}
 
     static = resource_folder("static")
     demos = [{"title": demo.title, "about": demo.about, "page": demo.page} for demo in pages.demos()]
     library = _library() | archives.read_folder(static / "python")
-    library["pytensor_wgpu/site/contents.json"] = json.dumps({"demos": demos, "included": included}).encode()
+    listed = {"demos": demos, "included": included, hosted.ENCODER: {x: len(weights[x]) for x in weights}}
+    library["pytensor_wgpu/site/contents.json"] = json.dumps(listed).encode()
     app = archives.read_folder(resource_folder("app"), "pytensor_wgpu/app/")
     app |= {f"site_lessons/{name}": data for name, data in lesson_files.items()}
     sources = {runtime.SITE_PACKAGES + x: data for x, data in (library | app).items() if x.endswith(".py")}
@@ -72,7 +75,8 @@ def build(
     files["python/app.tgz"] = archives.tarball(app | _pycache(app, bytecode))
     files |= _library_archive(library | _pycache(library, bytecode), is_quick=not bytecode)
     files |= archives.read_folder(static / "assets", "assets/")
-    files |= pages.pages(files, pages.licenses_by_package(notices, added))
+    files |= pages.pages(files, pages.licenses_by_package(notices, added, bool(weights)))
+    files |= {f"{hosted.ENCODER}/{name}": content for name, content in weights.items()}
 
     contents: Contents = {**files, **added}
     # The service worker comes last, and changes whenever anything does: so browsers learn of a new build.
@@ -138,15 +142,30 @@ def included_files(paths: Sequence[Path]) -> tuple[dict[str, Path], list[dict[st
         is_model = (path / "config.json").is_file() and any(path.glob("*.safetensors"))
         own = {name: path} if path.is_file() else {}
         for each in archives.files_under(path):
-            is_wanted = each.suffix in _MODEL_SUFFIXES or runtime.LICENSE_FILE.match(each.name)
-            if not is_model or (len(each.parts) == 1 and is_wanted):
+            if not is_model or _is_model_file(each):
                 own[f"{name}/{each.as_posix()}"] = path / each
         if not own:
             raise ArgumentError(f"cannot include {path}: it is empty")
         sizes = {place: source.stat().st_size for place, source in own.items()}
         entries[name.lower()] = {"name": name, "kind": "model" if is_model else "data", "files": sizes}
+        entries[name.lower()] |= {"takes": _input_of(path)} if is_model else {}
         files |= {f"included/{place}": source for place, source in own.items()}
     return files, list(entries.values())
+
+
+def _is_model_file(path: Path) -> bool:
+    """Of sub-folders, only the numbered ones count, such as 1_Pooling. The others hold other formats."""
+    if len(path.parts) > 1:
+        return path.parts[0][0].isdigit() and path.suffix in hosted.MODEL_SUFFIXES
+    return path.suffix in hosted.MODEL_SUFFIXES or bool(runtime.LICENSE_FILE.match(path.name))
+
+
+def _input_of(folder: Path) -> str | None:
+    """None for a model that the playground cannot open. A demo's code may still fetch its files."""
+    try:
+        return describe(hub.ModelFiles(folder)).family.takes
+    except Error:
+        return None
 
 
 def _on_disk(path: Path) -> Path:

@@ -5,16 +5,22 @@ from __future__ import annotations
 import json
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from ..errors import ArgumentError, FileError
+from ..files import hub
 from ..files.fetching import fetched_blocks
 
 URL_VARIABLE = "PYTENSOR_WGPU_SITE"  # assets/worker.js sets it
+
+ENCODER = "encoder"  # the folder of the default image encoder
+MODEL_SUFFIXES = (".json", ".safetensors", ".txt")  # a model's folder often has its weights in four formats
+
+Progress = Callable[[int, int], object]  # bytes so far, and of how many
 
 _installed: set[str] = set()
 
@@ -29,12 +35,13 @@ class Included(NamedTuple):
     name: str
     kind: str  # "data" or "model"
     nbytes: int
+    takes: str | None  # of a model that can be read: "images", "text" or "prompts"
 
 
 @cache
-def _contents() -> dict[str, list[dict[str, Any]]]:
+def _contents() -> dict[str, Any]:
     path = Path(__file__).with_name("contents.json")
-    return json.loads(path.read_bytes()) if path.is_file() else {"demos": [], "included": []}
+    return json.loads(path.read_bytes()) if path.is_file() else {"demos": [], "included": [], ENCODER: {}}
 
 
 def _url(path: str) -> str:
@@ -48,8 +55,18 @@ def demos() -> list[Demo]:
 def included() -> list[Included]:
     """What `site --include` added."""
     return [
-        Included(each["name"], each["kind"], sum(each["files"].values())) for each in _contents()["included"]
+        Included(each["name"], each["kind"], sum(each["files"].values()), each.get("takes"))
+        for each in _contents()["included"]
     ]
+
+
+def encoder_bytes() -> int:
+    """The size of the default image encoder, or 0 if the site was built without it."""
+    return sum(_contents()[ENCODER].values())
+
+
+def has_encoder() -> bool:
+    return encoder_bytes() > 0
 
 
 async def install(group: str) -> None:
@@ -66,26 +83,54 @@ async def install(group: str) -> None:
     _installed.add(group)
 
 
-async def fetch(name: str, progress: Callable[[int, int], object] = lambda done, total: None) -> Path:
-    """Downloads an included file or folder, once, and gives its path. `progress` is told of bytes."""
+async def fetch(name: str, progress: Progress = lambda done, total: None) -> Path:
+    """Downloads an included file or folder, once, and gives its path."""
+    folder, sizes = Path(tempfile.gettempdir(), "included"), _sizes_of(name)
+    missing = {place: size for place, size in sizes.items() if not _is_whole(folder / place, size)}
+    async for place, content in _downloads("included/", missing, progress):
+        (folder / place).parent.mkdir(parents=True, exist_ok=True)
+        (folder / place).write_bytes(content)
+    return folder / name
+
+
+async def fetch_model(name: str, progress: Progress) -> hub.Fetched:
+    """An included model's files, in memory."""
+    found = _downloads("included/", _sizes_of(name), progress)
+    return hub.Fetched({place.partition("/")[2]: content async for place, content in found})
+
+
+async def fetch_encoder(progress: Progress) -> hub.Fetched:
+    found = _downloads(f"{ENCODER}/", _contents()[ENCODER], progress)
+    return hub.Fetched({place: content async for place, content in found})
+
+
+def _is_whole(path: Path, size: int) -> bool:
+    return path.is_file() and path.stat().st_size == size
+
+
+def _sizes_of(name: str) -> dict[str, int]:
     entries = {each["name"]: each["files"] for each in _contents()["included"]}
     if name not in entries:
         raise ArgumentError(
             f"this site includes nothing named {name!r}; it has: {', '.join(entries) or 'none'}"
         )
-    folder = Path(tempfile.gettempdir(), "included")
-    done, total = 0, sum(entries[name].values())
-    for place, size in entries[name].items():
-        path = folder / place
-        if not (path.is_file() and path.stat().st_size == size):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with path.open("wb") as file:
-                file.truncate(size + 1)  # once: a file in memory is copied whenever it grows
-                async for chunk, _ in fetched_blocks(_url(f"included/{place}"), f"included/{place}"):
-                    file.write(chunk)
-                    progress(done + file.tell(), total)
-                file.truncate()
-            if path.stat().st_size != size:
-                raise FileError(f"{place} is not the file that this page was built with; reload the page")
+    return entries[name]
+
+
+async def _downloads(
+    folder: str, sizes: dict[str, int], progress: Progress
+) -> AsyncIterator[tuple[str, bytearray]]:
+    import page  # type: ignore[import-not-found, unused-ignore]
+
+    done, total = 0, sum(sizes.values())
+    for place, size in sizes.items():
+        content, filled = bytearray(size), 0  # at once, since growing would hold a large file twice
+        async for chunk, _ in fetched_blocks(_url(folder + place), folder + place):
+            content[filled : filled + len(chunk)] = chunk
+            filled += len(chunk)
+            progress(done + filled, total)
+        if filled != size:
+            raise FileError(f"{place} is not the file that this page was built with; reload the page")
+        page.post("fetched", folder + place)  # on a first visit, no service worker has seen it yet
         done += size
-    return folder / name
+        yield place, content

@@ -61,13 +61,16 @@ def pages(files: Files, licenses: dict[str, dict[str, str]]) -> Files:
     } | {demo.page: page("demo.html", "../", _FOR_DEMOS, demo=demo) for demo in every_demo}
 
 
-def licenses_by_package(from_wheels: Files, included: dict[str, Path]) -> dict[str, dict[str, str]]:
+def licenses_by_package(
+    from_wheels: Files, included: dict[str, Path], has_encoder: bool
+) -> dict[str, dict[str, str]]:
     """The licences of all that a site redistributes. The paths of `from_wheels` start with a package."""
     static, data = resource_folder("static"), Path(__file__).parents[1] / "data/builtin/shipped"
     files = {"pytensor-wgpu/LICENSE": (static.parent / "LICENSE").read_bytes()}
     files["pytensor-wgpu/Data sets"] = (data / "CREDITS.md").read_bytes()
     files |= archives.read_folder(static / "licenses")  # of packages whose archives hold none
     del files["README.md"]
+    files = {place: x for place, x in files.items() if has_encoder or not place.startswith("mobilenetv3/")}
     files |= from_wheels
     for place, path in included.items():
         if LICENSE_FILE.search(place):

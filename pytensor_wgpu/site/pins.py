@@ -8,6 +8,8 @@ PYTHON, CACHE_TAG = "3.14", "cpython-314"
 # markupsafe, pyyaml and chardet have no wheel for Pyodide. Linux's work without their extensions.
 PLATFORMS = ("pyemscripten_2026_0_wasm32", "manylinux2014_x86_64")
 COMPILED = ("numpy", "arro3_core", "arro3_io")  # for these, only Pyodide's own wheel will do
+# Of the default image encoder's weights without its classifier, as `default_encoder` writes them.
+ENCODER_SHA256 = "b52432c8da5f363f4c3e658def7d1f9f7746b57e0e327febf6c83cfceb4ab7b0"
 
 
 class Pin(NamedTuple):

@@ -30,3 +30,6 @@ export async function lookForNewBuild() {
 
 // For after loading, so that the two do not compete. A browser may refuse, and the page works all the same.
 export const keepForOffline = () => workers?.register(script, { updateViaCache: "none" }).catch(() => {});
+
+// For a file that is stored only on demand. On a first visit, it may have come before the service worker.
+export const keepFile = (path) => workers?.ready.then(({ active }) => active.postMessage({ keep: path }));

@@ -1,5 +1,7 @@
 // The page's end of worker.js.
 
+import { keepFile } from "./offline.js";
+
 export class Python {
   #worker = new Worker(new URL("worker.js", import.meta.url), { type: "module" });
   #calls = new Map();
@@ -14,6 +16,7 @@ export class Python {
     this.#worker.onmessage = ({ data: { kind, value } }) => {
       if (kind === "failure") this.#fail(value, listeners);
       else if (kind === "return") this.#settle(value);
+      else if (kind === "fetched") keepFile(value);
       else listeners[kind]?.(value);
     };
   }

@@ -60,3 +60,14 @@ def zipped(files):
         for name, content in files.items():
             archive.writestr(name, content)
     return packed.getvalue()
+
+
+def photos(count=12, folder="fruit"):
+    """Larger than any image that is learnt from nothing. A class has its own colour."""
+    files, draws = {}, np.random.default_rng(count)
+    for number in range(count):
+        colour = [200, 40, 40] if number % 2 else [40, 200, 40]
+        pixels = (colour + draws.integers(-40, 40, (9, 12, 3))).astype(np.uint8)
+        Image.fromarray(pixels).resize((96, 72)).save(png := io.BytesIO(), "PNG")
+        files[f"{folder}/{'ripe' if number % 2 else 'green'}/{number}.png"] = png.getvalue()
+    return files

@@ -12,7 +12,7 @@ from jinja2 import ModuleLoader
 from pytensor_wgpu.cli import main
 from pytensor_wgpu.errors import FileError
 from pytensor_wgpu.resources import resource_folder
-from pytensor_wgpu.site import archives, downloads, pages, pins, runtime
+from pytensor_wgpu.site import archives, default_encoder, downloads, pages, pins, runtime
 
 from .driving import Site
 
@@ -29,6 +29,7 @@ def own_folders(tmp_path, monkeypatch):
 def offline(monkeypatch):
     monkeypatch.setattr(runtime, "third_party", lambda *arguments: dict.fromkeys(THIRD_PARTY, b"stand-in"))
     monkeypatch.setattr(downloads, "pyodide", lambda *arguments: {})
+    monkeypatch.setattr(default_encoder, "files", lambda *arguments: {"model.safetensors": b"stand-in"})
     monkeypatch.setenv("PATH", "")  # no Node.js, and no Python to compile in
 
 
@@ -112,6 +113,7 @@ def test_included_data_and_models_are_listed(offline, tmp_path):
             "name": "gpt",
             "kind": "model",
             "files": {"gpt/LICENSE": 6, "gpt/config.json": 2, "gpt/model.safetensors": 5},
+            "takes": None,
         },
         {"name": "pets", "kind": "data", "files": {"pets/cat/1.png": 1}},
     ]
