@@ -35,6 +35,12 @@ def _table_tasks(report: Mapping[str, Any]) -> tuple[str, ...]:
     return tasks
 
 
+def _image_options(data: Dataset) -> tuple[str, ...]:
+    """An encoder settles the size and the channels."""
+    names = ("target", "image_size") if "target" in data.options else ("image_size", "channels")
+    return tuple(name for name in names if name == "target" or not data.encoder)
+
+
 def _image_results(data: Dataset, of_task: Views) -> Views:
     has_one_class = data.classes and len(data.output_shape) == 1
     return (Mistakes, *of_task) if has_one_class else of_task
@@ -92,9 +98,7 @@ KIND_UIS.update(
     images=KindUI(
         "Images",
         previews.images,
-        options=lambda data: (
-            ("target", "image_size") if "target" in data.options else ("image_size", "channels")
-        ),
+        options=_image_options,
         decided=lambda data: {"channels": data.input_shape[0], "image_size": data.input_shape[-1]},
         results=_image_results,
         trials=(Draw,),

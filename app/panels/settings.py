@@ -32,7 +32,7 @@ _GROUPS = {
         "divergence_factor",
     ),
     "Penalties": ("weight_decay", "l1", "label_smoothing"),
-    "Batches": ("seed", "batch_size", "accumulate", "order"),
+    "Batches": ("seed", "batch_size", "accumulate", "order", "augment"),
     "Length": ("steps", "minutes", "patience", "validate_every", "val_batches", "checkpoint_every"),
     "Fine-tuning": FINE_TUNING,
 }
@@ -61,6 +61,12 @@ def setting_control(work: Workspace, name: str) -> Child:
     return controls.number(label, value, change, help, placeholder=unset if rules["optional"] else None)
 
 
+def _is_listed(work: Workspace, name: str) -> bool:
+    """Unfreezing has its control on the encoder's block."""
+    applies = work.kind == "images" if name == "augment" else name != "unfreeze"
+    return applies and work.layout.shows(name)
+
+
 class SettingsDialog(View):
     title = "Settings"
 
@@ -76,10 +82,10 @@ class SettingsDialog(View):
             self._notice = await self.work.off_loop(device_notice)
 
     def render(self) -> Child:
-        work, layout = self.work, self.work.layout
+        work = self.work
         grouped = {name for names in _GROUPS.values() for name in names}
         groups = _GROUPS | {"Other": tuple(name for name in _FIELDS if name not in grouped)}
-        shown = {title: [name for name in names if layout.shows(name)] for title, names in groups.items()}
+        shown = {title: [name for name in names if _is_listed(work, name)] for title, names in groups.items()}
         slowed = controls.toggle(
             "Slow training on the plane down, to watch it", work.training.is_slowed,
             lambda value: setattr(work.training, "is_slowed", value),

@@ -10,6 +10,7 @@ from pytensor_wgpu import Error
 from .. import words
 from ..browser import BrowserError
 from .entry import Entry, new_id
+from .frozen import frozen_weights
 from .my_work import open_stored
 from .notices import Notice
 from .run_state import weight_bytes
@@ -169,7 +170,11 @@ class Autosave:
             await work.browser.call("showWork", entry.id)
         self._shown = entry.id
         if is_due:
-            size = weight_bytes(entry.run) if entry.run else 0
+            size = (
+                weight_bytes(run) - sum(x.nbytes for x in frozen_weights(run).values())
+                if (run := entry.run)
+                else 0
+            )
             self._due, self._wanted_step = started + period(perf_counter() - started, size), None
 
     def _has_fresh_checkpoint(self, entry: Entry, now: float) -> bool:

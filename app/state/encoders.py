@@ -24,8 +24,9 @@ from .recipe import DataChoice, suggested
 if TYPE_CHECKING:
     from .workspace import Workspace
 
-MAX_AT_HAND = 3  # encoders
+MAX_AT_HAND, MAX_ASKED = 3, 20  # encoders
 ASKED = "encoders"  # in the workspace's extras: the names that the visitor has asked for. A link has none
+_AGAIN = "′"  # after the name of another folder that has the same
 
 
 class MissingEncoder(ArgumentError):
@@ -55,21 +56,28 @@ class Encoders:
     def __post_init__(self) -> None:
         self._files: dict[str, hub.Fetched] = {}
 
+    @property
+    def name(self) -> str | None:
+        """Of the encoder that the present data were read for."""
+        data = self.work.data
+        return model_files.name_of(data.encoder) if data and data.encoder else None
+
     def has(self, name: str) -> bool:
         return name in self._files
 
     def add(self, files: hub.Fetched) -> str:
         """Gives its name. The files of the present data stay with those, whatever is dropped here."""
         while files.name.startswith(FOLDER) and self._files.get(files.name, files) != files:
-            files.name += "′"  # another folder of the same name
+            files.name += _AGAIN
         self._files.pop(files.name, None)
         self._files = dict([*self._files.items(), (files.name, files)][-MAX_AT_HAND:])
         return files.name
 
-    async def ask_for(self, name: str, takes: str | None = None) -> None:
+    async def ask_for(self, name: str, takes: str | None = None) -> hub.Fetched:
         """For a click that names the download. From then on, this work may fetch it again by itself."""
-        await self._fetch(name, takes)
-        self.work.extras[ASKED] = [*(each for each in self._asked if each != name), name][-MAX_AT_HAND:]
+        files = await self._fetch(name, takes)
+        self.work.extras[ASKED] = [*(each for each in self._asked if each != name), name][-MAX_ASKED:]
+        return files
 
     @property
     def _asked(self) -> list[str]:
@@ -166,7 +174,8 @@ class Encoders:
         """For a click: reads the present data for that encoder, or for none."""
         work = self.work
         if name is not None:
-            await self.ask_for(name, self.takes)
+            await self.ask_for(name)
+        work.unusable = None
         await work.change_data(encoder=name or NONE, image_size=None, channels=None)
 
     async def try_again(self) -> None:
@@ -174,14 +183,23 @@ class Encoders:
         work = self.work
         if self.missing is None:
             return
-        await self.ask_for(self.missing.name, self.takes)
+        await self.ask_for(self.missing.name)
+        self.missing = None
         if work.data is None:
             await work.supply_data(work.uploads if work.choice.is_upload else [])
         else:
-            self.missing = None
             work.settle("model")
 
+    async def supply(self, folder: hub.Fetched) -> None:
+        """A folder stands for the missing encoder if it has that name. Any other is a new choice."""
+        if self.missing is not None and folder.name == self.missing.name.rstrip(_AGAIN):
+            folder.name = self.missing.name
+            self.add(folder)
+            await self.try_again()
+        else:
+            await self.use(self.add(folder))
+
     @property
-    def takes(self) -> str | None:
-        """What an encoder for the present data must take, if that is known."""
-        return {"images": "images", "table": "text"}.get(self.work.kind or "")
+    def takes(self) -> str:
+        """What an encoder for the present data must take."""
+        return "images" if self.work.kind == "images" else "text"

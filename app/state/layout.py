@@ -36,6 +36,8 @@ class Layout:
     pen: int | None = 0  # the class that drawing on the plane adds; None rubs out
     is_lesson: Callable[[Upload], bool] | None = None
     open_lesson: Callable[[Upload], Awaitable[None]] | None = None
+    opened: set[str] = field(default_factory=set)  # the encoders and their blocks that show their layers
+    inspect: Callable[[str], None] = lambda path: None  # opens Inspect on a module of the built model
     places: dict[Place, list[Titled]] = field(default_factory=lambda: defaultdict(list))
 
     def add(self, place: Place, view: Titled) -> None:

@@ -11,10 +11,10 @@ from pytensor_wgpu.data import Upload
 from pytensor_wgpu.errors import ArgumentError
 
 from ..browser import BrowserError
-from . import work_file
+from . import frozen, work_file
 from .entry import Entry
 from .run_state import held_bytes
-from .storage import PARTS, Record, summary_of
+from .storage import PARTS, Record, opened, summary_of
 from .workspace import Workspace
 
 MAX_NAME_LENGTH = 80  # characters
@@ -183,9 +183,16 @@ async def download(work: Workspace, item: Item) -> None:
                 found["text"],
                 {name: await work.storage.part(item.id, name) for name in found["parts"]},
             )
+            parts = await work.off_loop(_whole, parts) if frozen.PART in parts else parts
         content = await work.off_loop(work_file.packed, text, item.name, parts)
         stem = work_file.stem_of(item.name or f"{item.text('data')} {item.title}".lower())
         await work.browser.download(f"{stem}.zip", content)
+
+
+def _whole(parts: work_file.Parts) -> work_file.Parts:
+    """A download has no part of its own for frozen weights, so that the command line opens it."""
+    runs = {name: opened(file, name, parts) for name in ("run", "inherited") for file in parts.get(name, [])}
+    return parts | {name: [Upload("run.zip", run.to_zip())] for name, run in runs.items()}
 
 
 def _packed(entry: Entry) -> dict[str, list[Upload]]:

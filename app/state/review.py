@@ -14,7 +14,8 @@ from pytensor_wgpu.training.assembly import bound_spec
 
 from .. import words
 from . import mistakes
-from .design import Design
+from .design import UNSET, Design, Layer, is_pretrained
+from .encoder_layers import EncoderLayers, is_encoder, layers_of
 from .mistakes import OUTPUT as OUTPUT
 from .mistakes import Mistake as Mistake
 from .wiring import Wiring
@@ -36,6 +37,7 @@ class Review:
     spec: Spec | None = None
     mistake: Mistake | None = None
     design: Design | None = None
+    encoders: dict[str, EncoderLayers] = field(default_factory=dict)
 
 
 def review(design: Design, data: Dataset | None, batch_size: int) -> Review:
@@ -44,6 +46,8 @@ def review(design: Design, data: Dataset | None, batch_size: int) -> Review:
         return Review()
     checker = _Checker(data, max(min(batch_size, len(data.train)), 2))
     found, readings = checker.check(design)
+    if (first := design.layers[0])["name"] in found.layers and is_encoder(first):
+        found = replace(found, encoders={first["name"]: layers_of(first, data.input_shape)})
     if not readings:
         return found
     mistake = checker.first_that_works(readings, _MAX_CLICKS)
@@ -65,6 +69,8 @@ class _Checker:
         for path, layer in design.walk():
             if layer.get("layers") == []:
                 return Review(), [Mistake(path, "this block is empty", "Add a layer inside it.")]
+            if is_pretrained(layer) and not _has_weights_for(layer, data):
+                return Review(), [_without_weights(design, path)]
         try:
             spec = bound_spec(design.to_dict(), data)
             summary = spec.summary(self._batch_size)
@@ -89,6 +95,20 @@ class _Checker:
             if then := self.first_that_works(further, clicks - (not mistake.refits)):
                 return _joined(mistake, then) if then.refits else mistake
         return None
+
+
+def _has_weights_for(layer: Layer, data: Dataset) -> bool:
+    return data.encoder is not None and data.encoder.layer == layer.get("type")
+
+
+def _without_weights(design: Design, path: str) -> Mistake:
+    return Mistake(
+        path,
+        "the data were not read for this encoder, so it has no pretrained weights",
+        "Choose it as the “Encoder” under Data, or let it learn from nothing.",
+        "Use random weights",
+        design.updated(path, {"weight_init": UNSET, "frozen": UNSET}),
+    )
 
 
 def _joined(mistake: Mistake, then: Mistake) -> Mistake:

@@ -17,6 +17,7 @@ from pytensor_wgpu.schema import SchemaError, structure
 from pytensor_wgpu.training import Run
 
 from ..browser import BrowserError, Files
+from . import frozen
 from .entry import Entry, SavedEntry, Scores
 from .history import RecordNotFound
 from .recipe import Recipe, check_format, outline
@@ -144,6 +145,7 @@ class _Known:
     time: int | None = None
     text: str | None = None
     files: str | None = None
+    frozen: str | None = None
     runs: dict[str, weakref.ref[Run] | None] = field(default_factory=lambda: dict.fromkeys(PARTS))
 
     def differing(self, entry: Entry) -> dict[str, Run | None]:
@@ -161,6 +163,7 @@ class Storage:
     def __init__(self, work: Workspace) -> None:
         self._work = work
         self._known: dict[str, _Known] = {}
+        self._frozen = frozen.FrozenFinder()
         self.changes = 0  # that this tab has made
         self.lock = asyncio.Lock()  # held for a whole save, so that no read or deletion falls within one
 
@@ -186,7 +189,9 @@ class Storage:
         entry = record.entry
         await self.fill(entry, {name: await self.part(id, name) for name in found["parts"]})
         entry.id, entry.name, entry.is_kept = id, str(found["name"] or ""), True
-        self._known[id] = _Known(found["time"], found["text"], found["files"], _refs(_parts_of(entry)))
+        self._known[id] = _Known(
+            found["time"], found["text"], found["files"], found.get("frozen"), _refs(_parts_of(entry))
+        )
         return record
 
     async def part(self, id: str, name: str) -> list[Upload]:
@@ -196,7 +201,7 @@ class Storage:
     async def fill(self, entry: Entry, parts: dict[str, list[Upload]]) -> None:
         for name in PARTS:
             for file in parts.get(name, []):
-                setattr(entry, name, await self._work.off_loop(_opened, file.content, name == "run"))
+                setattr(entry, name, await self._work.off_loop(opened, file, name, parts))
         entry.step = entry.run.step if entry.run else 0
         entry.uploads = (entry.recipe.data.is_upload and parts.get("uploads")) or None
 
@@ -222,15 +227,22 @@ class Storage:
         browser, entry = self._work.browser, record.entry
         known, key = self._known.get(id := str(entry.id), _Known()), _key_of(entry)
         parts: dict[str, Files | None] = {}
+        weights = _parts_of(entry)
+        trained = weights["run"] or weights["inherited"]
+        apart = await self._work.off_loop(self._frozen.find, trained) if trained else None
+        frozen_key = apart.key if apart else None
+        if apart and frozen_key != known.frozen and not await browser.call("hasFiles", frozen_key):
+            parts[frozen.PART] = await browser.files_of([await self._work.off_loop(apart.to_file)])
         for name, run in (differing := known.differing(entry)).items():
-            packed = run and [Upload("run.zip", await self._work.off_loop(run.to_zip))]
+            rest = apart.taken_from(run) if apart and run and run is trained else run
+            packed = rest and [Upload("run.zip", await self._work.off_loop(rest.to_zip))]
             parts[name] = await browser.files_of(packed) if packed else None
         if entry.uploads and key != known.files and not await browser.call("hasFiles", key):
             parts["uploads"] = await browser.files_of(entry.uploads)
-        about = {"name": entry.name, "summary": summary_of(entry), "files": key}
+        about = {"name": entry.name, "summary": summary_of(entry), "files": key, "frozen": frozen_key}
         if (time := await browser.call("keep", id, known.time, text, about, parts, is_present)) is None:
             raise WriteConflict
-        self._known[id] = _Known(time, text, key, known.runs | _refs(differing))
+        self._known[id] = _Known(time, text, key, frozen_key, known.runs | _refs(differing))
         self.note_change()
 
     async def discard(self, id: str) -> None:
@@ -247,5 +259,7 @@ class Storage:
         self._known.pop(id, None)
 
 
-def _opened(content: bytes, has_state: bool) -> Run:
-    return Run.open(content, state=has_state, name="that was kept")
+def opened(file: Upload, name: str, parts: dict[str, list[Upload]]) -> Run:
+    """The run that is stored as that part, with its frozen weights."""
+    run = Run.open(file.content, state=name == "run", name="that was kept")
+    return run if name == "start" else frozen.joined(run, parts.get(frozen.PART, []))

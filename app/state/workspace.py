@@ -38,7 +38,13 @@ from .training import Training
 BUILT_AT_ONCE = 200_000  # parameters: a larger model is made only when it is needed
 FIRST_DATA = "spiral"
 TUNING_CONTEXT = 64  # tokens
-FINE_TUNING = ("freeze", "lora_rank", "lora_alpha", "lora_targets")  # settings that keep the weights
+FINE_TUNING = (
+    "unfreeze",
+    "freeze",
+    "lora_rank",
+    "lora_alpha",
+    "lora_targets",
+)  # settings that keep the weights
 
 
 class Workspace(Tab):
@@ -347,6 +353,8 @@ class Workspace(Tab):
 
     def _replace_design(self, design: Design) -> None:
         self.design = design
+        if self.settings.unfreeze and not design.encoder_path:  # its control has gone with the encoder
+            self.settings = self.settings.replace(unfreeze=0)
         self.select(self.selected)
 
     def select(self, path: str | None) -> None:

@@ -31,6 +31,7 @@ def register(work: Workspace) -> None:
     views = [view(work, inspection) for view in dict.fromkeys([*VIEWS, *special_inspectors()])]
     work.layout.add("inspector", InspectorPanel(work, inspection, views))
     work.layout.add("model", PretrainedButton(work, inspection))
+    work.layout.inspect = lambda path: inspection.open(LayerView.name, path)
 
 
 def inspection_of(work: Workspace) -> InspectorState:

@@ -1,5 +1,5 @@
 // The visitor's work, in IndexedDB under [id, part]. Nothing here deletes any of it unless Python asks.
-// "entry" is its text and "about" its line in My work. Uploads are shared, under ["files", key].
+// "entry" is its text and "about" its line in My work. Uploads and frozen weights are shared, under ["files", key].
 // Format 1 has "work" and "uploads" instead. Its code deletes old "work" records, so ours have another name.
 
 const TAB_KEY = "pytensor-wgpu tab", SEEN_KEY = "pytensor-wgpu seen", LOCK = "pytensor-wgpu "
@@ -62,15 +62,18 @@ async function allAbout(store, get) {
 }
 
 const aboutOf = async (get, id) => (await get(id, "about")) ?? (await get(id, "work"))
-const partKey = (id, about, part) => (part === "uploads" && about.files ? ["files", about.files] : [id, part])
+const sharedKeys = (about) => ({uploads: about?.files, frozen: about?.frozen})
+const partKey = (id, about, part) => (sharedKeys(about)[part] ? ["files", sharedKeys(about)[part]] : [id, part])
 
 async function sizesOf(get, id, about) {
-  const names = [...WEIGHTS, "uploads"], parts = await Promise.all(names.map((part) => get(...partKey(id, about, part))))
+  const names = [...WEIGHTS, "uploads", "frozen"], parts = await Promise.all(names.map((part) => get(...partKey(id, about, part))))
   return Object.fromEntries(parts.flatMap((part, at) => (part ? [[names[at], part.blob.size]] : [])))
 }
 
-async function dropUnusedFiles(store, get, key) {
-  if (key && !(await allAbout(store, get)).some(({files}) => files === key)) store.delete(["files", key])
+// Those that the record `old` had.
+async function dropUnusedFiles(store, get, old) {
+  const used = (await allAbout(store, get)).flatMap((about) => Object.values(sharedKeys(about)))
+  for (const key of Object.values(sharedKeys(old))) if (key && !used.includes(key)) store.delete(["files", key])
 }
 
 // The step on the screen as the page goes, which tells the next one how many were lost.
@@ -107,8 +110,8 @@ const STORAGE_SERVICES = {
       const about = await aboutOf(get, id)
       if (!about) return null
       const text = about.text ?? (await get(id, "entry")), parts = Object.keys(await sizesOf(get, id, about))
-      const {time, name = "", files = null} = about
-      return {id, text, parts, time, name, files, is_open: isOpen, seen: isOpen ? 0 : seenStep(id)}
+      const {time, name = "", files = null, frozen = null} = about
+      return {id, text, parts, time, name, files, frozen, is_open: isOpen, seen: isOpen ? 0 : seenStep(id)}
     })
   },
 
@@ -144,13 +147,16 @@ const STORAGE_SERVICES = {
     const time = await transact("readwrite", async (store, get) => {
       const old = await aboutOf(get, id), time = Math.max(Date.now(), before + 1)
       if ((old?.time ?? null) !== before) return null
+      if (about.frozen && !parts.frozen && !(await requested(store.count(["files", about.frozen])))) {
+        throw new Error("another tab has deleted its encoder meanwhile") // the next save brings it again
+      }
       store.put(text, [id, "entry"])
       store.put({...about, name: old?.name || about.name, time, length: text.length}, [id, "about"])
       for (const [part, value] of values) {
         value ? store.put(value, partKey(id, about, part)) : store.delete([id, part])
       }
       for (const part of ["work", "uploads"]) store.delete([id, part])
-      if (old?.files !== about.files) await dropUnusedFiles(store, get, old?.files)
+      if (old?.files !== about.files || old?.frozen !== about.frozen) await dropUnusedFiles(store, get, old)
       return time
     })
     if (time === null) return null
@@ -185,7 +191,7 @@ const STORAGE_SERVICES = {
       const about = await aboutOf(get, id)
       if (time !== null && about?.time !== time) return false
       store.delete(allOf(id))
-      await dropUnusedFiles(store, get, about?.files)
+      await dropUnusedFiles(store, get, about)
       forgetSeen(id)
       if (sessionStorage.getItem(TAB_KEY) === id) sessionStorage.removeItem(TAB_KEY)
       return true

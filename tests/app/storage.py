@@ -20,14 +20,15 @@ class StorageServices:
         return sorted(ids, key=lambda id: -self._about(id)["time"])
 
     def _key(self, id, about, part):
-        return ("files", about["files"]) if part == "uploads" and about.get("files") else (id, part)
+        shared = {"uploads": about.get("files"), "frozen": about.get("frozen")}.get(part)
+        return ("files", shared) if shared else (id, part)
 
     def _sizes(self, id):
-        keys = {part: self._key(id, self._about(id), part) for part in (*WEIGHTS, "uploads")}
+        keys = {part: self._key(id, self._about(id), part) for part in (*WEIGHTS, "uploads", "frozen")}
         return {part: len(self.storage[key][1]) for part, key in keys.items() if key in self.storage}
 
     def _drop_unused_files(self):
-        used = {self._about(id).get("files") for id in self._ids()}
+        used = {self._about(id).get(name) for id in self._ids() for name in ("files", "frozen")}
         for key in [key for key in self.storage if key[0] == "files" and key[1] not in used]:
             del self.storage[key]
 
@@ -45,7 +46,13 @@ class StorageServices:
     def _findWork(self, id):
         if (about := self._about(id)) is None:
             return None
-        found = {"id": id, "text": self.storage.get((id, "entry")), "name": "", "files": None} | about
+        found = {
+            "id": id,
+            "text": self.storage.get((id, "entry")),
+            "name": "",
+            "files": None,
+            "frozen": None,
+        } | about
         seen = self.storage.get(("seen", id), 0)
         return found | {"parts": list(self._sizes(id)), "is_open": False, "seen": seen}
 

@@ -13,6 +13,7 @@ from ...state.registry import kind_ui, task_ui
 from ...ui import Child, View, controls, h
 from ...wording import in_page_words
 from . import options
+from .encoder import encoder_control
 from .reading import ReadingDialog, baseline_text
 from .uploads import choosers
 
@@ -45,8 +46,10 @@ class DataPanel(View):
                 layout.shows("data") and [self._chooser(), kind.gallery and kind.gallery(work)],
                 entry and not kind.gallery and h("p.muted", entry.description),
                 work.data is None
+                and not work.encoders.missing
                 and controls.callout("warning" if work.choice.is_upload else "info", work.lack_of_data),
                 kind.editor(work) if kind.editor else [self._previewed(), options.everyday(work)],
+                encoder_control(work),
                 self._facts(),
             ),
             layout.shows("upload") and self._drop_zone(),

@@ -74,7 +74,7 @@ class ReadingDialog(View):
             if "sheet" in usable:
                 usable -= {"separator", "encoding"}
         else:
-            usable = set(work.data.options)
+            usable = set(work.data.options) - ({"image_size", "channels"} if work.data.encoder else set())
             usable |= {"target"} if choice.is_upload and "text" in usable else set()
         uploads = work.unusable.uploads if work.unusable else work.uploads
         if not choice.is_upload:

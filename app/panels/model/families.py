@@ -10,6 +10,7 @@ from pytensor_wgpu.zoo.entries import Entry, catalog
 from ...state.design import Layer, info_of, kind_of
 
 _COLOURS = {"linear": 0, "activation": 1, "convolution": 2, "pooling": 4, "attention": 3, "recurrent": 5}
+_COLOURS["encoder"] = 2
 _PLAIN = ("norm", "dropout", "shape", "merge", "block")
 BLOCKS = {
     "Residual": "Adds its input to what its layers give, so that gradients flow through a deep network.",

@@ -5,11 +5,15 @@ from __future__ import annotations
 import math
 from functools import partial
 
+from pytensor_wgpu.models.overview import NodeSummary
+
 from ... import words
 from ...state import Workspace
 from ...state.design import Design, Layer, info_of, is_block, kind_of, parent_of
+from ...state.encoder_layers import is_encoder
 from ...state.wiring import source_names
 from ...ui import Child, controls, h, icon
+from . import encoder
 from .families import colour_of, description_of
 from .layers import open_layer
 
@@ -60,6 +64,11 @@ def _node(work: Workspace, path: str, layer: Layer, is_named: bool) -> Child:
     if kind_of(layer) == "GPT" and row and (info := info_of(layer)):
         given = {key: each.default for key, each in info.arguments.items()} | layer
         return group(size, _inside_gpt(given, *row.shape[1:]))
+    inner, key = work.review.encoders.get(path), f"diagram {path}"
+    origin = is_encoder(layer) and h("span", encoder.in_words(work, layer))
+    toggle = inner and encoder.opener(work, key, f"Layers of {path} in the diagram", "Layers")
+    if inner and key in work.layout.opened:
+        return group([origin, size, toggle], _inside_encoder(work, path, inner.inside[""]))
     return h(
         "div.node",
         is_next and icon("next"),
@@ -68,6 +77,8 @@ def _node(work: Workspace, path: str, layer: Layer, is_named: bool) -> Child:
         name,
         h("span", row and words.shape(row.shape[1:])),
         size,
+        origin,
+        toggle,
         "share" in layer and h("span", f"{layer['share']} again"),
         source,
         classes=marks,
@@ -85,6 +96,23 @@ def _wiring(design: Design, path: str, layer: Layer) -> tuple[bool, Child]:
     names = source_names(layer, earlier)
     shown = (name if name in earlier else "the block's input" if parent else "the input" for name in names)
     return not earlier or earlier[-1] in names, h("span.source", f"from {', '.join(shown)}")
+
+
+def _inside_encoder(work: Workspace, path: str, rows: list[NodeSummary]) -> Child:
+    def part(row: NodeSummary) -> Child:
+        label, show = f"{row.type} {path}.{row.name} in the diagram", encoder.inspect_inside(work, path, row)
+        return h(
+            "div.node",
+            icon("next"),
+            _tensor(row.shape[1:]),
+            controls.card_button(row.type, label, show, f"Look at {row.name} under Inspect."),
+            h("span", words.shape(row.shape[1:])),
+            row.parameters > 0 and h("span", f"{words.count(row.parameters)} param."),
+            style=colour_of({"type": row.type if info_of({"type": row.type}) else kind}),
+        )
+
+    kind = kind_of(work.design.find(path) or {})
+    return h("div.flow", map(part, rows))
 
 
 def _inside_gpt(given: Layer, length: int, vocabulary: int) -> Child:

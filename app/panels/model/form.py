@@ -14,9 +14,10 @@ from pytensor_wgpu.models.spec.parsing import is_size_name
 from pytensor_wgpu.models.spec.registry import Argument
 
 from ...state import Workspace
-from ...state.design import UNSET, Layer, info_of, is_block
+from ...state.design import UNSET, Layer, info_of, is_block, is_pretrained
 from ...state.renaming import rename_layer
 from ...ui import Child, controls, h
+from ..data.encoder import choose_encoder
 
 _AT_FIRST = 4  # arguments; the rest wait behind "More"
 _MEANINGS = {
@@ -80,17 +81,19 @@ class LayerForm:
         self._shows_all = False
 
     def render(self, path: str, layer: Layer) -> Child:
-        info = info_of(layer)
+        info = None if is_pretrained(layer) else info_of(layer)  # whose weights settle its arguments
         arguments = sorted(info.arguments.values(), key=lambda each: each.inferred) if info else []
         usual = [each for each in arguments if not each.inferred and each.name != "batch_first"][:_AT_FIRST]
         first = [each for each in arguments if each in usual or each.name in layer]
         fields = [self._argument(path, layer, each) for each in (arguments if self._shows_all else first)]
         row = self._work.review.layers.get(path)
-        if is_block(layer) or self._shows_all or "repeat" in layer:
+        if (is_block(layer) or self._shows_all or "repeat" in layer) and not is_pretrained(layer):
             fields.append(
                 self._argument(path, layer, _REPEAT, "Repeat", "Copies in a row, each with its own weights")
             )
-        if "share" not in layer and (row is None or row.parameters):
+        if is_pretrained(layer) and layer.get("frozen") is True:
+            fields += self._of_encoder()
+        elif "share" not in layer and (row is None or row.parameters):
             fields += [
                 self._argument(
                     path, layer, _FACTOR, "Rate ×", "This layer's learning rate, as a multiple of the run's"
@@ -105,6 +108,10 @@ class LayerForm:
         if self._shows_all:
             fields += self._wiring(path, layer)
         return h("div.layer-form", fields and h("div.pair", fields), self._actions(path))
+
+    def _of_encoder(self) -> list[Child]:
+        choose, help = partial(choose_encoder, self._work), "Another pretrained encoder, or none."
+        return [controls.button("Replace", choose, help, kind="small")] * self._work.layout.shows("encoder")
 
     def _set(self, path: str, name: str, value: Any) -> None:
         self._work.set_design(self._work.design.updated(path, {name: value}))

@@ -7,8 +7,10 @@ from functools import partial
 from ... import words
 from ...state import Workspace
 from ...state.design import Layer, is_block, kind_of
+from ...state.encoder_layers import is_encoder
 from ...state.review import Mistake
 from ...ui import Child, View, controls, h, icon
+from .encoder import encoder_block, is_frozen
 from .families import colour_of, description_of
 from .form import LayerForm, shown
 
@@ -73,6 +75,7 @@ class LayerList(View):
             h(
                 "div.layer-head",
                 row,
+                is_encoder(layer) and encoder_block(work, path, layer),
                 is_wrong and mistake and self._mistake(mistake),
                 is_selected and can_edit and self._form.render(path, layer),
                 revealed=is_selected,
@@ -87,7 +90,7 @@ class LayerList(View):
         row = self.work.review.layers.get(path)
         marks = [
             "repeat" in layer and h("span.badge", f"×{layer['repeat']}"),
-            layer.get("frozen") is True
+            is_frozen(self.work, layer)
             and h("span", icon("lock"), title="frozen", role="img", aria_label="frozen"),
             layer.get("lr_factor", 1) != 1 and h("span.badge", f"rate ×{shown(layer['lr_factor'])}"),
         ]

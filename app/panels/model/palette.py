@@ -6,11 +6,15 @@ from collections.abc import Iterator
 from functools import partial
 
 from pytensor_wgpu.models import registered_layers
+from pytensor_wgpu.models.pretrained import FAMILIES
+from pytensor_wgpu.models.spec.network import PRETRAINED
 
 from ...state import Workspace
-from ...state.design import Layer, Place, info_of, is_block
+from ...state.design import Layer, Place, info_of, is_block, is_pretrained
+from ...state.encoder_layers import is_encoder
 from ...state.review import OUTPUT
 from ...ui import Child, View, controls, h
+from ..data.encoder import choose_encoder
 from .families import BLOCKS, colour_of, description_of, variants
 
 _MAX_FOUND = 60
@@ -127,11 +131,39 @@ class LayerPalette(View):
         title = controls.card_button(name, f"Add {name}", partial(self._add, name), help)
         return h("div.tile", title, h("span", about), key=name, style=colour_of(kind))
 
+    def _add_encoder(self, name: str) -> None:
+        """It goes first, since it takes the data. It is pretrained only if the data were read for it."""
+        work, layer = self.work, self._made(name, "inside", "")
+        read_for = work.data.encoder if work.data else None
+        if read_for and read_for.layer == name and not work.design.encoder_path:
+            layer = {
+                "type": name,
+                "name": "encoder",
+                **read_for.arguments,
+                "weight_init": PRETRAINED,
+                "frozen": True,
+            }
+        first = work.design.layers[0]["name"] if work.design.layers else ""
+        work.set_design(*work.design.inserted(layer, "before" if first else "inside", first))
+        if not is_pretrained(layer):
+            is_possible = work.kind in ("images", "table") and work.encoders.takes == FAMILIES[name].takes
+            offer = {"Choose a pretrained one": partial(choose_encoder, work)}
+            text = f"This {name} has random weights, so it learns from nothing."
+            work.notify(
+                text,
+                "info",
+                offer if is_possible and work.layout.shows("encoder") else {},
+                work.next_change(),
+            )
+
     def _add(self, name: str) -> None:
+        if name in FAMILIES and is_encoder({"type": name}):
+            return self._add_encoder(name)
         at_end: tuple[Place, str] = ("inside", "")
         place, path = at_end if name == "Output" else self._place()
         self.work.set_design(*self.work.design.inserted(self._made(name, place, path), place, path))
         self.goes_inside = name in BLOCKS
+        return None
 
     def _made(self, name: str, place: Place, path: str) -> Layer:
         """With first values that suit the data, and the width at that place."""

@@ -46,7 +46,7 @@ class ModelPanel(View):
         totals = summary and h(
             "span.muted.totals",
             f"{words.count(summary.parameters)} parameters",
-            help=f"{summary.parameters:,} numbers to learn, in {words.size(summary.parameter_bytes)}. "
+            help=f"{summary.parameters:,} numbers, in {words.size(summary.parameter_bytes)}. "
             f"A batch's outputs take up to {words.size(summary.activation_bytes)} more.",
         )
         return h(
