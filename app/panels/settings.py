@@ -64,7 +64,7 @@ def setting_control(work: Workspace, name: str) -> Child:
 def _is_listed(work: Workspace, name: str) -> bool:
     """Unfreezing has its control on the encoder's block."""
     applies = work.kind == "images" if name == "augment" else name != "unfreeze"
-    return applies and work.layout.shows(name)
+    return name in _FIELDS and applies and work.layout.shows(name)
 
 
 class SettingsDialog(View):
