@@ -25,9 +25,17 @@ DATA, MODEL, SETTINGS, WEIGHTS = "other data", "another model", "other settings"
 _ALSO_SETS = {
     "tokenizer": ("vocab_size",),
     "target": ("task",),
+    "encoder": ("image_size", "channels"),
     "task": ("target", "types", "text", "context", "tokenizer", "vocab_size"),
 }
-_WARM_STARTS = ("builder", "freeze", "lora_rank", "lora_alpha", "lora_targets")  # they keep the weights
+_WARM_STARTS = (
+    "builder",
+    "unfreeze",
+    "freeze",
+    "lora_rank",
+    "lora_alpha",
+    "lora_targets",
+)  # they keep the weights
 
 
 def recipe_of(setup: Setup) -> Recipe:

@@ -12,11 +12,14 @@ from pytensor_wgpu.data import Dataset, Preprocessor, Upload
 from pytensor_wgpu.data.encoders import AUTO, NONE
 from pytensor_wgpu.errors import ArgumentError
 from pytensor_wgpu.files import hub
+from pytensor_wgpu.models.pretrained.registry import Recovered
 from pytensor_wgpu.site import hosted
+from pytensor_wgpu.training import Run
 from pytensor_wgpu.training.async_utils import IN_BROWSER
 
 from .. import words
 from . import model_files
+from .frozen import recovered_from
 from .loading import load
 from .model_files import DEFAULT, FOLDER, KNOWN, title_of
 from .recipe import DataChoice, suggested
@@ -55,6 +58,11 @@ class Encoders:
 
     def __post_init__(self) -> None:
         self._files: dict[str, hub.Fetched] = {}
+        self._recovered: Recovered | None = None
+
+    async def learn_from(self, run: Run) -> None:
+        """A run that kept its encoder frozen has the pretrained weights, so Reset then needs no download."""
+        self._recovered = await self.work.off_loop(recovered_from, run) or self._recovered
 
     @property
     def name(self) -> str | None:
@@ -89,7 +97,19 @@ class Encoders:
             self.add(await model_files.fetch(self.work, name, takes))
         return self._files[name]
 
-    async def files(self, name: str, extras: dict[str, object] | None = None) -> hub.Fetched:
+    async def files(
+        self, name: str, extras: dict[str, object] | None = None, *, needs_tokenizer: bool = True
+    ) -> hub.Fetched:
+        """The published files if they can be had, or else the weights from a run that was opened."""
+        try:
+            return await self._published(name, extras)
+        except MissingEncoder:
+            found = self._recovered
+            if found is None or found.name != name or (needs_tokenizer and not found.description.image):
+                raise
+            return found
+
+    async def _published(self, name: str, extras: dict[str, object] | None) -> hub.Fetched:
         """Only the small default is downloaded unasked, and in a static site only from the site itself."""
         stored = (extras or {}).get(ASKED)
         is_asked = name in self._asked or (isinstance(stored, list) and name in stored)
@@ -121,7 +141,7 @@ class Encoders:
         if data.encoder is None or data.pretrained is not None:
             return
         try:
-            data.pretrained = await self.files(model_files.name_of(data.encoder))
+            data.pretrained = await self.files(model_files.name_of(data.encoder), needs_tokenizer=False)
         except MissingEncoder as error:
             self.missing = error
             raise

@@ -11,10 +11,12 @@ import numpy as np
 from pytensor_wgpu import Error
 from pytensor_wgpu.data import Upload
 from pytensor_wgpu.files import safetensors
+from pytensor_wgpu.models.pretrained.registry import Recovered
 from pytensor_wgpu.training import Run
 
 from .design import Design
 from .encoder_layers import layers_of
+from .model_files import name_of
 
 PART = "frozen"
 
@@ -32,6 +34,22 @@ def frozen_weights(run: Run) -> dict[str, np.ndarray]:
         return {}
     names = (f"{design.module_path(path)}.{key}" for key in keys)
     return {name: run.weights[name] for name in names if name in run.weights}
+
+
+def recovered_from(run: Run) -> Recovered | None:
+    """The pretrained encoder itself, if neither this run nor an earlier one can have changed it."""
+    is_first = run.state is not None and not run.state.get("is_pretrained")
+    if (
+        not is_first
+        or run.settings.unfreeze
+        or run.settings.lora_rank
+        or not (weights := frozen_weights(run))
+    ):
+        return None
+    encoder, prefix = vars(run.preprocessor)["encoder"], f"{Design(run.model['spec']).encoder_path}."
+    return Recovered(
+        replace(encoder, name=name_of(encoder)), {key.removeprefix(prefix): x for key, x in weights.items()}
+    )
 
 
 @dataclass(frozen=True)

@@ -166,6 +166,8 @@ class Workspace(Tab):
             if uploads is None and self.upload_choice and self.upload_choice.hash == choice.hash:
                 uploads = self.uploads
             self.hold(entry.weights, "that run")
+            if run is not None:
+                await self.encoders.learn_from(run)
             if choice.is_upload and not uploads:
                 data = None
             elif data is None and not choice.lacks_points:

@@ -36,6 +36,7 @@ class ModelFiles:
     """Reads each file on demand. A folder goes before a hub name, unless that starts with "hf:"."""
 
     def __init__(self, source: Source) -> None:
+        self.source = source
         self._read: Callable[[str], Chunk]
         if isinstance(source, Mapping):
             self.name, self._read = getattr(source, "name", "the given files"), partial(_entry, source)

@@ -100,7 +100,9 @@ class Settings:
     warmup: int = setting(0, int, "Steps over which the rate rises; half the run at most.", low=0, high=10**9)
     final_lr_share: float = _share(0.1, "The share of the rate that is left at the last step.")
 
-    unfreeze: int | str = setting(0, int, "The last blocks of a pretrained encoder that learn too.", low=0, high=1000)
+    unfreeze: int | str = setting(
+        0, int, "The last blocks of a pretrained encoder that learn too.", low=0, high=1000
+    )
     freeze: str | None = setting(None, str, "Parameters that do not learn, by name, such as wte,h.[0-3].")
     lora_rank: int | None = _count(None, "Freeze the model, and learn a change of this rank.", 1024)
     lora_alpha: float | None = setting(

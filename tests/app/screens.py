@@ -3,8 +3,15 @@
 A screen named "group/part" follows from those before it in its group. A group's first follows from any state.
 """
 
+import tempfile
+from pathlib import Path
+
 from playwright.sync_api import expect
 
+from app.state import DataChoice, Design, Recipe
+from pytensor_wgpu.training import Settings
+
+from ..models.tiny_encoder import write_mobilenet
 from . import samples
 
 SIZES = {390: 844, 820: 1180, 1280: 720, 1920: 1080}
@@ -41,6 +48,10 @@ def images():
     return samples.zipped(
         {name.replace("/", f" bars on a dark ground/{FILE}_"): png for name, png in samples.images().items()}
     )
+
+
+def photos():
+    return samples.zipped(samples.photos())
 
 
 # Steps: each gives a function of a `Playground`.
@@ -133,6 +144,27 @@ def stroke(label):
     return lambda playground: playground.stroke(label, (0.3, 0.2), (0.4, 0.8))
 
 
+def choose_encoder(playground):
+    playground.page.locator(".encoder-choice button").first.click()
+
+
+def encoder_folder(playground):
+    with tempfile.TemporaryDirectory() as folder:
+        playground.upload("", write_mobilenet(Path(folder, FILE)), "Choose a folder")
+        playground.button(f"Encoder: {FILE}").wait_for()
+
+
+def open_layers(playground):
+    playground.page.locator(".encoder-block .opener").first.click()
+    playground.click("Layers inside encoder.blocks.1.0", "Layers of encoder in the diagram")
+
+
+def link_with_encoder(playground):
+    choice = DataChoice("digits", {"encoder": "hf:timm/resnet18.a1_in1k"})
+    link = Recipe(choice, Design(["Flatten"]), Settings()).to_link()
+    playground.page.evaluate("link => { location.hash = link }", link)
+
+
 def lesson(title):
     return [click("Lessons", title), see(".lesson h2", title)]
 
@@ -180,6 +212,11 @@ SCREENS = {
     "images/draw": [pick("Draw"), stroke("Drawing pad"), see(".verdict"), *inspect("Filters")],
     "images/walk-through": inspect("Walk-through"),
     "images/predictions": [drop(f"{FILE}.png", picture), click("Predict"), see("dialog .predictions")],
+    "encoder": [upload("photos.zip", photos), dismiss],
+    "encoder/choice": [choose_encoder, see("dialog .pretrained")],
+    "encoder/block": [encoder_folder, see(".encoder-block"), open_layers],
+    "encoder/inside": [click("Conv2d encoder.conv_stem"), see(".inside-view")],
+    "encoder/missing": [link_with_encoder, see(".missing-encoder")],
     "choice": [drop("people.csv", samples.dated), see("dialog .reading-sheet")],
     "series": [upload(f"{FILE}_hourly.csv", samples.series), train()],
     "series/errors": [pick("Errors"), *inspect("Inspect", "GPU", "Memory")],

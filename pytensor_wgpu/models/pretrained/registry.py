@@ -136,6 +136,14 @@ class Family:
     count: Callable[[dict[str, Any]], int] | None = None
 
 
+class Recovered(hub.Fetched):
+    """Stands for an encoder's files where only its `state_dict` is at hand, as in a run that kept it frozen."""
+
+    def __init__(self, description: Description, weights: Weights) -> None:
+        super().__init__({hub.CONFIG: b"{}"})
+        self.name, self.description, self.weights = description.name, description, weights
+
+
 FAMILIES: dict[str, Family] = {}
 
 
@@ -145,6 +153,8 @@ def register(family: Family) -> None:
 
 def describe(files: hub.ModelFiles) -> Description:
     """Reads the small files only. A model of no known family is refused by name."""
+    if isinstance(files.source, Recovered):
+        return files.source.description
     config = files.json(hub.CONFIG)
     for family in FAMILIES.values():
         if family.recognises(config):
@@ -156,4 +166,8 @@ def describe(files: hub.ModelFiles) -> Description:
 
 def read_weights(files: hub.ModelFiles, description: Description) -> Weights:
     """The `state_dict` of the described model, on the host. Weights that do not fit it are refused."""
-    return check_weights(files.name, description.shapes(), description.family.weights(files, description))
+    source = files.source
+    found = (
+        source.weights if isinstance(source, Recovered) else description.family.weights(files, description)
+    )
+    return check_weights(files.name, description.shapes(), found)
