@@ -1,19 +1,25 @@
 """`pytensor-wgpu site`, with stand-ins for the downloads. The long tests use real ones."""
 
+import hashlib
 import json
 import re
 import sys
 import tarfile
 import urllib.request
 
+import numpy as np
 import pytest
 from jinja2 import ModuleLoader
 
 from pytensor_wgpu.cli import main
 from pytensor_wgpu.errors import FileError
+from pytensor_wgpu.files import hub
+from pytensor_wgpu.models.pretrained import describe
 from pytensor_wgpu.resources import resource_folder
 from pytensor_wgpu.site import archives, default_encoder, downloads, pages, pins, runtime
 
+from ..models import tiny_bert
+from ..models.tiny_encoder import write_mobilenet
 from .driving import Site
 
 THIRD_PARTY = [*pages.PYODIDE_FILES, "python/numpy.tgz", "python/panel.txz"]
@@ -119,6 +125,41 @@ def test_included_data_and_models_are_listed(offline, tmp_path):
     ]
     assert (tmp_path / "out/included/gpt/model.safetensors").read_text() == "12345"
     assert "&lt;mine&gt;" in (tmp_path / "out/licenses.html").read_text("utf-8")
+
+
+def test_an_encoders_folder_is_included_with_its_small_files(offline, tmp_path):
+    wanted = {f"bert/{name}" for name in tiny_bert.bert_files()}
+    write(
+        tiny_bert.write_bert(tmp_path / "bert"), {"onnx/config.json": "{}", "tf_model.h5": "the same again"}
+    )
+    assert main(["site", "out", "--include", "bert", "--encoder", "none"]) == 0
+    contents = unpacked(tmp_path / "out/python/pytensor_wgpu.txz")["pytensor_wgpu/site/contents.json"]
+    (entry,) = json.loads(contents)["included"]
+    assert entry["takes"] == "text" and entry["files"].keys() == wanted > {"bert/1_Pooling/config.json"}
+    assert json.loads(contents)["encoder"] == {} and not (tmp_path / "out/encoder").exists()
+    assert "mobilenetv3" not in (tmp_path / "out/licenses.html").read_text("utf-8")
+
+
+def test_the_image_encoder_is_checked_stripped_and_cached(tmp_path, monkeypatch):
+    def unreachable(*file):
+        raise FileError("no connection")
+
+    monkeypatch.setattr(hub, "_downloaded", unreachable)
+    with pytest.raises(FileError, match=r"(?s)no connection.*--encoder FOLDER.*--encoder none"):
+        default_encoder.files(None, print)
+    with pytest.raises(FileError, match="is not timm/mobilenetv3"):
+        default_encoder.files(write_mobilenet(tmp_path / "other", 64), print)
+    folder = write_mobilenet(tmp_path / "random", 224)
+    with pytest.raises(FileError, match="wrong checksum"):
+        default_encoder.files(folder, print)
+
+    weights = default_encoder.stripped(hub.ModelFiles(folder))[hub.WEIGHTS]
+    monkeypatch.setattr(pins, "ENCODER_SHA256", hashlib.sha256(weights).hexdigest())
+    files = default_encoder.files(folder, print)
+    assert default_encoder.files(None, print) == files
+    whole = {key: x for key, x in hub.ModelFiles(folder).weights().items() if "classifier" not in key}
+    np.testing.assert_equal(hub.ModelFiles(files).weights(), whole)
+    assert "num_classes" not in {key for key, x in describe(hub.ModelFiles(files)).arguments.items() if x}
 
 
 def test_lessons_go_in_with_the_app(offline, tmp_path):

@@ -17,14 +17,16 @@ pytestmark = pytest.mark.long
 
 def test_the_site_is_byte_compiled_and_small_enough(site):
     assert "os.pyc" in archives.read_zip(site.folder / "pyodide/python_stdlib.zip")
-    assert len(archives.zipped(archives.read_folder(site.folder))) < 25e6
+    files = archives.read_folder(site.folder)
+    encoder = {name: files.pop(name) for name in list(files) if name.startswith("encoder/")}  # on demand
+    assert len(archives.zipped(files)) < 25e6 and 6e6 < sum(map(len, encoder.values())) < 6.2e6
     with tarfile.open(site.folder / "python/pytensor_wgpu.txz") as archive:
         own = archive.extractfile(f"pytensor_wgpu/__pycache__/__init__.{pins.CACHE_TAG}.pyc").read()
     assert own[4:8] == b"\1\0\0\0", "it must be used whatever the source's time, and without reading that"
 
 
 def test_each_redistributed_package_has_its_licence(site):
-    packages = {"pytensor-wgpu", "pyodide", "python"}
+    packages = {"pytensor-wgpu", "pyodide", "python", "mobilenetv3"}
     for path in site.folder.glob("python/*"):
         with tarfile.open(path) as archive:
             packages |= set(
