@@ -101,7 +101,7 @@ class ProgressBar:
         self._started = self._logged_at = perf_counter()
         self._first_step = trainer.step
         self._bar: Any = None
-        self._has_warned = False
+        self._has_warned = self._is_encoding = False
 
     def __enter__(self) -> Self:
         if self._enabled and not IN_BROWSER and (sys.stderr.isatty() or "ipykernel" in sys.modules):
@@ -127,6 +127,10 @@ class ProgressBar:
     def update(self) -> None:
         if not self._enabled:
             return
+        if encoded := self._trainer.encoded:
+            self._show_encoding(*encoded)
+            return
+        self._is_encoding = False
         report = self._trainer.report()
         status = self._status(report)
         if report.get("last_val_step") != self._validated:
@@ -141,6 +145,15 @@ class ProgressBar:
             note = " · validating" if self._trainer.activity == "validating" else ""
             self._bar.set_description_str(status + note, refresh=False)
             self._bar.update(report["steps"] - self._bar.n)
+
+    def _show_encoding(self, done: int, total: int) -> None:
+        status = f"computing the encoder's features · {done:,}/{total:,} examples"
+        if self._bar is not None:
+            self._bar.set_description_str(status, refresh=False)
+            self._bar.update(0)
+        elif not self._is_encoding or perf_counter() - self._logged_at > LOG_PERIOD:
+            self._log(status)
+        self._is_encoding = True
 
     def _status(self, report: Mapping[str, Any]) -> str:
         planned, minutes = report["planned_steps"], self._trainer.settings.minutes
