@@ -190,7 +190,8 @@ class Course:
         """For a control there, or for the preview of a table or of the lesson's own files."""
         work, of_data = self._work, ["data", "upload", *(each.name for each in fields(Options))]
         is_previewed = work.data is not None and work.kind_ui.is_previewed_in_lessons
-        return is_previewed or work.choice.is_upload or any(map(work.layout.shows, of_data))
+        is_waiting = work.encoders.missing is not None
+        return is_previewed or is_waiting or work.choice.is_upload or any(map(work.layout.shows, of_data))
 
     def _holds_files(self, progress: Progress) -> bool:
         if progress.files_digest is None:

@@ -16,7 +16,7 @@ from ..wording import label_of
 
 _FIELDS = {field.name: field.metadata for field in dataclasses.fields(Settings)}
 _UNSET = dict.fromkeys(["steps", "minutes"], "never")
-_UNSET |= dict.fromkeys(["lora_rank", "patience", "divergence_factor"], "off")
+_UNSET |= dict.fromkeys(["lora_rank", "patience", "divergence_factor", "augment"], "off")
 _NAMES = {"adamw": "AdamW", "adam": "Adam", "sgd": "SGD", "adam-mini": "Adam-mini"}
 _GROUPS = {
     "Learning": (
@@ -33,7 +33,7 @@ _GROUPS = {
     ),
     "Penalties": ("weight_decay", "l1", "label_smoothing", "augment"),
     "Batches": ("seed", "batch_size", "accumulate", "order"),
-    "Length": ("steps", "minutes", "patience", "validate_every", "val_batches", "checkpoint_every"),
+    "Length": ("steps", "minutes", "patience", "keep", "validate_every", "val_batches", "checkpoint_every"),
     "Fine-tuning": FINE_TUNING,
 }
 
@@ -56,15 +56,16 @@ def setting_control(work: Workspace, name: str) -> Child:
     if rules["kind"] is bool:
         return controls.toggle(label, value, change, help)
     if rules["kind"] is str:
-        return controls.text(label, value, lambda text: change(text.strip() or None), help)
+        unset = _UNSET.get(name, "")
+        return controls.text(label, value, lambda text: change(text.strip() or None), help, placeholder=unset)
     unset = _UNSET.get(name, "automatic")
     return controls.number(label, value, change, help, placeholder=unset if rules["optional"] else None)
 
 
 def _is_listed(work: Workspace, name: str) -> bool:
     """Unfreezing has its control on the encoder's block."""
-    applies = work.kind == "images" if name == "augment" else name != "unfreeze"
-    return name in _FIELDS and applies and work.layout.shows(name)
+    applies = {"augment": work.kind == "images", "unfreeze": False, "unfreeze_after": work.settings.unfreeze}
+    return bool(applies.get(name, True)) and work.layout.shows(name)
 
 
 class SettingsDialog(View):

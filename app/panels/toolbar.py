@@ -8,6 +8,7 @@ from pytensor_wgpu.training.async_utils import IN_BROWSER
 
 from .. import words
 from ..state import Workspace
+from ..state.model_files import DOWNLOADING
 from ..state.training import SLOWED_SPEED
 from ..ui import Child, View, controls, h
 from ..wording import label_of
@@ -100,6 +101,8 @@ class Status(View):
             f"step {training.step} · loss {shown} · {f'WebGPU ({adapter})' if device == 'webgpu' else 'CPU'}"
         )
         done = 1 if report.get("stopped_early") else min(training.step / planned, 1) if planned else 0
+        if encoded := work.trainer and work.trainer.encoded:
+            done = encoded[0] / encoded[1]
         return h(
             "div.status",
             h(
@@ -124,6 +127,10 @@ class Status(View):
                 if training.step
                 else "Waiting for the command's first checkpoint"
             )
+        if training.is_running and (encoded := work.trainer and work.trainer.encoded):
+            return f"Computing features: {encoded[0]:,} of {encoded[1]:,}"
+        if (work.busy or "").startswith(DOWNLOADING):  # a phone has no room for it in the header
+            return str(work.busy)
         if not training.is_running:
             if not training.is_idle:
                 return "Pausing"

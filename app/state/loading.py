@@ -125,7 +125,7 @@ def sort_of(data: Dataset | None, choice: DataChoice) -> str | None:
         return "points" if choice.lacks_points else None
     task = TASKS[data.task]
     sort = f"generated {task.generates}" if task.generates else data.kind
-    return f"{sort} for {data.encoder.name}" if data.encoder else sort
+    return f"{sort} for {data.encoder.name} {data.encoder.arguments}" if data.encoder else sort
 
 
 async def fits(design: Design, data: Dataset) -> bool:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import asyncio
 import re
+from contextlib import nullcontext
 from functools import partial
 from pathlib import PurePosixPath
 from time import perf_counter
@@ -21,6 +21,7 @@ from .tab import Tab
 
 DEFAULT = DEFAULT_IMAGE_ENCODER.name
 FOLDER = "folder:"  # before the name of a visitor's folder, or of one that the site includes
+DOWNLOADING = "Downloading"
 PROGRESS_PERIOD = 0.25  # seconds
 _PURPOSES = {"images": "an encoder for images", "text": "an encoder for text", "prompts": "a language model"}
 
@@ -83,21 +84,18 @@ def can_be_fetched(name: str) -> bool:
 
 async def fetch(tab: Tab, name: str, takes: str | None) -> hub.Fetched:
     """On a server, the weights are mapped from the hub's cache, so all tabs share one copy."""
-    stage, loop, told = f"Downloading {title_of(name)}", asyncio.get_running_loop(), 0.0
+    stage, told = f"{DOWNLOADING} {title_of(name)}", 0.0
     size = KNOWN[name].nbytes if name in KNOWN else 0
-
-    def show(done: int, total: int) -> None:
-        if (tab.busy or "").startswith(stage):
-            tab.busy = f"{stage}: {words.size(done)}" + f" of {words.size(max(total, size))}" * bool(total)
-            tab.changed()
 
     def progress(done: int, total: int) -> None:
         nonlocal told
         if done and perf_counter() > told + PROGRESS_PERIOD:
-            told = perf_counter()
-            loop.call_soon_threadsafe(show, done, total)
+            told, whole = perf_counter(), max(total, size)
+            tab.busy = f"{stage}: {words.size(done)}" + f" of {words.size(whole)}" * bool(whole)
+            tab.changed()
 
-    with tab.doing(stage + f" ({words.size(size)})" * bool(size)):
+    patience = hub.impatient() if name == DEFAULT else nullcontext()  # nobody has asked for that one
+    with patience, tab.doing(stage + f" ({words.size(size)})" * bool(size)):
         if name == DEFAULT and hosted.has_encoder():
             files = await hosted.fetch_encoder(progress)
         elif name.startswith(FOLDER):

@@ -247,7 +247,9 @@ class Training:
             return trainer.pause()
         (then, before), (last, latest) = self._updates[0], self._updates[-1]
         self._work.emit("step")
-        if trainer.step == latest:
+        if trainer.encoded:  # which is no part of a step's time
+            self._updates = [(perf_counter(), trainer.step)]
+        if trainer.step == latest or trainer.encoded:
             return None
         if self._guard.watch(trainer):
             return self.pause()

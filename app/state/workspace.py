@@ -34,17 +34,13 @@ from .run_state import RunState
 from .storage import Storage
 from .tab import Tab
 from .training import Training
+from .unfreezing import follow_start
 
 BUILT_AT_ONCE = 200_000  # parameters: a larger model is made only when it is needed
 FIRST_DATA = "spiral"
 TUNING_CONTEXT = 64  # tokens
-FINE_TUNING = (
-    "unfreeze",
-    "freeze",
-    "lora_rank",
-    "lora_alpha",
-    "lora_targets",
-)  # settings that keep the weights
+# The settings that keep the weights.
+FINE_TUNING = ("unfreeze", "unfreeze_after", "freeze", "lora_rank", "lora_alpha", "lora_targets")
 
 
 class Workspace(Tab):
@@ -355,8 +351,6 @@ class Workspace(Tab):
 
     def _replace_design(self, design: Design) -> None:
         self.design = design
-        if self.settings.unfreeze and not design.encoder_path:  # its control has gone with the encoder
-            self.settings = self.settings.replace(unfreeze=0)
         self.select(self.selected)
 
     def select(self, path: str | None) -> None:
@@ -381,6 +375,7 @@ class Workspace(Tab):
                     if needs_scores:
                         await self.training.score()
 
+        follow_start(self)
         self.touch(event)
         self.spawn(settle())
 

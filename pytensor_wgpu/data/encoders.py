@@ -19,6 +19,8 @@ _TAKES = {"images": "an encoder of images", "text": "an encoder of text", "promp
 def named_encoder(request: Request, takes: str | None = None) -> Description:
     """What the option names, without its classifier. `takes` demands an encoder of "images" or of "text"."""
     name = _full_name(str(request.options.encoder), request.allow_paths)
+    if isinstance(request.pretrained, hub.Fetched) and request.pretrained.name == request.options.encoder:
+        name = request.pretrained.name  # files in memory, which may be from no hub and no folder here
     encoder = replace(describe(hub.ModelFiles(encoder_files(request))).without_classifier(), name=name)
     if takes and encoder.family.takes != takes:
         raise OptionError(

@@ -10,7 +10,7 @@ import sys
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -34,6 +34,7 @@ PATIENCE = 5  # seconds that the hub gets to answer for a model that is only a d
 MIN_SHOWN_BYTES = 2**20  # a smaller file gets no progress bar
 _is_downloading = ContextVar("is_downloading", default=False)
 _is_impatient = ContextVar("is_impatient", default=False)
+_on_bytes: ContextVar[Callable[[int, int], object] | None] = ContextVar("on_bytes", default=None)
 
 Source = StrPath | Mapping[str, Chunk]
 Progress = Callable[[str, int, int], None]  # what is being fetched, bytes so far, and of how many (or 0)
@@ -196,10 +197,19 @@ def _download(repository: str, revision: str | None, file: str, again: bool) -> 
     from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
     from huggingface_hub.utils import tqdm
 
+    on_bytes = _on_bytes.get()
+
     class Bar(tqdm):
         def __init__(self, *args: Any, **options: Any) -> None:
             is_small = (options.get("total") or MIN_SHOWN_BYTES) < MIN_SHOWN_BYTES
             super().__init__(*args, **options | {"desc": f"Downloading {repository}", "disable": is_small})
+            self._done, self._size = options.get("initial") or 0, options.get("total") or 0
+
+        def update(self, n: float | None = 1) -> None:
+            self._done += int(n or 0)
+            if on_bytes:
+                on_bytes(self._done, self._size)
+            super().update(n)
 
     logging.getLogger("huggingface_hub.utils._http").addFilter(_is_news)
     token = _is_downloading.set(True)
@@ -293,7 +303,9 @@ def _getter(source: str, progress: Progress) -> tuple[str, Callable[[str], Await
         import asyncio  # slow to import
 
         progress(f"Downloading {file}", 0, 0)
-        return await asyncio.get_running_loop().run_in_executor(_downloaders(), files.read, file)
+        loop, context = asyncio.get_running_loop(), copy_context()
+        context.run(_on_bytes.set, partial(loop.call_soon_threadsafe, progress, f"Downloading {file}"))
+        return await loop.run_in_executor(_downloaders(), context.run, files.read, file)
 
     return files.name, get
 

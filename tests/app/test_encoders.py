@@ -1,5 +1,6 @@
 """Pretrained encoders in the page. The hub is a dict, and its encoders are small and random."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -7,21 +8,23 @@ import pytest
 from safetensors.numpy import load
 
 import pytensor_wgpu as pw
+from app.panels.toolbar import Status
 from app.state import DataChoice, Design, Recipe
 from app.state.model_files import DEFAULT
 from pytensor_wgpu.data import encoders
+from pytensor_wgpu.data.images import input_form
 from pytensor_wgpu.files import hub
 from pytensor_wgpu.files.fetching import MissingFile
 from pytensor_wgpu.models.pretrained import describe
 from pytensor_wgpu.training import Run, Settings
 
 from ..models import tiny_bert
-from ..models.tiny_encoder import mobilenet_files
+from ..models.tiny_encoder import vit_files
 from . import samples, tiny_gpt2
 
 SIDE, OTHER = 32, "hf:someone/encoder"
-FILES, PHOTOS = mobilenet_files(SIDE), samples.photos(8)
-STEM = load(FILES["model.safetensors"])["conv_stem.weight"]
+FILES, PHOTOS = vit_files(SIDE), samples.photos(8)
+STEM = load(FILES["model.safetensors"])["patch_embed.proj.weight"]
 
 
 class Hub(dict):
@@ -46,14 +49,15 @@ def models(monkeypatch):
     text = encoders.DEFAULT_TEXT_ENCODER
     found = Hub({DEFAULT: FILES, OTHER: FILES, text: tiny_bert.bert_files(), "hf:a/gpt": tiny_gpt2.files()})
     small = replace(describe(hub.ModelFiles(FILES)).without_classifier(), name=DEFAULT)
-    monkeypatch.setattr(encoders, "DEFAULT_IMAGE_ENCODER", small)
+    monkeypatch.setattr(input_form, "DEFAULT_IMAGE_ENCODER", small)
     monkeypatch.setattr(hub, "_getter", found.getter)
     monkeypatch.setattr(hub, "_downloaded", lambda *file: pytest.fail(f"a blocking download of {file}"))
     return found
 
 
 def is_pretrained(tab):
-    return np.array_equal(tab.work.model.encoder.conv_stem.weight.numpy(), STEM)
+    tab.run(tab.work.training.prepare())
+    return np.array_equal(tab.work.model.encoder.patch_embed.proj.weight.numpy(), STEM)
 
 
 def from_hub(tab, name):
@@ -73,7 +77,7 @@ def test_photos_get_the_default_encoder_and_their_work_needs_no_hub(tab, open_ta
     tab.train(2)
     assert models.asked == [DEFAULT] and tab.all("Encoder: MobileNetV3") and is_pretrained(tab)
     (stored,), first = frozen_parts(tab.storage), tab.work.training.run
-    assert len(tab.storage[tab.work.history.id, "run"][1]) < len(stored[1]) / 20
+    assert STEM.tobytes() in stored[1] and STEM.tobytes() not in tab.storage[tab.work.history.id, "run"][1]
     tab.click("Reset")
     tab.train(1)
     assert frozen_parts(tab.storage)[0] is stored and models.asked == [DEFAULT]
@@ -129,8 +133,8 @@ def test_earlier_work_and_an_own_model_keep_their_small_pictures(tab, open_tab, 
     again.fill("Search layers", "MobileNet")
     again.click("Add MobileNet")
     assert "random weights" in again.text("encoder-block") and again.all("Choose a pretrained one")
-    again.work.set_design(again.work.design.updated(again.work.selected, {"weight_init": "pretrained"}))
-    again.run(again.work.review_design())
+    claimed = again.work.design.updated(again.work.selected, {"weight_init": "pretrained", "frozen": True})
+    again.open_link(replace(again.work.recipe, design=claimed).to_link())
     assert again.work.spec is None and "has no pretrained weights" in again.text("mistake")
 
 
@@ -147,14 +151,14 @@ def test_unsuitable_models_are_refused_by_name_and_a_folder_keeps_the_head(tab, 
     ]:
         from_hub(tab, name)
         assert words in tab.notices[-1] and tab.work.recipe == before
-    tab.work.scope.budget, budget = 2**23, tab.work.scope.budget
+    tab.work.scope.budget, budget = 2**14, tab.work.scope.budget
     from_hub(tab, OTHER)
     assert "Choose a smaller model" in tab.notices[-1] and models.asked == [DEFAULT, "hf:a/cut"]
     tab.work.scope.budget = budget
 
-    folder = {f"mine/{name}": content for name, content in mobilenet_files(24).items()}
+    folder = {f"mine/{name}": content for name, content in vit_files(24).items()}
     tab.upload(folder, "Choose a folder")
-    assert tab.work.data.input_shape == (3, 24, 24) and tab.work.design == before.design
+    assert tab.work.data.input_shape == (3, 24, 24) and tab.work.design.layers[1:] == before.design.layers[1:]
     again = open_tab(storage=tab.storage)
     assert "needs the folder of the pretrained encoder 'mine'" in again.text("Data")
     again.upload(folder, "Choose its folder")
@@ -164,19 +168,21 @@ def test_unsuitable_models_are_refused_by_name_and_a_folder_keeps_the_head(tab, 
 def test_the_block_opens_and_unfreezing_starts_from_the_trained_head(tab, open_tab, models):
     tab.upload(PHOTOS)
     tab.train(2)
-    head = tab.work.training.run.best_weights["output.weight"]
+    head, frozen = tab.work.training.run.best_weights["output.weight"], tab.work.settings
     tab.click("Layers of encoder in the diagram")
-    assert "pretrained · frozen" in tab.text("flow-stage") and "16 × 16 × 16432 param." in tab.text(
-        "flow-stage"
-    )
+    assert "pretrained · frozen" in tab.text("flow-stage") and "17 × 8872 param." in tab.text("flow-stage")
     tab.choose("Unfreeze", "The last block learns")
-    tab.click("Conv2d encoder.conv_stem in the diagram")
+    tab.click("PatchEmbedding encoder.patch_embed in the diagram")
     assert tab.work.layout.stage == "Inspect" and "3 × 32 × 32" in tab.text("layer-view")
     np.testing.assert_equal(tab.work.model.output.weight.numpy(), head)
+    assert tab.work.settings.lr < frozen.lr
+    tab.click("Reset")
+    assert tab.work.settings.lr == frozen.lr and tab.work.settings.steps > 300  # the new head needs those
+    tab.click("Undo")
     tab.click("Diagram")
     tab.train(1)
     tuned = tab.work.training.run.weights
-    key = "blocks.4.2.conv_pw.weight"
+    key = "blocks.2.mlp.fc1.weight"
     assert is_pretrained(tab) and not np.array_equal(tuned[f"encoder.{key}"], load(FILES[hub.WEIGHTS])[key])
 
     models.clear()
@@ -203,10 +209,41 @@ def test_a_runs_path_is_never_opened(tab, open_tab, models, tmp_path):
 
 
 def test_a_text_column_takes_the_suggested_encoder_in_one_click(tab, models):
-    tab.upload({"reviews.csv": tiny_bert.reviews_csv(40)})
+    tab.upload({"reviews.csv": tiny_bert.reviews_csv(40).encode()})
     assert models.asked == [] and tab.work.data.encoder is None
     tab.click("Use MiniLM (87 MiB download)")
     tab.train(2)
     assert tab.work.design.layers[0]["type"] == "BERT" and tab.all("Encoder: MiniLM") and tab.step == 2
     tab.upload({"fruit.csv": samples.table()})
     assert tab.work.design.encoder_path is None and tab.work.spec and not tab.all("encoder-choice")
+
+
+def test_the_pass_over_the_features_is_counted_and_can_be_paused(tab):
+    tab.upload(samples.photos(40))
+    status, shown = Status(tab.work), []
+
+    def pause_once():
+        if tab.work.trainer.encoded and not shown:
+            shown.append(status.render().text())
+            tab.work.training.pause()
+
+    tab.work.on("step", pause_once)
+    tab.train(2)
+    assert re.search(r"Computing features: \d+ of 40", shown[0]) and tab.step == 0
+    tab.click("Train")
+    assert tab.step == 2
+
+
+def test_a_run_on_an_encoder_predicts_exports_and_has_its_code(tab):
+    tab.upload(PHOTOS)
+    tab.train(2)
+    tab.upload({"new.png": next(iter(PHOTOS.values()))})
+    tab.click("Predict")
+    assert "new.png" in tab.text("predictions")
+    tab.click("Python")
+    assert "ViT" in tab.text("Python code")
+    tab.click("Save")
+    tab.click("Download Safetensors")
+    assert STEM.tobytes() in next(iter(tab.downloads.values()))
+    tab.click("More settings")
+    assert tab.all("Augment") and len(tab.all("Unfreeze")) == 1

@@ -13,7 +13,10 @@ pytestmark = pytest.mark.long
 
 STORED = """async () => {
   const cache = await caches.open((await caches.keys())[0])
-  return (await cache.keys()).filter(({url}) => url.includes("/encoder/")).length
+  for (let tries = 0; tries < 600; tries++) {
+    if ((await cache.keys()).filter(({url}) => url.includes("/encoder/")).length === 2) return true
+    await new Promise((resolve) => setTimeout(resolve, 100))
+  }
 }"""
 
 
@@ -31,8 +34,7 @@ def test_it_is_fetched_for_photos_only_and_then_works_offline(site, chromium, tm
 
         playground.upload("fruit.zip", samples.zipped(samples.photos(10)))
         playground.button("Encoder: MobileNetV3").wait_for()
-        while page.evaluate(STORED) < 2:
-            page.wait_for_timeout(100)
+        assert page.evaluate(STORED)
         playground.train(20)
 
         worker = host.folder / "service-worker.js"

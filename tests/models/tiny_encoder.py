@@ -7,6 +7,8 @@ import numpy as np
 from safetensors.numpy import save
 
 import pytensor_wgpu as pw
+from pytensor_wgpu.files import hub
+from pytensor_wgpu.models.pretrained import describe
 
 
 @cache
@@ -32,6 +34,19 @@ def mobilenet_files(size=64):
     }
     config = {"architecture": "mobilenetv3_small_100", "num_classes": 3, "pretrained_cfg": preprocessing}
     return {"config.json": json.dumps(config).encode(), "model.safetensors": save(weights)}
+
+
+@cache
+def vit_files(size=32):
+    """A ViT of three thin blocks, for tests that build an encoder many times."""
+    sizes = {"patch_size": 8, "embed_dim": 8, "depth": 3, "num_heads": 2, "img_size": size}
+    preprocessing = {"input_size": [3, size, size], "interpolation": "bicubic", "crop_pct": 0.875}
+    preprocessing |= {"mean": [0.5] * 3, "std": [0.5] * 3}
+    config = {"architecture": "vit_tiny_patch16_224", "num_classes": 0, "model_args": sizes}
+    files = {"config.json": json.dumps(config | {"pretrained_cfg": preprocessing}).encode()}
+    random, shapes = np.random.default_rng(0), describe(hub.ModelFiles(files)).shapes()
+    weights = {key: random.normal(0, 0.3, shape).astype(np.float32) for key, shape in shapes}
+    return files | {"model.safetensors": save(weights)}
 
 
 def write_mobilenet(folder, size=64):

@@ -11,6 +11,7 @@ from ... import words
 from ...state import Workspace
 from ...state.design import Layer, is_pretrained
 from ...state.encoder_layers import EncoderLayers
+from ...state.unfreezing import unfreeze
 from ...ui import Child, controls, h, icon
 
 _COUNTS = (1, 2, 4, 8)  # of last blocks, on offer
@@ -20,10 +21,10 @@ def is_frozen(work: Workspace, layer: Layer) -> bool:
     return layer.get("frozen") is True and not (is_pretrained(layer) and work.settings.unfreeze)
 
 
-def _learning(unfreeze: int | str) -> str:
-    if isinstance(unfreeze, str):
+def _learning(blocks: int | str) -> str:
+    if isinstance(blocks, str):
         return "All of it learns"
-    return {0: "Frozen", 1: "The last block learns"}.get(unfreeze, f"The last {unfreeze} blocks learn")
+    return {0: "Frozen", 1: "The last block learns"}.get(blocks, f"The last {blocks} blocks learn")
 
 
 def origin_badge(layer: Layer) -> Child:
@@ -48,8 +49,8 @@ def unfreeze_control(work: Workspace, path: str, layer: Layer) -> Child:
     return controls.bare_select(
         "Unfreeze",
         chosen,
-        lambda value: work.change_settings(unfreeze=value),
-        "Fine-tune the encoder too. That is slower, and starts a new run from the weights trained so far.",
+        partial(unfreeze, work),
+        "Fine-tune the encoder too. A new, slower run starts from the weights so far, at a lower rate.",
         {each: _learning(each) for each in choices},
     )
 
