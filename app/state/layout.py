@@ -9,6 +9,8 @@ from typing import Literal, Protocol
 
 from pytensor_wgpu.data import Upload
 
+from .chosen_example import ChosenExample
+
 Place = Literal["tab", "header", "banner", "model", "stage", "inspector"]
 
 
@@ -34,6 +36,7 @@ class Layout:
     dark: bool = False
     only: set[str] | None = None
     pen: int | None = 0  # the class that drawing on the plane adds; None rubs out
+    example: ChosenExample = field(default_factory=ChosenExample)  # that the Inspect tab explains
     is_lesson: Callable[[Upload], bool] | None = None
     open_lesson: Callable[[Upload], Awaitable[None]] | None = None
     places: dict[Place, list[Titled]] = field(default_factory=lambda: defaultdict(list))
