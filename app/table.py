@@ -17,6 +17,7 @@ from .panels.results.boundary import Boundary
 from .panels.results.confusion import Confusion
 from .panels.results.fit import Scatter
 from .panels.results.forecast import Forecast
+from .panels.results.live import Live
 from .panels.results.mistakes import Mistakes
 from .panels.results.predictions import as_gallery
 from .panels.results.scores import ByClass, Errors
@@ -97,7 +98,7 @@ KIND_UIS.update(
         ),
         decided=lambda data: {"channels": data.input_shape[0], "image_size": data.input_shape[-1]},
         results=_image_results,
-        trials=(Draw,),
+        trials=(Draw, Live),
         inspectors=(FiltersView,),
         example=previews.one_image,
         predictions=as_gallery,

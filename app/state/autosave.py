@@ -106,6 +106,9 @@ class Autosave:
         work = self._work
         try:
             while self._is_stale:
+                latest = perf_counter() + MIN_PERIOD
+                while perf_counter() < min(work.save_after, latest):
+                    await asyncio.sleep(DEBOUNCE)
                 self._is_stale = False
                 async with work.storage.lock:
                     await self._save()

@@ -42,7 +42,7 @@ class Original:
         found.append(cls(work.choice, work.data.report() if work.data else run.data if run else {}, True))
         if work.upload_choice and not work.choice.is_upload:
             found.append(cls(work.upload_choice, {}, False))
-        return [each for each in found if each.choice.is_upload]
+        return [each for each in found if each.choice.is_upload and not each.choice.is_draft]
 
     @property
     def columns(self) -> dict[str, str | None]:

@@ -49,7 +49,7 @@ class History:
         return Entry(
             work.recipe,
             state.run if state.step else None,
-            work.uploads if work.choice.is_upload and work.data is not None else None,
+            work.uploads if work.has_files else None,
             state.inherited,
             work.start,
             self.id,

@@ -9,6 +9,7 @@ from typing import Literal, Protocol
 
 from pytensor_wgpu.data import Upload
 
+from .camera import Camera
 from .chosen_example import ChosenExample
 
 Place = Literal["tab", "header", "banner", "model", "stage", "inspector"]
@@ -37,6 +38,7 @@ class Layout:
     only: set[str] | None = None
     pen: int | None = 0  # the class that drawing on the plane adds; None rubs out
     example: ChosenExample = field(default_factory=ChosenExample)  # that the Inspect tab explains
+    camera: Camera = field(default_factory=Camera)
     is_lesson: Callable[[Upload], bool] | None = None
     open_lesson: Callable[[Upload], Awaitable[None]] | None = None
     places: dict[Place, list[Titled]] = field(default_factory=lambda: defaultdict(list))

@@ -28,6 +28,7 @@ FORMAT = 2  # adds phases; a recipe without any is written as format 1
 MAX_PHASES = 10_000
 MAX_LINK_LENGTH = 2**21  # characters, packed or not
 LINK_PREFIX = "share="
+DRAFT = "draft-"  # begins the hash of files that are still being collected, and so have not been read
 _WIDTHS = ("out_features", "out_channels", "embedding_dim", "hidden_size", "n_embd")
 _OUTLINED = 7  # layers
 
@@ -44,6 +45,10 @@ class DataChoice:
     @property
     def is_upload(self) -> bool:
         return self.hash is not None
+
+    @property
+    def is_draft(self) -> bool:
+        return (self.hash or "").startswith(DRAFT)
 
     @property
     def lacks_points(self) -> bool:

@@ -36,6 +36,9 @@ class Tab(Notices):
         self.browser = Browser(lambda: self.emit("call"), self.reserve)
         self.busy: str | None = None  # what the tab is waiting for
         self.is_closed = False
+        self.save_after = (
+            0.0  # by `perf_counter`: more changes are about to come, as the frames of a burst do
+        )
         self._listeners: dict[str, list[Callable[[], Any]]] = defaultdict(list)
         self._tasks: set[asyncio.Task[Any]] = set()
 

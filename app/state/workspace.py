@@ -81,6 +81,12 @@ class Workspace(Tab):
         return Recipe(self.choice, self.design, self.settings, self.phases)
 
     @property
+    def has_files(self) -> bool:
+        """Whether `uploads` are those of the choice."""
+        is_ours = self.upload_choice is not None and self.upload_choice.hash == self.choice.hash
+        return self.choice.is_upload and (self.data is not None or (self.choice.is_draft and is_ours))
+
+    @property
     def task(self) -> Task | None:
         """Of the data, or else of the run that waits for them."""
         run = self.training.run
@@ -148,7 +154,7 @@ class Workspace(Tab):
             if uploads is None and self.upload_choice and self.upload_choice.hash == choice.hash:
                 uploads = self.uploads
             self.hold(entry.weights, "that run")
-            if choice.is_upload and not uploads:
+            if choice.is_upload and (choice.is_draft or not uploads):
                 data = None
             elif data is None and not choice.lacks_points:
                 choice, data = await self._load_for(entry, uploads or [])
@@ -231,13 +237,17 @@ class Workspace(Tab):
     async def supply_data(self, uploads: list[Upload]) -> bool:
         """Takes them if they are the very files that a link or a run is waiting for."""
         async with self.lock:
-            if self.data is None and (wanted := self.choice).is_upload:
+            if self.data is None and (wanted := self.choice).is_upload and not wanted.is_draft:
                 with suppress(pw.Error), self.doing(f"Reading {wanted.name}"):
                     choice, data = await load_saved(wanted, uploads, self.design, self.training.run)
                     if data.hash == wanted.hash:
                         self._replace_data(choice, data, uploads)
                         return True
             return False
+
+    def set_draft(self, choice: DataChoice, uploads: list[Upload]) -> None:
+        """Holds and stores these files, without reading them."""
+        self._replace_data(choice, None, uploads)
 
     async def _choose(self, choice: DataChoice, uploads: list[Upload], keeps_model: bool = False) -> None:
         data, start = None, self.start
@@ -257,7 +267,8 @@ class Workspace(Tab):
             self.unusable = None  # the same data again, so the run goes on
             return self.touch("unchanged")
         is_whole = data is not None and start is None and not keeps_model and not self._suits(data)
-        self._leave(choice, is_whole)
+        if not (choice.is_upload and self.choice.is_draft and uploads is self.uploads):  # or it is only read
+            self._leave(choice, is_whole)
         self.start = start
         if data is not None and is_whole:
             design, settings = suggested(data)
@@ -284,8 +295,8 @@ class Workspace(Tab):
             return await load(choice, uploads, fitted)
 
     def _replace_data(self, choice: DataChoice, data: Dataset | None, uploads: list[Upload] | None) -> None:
-        if choice.is_upload and data is not None:
-            choice = self.upload_choice = replace(choice, hash=data.hash)
+        if choice.is_upload and (data is not None or (choice.is_draft and uploads)):
+            choice = self.upload_choice = replace(choice, hash=data.hash) if data else choice
             self.uploads = uploads or []
         if "points" in self.choice.options and "points" not in choice.options:
             self.extras["points"] = self.choice.options["points"]  # for when the pencil is chosen again

@@ -14,6 +14,11 @@ function taken(number) {
   return blob
 }
 
+// The bytes of what `Browser.files_of` gives. `parts` are blobs that come before its `bytes`.
+const blobOf = ({bytes, blob, sent, parts = []}) => (
+  bytes === undefined ? (sent ? taken(blob) : blobs.get(blob)) : new Blob([...parts.map((each) => blobs.get(each)), bytesOf(bytes)])
+)
+
 const offered = (files) => ({
   blob: numbered(new Blob(files.map(([, file]) => file))),
   files: files.map(([name, file]) => [name, file.size]),
@@ -26,6 +31,15 @@ async function filesUnder(entry) {
     found.push(...(await Promise.all(some.map(filesUnder))))
   }
   return found.flat()
+}
+
+let dropping = null
+
+function markDropping(node) {
+  if (node === dropping) return
+  dropping?.removeAttribute("data-dropping")
+  dropping = node
+  node?.setAttribute("data-dropping", "")
 }
 
 function listenForFiles(node, send) {
@@ -41,12 +55,14 @@ function listenForFiles(node, send) {
   node.addEventListener("dragover", (event) => {
     if (!hasFiles(event)) return
     event.preventDefault()
-    node.dataset.dropping = ""
+    event.stopPropagation() // the innermost place takes them
+    markDropping(node)
   })
-  node.addEventListener("dragleave", (event) => event.relatedTarget || delete node.dataset.dropping)
+  node.addEventListener("dragleave", (event) => event.relatedTarget || markDropping(null))
   node.addEventListener("drop", async (event) => {
     event.preventDefault()
-    delete node.dataset.dropping
+    event.stopPropagation()
+    markDropping(null)
     if (!hasFiles(event)) return
     const entries = [...event.dataTransfer.items].map((item) => item.webkitGetAsEntry()).filter(Boolean)
     const hasFolder = entries.some((entry) => entry.isDirectory)

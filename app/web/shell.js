@@ -124,9 +124,10 @@ function actLocally(root) {
   })
   document.addEventListener("keydown", (event) => {
     const target = event.composedPath()[0]
-    if (target.matches("input[type=text], input[type=search], textarea") || root.querySelector("dialog")) return
+    if (target.matches("input[type=text], input[type=search], textarea")) return
+    const front = root.querySelector("dialog") ?? root
     const keys = [(event.ctrlKey || event.metaKey) && "Control", event.shiftKey && "Shift", event.key.toUpperCase()]
-    const button = root.querySelector(`[aria-keyshortcuts="${CSS.escape(keys.filter(Boolean).join("+"))}"]`)
+    const button = front.querySelector(`[aria-keyshortcuts="${CSS.escape(keys.filter(Boolean).join("+"))}"]`)
     if (!button) return
     event.preventDefault()
     button.click()
@@ -147,6 +148,7 @@ export function render({model, view: component}) {
   const services = {
     ...FILE_SERVICES,
     ...STORAGE_SERVICES,
+    ...CAMERA_SERVICES,
     keepTheme: (dark) => void attempt(() => localStorage.setItem(THEME_KEY, dark ? "dark" : "light")),
   }
 
@@ -171,6 +173,7 @@ export function render({model, view: component}) {
       keepingFocus(() => trees.update(views, handled))
       parking.append(...holders.filter((holder) => !holder.isConnected))
       explain()
+      updateCamera()
       if (app() && app().matches(".dark") !== wasDark) {
         readTheme(app())
         for (const name of ["card", "ink", "edge"]) document.body.style.setProperty(`--${name}`, theme[name])

@@ -137,9 +137,7 @@ const STORAGE_SERVICES = {
   // All or nothing. `parts` gives for each a blob with its files, or null to remove it.
   // Gives the record's new time; or null, and writes nothing, if its time is no longer `before`.
   async keep(id, before, text, about, parts, isPresent) {
-    const whole = ({files, bytes, blob, sent}) => (
-      {files, blob: bytes === undefined ? (sent ? taken(blob) : blobs.get(blob)) : new Blob([bytesOf(bytes)])}
-    )
+    const whole = (given) => ({files: given.files, blob: blobOf(given)})
     const values = Object.entries(parts).map(([part, files]) => [part, files && whole(files)])
     const time = await transact("readwrite", async (store, get) => {
       const old = await aboutOf(get, id), time = Math.max(Date.now(), before + 1)

@@ -203,4 +203,7 @@ const LISTENERS = {
   files: (node, send) => listenForFiles(node, send),
   points: (node, send) => listenForPoints(node, send),
   sketch: (node, send) => listenForSketch(node, send),
+  camera: (node, send) => listenForCamera(node, send),
+  frame: (node, send) => (node.sendFrame = send),
+  hold: (node, send) => listenForHold(node, send),
 }

@@ -4,7 +4,6 @@ It has no locks, like a page on plain HTTP. "tab" holds the id that a reload bri
 the text of a record of format 1.
 """
 
-import base64
 import itertools
 
 WEIGHTS = ("run", "inherited", "start")
@@ -74,10 +73,7 @@ class StorageServices:
             if files is None:
                 del self.storage[id, part]
                 continue
-            content = base64.b64decode(files["bytes"]) if "bytes" in files else self._blobs[files["blob"]]
-            self.storage[self._key(id, about, part)] = files["files"], content
-            if files.get("sent"):
-                del self._blobs[files["blob"]]
+            self.storage[self._key(id, about, part)] = files["files"], self._blob_of(files)
         for part in ("work", "uploads"):
             self.storage.pop((id, part), None)
         self._drop_unused_files()

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import io
 import itertools
 import json
 import time
@@ -44,6 +45,16 @@ class Visitor(StorageServices):
         blob = next(self._numbers)
         self._blobs[blob] = b"".join(files.values())
         return {"blob": blob, "files": [[name, len(content)] for name, content in files.items()]}
+
+    def _blob_of(self, files):
+        if "bytes" in files:
+            return b"".join([*map(self._blobs.get, files.get("parts", [])), base64.b64decode(files["bytes"])])
+        return self._blobs.pop(files["blob"]) if files.get("sent") else self._blobs[files["blob"]]
+
+    def _copyPhotos(self, files, places):
+        whole = io.BytesIO(self._blob_of(files))
+        contents = [whole.read(size) for _, size in files["files"]]
+        return [self.offer({"": contents[place]})["blob"] for place in places]
 
     def _append(self, blob, chunk):
         return self.offer({"": self._blobs.pop(blob, b"") + base64.b64decode(chunk)})["blob"]

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from pytensor_wgpu.data import Upload, catalog
 from pytensor_wgpu.site import hosted
+from pytensor_wgpu.training import Settings
 from pytensor_wgpu.training.async_utils import IN_BROWSER
 
 from ... import words
-from ...state import DataChoice, Workspace
+from ...state import DataChoice, Design, Recipe, Workspace
 from ...state.intake import take_data
 from ...state.registry import kind_ui, task_ui
 from ...ui import Child, View, controls, h
 from ...wording import in_page_words
 from . import options
+from .classes import ClassesEntry
 from .reading import ReadingDialog, baseline_text
 from .uploads import choosers
 
@@ -24,6 +26,7 @@ class DataPanel(View):
         super().__init__(work)
         self._entries = {entry.name: entry for entry in catalog() if not (entry.download and IN_BROWSER)}
         self._preview: tuple[object, Child] = (None, None)
+        self._classes = ClassesEntry(work)
         work.on("unusable", self._ask)
 
     def render(self) -> Child:
@@ -42,10 +45,14 @@ class DataPanel(View):
             h("header", h("h2", "Data"), layout.shows("data") and details),
             h(
                 "div.card-body",
-                layout.shows("data") and [self._chooser(), kind.gallery and kind.gallery(work)],
+                layout.shows("data") and self._chooser(),
+                layout.shows("upload") and self._classes,
+                layout.shows("data") and kind.gallery and kind.gallery(work),
                 entry and not kind.gallery and h("p.muted", entry.description),
                 work.data is None
-                and controls.callout("warning" if work.choice.is_upload else "info", work.lack_of_data),
+                and controls.callout(
+                    "warning" if work.choice.is_upload and not work.has_files else "info", work.lack_of_data
+                ),
                 kind.editor(work) if kind.editor else [self._previewed(), options.everyday(work)],
                 self._facts(),
             ),
@@ -82,10 +89,14 @@ class DataPanel(View):
             uploads = [Upload(str(each.relative_to(path.parent)), each.read_bytes()) for each in files]
             if not await work.supply_data(uploads):
                 await take_data(work, uploads)
+        elif work.upload_choice and work.upload_choice.is_draft:
+            await work.apply(Recipe(work.upload_choice, Design([]), Settings()))
         elif work.upload_choice:
             await work.choose_data(work.upload_choice)
 
     def _previewed(self) -> Child:
+        if self._classes.editor.is_in_use and self.work.layout.shows("upload"):  # its entry shows the classes
+            return None
         if self._preview[0] is not self.work.data:
             self._preview = self.work.data, self.work.data and self.work.kind_ui.preview(self.work.data)
         return self._preview[1]

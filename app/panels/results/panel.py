@@ -12,6 +12,7 @@ from .boundary import Boundary
 from .checkpoint import HeldOutView
 from .confusion import Confusion
 from .curves import Curves
+from .live import with_camera
 from .predictions import Predictions
 from .scores import Scores
 
@@ -43,7 +44,8 @@ class ResultsPanel(View):
 
     def _offered(self) -> list[type[View]]:
         work, task, kind = self.work, self.work.task_ui, self.work.kind_ui
-        return [*(kind.results(work.data, task.results) if work.data else ()), *kind.trials, *task.trials]
+        held_out = kind.results(work.data, task.results) if work.data else ()
+        return with_camera(work, [*held_out, *kind.trials, *task.trials])
 
     def render(self) -> Child:
         offered = self._offered()

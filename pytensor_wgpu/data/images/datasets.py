@@ -224,7 +224,7 @@ def files_dataset(request: Request, files: list[File], val_files: list[File]) ->
         files = [each for each in files if each.suffix not in SINCE_FORMAT_2]
     layout = Layout(files, options, fitted.known if fitted else None)
     labels = layout.labels()
-    if labels.known.source == "folders" and not fitted and "task" not in request.given:
+    if labels.known.source == "folders" and not (fitted or layout.listed) and "task" not in request.given:
         refuse_pairs(layout.pictures)
     request = replace(request, options=options.replace(task=labels.task))
     held, other = _given_validation(layout, labels, val_files, warnings) if val_files else ([], labels)

@@ -25,6 +25,7 @@ from ..named_splits import (
 )
 from ..options import OptionError, Options, listing, quoted
 from ..sources import File
+from .class_list import ListedFolders
 from .label_tables import Known, Labels, LabelTable, label_columns, labels_in, read_label_tables
 from .pixels import is_image_file
 
@@ -81,9 +82,14 @@ class Layout:
         outermost = set(first_folders(folders, ()).values())
         were_classes = outermost <= classes and any(part_hinted(f"{each}/") for each in outermost)
         is_named = options.split != "random" and not were_classes
-        self._named = find_parts(self.pictures) if is_named else Parts(self.pictures)
+        self.listed = listed = ListedFolders.among(files, self.pictures)
+        self._named = Parts(self.pictures)
+        if listed and options.split != "random":
+            self._named = listed.parts()
+        elif is_named:
+            self._named = find_parts(self.pictures)
         self._parts = {each: part for part in _PARTS for each in getattr(self._named, part)}
-        others = [each for each in files if each not in self._parts]
+        others = [each for each in files if each not in self._parts and not (listed and each is listed.file)]
         self.tables, self._reasons = read_label_tables(others, self._parts, options)
         self.strays = [each for each in others if all(each is not table.file for table in self.tables)]
         self._row_parts = {each: [TRAIN] * len(each.pictures) for each in self.tables}
@@ -131,7 +137,7 @@ class Layout:
                 * bool(self._reasons),
                 "target" if wanted else "task",
             )
-        if folders and not known:
+        if folders and not (known or self.listed):
             self._check_inner_folders(folders)
         if labels := folders or self._from_names():
             self._add_held_out_labels(labels)
@@ -183,6 +189,8 @@ class Layout:
         return self._named.folders.get(file.name, PurePosixPath(file.name).parts[:-1])
 
     def _from_folders(self) -> Labels | None:
+        if self.listed:
+            return self.listed.labels(is_split=self.options.split != "random")
         classes, of = list(self._known.classes or []) if self._known else [], dict[File, Any]()
         for name in _PARTS:
             part = getattr(self._named, name)
