@@ -69,29 +69,23 @@ class AlbumEditor:
     @property
     def is_in_use(self) -> bool:
         """Whether the work's data are an album, as a draft or read."""
-        return self._work.has_files and is_album(self._work.uploads)
+        return self._work.has_uploads and is_album(self._work.uploads)
 
     @property
     def can_open_data(self) -> bool:
         """Whether the work's data are other files of the visitor's, with a class for each picture."""
         data = self._work.data
-        return bool(data and self._work.has_files and data.kind == "images" and data.classes)
+        return bool(data and self._work.has_uploads and data.kind == "images" and data.classes)
 
     @property
     def is_current(self) -> bool:
-        return self._source is self._work.uploads and self._work.has_files
+        return self._source is self._work.uploads and self._work.has_uploads
 
-    def claim_reading(self) -> bool:
-        """True once for a draft that is ready to be read."""
+    @property
+    def wants_reading(self) -> bool:
+        """Whether the work has a draft that is ready, and that no reading has failed on."""
         choice = self._work.choice
-        if (
-            is_due := choice.is_draft
-            and choice.hash != self._tried
-            and self.is_current
-            and not self.album.lack
-        ):
-            self._tried = choice.hash
-        return is_due
+        return choice.is_draft and choice.hash != self._tried and self.is_current and not self.album.lack
 
     def _follow(self) -> None:
         """Takes up an album that has come back, as by Undo or a reload."""
@@ -263,7 +257,7 @@ class AlbumEditor:
             if not (is_same and self.is_in_use and SUGGESTED in work.extras):
                 self._note_suggestion()
         for entry in (*history.undone, *history.redone):  # which counted on the work's having their files
-            if work.has_files and not entry.is_kept and entry.recipe.data.hash == work.choice.hash:
+            if work.has_uploads and not entry.is_kept and entry.recipe.data.hash == work.choice.hash:
                 entry.uploads = entry.uploads or work.uploads
         self.album, self._source, self._burst = album, album.to_files(), None
         work.set_draft(choice, self._source)
@@ -298,7 +292,7 @@ class AlbumEditor:
         await work.choose_data(replace(work.choice, hash=""), keeps_model=is_own)
         if self.is_current and work.data is not None:
             self._note_suggestion()
-            work.change_settings(**suggested(work.data)[1].to_dict() | settings)
+            work.settings = suggested(work.data)[1].replace(**settings)  # no model has been made yet
 
     async def download(self) -> None:
         work = self._work

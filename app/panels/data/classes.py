@@ -33,8 +33,16 @@ class ClassesEntry(View):
         work.on("change", self._read_when_closed)
 
     def _read_when_closed(self) -> None:
-        if not isinstance(self.work.layout.dialog, ClassesDialog) and self.editor.claim_reading():
-            self.work.spawn(self.editor.read())
+        async def read() -> None:
+            if self._is_due:  # still
+                await self.editor.read()
+
+        if self._is_due:
+            self.work.spawn(read())
+
+    @property
+    def _is_due(self) -> bool:
+        return not isinstance(self.work.layout.dialog, ClassesDialog) and self.editor.wants_reading
 
     async def open(self) -> None:
         await self.editor.open()

@@ -51,7 +51,7 @@ class DataPanel(View):
                 entry and not kind.gallery and h("p.muted", entry.description),
                 work.data is None
                 and controls.callout(
-                    "warning" if work.choice.is_upload and not work.has_files else "info", work.lack_of_data
+                    "warning" if work.choice.is_upload and not work.has_uploads else "info", work.lack_of_data
                 ),
                 kind.editor(work) if kind.editor else [self._previewed(), options.everyday(work)],
                 self._facts(),

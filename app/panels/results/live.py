@@ -33,7 +33,7 @@ def with_camera(work: Workspace, views: list[type[View]]) -> list[type[View]]:
     others = [each for each in views if each is not Live]
     if others == views or not work.layout.shows("upload"):
         return others
-    return [Live, *others] if work.has_files and is_album(work.uploads) else views
+    return [Live, *others] if work.has_uploads and is_album(work.uploads) else views
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Live(CheckpointView):
 
     def __init__(self, work: Workspace) -> None:
         super().__init__(work)
-        self._order = class_labels(work.uploads) if work.has_files else []
+        self._order = class_labels(work.uploads) if work.has_uploads else []
         self._answer: _Answer | None = None
         self._still: list[Upload] | None = None  # a frozen frame or a file, in place of the camera
         self._wanted = 1  # the number of the frame that the browser may send
