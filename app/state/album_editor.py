@@ -141,7 +141,7 @@ class AlbumEditor:
 
     def _tell(self, found: Found) -> None:
         if found.note:
-            self._work.notify(found.note, "warning", until=lambda: self._work.layout.dialog is None)
+            self._work.notify(found.note, "warning", until=self._work.next_change())
 
     # Changes
 
@@ -260,6 +260,7 @@ class AlbumEditor:
             if work.has_uploads and not entry.is_kept and entry.recipe.data.hash == work.choice.hash:
                 entry.uploads = entry.uploads or work.uploads
         self.album, self._source, self._burst = album, album.to_files(), None
+        work.is_saving = True
         work.set_draft(choice, self._source)
 
     # Becoming the data

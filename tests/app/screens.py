@@ -43,6 +43,12 @@ def images():
     )
 
 
+def loose(first):
+    """The pictures of one class, for a file chooser."""
+    some = list(samples.images().values())[first::2]
+    return [{"name": f"{n}.png", "mimeType": "image/png", "buffer": png} for n, png in enumerate(some)]
+
+
 # Steps: each gives a function of a `Playground`.
 
 
@@ -180,6 +186,27 @@ SCREENS = {
     "images/draw": [pick("Draw"), stroke("Drawing pad"), see(".verdict"), *inspect("Filters")],
     "images/walk-through": inspect("Walk-through"),
     "images/predictions": [drop(f"{FILE}.png", picture), click("Predict"), see("dialog .predictions")],
+    "classes": [data("xor"), *dialog("Your own photos")],
+    "classes/no-camera": [click("Turn on the camera"), see(".camera-problem")],
+    "classes/filled": [
+        lambda playground: playground.page.locator("[name='Add files']").first.set_input_files(loose(0)),
+        see(".more-photos"),
+        fill("Name of class 1", CLASSES["melon"]),
+    ],
+    "classes/unfinished": [close, see(".class-summary")],
+    "classes/camera": [
+        *dialog("Edit the classes"),
+        lambda playground: playground.page.locator("[name='Add files']").last.set_input_files(loose(1)),
+        see(".readiness", "Ready"),
+        close,
+        see(".facts"),
+        train(),
+        pick("Camera"),
+    ],
+    "classes/picture": [
+        lambda playground: playground.upload(f"{FILE}.png", picture(), "Choose a picture"),
+        see(".live-bars"),
+    ],
     "choice": [drop("people.csv", samples.dated), see("dialog .reading-sheet")],
     "series": [upload(f"{FILE}_hourly.csv", samples.series), train()],
     "series/errors": [pick("Errors"), *inspect("Inspect", "GPU", "Memory")],

@@ -97,7 +97,7 @@ class Live(CheckpointView):
                 self._answer, self.provenance = found
 
     def _freeze(self) -> None:
-        self._still = self._answer and self._answer.picture
+        self._still = self._answer.picture if self._answer else None
 
     def _thaw(self) -> None:
         self._still = self._answer = None
@@ -150,13 +150,16 @@ class Live(CheckpointView):
         )
 
     def _buttons(self, answer: _Answer | None) -> Child:
+        first: Child
         if self._still:
             first = controls.button(
                 "Go live", self._thaw, "Go on with the camera.", icon="camera", kind="small"
             )
         else:
             help = "Keep this picture and its prediction. The camera goes off."
-            first = answer and controls.button("Freeze", self._freeze, help, icon="pause", kind="small")
+            first = (
+                controls.button("Freeze", self._freeze, help, icon="pause", kind="small") if answer else None
+            )
         help = "See where the model looked in this picture, and which examples are most like it."
         why = answer and controls.button("Why?", self._explain, help, kind="small", key="why")
         file = not (answer and self._still is None) and controls.file_button(
