@@ -27,6 +27,7 @@ from ..training import Trainer
 from ..training.async_utils import off_loop
 from ..training.validation import carries_state
 from . import language
+from .explainer import Explainer
 from .hardware import (
     Comparison,
     LayerMemory,
@@ -56,7 +57,7 @@ MAX_EXAMPLES = 256  # small examples are probed in a batch this large, or rarely
 _MAX_INPUT_VALUES = 2**12
 
 
-class Inspector:
+class Inspector(Explainer):
     """Measures a trainer's model, between two of its steps or while it is paused.
 
     Each coroutine runs a pass of its own over the same weights, and changes no state. The inspector holds the
@@ -67,21 +68,9 @@ class Inspector:
     """
 
     def __init__(self, trainer: Trainer, examples: Any = None) -> None:
-        if not isinstance(trainer, Trainer):
-            raise DTypeError(f"Inspector: expected a pw.Trainer, got a {type(trainer).__name__}")
-        if getattr(trainer.data.preprocessor, "parts", None):
-            raise ArgumentError("Inspector: this model takes several inputs, and the views follow only one")
-        self.trainer = trainer
-        optimizer = trainer.optimizer if steps_on_device(trainer.optimizer) else None
-        self._context = ProbeContext(trainer.model, trainer.objective, optimizer, trainer.settings.clip)
-        self._is_stateful = carries_state(trainer.model)
+        super().__init__(trainer)
         self.examples = self._spread_examples() if examples is None else self._checked(examples)
-        self._probes: dict[str, tuple[Hashable, Callable[..., Any]]] = {}
         self._embedding_map: language.EmbeddingMap | None = None
-
-    def release(self) -> None:
-        """Frees the working memory of earlier passes."""
-        self._probes.clear()
 
     @cached_property
     def layers(self) -> dict[str, Description]:
@@ -233,34 +222,7 @@ class Inspector:
             raise ArgumentError(f"{path!r} is no Linear or Embedding of the model. {suggestion(path, paths)}")
         return await compare(self.trainer, path, splitting, steps)
 
-    # Probing
-
-    async def _probe(self, *arguments: Any, training: bool = False) -> Any:
-        """For a measure whose record has a `step`."""
-        step, found = await self._dated_probe(*arguments, training=training)
-        return replace(found, step=step)
-
-    async def _dated_probe(
-        self, measure: Callable[..., Any], fixed: tuple[Any, ...], *arrays: np.ndarray, training: bool = False
-    ) -> tuple[int, Any]:
-        """The count of steps so far, and a dry run of `measure(*fixed, *tensors)`."""
-        return await self._dated_look(lambda model: self._prepared(measure, fixed, arrays, training)(*arrays))
-
-    async def _dated_look(self, function: Callable[[nn.Module], Any]) -> tuple[int, Any]:
-        """The count of steps in the weights, which `trainer.step` may lag behind, and `function(model)`."""
-        return await self.trainer.look(lambda model: (self.trainer.submitted_steps, function(model)))
-
-    def _prepared(
-        self, measure: Callable[..., Any], fixed: tuple[Any, ...], arguments: Sequence[Any], training: bool
-    ) -> Callable[..., Any]:
-        """Call it within `Trainer.look`, which restores the mode. Each `measure` keeps one recording."""
-        key = fixed, tuple(tuple(each.shape) for each in arguments)
-        known = self._probes.get(measure.__name__)
-        if known is None or known[0] != key:
-            known = self._probes[measure.__name__] = key, dry_run(partial(measure, *fixed))
-        self.trainer.next_step()  # which sets the learning rate
-        self.trainer.model.train(training)
-        return preserved(list(self.trainer.model.modules()), attributes=True)(known[1])
+    # Helpers
 
     def _module(self, path: str) -> nn.Module:
         modules = dict(self.trainer.model.named_modules())
@@ -274,7 +236,9 @@ class Inspector:
 
     def _spread_examples(self) -> np.ndarray:
         data, count = self.trainer.data, self.trainer.settings.batch_size
-        if not (self._is_stateful or self.trainer.objective.task.predicts_tokens):
+        if self._encoder and not self._is_stateful:
+            count = min(self._pass_size, len(data.train))
+        elif not (self._is_stateful or self.trainer.objective.task.predicts_tokens):
             affordable = min(_MAX_INPUT_VALUES // math.prod(data.input_shape), MAX_EXAMPLES)
             count = min(max(count, affordable), len(data.train))
         return np.arange(count) * len(data.train) // count
@@ -286,7 +250,3 @@ class Inspector:
         if indices.min() < 0 or indices.max() >= count:
             raise OutOfRangeError(f"the training examples are numbered from 0 to {count - 1:,}")
         return indices
-
-    def _filled(self, one: np.ndarray) -> np.ndarray:
-        """Repeats one example to fill a batch, if the model carries state for that batch size."""
-        return one.repeat(self.trainer.settings.batch_size if self._is_stateful else 1, 0)

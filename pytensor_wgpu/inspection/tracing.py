@@ -17,6 +17,7 @@ from ..core.modes import enable_grad, no_grad
 from ..core.nested import map_leaves
 from ..core.recording import active_recording
 from ..ir.graph import Node, Operand, Value
+from ..models.pretrained.encoder import Encoder
 from ..nn.module import observing
 from ..optim import Optimizer
 from ..training.objective import Objective
@@ -345,6 +346,11 @@ def dry_run(function: Callable[..., Any]) -> Callable[..., Any]:
         return result
 
     return Compiled(without_writes, Options(fullgraph=True, is_atomic=True, always_records=True))
+
+
+def encoder_in(model: nn.Module) -> Encoder | None:
+    """The model's first pretrained encoder."""
+    return next((each for each in model.modules() if isinstance(each, Encoder)), None)
 
 
 def _keeps_channels(before: tuple[int, ...], after: tuple[int, ...]) -> bool:
