@@ -31,8 +31,8 @@ _GROUPS = {
         "precision",
         "divergence_factor",
     ),
-    "Penalties": ("weight_decay", "l1", "label_smoothing"),
-    "Batches": ("seed", "batch_size", "accumulate", "order", "augment"),
+    "Penalties": ("weight_decay", "l1", "label_smoothing", "augment"),
+    "Batches": ("seed", "batch_size", "accumulate", "order"),
     "Length": ("steps", "minutes", "patience", "validate_every", "val_batches", "checkpoint_every"),
     "Fine-tuning": FINE_TUNING,
 }
