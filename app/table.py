@@ -22,8 +22,9 @@ from .panels.results.predictions import as_gallery
 from .panels.results.scores import ByClass, Errors
 from .panels.results.text import Answers, Prompt, Samples
 from .panels.results.try_it import Draw, Row
+from .state.chosen_example import shown_as
 from .state.registry import KIND_UIS, SCORES, TASK_UIS, KindUI, Score, TaskUI, Views
-from .views import EmbeddingsView, FiltersView, SamplesView, TextView
+from .views import EmbeddingsView, FiltersView, HeatMapView, MapView, NearestView, SamplesView, TextView, WordsView
 
 _CLASSES_OR_AMOUNTS = ("classification", "regression")
 
@@ -44,6 +45,10 @@ def _image_options(data: Dataset) -> tuple[str, ...]:
 def _image_results(data: Dataset, of_task: Views) -> Views:
     has_one_class = data.classes and len(data.output_shape) == 1
     return (Mistakes, *of_task) if has_one_class else of_task
+
+
+def _table_results(data: Dataset, of_task: Views) -> Views:
+    return (*of_task, Mistakes) if data.classes and shown_as(data) else of_task
 
 
 TASK_UIS.update(
@@ -85,7 +90,9 @@ KIND_UIS.update(
         options=lambda data: ("task",) if "files" in data.details else ("target", "task"),
         has_long_options=True,
         tasks=_table_tasks,
+        results=_table_results,
         trials=(Row,),
+        inspectors=(WordsView, NearestView, MapView),
         is_previewed_in_lessons=True,
     ),
     series=KindUI(
@@ -102,7 +109,7 @@ KIND_UIS.update(
         decided=lambda data: {"channels": data.input_shape[0], "image_size": data.input_shape[-1]},
         results=_image_results,
         trials=(Draw,),
-        inspectors=(FiltersView,),
+        inspectors=(HeatMapView, NearestView, MapView, FiltersView),
         example=previews.one_image,
         predictions=as_gallery,
     ),

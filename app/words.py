@@ -59,3 +59,7 @@ def sentence(text: object) -> str:
     """The library's messages begin in lower case, to follow a command's name."""
     text = str(text).strip()
     return text[:1].upper() + text[1:] + "." * (not text.endswith((".", "?", "!")))
+
+
+def excerpt(text: str, length: int) -> str:
+    return (text if len(text) <= length else f"{text[:length].rstrip()}…") or "(empty)"

@@ -25,7 +25,10 @@ from .goals import Goal
 
 FORMAT = 1
 MAX_BYTES = 2**25
-VIEWS = ("layer", "depth", "step", "filters", "text", "embeddings", "kernels", "memory", "shards", "samples")
+VIEWS = (
+    "layer", "heatmap", "words", "nearest", "map", "depth", "step", "filters", "text", "embeddings",
+    "kernels", "memory", "shards", "samples",
+)  # fmt: skip
 _MAX_OUTLINE_LENGTH = 2**21
 _MAX_FILES = 10_000
 _Tokenizer = Annotated[str, OneOf(("char", "bpe", "gpt2"))]  # any other name is a path

@@ -58,6 +58,15 @@ def image(pixels: np.ndarray, label: str = "image", **attributes: Any) -> Elemen
     return canvas("pixels", label, attributes, size=pixels.shape[:2], cells=packed(pixels.astype(np.uint8)))
 
 
+def shrunk(pixels: np.ndarray, side: int) -> np.ndarray:
+    """To at most `side` pixels each way, by the mean of each block."""
+    block = -(-max(pixels.shape[:2]) // side)
+    for axis in (0, 1) if block > 1 else ():
+        starts = np.arange(0, pixels.shape[axis], block)
+        counts = np.diff(starts, append=pixels.shape[axis]).reshape(-1, *[1] * (pixels.ndim - 1 - axis))
+        pixels = np.add.reduceat(pixels, starts, axis, np.float32) / counts
+    return pixels.round().astype(np.uint8)
+
+
 def thumbnail(pixels: np.ndarray, label: str) -> Element:
-    stride = -(-max(pixels.shape[:2]) // _THUMBNAIL)
-    return image(pixels[::stride, ::stride], label or "no image")
+    return image(shrunk(pixels, _THUMBNAIL), label or "no image")

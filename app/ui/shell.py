@@ -16,7 +16,7 @@ from . import palette
 APP = Path(__file__).parents[1]
 MAX_CHARTS = 8  # that can show at once
 # They share one scope, in this order: Panel takes a component's code as a single module.
-SCRIPTS = ("tree", "painters", "network", "drawing", "files", "storage", "shell")
+SCRIPTS = ("tree", "painters", "network", "explain", "drawing", "files", "storage", "shell")
 
 
 def _joined(paths: list[Path]) -> str:

@@ -7,7 +7,11 @@ from ..state.registry import special_inspectors
 from .base import ProbeView
 from .depth import DepthView
 from .embeddings import EmbeddingsView
+from .example_map import MapView
 from .filters import FiltersView
+from .heat_map import HeatMapView
+from .nearest import NearestView
+from .word_effects import WordsView
 from .inspector_state import InspectorState
 from .kernels import KernelsView
 from .layer import LayerView
@@ -21,8 +25,8 @@ from .walkthrough import WalkthroughView
 
 # In the order of their tabs. The first is the one that every model has.
 VIEWS: tuple[type[ProbeView], ...] = (
-    LayerView, DepthView, WalkthroughView, FiltersView, TextView, EmbeddingsView, SamplesView,
-    KernelsView, MemoryView, ShardsView,
+    LayerView, HeatMapView, WordsView, NearestView, MapView, DepthView, WalkthroughView, FiltersView,
+    TextView, EmbeddingsView, SamplesView, KernelsView, MemoryView, ShardsView,
 )  # fmt: skip
 
 

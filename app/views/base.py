@@ -69,6 +69,10 @@ class ProbeView(View, Generic[Reading]):
         """Boxes to type in. They stay while there is no reading, so that a new run loses no typing."""
         return None
 
+    def waiting(self) -> str:
+        """What stands in place of the first reading."""
+        return "Looking inside…"
+
     def forget(self) -> None:
         """Called when a new run begins."""
         self.reading = None
@@ -93,7 +97,7 @@ class ProbeView(View, Generic[Reading]):
         if self._problem and self._problem_revision == self.work.revision:
             return self.entry(), controls.callout("warning", self._problem)
         if inspector is None or self.reading is None or not self._source or self._source() is not inspector:
-            return self.entry(), h("p.empty", "Looking inside…", aria_busy=True)
+            return self.entry(), h("p.empty", self.waiting(), aria_busy=True)
         step = self.step_of(self.reading)
         facts = [step is not None and f"Weights of step {step:,}", self.examples(inspector, self.reading)]
         origin = " · ".join(fact for fact in facts if fact)

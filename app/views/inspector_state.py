@@ -5,6 +5,7 @@ from __future__ import annotations
 from pytensor_wgpu.inspection import Inspector
 
 from ..state import Design, Workspace
+from ..state.chosen_example import ChosenExample, shown_as
 
 STAGE = "Inspect"
 
@@ -15,6 +16,7 @@ class InspectorState:
         view: the name of the open view.
         path: of a module in the built model. It may lie inside a layer of the design, such as a GPT.
         call: which of its calls in one pass, for a layer that is shared.
+        jumps: how often another card has led here since the tab was opened. Each brings it into sight.
         measured: what views have found that a lesson's goal may ask for.
     """
 
@@ -22,8 +24,11 @@ class InspectorState:
         self._work = work
         self._inspector: Inspector | None = None
         self.view, self.path, self.call = "layer", "", 0
+        self.jumps = 0
         self.measured: dict[str, float | None] = {}
         work.on("select", self._follow_selection)
+        work.on("explain", self._explain)
+        work.on("data", self._forget_example)
         work.on("change", self._release)
         work.on("close", self._close)
 
@@ -54,6 +59,14 @@ class InspectorState:
             self.path, self.call = path, 0
         self._work.layout.tab, self._work.layout.stage = None, STAGE
 
+    def _explain(self) -> None:
+        first = "words" if shown_as(self._work.data) == "text" else "heatmap"
+        self.open(self.view if self.view in ("nearest", "map") else first)
+        self.jumps += 1
+
+    def _forget_example(self) -> None:
+        self._work.layout.example = ChosenExample()
+
     def _follow_selection(self) -> None:
         if path := self._work.selected:
             self.path, self.call = _module_and_call(self._work.design, path)
@@ -61,6 +74,8 @@ class InspectorState:
 
     def _release(self) -> None:
         """Frees the inspector's memory when its tab is closed, and drops it when its run has ended."""
+        if self._work.layout.stage != STAGE:
+            self.jumps = 0
         if self._inspector is not None and self.current is None:
             self._inspector, self.measured = None, {}
         elif self._inspector is not None and self._work.layout.stage != STAGE:

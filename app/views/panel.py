@@ -53,5 +53,14 @@ class InspectorPanel(View):
             kind="quiet.small.bare",
             aria_pressed=self.is_wide,
         )
-        body = h("div.inside-body", shown, tabindex=0, role="region", aria_label=f"Inspect: {shown.title}")
+        body = h(
+            "div.inside-body",
+            shown,
+            tabindex=0,
+            role="region",
+            aria_label=f"Inspect: {shown.title}",
+            key=f"body {inspection.jumps}",
+            autofocus=inspection.jumps > 0,
+            revealed=inspection.jumps > 0,
+        )
         return h("div.inside", h("div.row", strip, widen), siblings, body, classes={"widened": self.is_wide})

@@ -98,6 +98,8 @@ const PAINTERS = {
     drawPen(canvas, context, side)
   },
 
+  heat: (canvas, picture) => paintHeat(canvas, picture),
+  examples: (canvas, picture) => paintExamples(canvas, picture),
   network: (canvas, picture) => paintNetwork(canvas, picture),
   pad: (canvas, picture) => paintPad(canvas, picture),
 }

@@ -200,6 +200,7 @@ const LISTENERS = {
       if (dragged !== null) send(dragged, isLow(event))
     })
   },
+  point: (node, send) => listenForPointing(node, send),
   files: (node, send) => listenForFiles(node, send),
   points: (node, send) => listenForPoints(node, send),
   sketch: (node, send) => listenForSketch(node, send),

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from ..files import hub
     from ..models.pretrained import Description
     from .preprocessor import Preprocessor
+    from .tables.cells import Rows
     from .tokenizers import Tokenizer
 IGNORE = -100  # a target that no loss counts: cross_entropy's default ignore_index
 
@@ -61,13 +62,14 @@ class Nested:
 class Examples:
     """Ready arrays, float32 or int32, an example to a row. The 2-D sets also keep their `points`.
 
-    Held-out images that were files keep their `names`.
+    Held-out images that were files keep their `names`, and a table with text keeps its `rows` as written.
     """
 
     inputs: Any  # an array, `Nested` ones, or for large images a `PixelArray`
     targets: np.ndarray
     points: np.ndarray | None = None
     names: tuple[str, ...] = ()
+    rows: Rows | None = None
 
     def __len__(self) -> int:
         return len(self.inputs)

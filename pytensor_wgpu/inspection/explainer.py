@@ -135,7 +135,7 @@ class Explainer(Prober):
             np.concatenate([train.indices, held.indices]),
             np.arange(len(answers)) >= len(train.indices),
             np.concatenate([train.targets, held.targets]),
-            answers.argmax(1) if self._targets().classes else answers,
+            answers,
             plane.explained,
             weights.layer,
             plane.place(unit_length(features))[0],
@@ -212,8 +212,7 @@ class Explainer(Prober):
         if _is_index(example):
             return split.take(np.array([self._index(example, part)]))[0]
         if isinstance(example, PurePath | Upload):
-            source = example if isinstance(example, PurePath) else [example]
-            return data.preprocessor.read(source, allow_paths=source is example).inputs[:1]  # type: ignore[arg-type]
+            return data.preprocessor.read(example).inputs[:1]
         if not isinstance(example, str):
             return data.preprocessor.encode(example)[:1]
         if not (columns := text_columns(data)):

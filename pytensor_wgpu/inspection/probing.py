@@ -43,6 +43,11 @@ class Prober:
         self._probes.clear()
 
     @cached_property
+    def encoder_path(self) -> str | None:
+        """The path of the model's pretrained encoder, if it has one."""
+        return next((path for path, each in self.trainer.model.named_modules() if each is self._encoder), None)
+
+    @cached_property
     def _pass_size(self) -> int:
         """How many examples one pass takes, where many have to be read."""
         if self._is_stateful:

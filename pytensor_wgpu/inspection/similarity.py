@@ -53,7 +53,6 @@ class ExampleMap:
     Attributes:
         points: (examples, 2), along two principal components, which hold `explained` of the variance.
         indices: of each example in its own part.
-        predicted: a class for each example, or its amounts as the model gives them.
         point: where the example that was asked about lies. `outputs` and `inputs` are the model's for it.
     """
 
@@ -61,7 +60,7 @@ class ExampleMap:
     indices: np.ndarray
     is_held_out: np.ndarray
     targets: np.ndarray
-    predicted: np.ndarray
+    outputs_by_example: np.ndarray
     explained: float
     layer: str
     point: np.ndarray
@@ -72,7 +71,9 @@ class ExampleMap:
     @property
     def is_mistake(self) -> np.ndarray:
         """Whether the predicted class is another than the actual one. An amount is never a mistake."""
-        return self.predicted != self.targets if self.targets.ndim == 1 else np.zeros(len(self.points), bool)
+        if self.targets.ndim > 1:
+            return np.zeros(len(self.points), bool)
+        return self.outputs_by_example.argmax(1) != self.targets
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from ...state import Workspace
+from ...state.chosen_example import explain, shown_as
 from ...state.evaluation import Evaluator
 from ...ui import Child, View, controls, h
 from ..plane import GridPredictions
@@ -45,6 +46,13 @@ class ResultsPanel(View):
         work, task, kind = self.work, self.work.task_ui, self.work.kind_ui
         return [*(kind.results(work.data, task.results) if work.data else ()), *kind.trials, *task.trials]
 
+    def _why(self) -> Child:
+        work = self.work
+        what = work.training.step and shown_as(work.data)
+        shown = "where in a picture it looked" if what == "picture" else "the words that mattered"
+        help = f"Why does the model answer as it does? See {shown}, and the examples most like it."
+        return bool(what) and controls.button("Why?", partial(explain, work), help, kind="small.why")
+
     def render(self) -> Child:
         offered = self._offered()
         chosen = self.chosen if self.chosen in offered else next(iter(offered), None)
@@ -60,7 +68,7 @@ class ResultsPanel(View):
         )
         return h(
             "section.card.results",
-            h("header", h("h2", "Results"), len(offered) > 1 and tabs),
+            h("header", h("h2", "Results"), self._why(), len(offered) > 1 and tabs),
             h("div.outcomes", self._scores, h("div.outcome", shown), self._curves),
             aria_label="Results",
         )

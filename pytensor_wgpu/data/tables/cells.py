@@ -119,6 +119,17 @@ class Cells:
         raise IndexError(row)
 
 
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """The rows at `places` of some columns. It shares their cells."""
+
+    columns: dict[str, Cells]
+    places: np.ndarray
+
+    def __getitem__(self, index: int) -> dict[str, str]:
+        return {name: cells[int(self.places[index])] for name, cells in self.columns.items()}
+
+
 @dataclass
 class Table:
     """`lines` has each row's line in its file. `layout` and `warnings` say how the file was read.

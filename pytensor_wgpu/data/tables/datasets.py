@@ -68,7 +68,7 @@ def table_dataset(request: Request, survey: Survey, files: list[File], val_files
                 validation, inputs=widened(validation.inputs, inputs.shape[1], tokenizer.pad)
             )
     else:
-        validation = Examples(inputs[len(train) :], targets[held])
+        validation = Examples(inputs[len(train) :], targets[held], rows=fitted.text_rows(table, held))
     _warn_of_leaks(survey, columns, train)
     if split.startswith("at random") and not request.fitted:
         table.warnings += id_notes(survey, train, held)
@@ -79,7 +79,8 @@ def table_dataset(request: Request, survey: Survey, files: list[File], val_files
 
     details = survey.report({column.name: "input" for column in columns})
     details["split"] = split
-    examples, digest = Examples(inputs[: len(train)], targets[train]), hash_files(files + val_files)
+    examples = Examples(inputs[: len(train)], targets[train], rows=fitted.text_rows(table, train))
+    digest = hash_files(files + val_files)
     if fitted.encoder:
         details["encoder"] = fitted.encoder.name
         survey.table.warnings += fitted.encoder.notes

@@ -23,7 +23,7 @@ from ..preprocessor import Encoded, Scaling, Supervised, Targets
 from ..sources import File
 from ..tokenizers import Tokenizer, WordPieceTokenizer
 from . import encoded_text
-from .cells import Profile, Table
+from .cells import Profile, Rows, Table
 from .columns import Column, ColumnReader
 from .dates import DAY, format_date
 from .numbers import plain
@@ -32,9 +32,10 @@ from .reading import parts_of, read_table, typed_table
 
 _CYCLES = (DAY, 7 * DAY, 365.2425 * DAY)
 # Chinese and Japanese put no spaces between words, so each of their characters counts as one.
-_find_words = re.compile(
+WORD = re.compile(
     r"[\u3040-\u30ff\u3400-\u9fff]|[^\s!-&(-/:-@\[-`{-~\u2010-\u2027\u3000-\u9fff]+"
-).findall
+)
+_find_words = WORD.findall
 
 
 @dataclass(frozen=True)
@@ -260,7 +261,15 @@ class Tabular(Supervised):
                     "split to random."
                 )
                 break
-        return Examples(self._inputs(table, options)[rows], encode_targets(self.targets, targets)[rows])
+        inputs = self._inputs(table, options)[rows]
+        return Examples(inputs, encode_targets(self.targets, targets)[rows], rows=self.text_rows(table, rows))
+
+    def text_rows(self, table: Table, rows: np.ndarray) -> Rows | None:
+        """The input cells of these rows, if one is a text. Its words cannot be told from the inputs."""
+        types = self.input_types()
+        if "text" not in types.values():
+            return None
+        return Rows({name: table.cells[table.find(name, "")] for name in types}, rows)
 
 
 @dataclass(frozen=True)
