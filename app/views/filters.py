@@ -12,7 +12,7 @@ from pytensor_wgpu import nn
 from pytensor_wgpu.data import Dataset, Preprocessor
 from pytensor_wgpu.data.images.datasets import ImagePreprocessor
 from pytensor_wgpu.inspection import Inspector
-from pytensor_wgpu.inspection.layers import Convolution, Features
+from pytensor_wgpu.inspection.layers import MAX_LAYERS, Convolution, Features
 
 from ..panels.results.try_it import Pad
 from ..ui import Child, controls, h, pictures
@@ -33,16 +33,21 @@ class ImageFeatures(NamedTuple):
 class FiltersView(ProbeView[ImageFeatures]):
     name, title = "filters", "Filters"
     help = "What each convolution looks for, and where it finds that in an image."
-    first = chosen = channel = 0
+    first = chosen = channel = first_layer = 0
     _pad: Pad | None = None
+    _thumbnails: tuple[Hashable, list[np.ndarray]] = (None, [])
     _preprocessor: Preprocessor | None = None
 
     def applies(self) -> bool:
         model, kinds = self.work.model, nn.Conv2d | nn.ConvTranspose2d
         return super().applies() and (model is None or any(isinstance(x, kinds) for x in model.modules()))
 
+    def forget(self) -> None:
+        super().forget()
+        self.first_layer, self._thumbnails = 0, (None, [])
+
     def asked(self) -> Hashable:
-        return self.chosen, self._pad and self._pad.stamp()
+        return self.chosen, self.first_layer, self._pad and self._pad.stamp()
 
     async def read(self, inspector: Inspector) -> ImageFeatures:
         data = inspector.trainer.data
@@ -55,7 +60,7 @@ class FiltersView(ProbeView[ImageFeatures]):
             else data.preprocessor.encode(drawn)
         )
         return ImageFeatures(
-            self.chosen if drawn is None else None, inputs[0], await inspector.features(inputs[0])
+            self.chosen if drawn is None else None, inputs[0], await inspector.features(inputs[0], self.first_layer)
         )
 
     def examples(self, inspector: Inspector, reading: ImageFeatures) -> str:
@@ -69,7 +74,7 @@ class FiltersView(ProbeView[ImageFeatures]):
     def show(self, inspector: Inspector, reading: ImageFeatures) -> Child:
         data, (_, image, features) = inspector.trainer.data, reading
         assert isinstance(data.preprocessor, ImagePreprocessor) and self._pad is not None
-        seen = pictures.image(data.preprocessor.pixels(image), "The image that the model sees")
+        seen = pictures.image(pictures.shrunk(data.preprocessor.pixels(image), 112), "The image that the model sees")
         verdict: Child = "Input"
         if features.outputs is not None and data.classes:
             best = int(features.outputs.argmax())
@@ -93,26 +98,35 @@ class FiltersView(ProbeView[ImageFeatures]):
                     verdict, seen, help="The image at the model's own size, and what the model takes it for."
                 ),
             ),
+            len(features.paths) > MAX_LAYERS and self._layers(features.paths),
             map(self._convolution, features.convolutions),
         ]
+
+    def _layers(self, paths: tuple[str, ...]) -> Child:
+        choices = {
+            first: f"{first + 1} to {min(first + MAX_LAYERS, len(paths))} of {len(paths)}, from {paths[first]}"
+            for first in range(0, len(paths), MAX_LAYERS)
+        }
+        help = "Early ones find edges and colours. Later ones find parts of things, on a coarser grid."
+        return controls.select("Convolutions", self.first_layer, partial(self.set, "first_layer"), help, choices)
 
     def _offered(self, data: Dataset, preprocessor: ImagePreprocessor) -> Child:
         assert self._pad is not None
         indices = (self.first + np.arange(min(OFFERED, len(data.validation)))) % len(data.validation)
-        images, is_drawing = (
-            preprocessor.pixels(data.validation.take(indices)[0]),
-            self._pad.example() is not None,
-        )
+        if self._thumbnails[0] != self.first:  # photos are slow to shrink
+            images = preprocessor.pixels(data.validation.take(indices)[0])
+            self._thumbnails = self.first, [pictures.shrunk(pixels, 64) for pixels in images]
+        is_drawing = self._pad.example() is not None
         buttons = (
             h(
                 "button",
-                pictures.image(pixels, "", aria_hidden=True),
+                pictures.image(pixels, ""),
                 type="button",
                 aria_label=f"Image {index + 1}",
                 aria_pressed=index == self.chosen and not is_drawing,
                 on_click=partial(self._choose, index),
             )
-            for index, pixels in zip(indices.tolist(), images, strict=True)
+            for index, pixels in zip(indices.tolist(), self._thumbnails[1], strict=True)
         )
         return h("div.offered", buttons)
 

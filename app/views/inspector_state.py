@@ -17,6 +17,7 @@ class InspectorState:
         path: of a module in the built model. It may lie inside a layer of the design, such as a GPT.
         call: which of its calls in one pass, for a layer that is shared.
         jumps: how often another card has led here since the tab was opened. Each brings it into sight.
+        opened: the blocks of an encoder whose layers the tables show.
         measured: what views have found that a lesson's goal may ask for.
     """
 
@@ -24,7 +25,7 @@ class InspectorState:
         self._work = work
         self._inspector: Inspector | None = None
         self.view, self.path, self.call = "layer", "", 0
-        self.jumps = 0
+        self.jumps, self.opened = 0, set[str]()
         self.measured: dict[str, float | None] = {}
         work.on("select", self._follow_selection)
         work.on("explain", self._explain)

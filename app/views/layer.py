@@ -11,7 +11,7 @@ from pytensor_wgpu.inspection.layers import Description, LayerDetail, Units
 from pytensor_wgpu.inspection.reductions import Summary
 
 from .. import words
-from ..ui import Child, charts, controls, h
+from ..ui import Child, charts, controls, h, icon
 from . import heatmaps
 from .base import ProbeView, layer_name, section
 
@@ -41,9 +41,12 @@ class LayerView(ProbeView[LayerDetail]):
     def show(self, inspector: Inspector, reading: LayerDetail) -> Child:
         output, path = reading.output, reading.about.path
         axes = _AXES.get(len(output.shape), _AXES[3]) if output else ""
+        is_frozen = inspector.is_frozen(path) and not reading.output_gradient
+        absent = "It is frozen, or unused.", "Nothing before it learns."
         return [
             self._choosers(inspector, reading),
             introduction(reading.about, self._shapes(reading)),
+            is_frozen and _frozen(path, inspector),
             reading.units and _units(reading.units),
             h(
                 "div.tensors",
@@ -51,14 +54,14 @@ class LayerView(ProbeView[LayerDetail]):
                 _tensor(
                     "Its gradient",
                     reading.weight_gradient,
-                    absent=reading.weight and "It is frozen, or unused.",
+                    absent=not is_frozen and reading.weight and absent[0],
                 ),
                 _tensor("Output", output, axes),
                 _tensor(
                     "Its gradient",
                     reading.output_gradient,
                     axes,
-                    absent=output and "Nothing before it learns.",
+                    absent=not is_frozen and output and absent[1],
                 ),
             ),
             [
@@ -72,8 +75,11 @@ class LayerView(ProbeView[LayerDetail]):
         ]
 
     def _choosers(self, inspector: Inspector, reading: LayerDetail) -> Child:
+        blocks = inspector.block_of
         layers = {
-            path: f"{layer_name(path)} · {about.type}" for path, about in inspector.layers.items() if path
+            path: f"{blocks.get(path)}: " * (path in blocks) + f"{layer_name(path)} · {about.type}"
+            for path, about in inspector.layers.items()
+            if path
         }
         names = inspector.parameters(reading.about.path)
         return h(
@@ -84,6 +90,7 @@ class LayerView(ProbeView[LayerDetail]):
                 partial(self.inspection.open, self.name),
                 "Any layer of the model, at any depth.",
                 layers,
+                grouped=True,
             ),
             reading.calls > 1
             and controls.bare_select(
@@ -122,6 +129,11 @@ def introduction(about: Description, shapes: str) -> Child:
             about.sentence and h("span.sentence", _with_code(about.sentence)),
         ),
     )
+
+
+def _frozen(path: str, inspector: Inspector) -> Child:
+    how = " The encoder's block can unfreeze it." * f"{path}.".startswith(f"{inspector.encoder_path}.")
+    return h("p.frozen-note", icon("lock"), f"Frozen: training does not change it, so it has no gradients.{how}")
 
 
 def _tensor(title: str, summary: Summary | None, axes: str = "", absent: object = None) -> Child:

@@ -10,7 +10,8 @@ from pytensor_wgpu.inspection.hardware import LayerMemory
 
 from .. import words
 from ..ui import Child, h
-from .base import ProbeView, figure_table, layer_name, section, swatch
+from .base import ProbeView, figure_table, section, swatch
+from .blocks import by_block, folded_rows, short_name
 
 KINDS = {
     "weights": (0, "The model itself, with its buffers."),
@@ -37,7 +38,9 @@ class MemoryView(ProbeView[list[LayerMemory]]):
         return f"For a batch of {words.plural(inspector.trainer.settings.batch_size, 'training example')}"
 
     def show(self, inspector: Inspector, reading: list[LayerMemory]) -> Child:
-        largest = max(each.total for each in reading)
+        layers, blocks = {each.path: each for each in reading}, inspector.block_of
+        groups = by_block(layers, blocks)
+        largest = max(sum(layers[path].total for path in paths) for paths in groups.values())
         totals = (
             h(
                 "div",
@@ -48,29 +51,34 @@ class MemoryView(ProbeView[list[LayerMemory]]):
             for kind, (colour, help) in KINDS.items()
         )
 
-        def row(layer: LayerMemory) -> Child:
-            sizes = {kind: getattr(layer, kind) for kind in KINDS}
+        def row(paths: list[str], name: Child, is_inner: bool = False) -> Child:
+            sizes = {kind: sum(getattr(layers[path], kind) for path in paths) for kind in KINDS}
             parts = (
                 h("i", style=f"width:{size / largest:.2%};background:var(--c{KINDS[kind][0]})")
                 for kind, size in sizes.items()
             )
-            show = partial(self.inspection.open, "layer", layer.path)
-            name = h("button.link", layer_name(layer.path), type="button", on_click=show)
             help = ", ".join(f"{kind} {words.size(size)}" for kind, size in sizes.items() if size)
             return h(
                 "tr",
                 h("th", name, scope="row"),
                 h("td.wide", h("span.gauge.stacked", parts)),
-                h("td.figure", words.size(layer.total)),
+                h("td.figure", words.size(sum(sizes.values()))),
                 help=words.sentence(help),
+                classes={"inner": is_inner},
             )
 
+        def layer_row(path: str) -> Child:
+            show = partial(self.inspection.open, "layer", path)
+            name = h("button.link", short_name(path, blocks), type="button", on_click=show)
+            return row([path], name, path in blocks)
+
+        rows = folded_rows(groups, self.inspection.opened, lambda block, name: row(groups[block], name), layer_row)
         peak = words.size(inspector.trainer.report()["peak_bytes"])
         return [
             h("div.sums", totals),
             section(
                 "By layer",
-                figure_table("Memory by layer", map(row, reading)),
+                figure_table("Memory by layer", rows),
                 note=f"this run's measured peak: {peak}",
             ),
         ]

@@ -15,12 +15,14 @@ from pytensor_wgpu.tasks import TASKS
 from pytensor_wgpu.tasks.language import as_text
 
 from .. import words
+from ..state.chosen_example import shown_as, text_of
 from ..state.registry import kind_ui
 from ..ui import Child, charts, controls, h
 from . import heatmaps
 from .base import ProbeView, layer_name, section, token_text
 from .layer import introduction
 
+MAX_STEPPED = 60  # stages, beyond which a list leads to any of them
 PHASES = {
     "Forward": "Each layer turns what it gets into what it passes on.",
     "Loss": "One number says how wrong the answer is.",
@@ -103,6 +105,7 @@ class WalkthroughView(ProbeView[tuple[int, Walkthrough]]):
                     disabled=place == len(positions) - 1,
                 ),
             ),
+            len(positions) > MAX_STEPPED and _jump(walk, positions, place, go),
             h("p.aside", PHASES[position.phase]),
             _loss(walk, data)
             if position.phase == "Loss"
@@ -123,6 +126,14 @@ class WalkthroughView(ProbeView[tuple[int, Walkthrough]]):
                 ),
             ),
         ]
+
+
+def _jump(walk: Walkthrough, positions: list[Position], place: int, go: Callable[[int], Any]) -> Child:
+    names = {
+        number: "Loss" if phase == "Loss" else f"{phase}: {stage_name(walk.stages[stage])}"
+        for number, (phase, stage) in enumerate(positions)
+    }
+    return controls.bare_select("Stage", place, go, "Go straight to any stage.", names, grouped=True)
 
 
 def stage_name(stage: Stage) -> str:
@@ -269,6 +280,8 @@ def _example(data: Dataset, example: int) -> Child:
     if TASKS[data.task].predicts_tokens:  # the rest is padding
         inputs = inputs[: np.flatnonzero(targets != IGNORE).max(initial=0) + 1]
     label = data.classes and not targets.ndim and h("span", "class ", h("strong", data.classes[int(targets)]))
+    if shown_as(data) == "text":
+        return [h("code", words.excerpt(text_of(data, "train", example), 120)), label]
     if show := kind_ui(data.kind).example:
         return [show(data, inputs), label]
     return [h("code", ", ".join(map(words.short, inputs.ravel()[:5])) + " …" * (inputs.size > 5)), label]

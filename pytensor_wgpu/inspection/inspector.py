@@ -79,6 +79,20 @@ class Inspector(Explainer):
         containers = nn.ModuleList | nn.ModuleDict | nn.ParameterList | nn.ParameterDict
         return {path: describe(path, each) for path, each in modules if not isinstance(each, containers)}
 
+    @cached_property
+    def block_of(self) -> dict[str, str]:
+        """For each layer in one of an encoder's blocks, and for the block itself, the block's path."""
+        blocks = set(self._encoder.block_list()) if self._encoder else set()
+        modules = self.trainer.model.named_modules()
+        return {inner: path for path, each in modules if each in blocks for inner, _ in each.named_modules(prefix=path)}
+
+    def is_frozen(self, path: str) -> bool:
+        """Whether it has weights, or else the nearest layer around it has, and none of those learns."""
+        params = list(self._module(path).parameters())
+        if params or not path:
+            return bool(params) and not any(param.requires_grad for param in params)
+        return self.is_frozen(path.rpartition(".")[0])
+
     def parameters(self, path: str) -> dict[str, tuple[int, ...]]:
         """The shapes of the parameters in and below a layer, by their names there."""
         found = self._module(path).named_parameters()
@@ -117,15 +131,19 @@ class Inspector(Explainer):
         """Whether `features` applies to this model."""
         return bool(convolutions_of(self.trainer.model))
 
-    async def features(self, image: np.ndarray) -> Features:
-        """Filters and feature maps for one image (C, H, W), encoded as the data's inputs are."""
+    async def features(self, image: np.ndarray, first: int = 0) -> Features:
+        """Filters and feature maps for one image (C, H, W), encoded as the data's inputs are.
+
+        It shows eight convolutions, from the number `first` in running order.
+        """
         data, image = self.trainer.data, np.asarray(image, np.float32)
         if not self.has_convolutions:
             raise ArgumentError("this model has no Conv2d layer, and so no filters to show")
         if image.shape != tuple(data.input_shape):
             raise ShapeError(f"features: expected one image of shape {data.input_shape}, got {image.shape}")
         classifies = data.classes is not None and len(data.output_shape) == 1
-        return await self._probe(find_features, (self._context, classifies), self._filled(image[None]))
+        fixed = self._context, classifies, as_int("features", "first", first, 0)
+        return await self._probe(find_features, fixed, self._filled(image[None]))
 
     # Text
 

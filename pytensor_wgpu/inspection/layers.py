@@ -283,6 +283,7 @@ class Features:
 
     convolutions: list[Convolution]
     outputs: Any
+    paths: tuple[str, ...] = ()  # of all the convolutions, in running order
     step: int = 0  # of the weights
 
 
@@ -292,19 +293,19 @@ def convolutions_of(model: nn.Module) -> dict[str, nn.Module]:
     return {path: module for path, module in model.named_modules() if isinstance(module, kinds)}
 
 
-def find_features(context: ProbeContext, classifies: bool, image: Tensor) -> Features:
-    """The filters and feature maps of the first few convolutions that `image` goes through."""
+def find_features(context: ProbeContext, classifies: bool, first: int, image: Tensor) -> Features:
+    """The filters and feature maps of a few of the convolutions that `image` goes through, from `first`."""
     trace, found = Trace(context.model), list[Convolution]()
     outputs = trace.forward(context.objective, image)
     convolutions = convolutions_of(context.model)
-    for path, call in trace.calls.items():
-        if path in convolutions and len(found) < MAX_LAYERS:
-            layer, is_first = convolutions[path], call.takes_example or not found
-            weight = layer.weight.detach()
-            weight = weight.transpose(0, 1) if isinstance(layer, nn.ConvTranspose2d) else weight
-            filters = weight[:MAX_TILES, :MAX_CHANNELS].float().clone()
-            maps = output_picture(call.output)
-            found.append(Convolution(path, tuple(weight.shape), filters, maps, is_first))
+    paths = tuple(path for path in trace.calls if path in convolutions)
+    for path in paths[first : first + MAX_LAYERS]:
+        layer, call = convolutions[path], trace.calls[path]
+        weight = layer.weight.detach()
+        weight = weight.transpose(0, 1) if isinstance(layer, nn.ConvTranspose2d) else weight
+        filters = weight[:MAX_TILES, :MAX_CHANNELS].float().clone()
+        is_first = call.takes_example or path == paths[0]
+        found.append(Convolution(path, tuple(weight.shape), filters, output_picture(call.output), is_first))
     if not (classifies and context.objective.fits(outputs)):
-        return Features(found, None)
-    return Features(found, context.objective.shaped(outputs)[0].detach().float().softmax(-1))
+        return Features(found, None, paths)
+    return Features(found, context.objective.shaped(outputs)[0].detach().float().softmax(-1), paths)

@@ -34,7 +34,7 @@ def images(data: Dataset) -> Child:
 
 def one_image(data: Dataset, inputs: np.ndarray) -> Child:
     assert isinstance(data.preprocessor, ImagePreprocessor)
-    return pictures.image(data.preprocessor.pixels(inputs), "the example")
+    return pictures.thumbnail(data.preprocessor.pixels(inputs), "the example")
 
 
 def _captions(fitted: ImagePreprocessor, targets: np.ndarray) -> list[str]:
