@@ -23,8 +23,9 @@ from .panels.results.predictions import as_gallery
 from .panels.results.scores import ByClass, Errors
 from .panels.results.text import Answers, Prompt, Samples
 from .panels.results.try_it import Draw, Row
+from .state.chosen_example import shown_as
 from .state.registry import KIND_UIS, SCORES, TASK_UIS, KindUI, Score, TaskUI, Views
-from .views import EmbeddingsView, FiltersView, SamplesView, TextView
+from .views import EmbeddingsView, FiltersView, HeatMapView, MapView, NearestView, SamplesView, TextView, WordsView
 
 _CLASSES_OR_AMOUNTS = ("classification", "regression")
 
@@ -36,9 +37,19 @@ def _table_tasks(report: Mapping[str, Any]) -> tuple[str, ...]:
     return tasks
 
 
+def _image_options(data: Dataset) -> tuple[str, ...]:
+    """An encoder settles the size and the channels."""
+    names = ("target", "image_size") if "target" in data.options else ("image_size", "channels")
+    return tuple(name for name in names if name == "target" or not data.encoder)
+
+
 def _image_results(data: Dataset, of_task: Views) -> Views:
     has_one_class = data.classes and len(data.output_shape) == 1
     return (Mistakes, *of_task) if has_one_class else of_task
+
+
+def _table_results(data: Dataset, of_task: Views) -> Views:
+    return (*of_task, Mistakes) if data.classes and shown_as(data) else of_task
 
 
 TASK_UIS.update(
@@ -80,7 +91,9 @@ KIND_UIS.update(
         options=lambda data: ("task",) if "files" in data.details else ("target", "task"),
         has_long_options=True,
         tasks=_table_tasks,
+        results=_table_results,
         trials=(Row,),
+        inspectors=(WordsView, NearestView, MapView),
         is_previewed_in_lessons=True,
     ),
     series=KindUI(
@@ -93,13 +106,11 @@ KIND_UIS.update(
     images=KindUI(
         "Images",
         previews.images,
-        options=lambda data: (
-            ("target", "image_size") if "target" in data.options else ("image_size", "channels")
-        ),
+        options=_image_options,
         decided=lambda data: {"channels": data.input_shape[0], "image_size": data.input_shape[-1]},
         results=_image_results,
         trials=(Draw, Live),
-        inspectors=(FiltersView,),
+        inspectors=(HeatMapView, NearestView, MapView, FiltersView),
         example=previews.one_image,
         predictions=as_gallery,
     ),

@@ -27,6 +27,7 @@ from ..training import Trainer
 from ..training.async_utils import off_loop
 from ..training.validation import carries_state
 from . import language
+from .explainer import Explainer
 from .hardware import (
     Comparison,
     LayerMemory,
@@ -56,7 +57,7 @@ MAX_EXAMPLES = 256  # small examples are probed in a batch this large, or rarely
 _MAX_INPUT_VALUES = 2**12
 
 
-class Inspector:
+class Inspector(Explainer):
     """Measures a trainer's model, between two of its steps or while it is paused.
 
     Each coroutine runs a pass of its own over the same weights, and changes no state. The inspector holds the
@@ -67,21 +68,9 @@ class Inspector:
     """
 
     def __init__(self, trainer: Trainer, examples: Any = None) -> None:
-        if not isinstance(trainer, Trainer):
-            raise DTypeError(f"Inspector: expected a pw.Trainer, got a {type(trainer).__name__}")
-        if getattr(trainer.data.preprocessor, "parts", None):
-            raise ArgumentError("Inspector: this model takes several inputs, and the views follow only one")
-        self.trainer = trainer
-        optimizer = trainer.optimizer if steps_on_device(trainer.optimizer) else None
-        self._context = ProbeContext(trainer.model, trainer.objective, optimizer, trainer.settings.clip)
-        self._is_stateful = carries_state(trainer.model)
+        super().__init__(trainer)
         self.examples = self._spread_examples() if examples is None else self._checked(examples)
-        self._probes: dict[str, tuple[Hashable, Callable[..., Any]]] = {}
         self._embedding_map: language.EmbeddingMap | None = None
-
-    def release(self) -> None:
-        """Frees the working memory of earlier passes."""
-        self._probes.clear()
 
     @cached_property
     def layers(self) -> dict[str, Description]:
@@ -89,6 +78,20 @@ class Inspector:
         modules = self.trainer.model.named_modules()
         containers = nn.ModuleList | nn.ModuleDict | nn.ParameterList | nn.ParameterDict
         return {path: describe(path, each) for path, each in modules if not isinstance(each, containers)}
+
+    @cached_property
+    def block_of(self) -> dict[str, str]:
+        """For each layer in one of an encoder's blocks, and for the block itself, the block's path."""
+        blocks = set(self._encoder.block_list()) if self._encoder else set()
+        modules = self.trainer.model.named_modules()
+        return {inner: path for path, each in modules if each in blocks for inner, _ in each.named_modules(prefix=path)}
+
+    def is_frozen(self, path: str) -> bool:
+        """Whether it has weights, or else the nearest layer around it has, and none of those learns."""
+        params = list(self._module(path).parameters())
+        if params or not path:
+            return bool(params) and not any(param.requires_grad for param in params)
+        return self.is_frozen(path.rpartition(".")[0])
 
     def parameters(self, path: str) -> dict[str, tuple[int, ...]]:
         """The shapes of the parameters in and below a layer, by their names there."""
@@ -128,15 +131,19 @@ class Inspector:
         """Whether `features` applies to this model."""
         return bool(convolutions_of(self.trainer.model))
 
-    async def features(self, image: np.ndarray) -> Features:
-        """Filters and feature maps for one image (C, H, W), encoded as the data's inputs are."""
+    async def features(self, image: np.ndarray, first: int = 0) -> Features:
+        """Filters and feature maps for one image (C, H, W), encoded as the data's inputs are.
+
+        It shows eight convolutions, from the number `first` in running order.
+        """
         data, image = self.trainer.data, np.asarray(image, np.float32)
         if not self.has_convolutions:
             raise ArgumentError("this model has no Conv2d layer, and so no filters to show")
         if image.shape != tuple(data.input_shape):
             raise ShapeError(f"features: expected one image of shape {data.input_shape}, got {image.shape}")
         classifies = data.classes is not None and len(data.output_shape) == 1
-        return await self._probe(find_features, (self._context, classifies), self._filled(image[None]))
+        fixed = self._context, classifies, as_int("features", "first", first, 0)
+        return await self._probe(find_features, fixed, self._filled(image[None]))
 
     # Text
 
@@ -233,34 +240,7 @@ class Inspector:
             raise ArgumentError(f"{path!r} is no Linear or Embedding of the model. {suggestion(path, paths)}")
         return await compare(self.trainer, path, splitting, steps)
 
-    # Probing
-
-    async def _probe(self, *arguments: Any, training: bool = False) -> Any:
-        """For a measure whose record has a `step`."""
-        step, found = await self._dated_probe(*arguments, training=training)
-        return replace(found, step=step)
-
-    async def _dated_probe(
-        self, measure: Callable[..., Any], fixed: tuple[Any, ...], *arrays: np.ndarray, training: bool = False
-    ) -> tuple[int, Any]:
-        """The count of steps so far, and a dry run of `measure(*fixed, *tensors)`."""
-        return await self._dated_look(lambda model: self._prepared(measure, fixed, arrays, training)(*arrays))
-
-    async def _dated_look(self, function: Callable[[nn.Module], Any]) -> tuple[int, Any]:
-        """The count of steps in the weights, which `trainer.step` may lag behind, and `function(model)`."""
-        return await self.trainer.look(lambda model: (self.trainer.submitted_steps, function(model)))
-
-    def _prepared(
-        self, measure: Callable[..., Any], fixed: tuple[Any, ...], arguments: Sequence[Any], training: bool
-    ) -> Callable[..., Any]:
-        """Call it within `Trainer.look`, which restores the mode. Each `measure` keeps one recording."""
-        key = fixed, tuple(tuple(each.shape) for each in arguments)
-        known = self._probes.get(measure.__name__)
-        if known is None or known[0] != key:
-            known = self._probes[measure.__name__] = key, dry_run(partial(measure, *fixed))
-        self.trainer.next_step()  # which sets the learning rate
-        self.trainer.model.train(training)
-        return preserved(list(self.trainer.model.modules()), attributes=True)(known[1])
+    # Helpers
 
     def _module(self, path: str) -> nn.Module:
         modules = dict(self.trainer.model.named_modules())
@@ -274,7 +254,9 @@ class Inspector:
 
     def _spread_examples(self) -> np.ndarray:
         data, count = self.trainer.data, self.trainer.settings.batch_size
-        if not (self._is_stateful or self.trainer.objective.task.predicts_tokens):
+        if self._encoder and not self._is_stateful:
+            count = min(self._pass_size, len(data.train))
+        elif not (self._is_stateful or self.trainer.objective.task.predicts_tokens):
             affordable = min(_MAX_INPUT_VALUES // math.prod(data.input_shape), MAX_EXAMPLES)
             count = min(max(count, affordable), len(data.train))
         return np.arange(count) * len(data.train) // count
@@ -286,7 +268,3 @@ class Inspector:
         if indices.min() < 0 or indices.max() >= count:
             raise OutOfRangeError(f"the training examples are numbered from 0 to {count - 1:,}")
         return indices
-
-    def _filled(self, one: np.ndarray) -> np.ndarray:
-        """Repeats one example to fill a batch, if the model carries state for that batch size."""
-        return one.repeat(self.trainer.settings.batch_size if self._is_stateful else 1, 0)

@@ -15,6 +15,7 @@ from ...ui import Child, View, controls, h
 from ...wording import in_page_words
 from . import options
 from .classes import ClassesEntry
+from .encoder import encoder_control
 from .reading import ReadingDialog, baseline_text
 from .uploads import choosers
 
@@ -50,10 +51,12 @@ class DataPanel(View):
                 layout.shows("data") and kind.gallery and kind.gallery(work),
                 entry and not kind.gallery and h("p.muted", entry.description),
                 work.data is None
+                and not work.encoders.missing
                 and controls.callout(
                     "warning" if work.choice.is_upload and not work.has_uploads else "info", work.lack_of_data
                 ),
                 kind.editor(work) if kind.editor else [self._previewed(), options.everyday(work)],
+                encoder_control(work),
                 self._facts(),
             ),
             layout.shows("upload") and self._drop_zone(),

@@ -21,7 +21,7 @@ _MAX_COLUMNS = 100
 _FORM = ("separator", "decimal", "missing", "date_order", "encoding", "header", "sheet")
 _ORDER = (
     *("target", "task", "time", "series", "window", "horizon", "size", "noise", "length"),
-    *("image_size", "channels", "tokenizer", "vocab_size", "context", "text"),
+    *("image_size", "image_fit", "channels", "tokenizer", "vocab_size", "context", "text"),
     *("val_share", "split", "val_file", *_FORM),
 )
 _OF_TABLES = {"target", "task", "val_share", "val_file", "time", "series", "window", "horizon", *_FORM} - {
@@ -74,7 +74,7 @@ class ReadingDialog(View):
             if "sheet" in usable:
                 usable -= {"separator", "encoding"}
         else:
-            usable = set(work.data.options)
+            usable = set(work.data.options) - ({"image_size", "channels"} if work.data.encoder else set())
             usable |= {"target"} if choice.is_upload and "text" in usable else set()
         uploads = work.unusable.uploads if work.unusable else work.uploads
         if not choice.is_upload:
