@@ -15,7 +15,7 @@ from ...errors import ArgumentError
 from .. import limits
 from ..dataset import Dataset, Examples
 from ..draws import split_indices
-from ..encoders import DEFAULT_TEXT_ENCODER, NONE
+from ..encoders import DEFAULT_TEXT_ENCODER, NONE, weights_for
 from ..named_splits import TEST, TRAIN, VALIDATION, set_aside
 from ..options import OptionError, Options, listing, quoted
 from ..preprocessor import Scaling, Targets
@@ -87,7 +87,7 @@ def table_dataset(request: Request, survey: Survey, files: list[File], val_files
     elif not request.fitted and options.encoder != NONE and suits_default_encoder(columns):
         details["suggested_encoder"] = DEFAULT_TEXT_ENCODER
     dataset = Dataset(request.name, task, examples, validation, fitted, digest, survey.warnings(), details)
-    dataset.pretrained = fitted.encoder and (request.pretrained or fitted.encoder.name)
+    dataset.pretrained = fitted.encoder and weights_for(request, fitted.encoder)
     dataset.options = {"encoder"} if fitted.text_columns else set()
     return dataset
 

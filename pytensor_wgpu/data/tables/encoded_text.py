@@ -13,8 +13,8 @@ from ...errors import ArgumentError
 from ...models.pretrained import Description
 from ...models.pretrained.bert import MAX_TEXTS
 from .. import limits
-from ..encoders import AUTO, DEFAULT_TEXT_ENCODER, NONE, encoder_files, named_encoder
-from ..options import OptionError, listing, quoted
+from ..encoders import AUTO, NONE, encoder_files, named_encoder
+from ..options import OptionError, quoted
 from ..request import Request
 from ..tokenizers import WordPieceTokenizer
 from .columns import Column
@@ -36,15 +36,7 @@ def text_encoder(
         raise OptionError(_no_text(request, columns), "encoder", "types")
     advice = "Set some to 'ignore' in the option types."
     limits.check(quoted(request.name), len(texts), MAX_TEXTS, "text columns for an encoder", advice, "types")
-    encoder = named_encoder(request)
-    if (takes := encoder.family.takes) != "text":
-        what = "an encoder of images" if takes == "images" else "a language model"
-        raise OptionError(
-            f"{encoder.name} is {what}, and the column {listing(texts[:1])} needs an encoder of text, such as "
-            f"{DEFAULT_TEXT_ENCODER}",
-            "encoder",
-        )
-    return encoder, WordPieceTokenizer.from_pretrained(encoder_files(request))
+    return named_encoder(request, "text"), WordPieceTokenizer.from_pretrained(encoder_files(request))
 
 
 def _no_text(request: Request, columns: Sequence[Column]) -> str:
@@ -67,12 +59,15 @@ def for_row(encoder: Description, texts: int, other_inputs: int) -> Description:
     return replace(encoder, arguments=encoder.arguments | arguments)
 
 
-def check_fit(encoder: Description, tokenizer: WordPieceTokenizer | None, texts: int, others: int) -> None:
+def check_fit(
+    encoder: Description | None, tokenizer: WordPieceTokenizer | None, texts: int, others: int
+) -> None:
     """A stored encoder must be the one for its tokenizer and its columns."""
-    given = {"texts": 1, "other_inputs": 0, "pad_id": 0} | encoder.arguments
-    found = (encoder.family.takes, given["texts"], given["other_inputs"], given["pad_id"])
-    if tokenizer is None or found != ("text", texts, others, tokenizer.pad):
-        raise ArgumentError(f"the encoder {encoder.name} does not fit the tokenizer and the columns")
+    if encoder and tokenizer and encoder.family.takes == "text":
+        given = {"texts": 1, "other_inputs": 0, "pad_id": 0} | encoder.arguments
+        if (given["texts"], given["other_inputs"], given["pad_id"]) == (texts, others, tokenizer.pad):
+            return
+    raise ArgumentError("the encoder does not fit the tokenizer and the columns")
 
 
 def suits_default_encoder(columns: Sequence[Column]) -> bool:

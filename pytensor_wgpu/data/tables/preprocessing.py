@@ -283,7 +283,7 @@ class TablePreprocessor(Tabular):
     wordpiece: Tokenizer | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        if self.encoder:
+        if self.encoder or self.wordpiece:
             encoded_text.check_fit(self.encoder, self.tokenizer, len(self.text_columns), self.width)
 
     @property
@@ -313,8 +313,10 @@ class TablePreprocessor(Tabular):
             for each in self.inputs
         ]
 
-    def export_input(self, graph: Any) -> str:
-        return graph.table(self.inputs)
+    def export_input(self, graph: Any) -> str | list[str]:
+        if not self.encoder:
+            return graph.table(self.inputs)
+        return [graph.ids(self.text_columns), *([graph.table(self.inputs)] if self.width else [])]
 
     def encode_columns(self, columns: Sequence[Column], warnings: list[str]) -> np.ndarray:
         rows, width, start = len(columns[0].values), self.width, 0
