@@ -25,6 +25,7 @@ from . import work_file
 from .album import FOLDER, MAX_NAME_LENGTH, Album, AlbumFiles, Photo, is_album
 from .album_intake import AlbumReader, Found
 from .design import Design
+from .entry import Entry
 from .recipe import DRAFT, DataChoice, suggested
 from .run_state import RunState
 from .workspace import Workspace
@@ -60,10 +61,11 @@ class AlbumEditor:
         self.undone: list[Album] = []
         self.redone: list[Album] = []
         self._source: list[Upload] | None = None  # the uploads that `album` is of
-        self._burst: tuple[int, int] | None = None  # the numbers of its class and its own
+        self._bursts: dict[int, int] = {}  # the latest of each class
+        self._trained: tuple[Album, Entry] | None = None  # before the change that ended its run
         self._openings = 0  # of another album
         self._tried: str | None = None  # the hash of the last draft that was read
-        work.on("data", self._follow)
+        work.on("data", self.follow)
         work.on("close", self.start_anew)
 
     @property
@@ -87,7 +89,7 @@ class AlbumEditor:
         choice = self._work.choice
         return choice.is_draft and choice.hash != self._tried and self.is_current and not self.album.lack
 
-    def _follow(self) -> None:
+    def follow(self) -> None:
         """Takes up an album that has come back, as by Undo or a reload."""
         work = self._work
         if self._source is not work.uploads and self.is_in_use:
@@ -98,11 +100,11 @@ class AlbumEditor:
         elif self._source is not None and self._source is not work.uploads:
             self.start_anew()
         if self.is_current and work.choice.is_draft:
-            self._tried = None
-            work.lack_of_data = self.album.lack or "Your photos have not been read yet."
+            work.lack_of_data = self.album.lack or "Your photos are read when the editor has closed."
 
     def _take(self, album: Album, source: list[Upload] | None) -> None:
-        self.album, self._source, self.undone, self.redone, self._burst = album, source, [], [], None
+        self.album, self._source, self.undone, self.redone = album, source, [], []
+        self._bursts, self._trained, self._tried = {}, None, None
         self._openings += 1
 
     def start_anew(self) -> None:
@@ -112,7 +114,7 @@ class AlbumEditor:
     async def open(self) -> None:
         work = self._work
         async with work.lock:
-            self._follow()
+            self.follow()
             if self.can_open_data and not self.is_current:
                 with work.doing("Opening the classes"):
                     uploads, options = work.uploads, work.choice.options
@@ -173,12 +175,12 @@ class AlbumEditor:
             return
         content = frame_from(text)
         reservation = self._work.reserve(len(content) + FILE_BYTES, "this picture")
-        goes_on = not is_first and self._burst is not None and self._burst[0] == number
-        burst = self._burst[1] if self._burst and goes_on else self.album.next_burst
+        goes_on = not is_first and number in self._bursts
+        burst = self._bursts[number] if goes_on else self.album.next_burst
         frame = 1 + sum(each.burst == burst for each in found.photos)
         photo = Photo(f"camera-{burst:03}-{frame:03}.jpg", content, reservation, burst, blob=int(blob))
         self._change(self.album.with_class(found.with_photos([photo])), is_step=not goes_on)
-        self._burst = number, burst
+        self._bursts[number] = burst
         self._work.save_after = perf_counter() + SAVE_DELAY * goes_on
 
     async def add_files(self, number: int | None, files: Files) -> None:
@@ -250,7 +252,9 @@ class AlbumEditor:
         }
         choice = DataChoice(FOLDER, options, work.choice.seed if is_same else 0, DRAFT + secrets.token_hex(8))
         if not (is_same and work.choice.is_draft):
-            history.leave(RunState(), None if is_same and self.is_in_use else choice, is_whole=not is_same)
+            coming = None if is_same and self.is_in_use else choice
+            left = history.leave(RunState(), coming, is_whole=not is_same)
+            self._trained = (self.album, left) if is_same and left.step else None
             work.start, work.phases = None, ()
             if not is_same:
                 work.design, work.settings, history.is_edited = Design([]), Settings(), False
@@ -259,7 +263,7 @@ class AlbumEditor:
         for entry in (*history.undone, *history.redone):  # which counted on the work's having their files
             if work.has_uploads and not entry.is_kept and entry.recipe.data.hash == work.choice.hash:
                 entry.uploads = entry.uploads or work.uploads
-        self.album, self._source, self._burst = album, album.to_files(), None
+        self.album, self._source = album, album.to_files()
         work.is_saving = True
         work.set_draft(choice, self._source)
 
@@ -282,7 +286,20 @@ class AlbumEditor:
             self._hand_over(self.album)
         if not work.choice.is_draft:
             return
-        self._tried, before = work.choice.hash, work.extras.get(SUGGESTED)
+        self._tried = work.choice.hash
+        if self._trained and self._trained[0] == self.album and self._trained[1].id in work.history.kept:
+            left = self._trained[1]  # every change was undone, so that run comes back
+            work.choice = work.upload_choice = replace(work.choice, hash=left.recipe.data.hash)
+            return await work.history.go_back(left)
+        try:
+            await self._read_draft()
+        finally:
+            if work.choice.hash == self._tried:
+                work.lack_of_data = "Your photos could not be read. Edit the classes, and train from there."
+
+    async def _read_draft(self) -> None:
+        work = self._work
+        before = work.extras.get(SUGGESTED)
         before = before if isinstance(before, dict) and isinstance(before.get("settings"), dict) else None
         design, is_own = work.design, bool(work.design.layers)
         settings = work.settings.to_dict()

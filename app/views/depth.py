@@ -64,11 +64,15 @@ class DepthView(ProbeView[list[Depth]]):
                 ),
             ),
             section(
-                "By depth", self._table(inspector, latest, colours, counts), note=f"root mean squares at step {latest.step:,}"
+                "By depth",
+                self._table(inspector, latest, colours, counts),
+                note=f"root mean squares at step {latest.step:,}",
             ),
         ]
 
-    def _table(self, inspector: Inspector, depth: Depth, colours: dict[str, str], counts: Counter[str]) -> Child:
+    def _table(
+        self, inspector: Inspector, depth: Depth, colours: dict[str, str], counts: Counter[str]
+    ) -> Child:
         blocks, (output, dead) = inspector.block_of, map(depth.of, ("output", "dead"))
         of_layers = gradient, update, weight = [depth.of(each) for each in ("gradient", "update", "weight")]
         of_blocks = [_pooled(each, blocks, counts) for each in of_layers]

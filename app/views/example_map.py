@@ -104,7 +104,9 @@ def _example_at(found: ExampleMap, row: int) -> ChosenExample:
 def _styles(data: Dataset, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Shades and shapes. Classes differ in both, and the shapes shift when the colours repeat."""
     if data.classes:
-        return pictures.shades(targets, np.ones(len(targets))), (targets + targets // pictures.COLOURS) % _SHAPES
+        return pictures.shades(targets, np.ones(len(targets))), (
+            targets + targets // pictures.COLOURS
+        ) % _SHAPES
     amounts = targets[:, 0].astype(np.float64)
     return pictures.signed(amounts - (amounts.min() + amounts.max()) / 2), np.zeros(len(targets))
 

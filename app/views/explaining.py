@@ -125,7 +125,8 @@ class ExplainingView(ProbeView[tuple[ChosenExample, Found]]):
     def show(self, inspector: Inspector, reading: tuple[ChosenExample, Found]) -> Child:
         is_untrained = not (self.step_of(reading) or self.work.start or self.work.training.current.inherited)
         return [
-            is_untrained and controls.callout("info", "The model has not been trained yet, so it only guesses."),
+            is_untrained
+            and controls.callout("info", "The model has not been trained yet, so it only guesses."),
             self.draw(inspector.trainer.data, *reading),
         ]
 
@@ -206,7 +207,9 @@ class ExplainingView(ProbeView[tuple[ChosenExample, Found]]):
             icon="upload",
             kind="small.bare",
         )
-        return h("div.entry.picker", h("div.offered", buttons, role="group", aria_label="Examples"), more, own)
+        return h(
+            "div.entry.picker", h("div.offered", buttons, role="group", aria_label="Examples"), more, own
+        )
 
     async def _open_picture(self, files: Files) -> None:
         work, data = self.work, self.work.data

@@ -60,7 +60,9 @@ class FiltersView(ProbeView[ImageFeatures]):
             else data.preprocessor.encode(drawn)
         )
         return ImageFeatures(
-            self.chosen if drawn is None else None, inputs[0], await inspector.features(inputs[0], self.first_layer)
+            self.chosen if drawn is None else None,
+            inputs[0],
+            await inspector.features(inputs[0], self.first_layer),
         )
 
     def examples(self, inspector: Inspector, reading: ImageFeatures) -> str:
@@ -74,7 +76,9 @@ class FiltersView(ProbeView[ImageFeatures]):
     def show(self, inspector: Inspector, reading: ImageFeatures) -> Child:
         data, (_, image, features) = inspector.trainer.data, reading
         assert isinstance(data.preprocessor, ImagePreprocessor) and self._pad is not None
-        seen = pictures.image(pictures.shrunk(data.preprocessor.pixels(image), 112), "The image that the model sees")
+        seen = pictures.image(
+            pictures.shrunk(data.preprocessor.pixels(image), 112), "The image that the model sees"
+        )
         verdict: Child = "Input"
         if features.outputs is not None and data.classes:
             best = int(features.outputs.argmax())
@@ -108,7 +112,9 @@ class FiltersView(ProbeView[ImageFeatures]):
             for first in range(0, len(paths), MAX_LAYERS)
         }
         help = "Early ones find edges and colours. Later ones find parts of things, on a coarser grid."
-        return controls.select("Convolutions", self.first_layer, partial(self.set, "first_layer"), help, choices)
+        return controls.select(
+            "Convolutions", self.first_layer, partial(self.set, "first_layer"), help, choices
+        )
 
     def _offered(self, data: Dataset, preprocessor: ImagePreprocessor) -> Child:
         assert self._pad is not None

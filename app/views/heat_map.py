@@ -28,15 +28,24 @@ class HeatMapView(ExplainingView[HeatMap]):
         return await inspector.heat_map(example, self.target, part=part)
 
     def draw(self, data: Dataset, example: ChosenExample, found: HeatMap) -> Child:
-        heat, (pro, contra) = np.nan_to_num(found.heat, posinf=0, neginf=0), for_and_against(data, found.target)
+        heat, (pro, contra) = (
+            np.nan_to_num(found.heat, posinf=0, neginf=0),
+            for_and_against(data, found.target),
+        )
         cells = (127 * (heat / full_strength(heat)).clip(-1, 1)).round().astype(np.int8)
         places = [_strongest(pro, heat), _strongest(contra, -heat)]
         overlay = pictures.canvas(
             "heat", f"Heat map. {'. '.join(places)}.", size=cells.shape, cells=pictures.packed(cells)
         )
-        source = f"{layer_name(found.layer)}, {' × '.join(map(str, heat.shape))}" if found.layer else "the pixels"
+        source = (
+            f"{layer_name(found.layer)}, {' × '.join(map(str, heat.shape))}" if found.layer else "the pixels"
+        )
         return [
-            h("div.answer-row", verdict(data, example, found.outputs), self.target_choice(data, found.target)),
+            h(
+                "div.answer-row",
+                verdict(data, example, found.outputs),
+                self.target_choice(data, found.target),
+            ),
             h(
                 "div.heat-pair",
                 h("div", self.picture(data, example, _SIDE, "The picture that the model sees", found.inputs)),
@@ -63,5 +72,8 @@ def _strongest(label: str, heat: np.ndarray) -> str:
     """In words too, for those who cannot see the map."""
     if heat.max() <= 0:
         return f"{label}: nowhere"
-    row, column = (int(3 * (at + 0.5) / size) for at, size in zip(divmod(heat.argmax(), heat.shape[1]), heat.shape, strict=True))
+    row, column = (
+        int(3 * (at + 0.5) / size)
+        for at, size in zip(divmod(heat.argmax(), heat.shape[1]), heat.shape, strict=True)
+    )
     return f"{label}: most at the {_PLACES[3 * row + column]}"

@@ -133,7 +133,9 @@ def introduction(about: Description, shapes: str) -> Child:
 
 def _frozen(path: str, inspector: Inspector) -> Child:
     how = " The encoder's block can unfreeze it." * f"{path}.".startswith(f"{inspector.encoder_path}.")
-    return h("p.frozen-note", icon("lock"), f"Frozen: training does not change it, so it has no gradients.{how}")
+    return h(
+        "p.frozen-note", icon("lock"), f"Frozen: training does not change it, so it has no gradients.{how}"
+    )
 
 
 def _tensor(title: str, summary: Summary | None, axes: str = "", absent: object = None) -> Child:

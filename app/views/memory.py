@@ -72,7 +72,9 @@ class MemoryView(ProbeView[list[LayerMemory]]):
             name = h("button.link", short_name(path, blocks), type="button", on_click=show)
             return row([path], name, path in blocks)
 
-        rows = folded_rows(groups, self.inspection.opened, lambda block, name: row(groups[block], name), layer_row)
+        rows = folded_rows(
+            groups, self.inspection.opened, lambda block, name: row(groups[block], name), layer_row
+        )
         peak = words.size(inspector.trainer.report()["peak_bytes"])
         return [
             h("div.sums", totals),

@@ -77,7 +77,12 @@ class WordsView(ExplainingView[WordEffects]):
                 ),
                 self.target_choice(data, found.target),
             ),
-            h("p.weighed", _marked(found, largest) or "The text is empty.", role="group", aria_label="The text"),
+            h(
+                "p.weighed",
+                _marked(found, largest) or "The text is empty.",
+                role="group",
+                aria_label="The text",
+            ),
             h("div.duo", listed(pro, 1), listed(contra, -1)),
             advice(
                 "Each word was left out in turn. The stronger its colour, the more the answer changed: orange "

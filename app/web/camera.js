@@ -150,7 +150,7 @@ async function thumbnailOf(number) {
   return canvas
 }
 
-PAINTERS.photo = async (canvas, {blob}) => {
+PAINTERS.snapshot = async (canvas, {blob}) => {
   if (canvas.blob === blob || !blobs.has(blob)) return
   canvas.blob = blob
   if (!thumbnails.has(blob)) thumbnails.set(blob, (decoding = decoding.then(() => thumbnailOf(blob))))

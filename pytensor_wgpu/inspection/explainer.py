@@ -179,7 +179,9 @@ class Explainer(Prober):
     def _targets(self) -> Targets:
         data = self.trainer.data
         if not (has_one_answer(data) and isinstance(data.preprocessor, Supervised)):
-            raise ArgumentError(f"this needs examples with one class or some amounts each, unlike {data.name!r}")
+            raise ArgumentError(
+                f"this needs examples with one class or some amounts each, unlike {data.name!r}"
+            )
         return data.preprocessor.targets
 
     def _number_of(self, target: str | int | None) -> int:

@@ -84,7 +84,12 @@ class Inspector(Explainer):
         """For each layer in one of an encoder's blocks, and for the block itself, the block's path."""
         blocks = set(self._encoder.block_list()) if self._encoder else set()
         modules = self.trainer.model.named_modules()
-        return {inner: path for path, each in modules if each in blocks for inner, _ in each.named_modules(prefix=path)}
+        return {
+            inner: path
+            for path, each in modules
+            if each in blocks
+            for inner, _ in each.named_modules(prefix=path)
+        }
 
     def is_frozen(self, path: str) -> bool:
         """Whether it has weights, or else the nearest layer around it has, and none of those learns."""

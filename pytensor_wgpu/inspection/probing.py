@@ -45,7 +45,9 @@ class Prober:
     @cached_property
     def encoder_path(self) -> str | None:
         """The path of the model's pretrained encoder, if it has one."""
-        return next((path for path, each in self.trainer.model.named_modules() if each is self._encoder), None)
+        return next(
+            (path for path, each in self.trainer.model.named_modules() if each is self._encoder), None
+        )
 
     @cached_property
     def _pass_size(self) -> int:

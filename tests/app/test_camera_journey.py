@@ -127,9 +127,7 @@ def test_from_the_camera_to_live_predictions_on_the_static_site(page, site, vide
     examples = zipfile.ZipFile(io.BytesIO(playground.download(lambda: playground.click("Download"))))
     page.keyboard.press("Escape")
     playground.click("Save")
-    (run := tmp_path / "run.zip").write_bytes(
-        playground.download(lambda: playground.click("Download the run"))
-    )
+    (run := tmp_path / "run.zip").write_bytes(playground.download(lambda: playground.click("Download Run")))
     page.keyboard.press("Escape")
 
     examples.extractall(tmp_path)

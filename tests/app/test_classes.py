@@ -106,8 +106,20 @@ def test_it_says_what_is_missing_and_keeps_an_unfinished_set(editor, open_tab):
     again.choose("Data set", "My photos")
     again.click("Edit the classes")
     assert counts(again) == [2, 1] and again.find("Name of class 2")[1]["value"] == ""
-    shown = [again._blobs[each[1]["paint"]["blob"]] for each in again.all("photo")[-3:]]
+    shown = [again._blobs[each[1]["paint"]["blob"]] for each in again.all("snapshot")[-3:]]
     assert shown == [jpeg("ball", 2), jpeg("ball", 0), jpeg("box", 0)]
+
+
+def test_names_alone_outlast_a_reload_and_a_damaged_picture_is_named(editor, open_tab):
+    editor.fill("Name of class 2", "cat")
+    tab = open_tab(storage=editor.storage)
+    tab.click("Edit the classes")
+    assert tab.find("Name of class 2")[1]["value"] == "cat"
+    for number in (1, 2):
+        add_files(tab, number, {f"{n}.jpg": bytes(n + 1) for n in range(3)})
+    tab.click("Train on these")
+    assert "Cannot decode" in tab.notices[-1] and "could not be read" in tab.text("data")
+    assert stored_photos(tab) == [6]
 
 
 def test_a_burst_is_one_step_to_undo(filled):
@@ -172,7 +184,7 @@ def test_any_name_comes_through_to_the_command_line(editor, tmp_path):
 
 def test_more_examples_start_a_new_run_with_the_visitors_settings(filled, open_tab):
     train(filled)
-    assert "scores are too good" in filled.text("data-notes")
+    assert "scores may be too good" in filled.text("data-notes")
     filled.click("Edit the classes")
     filled.click("Add a class")
     add_files(filled, 3, {f"{n}.jpg": jpeg("ball", 9 + n) for n in range(3)})
@@ -212,6 +224,10 @@ def test_an_own_model_stays_and_undo_brings_the_run_back(filled):
 def test_a_new_set_leaves_the_old_one_under_my_work(filled):
     filled.click("New set")
     assert counts(filled) == [0, 0]
+    filled.click("Close")
+    assert filled.work.data.details["images"] == 8
+    filled.click("Edit the classes")
+    filled.click("New set")
     record(filled, 1, "box", [5])
     assert stored_photos(filled) == [1, 8]
 
@@ -249,9 +265,13 @@ def test_live_predictions_are_those_of_predict(filled):
 
     filled.click("Edit the classes")
     assert not filled.all("The camera's picture", "frame")
+    filled.click("Remove camera-001-001.jpg")
+    filled.click("Undo")
     filled.click("Close")
+    assert filled.step == 2 and stored_photos(filled) == [8]
+    see(filled, picture)
     filled.click("Why?")
-    assert not filled.all("The camera's picture") and filled.work.layout.example.value.shape == (16, 16, 3)
+    assert not filled.all("The camera's picture") and filled.work.layout.example.value.content == picture
     filled.upload({"a.jpg": b"no picture"}, "Choose a picture")
     assert "Cannot decode 'a.jpg'" in filled.notices[-1]
     filled.click("Go live")

@@ -60,7 +60,7 @@ def test_whole_bursts_are_held_out_but_never_the_latest():
 )
 def test_otherwise_their_ends_are_and_a_note_says_so(lengths, ends):
     data = pw.data.load(with_bursts(*lengths))
-    assert held(data) == ends and "scores are too good: for 'a', 'b'" in data.warnings[0]
+    assert held(data) == ends and "may be too good" in data.warnings[0] and "for 'a', 'b'" in data.warnings[0]
 
 
 @pytest.mark.parametrize("lengths", [(3,), (1, 1, 1), (2, 1), (1, 2), (1, 3)])

@@ -17,7 +17,7 @@ _ON_CARD, _CLASSES_ON_CARD = 3, 6
 
 
 def _thumbnail(photo: Photo) -> Child:
-    return pictures.canvas("photo", "", blob=photo.blob)
+    return pictures.canvas("snapshot", "", blob=photo.blob)
 
 
 def _colour(place: int) -> str:
@@ -37,12 +37,20 @@ class ClassesEntry(View):
             if self._is_due:  # still
                 await self.editor.read()
 
+        if (
+            not (self._is_open or self.editor.is_current) and self.editor.is_in_use
+        ):  # a new set was left empty
+            self.editor.follow()
         if self._is_due:
             self.work.spawn(read())
 
     @property
     def _is_due(self) -> bool:
-        return not isinstance(self.work.layout.dialog, ClassesDialog) and self.editor.wants_reading
+        return not self._is_open and self.editor.wants_reading
+
+    @property
+    def _is_open(self) -> bool:
+        return isinstance(self.work.layout.dialog, ClassesDialog)
 
     async def open(self) -> None:
         await self.editor.open()
@@ -66,7 +74,7 @@ class ClassesEntry(View):
                 "li",
                 h("span.class-name", each.label),
                 h("span.muted", f"{len(each.photos):,}"),
-                h("span.strip", map(_thumbnail, each.photos[-_ON_CARD:])),
+                h("span.latest", map(_thumbnail, each.photos[-_ON_CARD:])),
                 style=_colour(place),
             )
             for place, each in enumerate(classes[:_CLASSES_ON_CARD])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,13 +10,14 @@ import numpy as np
 from pytensor_wgpu import Error
 from pytensor_wgpu.data import Upload
 from pytensor_wgpu.data.images.datasets import ImagePreprocessor
+from pytensor_wgpu.errors import ArgumentError
 
 from ... import words
 from ...browser import Files
 from ...state import Workspace
 from ...state.album import class_labels, is_album
 from ...state.album_editor import frame_from
-from ...state.chosen_example import explain_picture
+from ...state.chosen_example import ChosenExample
 from ...state.loading import decoded
 from ...state.provenance import Provenance, predicting
 from ...ui import Child, View, charts, controls, h, pictures
@@ -26,6 +27,7 @@ from .checkpoint import CheckpointView
 from .predictions import Columns, prediction
 
 _MAX_BARS = 6
+_UNTRAINED = "Train, and then try the model on your camera here."
 
 
 def with_camera(work: Workspace, views: list[type[View]]) -> list[type[View]]:
@@ -41,6 +43,7 @@ class _Answer:
     """`pixels` are the picture as the model got it."""
 
     picture: list[Upload]
+    decoded: Upload
     pixels: np.ndarray
     columns: Columns
     classes: Sequence[str] | None
@@ -62,14 +65,17 @@ class Live(CheckpointView):
 
     async def _predict(self, picture: list[Upload]) -> tuple[_Answer, Provenance]:
         """As for any file, and so as `predict` does."""
-        readable = await decoded(picture)
         async with predicting(self.work, "best") as (predictor, provenance):
             fitted = predictor.run.preprocessor
             assert isinstance(fitted, ImagePreprocessor)
+            readable = await decoded(picture, fitted)
             encoded = await self.work.off_loop(lambda: fitted.read(readable, allow_paths=False))
-            inputs = encoded.inputs[:1]
+            if len(inputs := encoded.inputs) != 1:
+                raise ArgumentError("choose a single picture here. To predict many, drop them on the page.")
             columns = predictor.run.task.decode(fitted, await predictor.outputs_async(inputs))
-        return _Answer(picture, fitted.pixels(inputs[0]), columns, fitted.classes), provenance
+        return _Answer(
+            picture, readable[0], fitted.pixels(inputs[:1])[0], columns, fitted.classes
+        ), provenance
 
     async def _see(self, frame: str) -> None:
         if self._is_busy or not self._is_live:
@@ -90,7 +96,12 @@ class Live(CheckpointView):
         work = self.work
         return self.has_weights and work.training.is_idle and not work.layout.dialog and self._still is None
 
+    def stamp(self) -> Hashable:
+        return super().stamp(), self.work.layout.camera.is_wanted
+
     async def probe(self) -> None:
+        if not (self._still or self.work.layout.camera.is_wanted):
+            self._answer = None
         if (still := self._still) and self.has_weights:
             found = await self._predict(still)
             if still is self._still:
@@ -109,19 +120,17 @@ class Live(CheckpointView):
             self._answer, self.provenance = await self._predict(picture)
         self._still, self._problem = picture, ""
 
-    def _explain(self) -> None:
+    def example(self) -> ChosenExample | None:
+        """The picture that shows, which is frozen so that it can be explained."""
         self._freeze()
-        if self._answer:
-            explain_picture(self.work, self._answer.pixels, self._answer.picture[0].name)
+        picture = self._answer.decoded if self._answer else None
+        return ChosenExample(value=picture, name=picture.name) if picture else None
 
     def render(self) -> Child:
         work, camera = self.work, self.work.layout.camera
         if not self.has_weights or (self._still is None and not work.training.is_idle):
-            doing = "When training ends or pauses" if work.training.is_running else "Train, and then"
-            return h(
-                "p.empty",
-                f"{doing}{',' * work.training.is_running} you can try the model on your camera here.",
-            )
+            is_ready = work.training.is_idle
+            return h("p.empty", _UNTRAINED if is_ready else "The camera waits until training ends or pauses.")
         answer = self._answer if self.has_result and (self._still or camera.is_wanted) else None
         if self._still and self._answer:
             picture = h(
@@ -147,6 +156,7 @@ class Live(CheckpointView):
             h("div.live-row", picture, h("div.live-answer", said, tabindex=0)),
             h("div.row", self._buttons(answer)),
             destination(work, is_kept=False),
+            revealed=camera.is_wanted,  # on a phone, it may be far down
         )
 
     def _buttons(self, answer: _Answer | None) -> Child:
@@ -160,8 +170,6 @@ class Live(CheckpointView):
             first = (
                 controls.button("Freeze", self._freeze, help, icon="pause", kind="small") if answer else None
             )
-        help = "See where the model looked in this picture, and which examples are most like it."
-        why = answer and controls.button("Why?", self._explain, help, kind="small", key="why")
         file = not (answer and self._still is None) and controls.file_button(
             "Choose a picture",
             self._choose,
@@ -170,7 +178,7 @@ class Live(CheckpointView):
             icon="upload",
             kind="small",
         )
-        return first, why, file, self._still is None and camera_controls(self.work)
+        return first, file, self._still is None and camera_controls(self.work)
 
     def _bars(self, answer: _Answer) -> Child:
         """Classes keep their places and colours, so that the eye can follow them."""

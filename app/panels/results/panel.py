@@ -13,7 +13,7 @@ from .boundary import Boundary
 from .checkpoint import HeldOutView
 from .confusion import Confusion
 from .curves import Curves
-from .live import with_camera
+from .live import Live, with_camera
 from .predictions import Predictions
 from .scores import Scores
 
@@ -48,12 +48,16 @@ class ResultsPanel(View):
         held_out = kind.results(work.data, task.results) if work.data else ()
         return with_camera(work, [*held_out, *kind.trials, *task.trials])
 
-    def _why(self) -> Child:
+    def _why(self, view: object) -> Child:
         work = self.work
         what = work.training.step and shown_as(work.data)
         shown = "where in a picture it looked" if what == "picture" else "the words that mattered"
         help = f"Why does the model answer as it does? See {shown}, and the examples most like it."
-        return bool(what) and controls.button("Why?", partial(explain, work), help, kind="small.why")
+
+        def ask() -> None:
+            explain(work, view.example() if isinstance(view, Live) else None)
+
+        return bool(what) and controls.button("Why?", ask, help, kind="small.why")
 
     def render(self) -> Child:
         offered = self._offered()
@@ -70,7 +74,7 @@ class ResultsPanel(View):
         )
         return h(
             "section.card.results",
-            h("header", h("h2", "Results"), self._why(), len(offered) > 1 and tabs),
+            h("header", h("h2", "Results"), self._why(shown), len(offered) > 1 and tabs),
             h("div.outcomes", self._scores, h("div.outcome", shown), self._curves),
             aria_label="Results",
         )

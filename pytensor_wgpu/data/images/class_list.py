@@ -113,9 +113,8 @@ class ListedFolders:
                 cut += [name] * is_cut
         if cut:
             return held, [
-                f"The scores are too good: for {listing(cut)}, the held-out pictures are the ends of bursts "
-                f"that the model learns from. With {_MIN_BURSTS} bursts of a like length in each class, "
-                "whole ones are held out."
+                "The scores may be too good: held-out frames are near-copies of training ones. Record "
+                f"{_MIN_BURSTS} or more bursts of about equal length for {listing(cut)}."
             ]
         note = "Whole bursts of the camera are held out. In another place or light, expect lower scores."
         return held, [note] * (not held.isdisjoint(burst_of))

@@ -32,9 +32,7 @@ from .reading import parts_of, read_table, typed_table
 
 _CYCLES = (DAY, 7 * DAY, 365.2425 * DAY)
 # Chinese and Japanese put no spaces between words, so each of their characters counts as one.
-WORD = re.compile(
-    r"[\u3040-\u30ff\u3400-\u9fff]|[^\s!-&(-/:-@\[-`{-~\u2010-\u2027\u3000-\u9fff]+"
-)
+WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\s!-&(-/:-@\[-`{-~\u2010-\u2027\u3000-\u9fff]+")
 _find_words = WORD.findall
 
 
