@@ -49,7 +49,9 @@ def test_other_columns_come_first_and_as_without_an_encoder():
     )
     assert (data.encoder.arguments["texts"], data.encoder.arguments["other_inputs"]) == (2, 3)
     np.testing.assert_array_equal(data.train.inputs[:, :3], plain.train.inputs)
-    (typed,) = Preprocessor.from_json(json.loads(json.dumps(data.preprocessor.to_json()))).encode(row)
+    (typed,) = Preprocessor.from_json(json.loads(json.dumps(data.preprocessor.to_json()))).encode(
+        row, [].append
+    )
     np.testing.assert_array_equal(typed[:3], plain.preprocessor.encode(row)[0])
     assert ids_of(typed[3::2]) == TOKENIZER.encode("kind staff").tolist()
     assert ids_of(typed[4::2]) == [TOKENIZER.cls, TOKENIZER.sep]
@@ -81,6 +83,12 @@ def test_a_language_that_the_encoder_lacks_gets_a_note_and_no_suggestion():
     )
     assert any("does not know 83% of the words in 'text'" in each for each in load(table).warnings)
     assert "suggested_encoder" not in pw.data.inspect(Upload("t.csv", table.encode()))
+
+
+def test_a_pooling_that_was_not_published_gets_a_note():
+    plain = {name: content for name, content in bert_files().items() if name != "modules.json"}
+    noted = ["tokens' mean" in " ".join(load(reviews_csv(), files).warnings) for files in (plain, None)]
+    assert noted == [True, False]
 
 
 def test_without_a_name_text_keeps_its_words_and_the_encoder_is_suggested():
