@@ -24,7 +24,16 @@ from .panels.results.text import Answers, Prompt, Samples
 from .panels.results.try_it import Draw, Row
 from .state.chosen_example import shown_as
 from .state.registry import KIND_UIS, SCORES, TASK_UIS, KindUI, Score, TaskUI, Views
-from .views import EmbeddingsView, FiltersView, HeatMapView, MapView, NearestView, SamplesView, TextView, WordsView
+from .views import (
+    EmbeddingsView,
+    FiltersView,
+    HeatMapView,
+    MapView,
+    NearestView,
+    SamplesView,
+    TextView,
+    WordsView,
+)
 
 _CLASSES_OR_AMOUNTS = ("classification", "regression")
 

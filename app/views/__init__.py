@@ -10,18 +10,18 @@ from .embeddings import EmbeddingsView
 from .example_map import MapView
 from .filters import FiltersView
 from .heat_map import HeatMapView
-from .nearest import NearestView
-from .word_effects import WordsView
 from .inspector_state import InspectorState
 from .kernels import KernelsView
 from .layer import LayerView
 from .memory import MemoryView
+from .nearest import NearestView
 from .panel import InspectorPanel
 from .pretrained import PretrainedButton
 from .samples import SamplesView
 from .shards import ShardsView
 from .text import TextView
 from .walkthrough import WalkthroughView
+from .word_effects import WordsView
 
 # In the order of their tabs. The first is the one that every model has.
 VIEWS: tuple[type[ProbeView], ...] = (

@@ -73,9 +73,11 @@ class MemoryView(ProbeView[list[LayerMemory]]):
             return row([path], name, path in blocks)
 
         rows = folded_rows(groups, self.inspection.opened, lambda block, name: row(groups[block], name), layer_row)
+        is_cached = any(map(inspector.is_frozen, set(blocks.values())))
         peak = words.size(inspector.trainer.report()["peak_bytes"])
         return [
             h("div.sums", totals),
+            is_cached and h("p.aside", "A frozen part of the encoder runs once, so no step makes its activations."),
             section(
                 "By layer",
                 figure_table("Memory by layer", rows),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import PurePath
 from typing import Any, Literal
 
@@ -19,6 +20,8 @@ from ..data.tables.preprocessing import Tabular
 from ..errors import ArgumentError, OutOfRangeError
 from ..training import Trainer
 from ..training.async_utils import off_loop
+from ..training.features import can_cache
+from ..training.frozen import FrozenPart, OnFeatures, Wiring
 from .heat import HeatMap, find_heat
 from .probing import Prober
 from .similarity import (
@@ -33,13 +36,15 @@ from .similarity import (
     spread,
     unit_length,
 )
+from .tracing import ProbeContext
 from .words import WordEffects, leave_out, log_odds
 
 Part = Literal["train", "validation"]
 Progress = Callable[[int, int], Any]  # called with the examples done and their total; it may raise to stop
 
-MAX_SEARCHED, MAX_MAPPED = 4000, 600  # examples of each part
-MAX_ENCODED = 200  # of each part, where they must go through a pretrained encoder
+_HEADS_AT_ONCE = 256
+MAX_SEARCHED, MAX_MAPPED = 5000, 600  # examples of each part
+MAX_ENCODED = 200  # of each part, where they must go through an encoder that learns
 
 
 @dataclass
@@ -72,7 +77,7 @@ class Explainer(Prober):
     def __init__(self, trainer: Trainer) -> None:
         super().__init__(trainer)
         self._weights: _Weights | None = None
-        self._plane: tuple[Encodings, Plane] | None = None
+        self._plane: tuple[np.ndarray, Plane] | None = None
 
     def release(self) -> None:
         super().release()
@@ -126,9 +131,9 @@ class Explainer(Prober):
         inputs, weights = await off_loop(self._inputs, example, part), await self._held_weights(refresh)
         train, held = await self._encodings(weights, ["train", "validation"], MAX_MAPPED, on_progress)
         features, outputs = await self._encoded(weights, inputs, 1)
-        if self._plane is None or self._plane[0] is not train:
+        if self._plane is None or not np.array_equal(self._plane[0], train.features):
             earlier = self._plane[1] if self._plane else None
-            self._plane = train, await off_loop(principal_plane, train.features, earlier)
+            self._plane = train.features, await off_loop(principal_plane, train.features, earlier)
         plane, answers = self._plane[1], np.concatenate([train.outputs, held.outputs])
         return ExampleMap(
             np.concatenate([plane.place(train.features), plane.place(held.features)]),
@@ -248,24 +253,44 @@ class Explainer(Prober):
         assert self._weights is not None
         return replace(self._weights)  # which keeps the copies, should they be released meanwhile
 
+    @cached_property
+    def _on_features(self) -> ProbeContext | None:
+        """Runs the model from its encoder's features on, if those never change and are all that it needs."""
+        encoder, data = self._encoder, self.trainer.data
+        if encoder is None or not can_cache(data) or any(x.requires_grad for x in encoder.parameters()):
+            return None
+        if not (wiring := Wiring.of(self.trainer.model, encoder)).is_sole_reader:
+            return None
+        given = {"part": FrozenPart(encoder), "wiring": wiring, "input_shape": data.input_shape}
+        return replace(self._context, objective=OnFeatures(**vars(self._context.objective), **given))  # type: ignore[arg-type]
+
     async def _encodings(
         self, weights: _Weights, parts: Sequence[Part], most: int, on_progress: Progress | None
     ) -> list[Encodings]:
-        most = min(most, MAX_ENCODED) if self._encoder else most
+        most = min(most, MAX_ENCODED) if self._encoder and not self._on_features else most
         chosen = {part: spread(self._split(part).targets, most) for part in parts}
         missing = {part: each for part, each in chosen.items() if (part, len(each)) not in weights.encodings}
         advance = _counter(on_progress, sum(map(len, missing.values())))
         for part, indices in missing.items():
             split = self._split(part)
-            features, outputs = await self._encoded(
-                weights, _Taken(split, indices), min(self._pass_size, len(self.trainer.data.train)), advance
-            )
-            found = Encodings(indices, unit_length(features), outputs, split.targets[indices])
-            weights.encodings[part, len(indices)] = found
+            if self._on_features:
+                cached = (await self.trainer.features_async(part, on_progress=on_progress))[indices]
+                size = min(_HEADS_AT_ONCE, len(self.trainer.data.train))
+                features, outputs = await self._encoded(weights, cached, size, context=self._on_features)
+            else:
+                size = min(self._pass_size, len(self.trainer.data.train))
+                features, outputs = await self._encoded(weights, _Taken(split, indices), size, advance)
+            features = await off_loop(unit_length, features)
+            weights.encodings[part, len(indices)] = Encodings(indices, features, outputs, split.targets[indices])
         return [weights.encodings[part, len(indices)] for part, indices in chosen.items()]
 
     async def _encoded(
-        self, weights: _Weights, inputs: Any, size: int, advance: Callable[[int], None] | None = None
+        self,
+        weights: _Weights,
+        inputs: Any,
+        size: int,
+        advance: Callable[[int], None] | None = None,
+        context: ProbeContext | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The features and the outputs, `size` examples at a time. Training goes on between the passes."""
         size, features, outputs = self._pass_size if self._is_stateful else size, [], []
@@ -273,7 +298,7 @@ class Explainer(Prober):
         for start in range(0, len(inputs), size):
             batch = await off_loop(inputs.__getitem__, slice(start, start + size))
             full = batch[np.arange(size) % len(batch)]  # one shape, so one recording
-            _, found = await self._dated_probe(measure, (self._context,), full, *weights.copies)
+            _, found = await self._dated_probe(measure, (context or self._context,), full, *weights.copies)
             weights.layer = found[0]
             features.append(found[1][: len(batch)])
             outputs.append(found[2][: len(batch)])

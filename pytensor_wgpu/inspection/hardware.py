@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -26,7 +27,6 @@ from ..models.overview import activation_bytes, bytes_of
 from ..optim import Optimizer
 from ..training import Trainer
 from ..training.async_utils import off_loop
-from ..training.step import TrainStep
 from .tracing import ProbeContext
 
 LIMITS = {"texture": "max-texture-dimension-2d", "buffer": "max-storage-buffer-binding-size"}
@@ -77,7 +77,12 @@ def memory_by_layer(
     return [row for row in rows if row.total]
 
 
-def rehearse(step: TrainStep, *arguments: Tensor) -> list[Tensor]:
+def small_step(context: ProbeContext, arguments: Sequence[Tensor]) -> None:
+    """Forward, backward and the update for the given inputs and targets, in place of the run's own batch."""
+    context.changes(context.traced(*arguments)[0])  # type: ignore[arg-type]
+
+
+def rehearse(step: Callable[[Any], object], *arguments: Tensor) -> list[Tensor]:
     """Runs a training step, and returns all that it writes, so that a dry run skips none of the work."""
     recording = active_recording()
     assert recording is not None

@@ -20,6 +20,8 @@ from .tracing import ProbeContext, encoder_in
 class HeatMap:
     """`heat` is a grid (rows, columns) over the model's input. Above zero, a place speaks for `target`.
 
+    It sums to the class's log-odds, or to the amount as the model gives it.
+
     Attributes:
         target: the number of the class, or of the amount.
         layer: the path of the layer whose output was weighed, or "" for the pixels themselves.
@@ -59,33 +61,40 @@ def find_heat(context: ProbeContext, inputs: Tensor, target: Tensor) -> HeatMap:
     if context.objective.task.has_labels:  # the log-odds: a logit alone means nothing under a softmax
         score = score - outputs.masked_fill(is_target, -math.inf).logsumexp(0)
 
-    layer, heat = _weighed(context.model, score, calls, pixels)
+    layer, heat, shares = _weighed(context.model, score, calls, pixels)
     path = next((path for path, module in context.model.named_modules() if module is layer), "")
+    heat = heat + (score.detach() - heat.sum()) * shares  # what the biases add is at no place of its own
     return HeatMap(heat, target, path, outputs.detach())
 
 
 def _weighed(
     model: nn.Module, score: Tensor, calls: list[_Call], pixels: Tensor
-) -> tuple[nn.Module | None, Tensor]:
+) -> tuple[nn.Module | None, Tensor, Tensor | float]:
     """Gradient times output, summed over the channels: HiResCAM (Draelos and Carin, 2020).
 
     It is Grad-CAM where the map is averaged next, and stays faithful where it is flattened instead.
+    Gives the layer, the heat, and each place's share in the biases.
     """
     sizes = (each.output.shape[2:] for each in reversed(calls) if isinstance(each.module, nn.Conv2d))
     grid = next((size for size in sizes if math.prod(size) > 1), None)
     if grid is None:
-        return None, (_gradients(score, pixels)[0] * pixels.detach())[0].sum(0)
+        return None, *_of_map(score, pixels)
     if encoder := encoder_in(model):
         inner, last_block = set(encoder.modules()), encoder.block_list()[-1]
         tokens = [each for each in calls if each.module in inner and each.output.ndim == 3]
         if block := next((each for each in tokens if each.module is last_block), None):
-            heat = _of_tokens(score, block.input, tokens[-1].output, math.prod(grid))
-            return tokens[-1].module, heat.view(grid)
+            heat, shares = _of_tokens(score, block.input, tokens[-1].output, math.prod(grid))
+            return tokens[-1].module, heat.view(grid), shares.view(grid)
     last = next(each for each in reversed(calls) if each.output.shape[2:] == grid)
-    return last.module, (_gradients(score, last.output)[0] * last.output.detach().float())[0].sum(0)
+    return last.module, *_of_map(score, last.output)
 
 
-def _of_tokens(score: Tensor, before_last_block: Tensor, final: Tensor, patches: int) -> Tensor:
+def _of_map(score: Tensor, maps: Tensor) -> tuple[Tensor, float]:
+    heat = (_gradients(score, maps)[0] * maps.detach().float())[0].sum(0)
+    return heat, 1 / heat.numel()
+
+
+def _of_tokens(score: Tensor, before_last_block: Tensor, final: Tensor, patches: int) -> tuple[Tensor, Tensor]:
     """The heat of a vision transformer's patches, which are its last tokens.
 
     A head that reads only the class token gives the final patches no gradient, and gradient times output
@@ -95,10 +104,9 @@ def _of_tokens(score: Tensor, before_last_block: Tensor, final: Tensor, patches:
     earlier, latest = (each[0] for each in _gradients(score, before_last_block, final))
     tokens = final.detach().float()[0, -patches:]
     heat = (tokens * latest[-patches:]).sum(1)  # for a head that averages the patches
-    if len(latest) == patches:
-        return heat
-    reach = earlier[-patches:].square().sum(1).sqrt()
-    return heat + (tokens * latest[0]).sum(1) * reach / reach.sum().clamp(min=1e-30)
+    reach = earlier[-patches:].square().sum(1).sqrt() + 1e-20
+    shares = reach / reach.sum()
+    return heat + (tokens * latest[:-patches].sum(0)).sum(1) * shares, shares
 
 
 def _gradients(score: Tensor, *tensors: Tensor) -> list[Tensor]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -19,13 +19,10 @@ from ..data.options import suggestion
 from ..data.text.datasets import TextPreprocessor
 from ..errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError
 from ..models.sampler import sampling_controls
-from ..models.snapshot import preserved
-from ..optim.fused import steps_on_device
 from ..profiler import Profile, profile
 from ..tasks.language import as_text
 from ..training import Trainer
 from ..training.async_utils import off_loop
-from ..training.validation import carries_state
 from . import language
 from .explainer import Explainer
 from .hardware import (
@@ -36,6 +33,7 @@ from .hardware import (
     count_activations,
     memory_by_layer,
     rehearse,
+    small_step,
     splittable,
 )
 from .layers import (
@@ -50,7 +48,6 @@ from .layers import (
     measure_depth,
 )
 from .samples import Samples, compared_part, diffusion_in, draw_frames
-from .tracing import ProbeContext, dry_run
 from .walkthrough import Walkthrough, walk_through
 
 MAX_EXAMPLES = 256  # small examples are probed in a batch this large, or rarely active units would seem dead
@@ -217,14 +214,21 @@ class Inspector(Explainer):
         return await self.trainer.look(lambda model: memory_by_layer(self._context, optimizer, activations))
 
     async def kernels(self) -> list[KernelTime]:
-        """Each kernel of the coming training step, timed in a rehearsal of it."""
+        """Each kernel of the coming training step, timed in a rehearsal of it.
+
+        With an encoder, the step goes through all of it, though training caches a frozen part's output. It
+        then has only the few `examples`.
+        """
         if self._context.optimizer is None:
             raise ArgumentError(
                 "an optimizer whose step is your own cannot rehearse; use trainer.profile_step"
             )
 
         def run(model: nn.Module) -> Profile:
+            coming: Callable[[Any], object]
             coming, arguments = self.trainer.next_step()
+            if self._encoder:
+                coming, arguments = partial(small_step, self._context), tuple(map(tensor, self._batch))
             step = self._prepared(rehearse, (coming,), arguments, training=True)
             step(*arguments)  # some drivers finish compiling a shader on its first use
             with profile() as timed:

@@ -20,6 +20,7 @@ from ..ir.graph import Node, Operand, Value
 from ..models.pretrained.encoder import Encoder
 from ..nn.module import observing
 from ..optim import Optimizer
+from ..training.frozen import encoders_of
 from ..training.objective import Objective
 from ..training.pacing import tensors_in
 
@@ -350,7 +351,7 @@ def dry_run(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def encoder_in(model: nn.Module) -> Encoder | None:
     """The model's first pretrained encoder."""
-    return next((each for each in model.modules() if isinstance(each, Encoder)), None)
+    return next(iter(encoders_of(model).values()), None)
 
 
 def _keeps_channels(before: tuple[int, ...], after: tuple[int, ...]) -> bool:
