@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
+from pytensor_wgpu.inspection import Inspector
+
 from .. import words
 from ..ui import Child, h, icon
 from .base import layer_name
@@ -19,6 +21,7 @@ def by_block(paths: Iterable[str], block_of: Mapping[str, str]) -> dict[str, lis
 
 
 def folded_rows(
+    inspector: Inspector,
     groups: Mapping[str, list[str]],
     opened: set[str],
     block_row: Callable[[str, Child], Child],
@@ -33,7 +36,7 @@ def folded_rows(
         button = h(
             "button.link.fold",
             icon("next"),
-            layer_name(block),
+            short_name(inspector, block),
             type="button",
             aria_expanded=block in opened,
             help=f"Show or hide its {words.plural(len(paths), 'layer')}.",
@@ -43,6 +46,7 @@ def folded_rows(
     return rows
 
 
-def short_name(path: str, block_of: Mapping[str, str]) -> str:
-    """As it stands under its block."""
-    return layer_name(path.removeprefix(f"{block_of.get(path)}."))
+def short_name(inspector: Inspector, path: str) -> str:
+    """Without the path of its block, or else of the encoder, which a narrow column has no room for."""
+    inner = path.removeprefix(f"{inspector.block_of.get(path)}.")
+    return layer_name(inner if inner != path else path.removeprefix(f"{inspector.encoder_path}."))

@@ -101,13 +101,15 @@ class DepthView(ProbeView[list[Depth]]):
 
         def layer_row(path: str) -> Child:
             show = partial(self.inspection.open, "layer", path)
-            label = swatch(colours.get(path, "transparent")), short_name(path, blocks)
+            label = swatch(colours.get(path, "transparent")), short_name(inspector, path)
             return row(path, h("button.link", label, type="button", on_click=show), of_layers, path in blocks)
 
         heads = [h("th", "Layer", scope="col")]
         heads += [h("th.figure", each, scope="col") for each in ("Gradient", "Update", "Weight", "Output")]
         groups = by_block((path for path in depth.paths if path in weight or path in dead), blocks)
-        rows = folded_rows(groups, self.inspection.opened, partial(row, sizes=of_blocks), layer_row)
+        for block, paths in by_block(output, blocks).items():  # a block may hand on its last layer's output
+            output.setdefault(block, output[paths[-1]])
+        rows = folded_rows(inspector, groups, self.inspection.opened, partial(row, sizes=of_blocks), layer_row)
         return figure_table("Sizes by depth", rows, heads, "sizes-by-depth")
 
 

@@ -63,5 +63,5 @@ def _strongest(label: str, heat: np.ndarray) -> str:
     """In words too, for those who cannot see the map."""
     if heat.max() <= 0:
         return f"{label}: nowhere"
-    row, column = (int(3 * (at + 0.5) / size) for at, size in zip(divmod(heat.argmax(), heat.shape[1]), heat.shape, strict=True))
-    return f"{label}: most at the {_PLACES[3 * row + column]}"
+    row, column = (3 * (np.array(np.unravel_index(heat.argmax(), heat.shape)) + 0.5) / heat.shape).astype(int)
+    return f"{label}: most {'in' if row == column == 1 else 'at'} the {_PLACES[3 * row + column]}"

@@ -69,10 +69,10 @@ class MemoryView(ProbeView[list[LayerMemory]]):
 
         def layer_row(path: str) -> Child:
             show = partial(self.inspection.open, "layer", path)
-            name = h("button.link", short_name(path, blocks), type="button", on_click=show)
+            name = h("button.link", short_name(inspector, path), type="button", on_click=show)
             return row([path], name, path in blocks)
 
-        rows = folded_rows(groups, self.inspection.opened, lambda block, name: row(groups[block], name), layer_row)
+        rows = folded_rows(inspector, groups, self.inspection.opened, lambda block, name: row(groups[block], name), layer_row)
         is_cached = any(map(inspector.is_frozen, set(blocks.values())))
         peak = words.size(inspector.trainer.report()["peak_bytes"])
         return [

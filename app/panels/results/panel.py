@@ -48,10 +48,11 @@ class ResultsPanel(View):
 
     def _why(self) -> Child:
         work = self.work
-        what = work.training.step and shown_as(work.data)
+        what = shown_as(work.data)
         shown = "where in a picture it looked" if what == "picture" else "the words that mattered"
         help = f"Why does the model answer as it does? See {shown}, and the examples most like it."
-        return bool(what) and controls.button("Why?", partial(explain, work), help, kind="small.why")
+        show = partial(explain, work)
+        return bool(what) and controls.button("Why?", show, help, kind="small", disabled=not work.training.step)
 
     def render(self) -> Child:
         offered = self._offered()
