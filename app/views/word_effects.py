@@ -65,6 +65,9 @@ class WordsView(ExplainingView[WordEffects]):
             )
 
         notes = [f"Only the first {MAX_WORDS} different words were tried."] * bool(found.untried)
+        if any(word.effect is None for word in found.words):
+            notes.append("The other grey words" if found.untried else "The grey words")
+            notes.append("are unknown to the model, or beyond the length that it reads.")
         if isinstance(example.value, str) and len(data.preprocessor.fields()) > 1:
             notes.append("The table's other columns are taken to be empty.")
         return [
@@ -81,7 +84,7 @@ class WordsView(ExplainingView[WordEffects]):
             h("div.duo", listed(pro, 1), listed(contra, -1)),
             advice(
                 "Each word was left out in turn. The stronger its colour, the more the answer changed: orange "
-                "and underlined is for, blue and dotted is against. The model does not read the grey words. ",
+                "and underlined is for, blue and dotted is against. ",
                 " ".join(notes),
             ),
         ]

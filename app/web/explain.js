@@ -28,9 +28,9 @@ const placeOn = ({clientWidth, clientHeight}, [x, y]) =>
 
 function paintExamples(canvas, {present, pointed}) {
   const [context] = sharpContext(canvas), examples = examplesOn(canvas)
-  const radius = examples.length > 400 ? 2.8 : 4.2
+  const isDense = examples.length > 400, radius = isDense ? 2.4 : 4.2
   const stroke = (path, strokeStyle, lineWidth) => Object.assign(context, {strokeStyle, lineWidth}).stroke(path)
-  const outlined = (path, width) => [stroke(path, theme.sunken, width + 1.5), stroke(path, theme.ink, width)]
+  const outlined = (path, width) => [stroke(path, theme.sunken, width + 2.5), stroke(path, theme.ink, width)]
   const mark = (shape, at, size) => {
     const path = new Path2D()
     addMark(path, shape, ...at, size)
@@ -38,21 +38,22 @@ function paintExamples(canvas, {present, pointed}) {
   }
   for (const {at, shade, shape, flags} of examples) {
     const path = mark(shape, at, radius), colour = `rgb(${theme.shades[shade].join()})`
-    if (flags & HELD_OUT) stroke(path, theme.ink, 2.4)
+    if (flags & HELD_OUT) stroke(path, theme.ink, isDense ? 1.3 : 2.4)
     else if (shade % LEVELS < LEVELS - 1) stroke(path, theme.edge, 1.2) // a pale amount
-    Object.assign(context, {fillStyle: colour, globalAlpha: flags & HELD_OUT ? 1 : 0.75}).fill(path)
+    Object.assign(context, {fillStyle: colour, globalAlpha: flags & HELD_OUT ? 1 : isDense ? 0.55 : 0.8}).fill(path)
     context.globalAlpha = 1
   }
   for (const {at: [x, y]} of examples.filter(({flags}) => flags & MISTAKE)) {
     const arms = [[1, 1], [1, -1], [-1, 1], [-1, -1]].map(([across, down]) =>
       `M${x + across * 0.8 * radius} ${y + down * 0.8 * radius}l${3.5 * across} ${3.5 * down}`)
-    stroke(new Path2D(arms.join("")), theme.ink, 1.5)
+    outlined(new Path2D(arms.join("")), 1.8)
   }
   if (examples[pointed]) outlined(mark(0, examples[pointed].at, radius + 5), 1.5)
   if (present) {
     const [x, y] = placeOn(canvas, present), path = mark(0, [x, y], 9)
     path.addPath(new Path2D(`M${x - 13} ${y}h4M${x + 9} ${y}h4M${x} ${y - 13}v4M${x} ${y + 9}v4`))
-    outlined(path, 2.5)
+    stroke(path, theme.sunken, 8)
+    stroke(path, theme.ink, 2.5)
   }
 }
 
