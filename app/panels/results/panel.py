@@ -50,14 +50,14 @@ class ResultsPanel(View):
 
     def _why(self, view: object) -> Child:
         work = self.work
-        what = work.training.step and shown_as(work.data)
+        what = shown_as(work.data)
         shown = "where in a picture it looked" if what == "picture" else "the words that mattered"
         help = f"Why does the model answer as it does? See {shown}, and the examples most like it."
 
         def ask() -> None:
             explain(work, view.example() if isinstance(view, Live) else None)
 
-        return bool(what) and controls.button("Why?", ask, help, kind="small.why")
+        return bool(what) and controls.button("Why?", ask, help, kind="small", disabled=not work.training.step)
 
     def render(self) -> Child:
         offered = self._offered()
