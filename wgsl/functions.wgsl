@@ -81,6 +81,8 @@ fn normal_cdf(x: f32) -> f32 {
   return select(1.0 - tail, tail, x < 0.0);
 }
 
+fn hardswish_f32(x: f32) -> f32 { return x * select(min(max(x + 3.0, 0.0), 6.0) / 6.0, 1.0, x >= 3.0); }
+
 fn gelu_f32(x: f32) -> f32 { return x * normal_cdf(x); }
 fn gelu_slope_f32(x: f32) -> f32 { return normal_cdf(x) + x * exp_f32(-0.5 * x * x) * 0.3989422804; }
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from ..core import Tensor
+from ..core.dispatch import composed_form
 from ..core.modes import no_grad
 from ..core.ops import softmax as softmax_ops
 from ..core.ops import unary
@@ -116,7 +117,10 @@ def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace
     expect_floats("hardtanh", input)
     if not min_val <= max_val:
         raise ArgumentError(f"hardtanh: the range from {min_val} to {max_val} is empty")
-    out = where(input <= min_val, min_val, where(input >= max_val, max_val, input))
+    if needs_grad(input):
+        out = where(input <= min_val, min_val, where(input >= max_val, max_val, input))
+    else:  # fewer passes, but its gradient at the bounds is not zero
+        out = input.clamp(min_val, max_val)
     return _maybe_in_place(input, piecewise_linear(out), inplace)
 
 
@@ -184,8 +188,15 @@ def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
 
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     """`x * hardsigmoid(x)`."""
-    x = _saved_input(input, inplace)
-    return _maybe_in_place(input, x * hardsigmoid(x), inplace)
+    expect_floats("hardswish", input)
+
+    def derivative(g: Tensor, a: Tensor) -> Tensor:
+        return where(a <= -3, 0.0, where(a >= 3, g, g * (a / 3 + 0.5)))
+
+    return _maybe_in_place(input, apply("hardswish", [_saved_input(input, inplace)], derivative), inplace)
+
+
+composed_form("hardswish")(lambda x: x * hardsigmoid(x))
 
 
 def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:

@@ -199,10 +199,12 @@ def batch_norm(
     if not training:
         if running_mean is None or running_var is None:
             raise ArgumentError("batch_norm: outside training, running_mean and running_var are needed")
-        normalised = (input - _per_channel(running_mean, input)) * _per_channel(
-            (running_var + eps).rsqrt(), input
-        )
-        return _affine(normalised.to(input.dtype), weight, bias)
+        # One scale and one shift for each channel, as in PyTorch, so that the images are passed over least.
+        scale = (widened(running_var) + eps).rsqrt()
+        scale = scale if weight is None else scale * weight
+        shift = -running_mean * scale if bias is None else bias - running_mean * scale
+        out = input * _per_channel(scale, input) + _per_channel(shift, input)
+        return out.to(activation_dtype(input.dtype))
 
     count = len(input) * math.prod(input.shape[2:])
     if count < 2:

@@ -16,7 +16,7 @@ import numpy as np
 from . import shape_rules as rules
 from .dtypes import DType, bool_, float32, int8, int16, int32, int64, uint8
 from .graph import Input, Node, Scalar
-from .layout import Layout
+from .layout import Layout, Shape
 from .shape_rules import INDICES, TensorType
 
 FLOAT, BOOL, INTEGERS = (float32,), (bool_,), (int64, int32, int16, int8, uint8)
@@ -86,6 +86,7 @@ OPS: dict[str, Primitive] = {
     "gelu_slope": _elementwise(1, FLOAT),
     "gelu_tanh": _elementwise(1, FLOAT),
     "gelu_tanh_slope": _elementwise(1, FLOAT),
+    "hardswish": _elementwise(1, FLOAT),
     "eq": _predicate(2, ANY, np.equal),
     "ne": _predicate(2, ANY, np.not_equal),
     "lt": _predicate(2, ANY, np.less),
@@ -176,6 +177,11 @@ OPS: dict[str, Primitive] = {
         {"name": str, "source": str, "parameters": tuple, "reference": object},
     ),
 }
+
+
+def is_depthwise(op: str, second: Shape, groups: int) -> bool:
+    """Whether each of a convolution's filters sees one channel. `second` is the shape of its second input."""
+    return groups > 1 and second[1] == (groups if op == "conv_weight_grad" else 1)
 
 
 def is_well_formed(node: Node) -> bool:

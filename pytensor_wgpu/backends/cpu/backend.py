@@ -18,6 +18,7 @@ from ...ir.layout import Shape
 from ..base import Backend, HostTiming, KernelTime, Memory, Plan, active_timings
 from ..scheduler import yielding
 from ..scope import TrackedAllocation, format_bytes
+from . import convolution
 from .kernels import BLOCK, KERNELS, bound_kernel, strided
 
 Member = tuple[int, Sequence[Operand]]  # a row of coefficients, and whole tensors of one size
@@ -51,6 +52,9 @@ class CpuBackend(Backend):
     has_int64 = has_float64 = True
 
     def supports(self, op: str, inputs: Sequence[Input], attrs: Attrs) -> bool:
+        if op in convolution.KERNELS:
+            first, second = (each.layout.shape for each in inputs if isinstance(each, Operand))
+            return convolution.fits(op, first, second, attrs)
         return op in KERNELS
 
     def allocate(self, shape: Shape, dtype: DType) -> Array:

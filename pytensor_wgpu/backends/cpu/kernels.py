@@ -16,6 +16,7 @@ from ...ir.graph import Attrs
 from ...ir.layout import Layout, dense
 from ...ir.ops import OPS
 from ..base import failed_requirement
+from . import convolution
 
 # erfc(z) = t exp(P(t) - z²) with t = 1 / (1 + z/2), to a relative 1.2e-7 (Numerical Recipes, 6.2).
 _ERFC_FIT = (
@@ -157,6 +158,16 @@ def _in_blocks(function: Kernel) -> Kernel:
     return kernel
 
 
+def _hardswish(x: np.ndarray, *, out: np.ndarray) -> None:
+    given, made = x.reshape(-1), out.reshape(-1)
+    for start in range(0, given.size, 4 * BLOCK):
+        block = given[start : start + 4 * BLOCK]
+        gate = np.add(block, 3, out=made[start : start + 4 * BLOCK])
+        gate.clip(0, 6, out=gate)
+        gate /= 6
+        gate *= block
+
+
 def _where(condition: np.ndarray, a: np.ndarray, b: np.ndarray, *, out: np.ndarray) -> None:
     """By the bits: `np.where` branches on each element, which is slow unless it can be foreseen."""
     if out.size < 1024 or not a.dtype == b.dtype == out.dtype or out.itemsize != 4:
@@ -267,6 +278,7 @@ KERNELS: dict[str, Kernel] = {
     "gelu_slope": _in_blocks(gelu_slope),
     "gelu_tanh": _in_blocks(gelu_tanh),
     "gelu_tanh_slope": _in_blocks(gelu_tanh_slope),
+    "hardswish": _hardswish,
     "where": _where,
     "require": _into_out(_require),
     "copy": _into_out(lambda x: x),
@@ -290,6 +302,7 @@ KERNELS: dict[str, Kernel] = {
     "overlap_add": _overlap_add,
     "matmul": np.matmul,
     "dft": _dft,
+    **convolution.KERNELS,
 }
 
 
