@@ -31,6 +31,11 @@ def _install() -> None:
     subprocess.run(command, cwd=PACKAGES, check=True)
 
 
+def package(name: str) -> Path:
+    _install()
+    return PACKAGES / "node_modules" / name
+
+
 def bundle(driver: str, platform: str) -> Path:
     _install()
     out = PACKAGES / f"{driver}.bundle.js"

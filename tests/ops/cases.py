@@ -1,6 +1,7 @@
 """Every op's cases. Each file's `cases(lib, F)` works with PyTorch and with pytensor_wgpu alike."""
 
 from . import (
+    cases_depthwise,
     cases_dtypes,
     cases_elementwise,
     cases_extremes,
@@ -26,6 +27,7 @@ GROUPS = [
     cases_reductions,
     cases_networks,
     cases_products,
+    cases_depthwise,
     cases_layers,
     cases_maths,
     cases_habits,

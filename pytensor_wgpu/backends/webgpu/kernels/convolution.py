@@ -1,6 +1,7 @@
 """Convolution and its gradients, as matmuls that find each window in the image: nothing is unfolded.
 
 The image is first copied with its padding, and with its channels last, so that windows load as `vec4`s.
+A 1 × 1 convolution reads the image and the filters where they are. Depthwise ones are in `depthwise.py`.
 """
 
 from __future__ import annotations
@@ -12,8 +13,10 @@ from ....ir.graph import Attrs, Node, Operand, Scalar, Value
 from ....ir.layout import Layout, Shape, Window, dense
 from ..target import Target
 from ..tasks import Task, ceil_div
-from .elementwise import copy
+from . import depthwise
+from .elementwise import copy, step
 from .matmul import Matmul
+from .reduce import reduce_terms
 
 
 def fits(op: str, first: Operand, second: Operand, attrs: Attrs, target: Target) -> bool:
@@ -67,6 +70,8 @@ def _windows(image: Operand, groups: int, places: Shape, geometry: Sequence[Wind
 
 def _input_windows(x: Operand, places: Shape, attrs: Attrs) -> tuple[list[Task], Operand]:
     geometry = attrs["geometry"]
+    if _is_pointwise(geometry):
+        return [], _windows(x, attrs["groups"], places, geometry)
     size = tuple(w.before + n + w.after for n, w in zip(x.layout.shape[2:], geometry, strict=True))
     tasks, image = _padded(x, size, tuple(w.before for w in geometry), (1,) * len(size))
     return tasks, _windows(image, attrs["groups"], places, [w._replace(before=0) for w in geometry])
@@ -98,20 +103,49 @@ def _filtered(filters: Operand, windows: Operand, out: Value) -> list[Task]:
     return [copy(Operand(filters.value, reordered), packed), _product(packed, windows, result)]
 
 
+def _is_pointwise(geometry: Sequence[Window]) -> bool:
+    return all((w.size, w.before, w.after) == (1, 0, 0) for w in geometry)
+
+
+def _mixed(filters: Operand, image: Operand, out: Value, geometry: Sequence[Window], target: Target) -> Task:
+    """A 1 × 1 convolution, with filters `(groups, out, in, *ones)`."""
+    groups, rank = filters.layout.shape[0], len(geometry)
+    matrices = Operand(filters.value, filters.layout.permuted(range(3)))
+    windows = _windows(image, groups, out.shape[2:], geometry).layout
+    pixels = windows.permuted([*range(rank + 2), 2 * rank + 2])  # (groups, N, *places, in)
+    result, places = _by_group(dense(out.shape), groups), math.prod(out.shape[2:])
+    # A GPU loads four neighbouring places at once, which a whole plane allows more often than its rows do.
+    plane = (places,) if places > 1 else ()
+    if (target.cooperative or not plane) and (
+        merged := pixels.reshaped((*pixels.shape[:2], *plane, pixels.shape[-1]))
+    ):
+        pixels, result = merged, _by_group(dense((*out.shape[:2], *plane)), groups)
+    product = _product(matrices, Operand(image.value, pixels), Operand(out, result))
+    if out.size > out.shape[1]:
+        return product
+    terms = step("mul", list(product.reads.values()), Value(product.shape, out.dtype).whole())
+    return reduce_terms("add", terms, Operand(out, result))  # tiles gain nothing with a vector
+
+
 def _filters(weight: Operand, groups: int) -> Layout:
     return weight.layout.blocked(0, groups, weight.layout.shape[0] // groups)
 
 
 def forward(node: Node, target: Target) -> list[Task]:
     (x, weight), (out,) = node.operands(), node.outputs
+    filters = Operand(weight.value, _filters(weight, node.attrs["groups"]))
+    if _is_pointwise(node.attrs["geometry"]):
+        return [_mixed(filters, x, out, node.attrs["geometry"], target)]
     tasks, windows = _input_windows(x, out.shape[2:], node.attrs)
-    return [*tasks, *_filtered(Operand(weight.value, _filters(weight, node.attrs["groups"])), windows, out)]
+    return [*tasks, *_filtered(filters, windows, out)]
 
 
 def input_gradient(node: Node, target: Target) -> list[Task]:
     (g, weight), (out,), geometry = node.operands(), node.outputs, node.attrs["geometry"]
     filters = _filters(weight, node.attrs["groups"])
     filters = filters.permuted([0, 2, 1, *range(3, len(filters.shape))])
+    if _is_pointwise(geometry) and all(w.stride == 1 for w in geometry):
+        return [_mixed(Operand(weight.value, filters), g, out, geometry, target)]
     has_phases = all(w.dilation == 1 for w in geometry) and any(w.stride > 1 for w in geometry)
     return (_by_phase if has_phases else _by_spreading)(g, Operand(weight.value, filters), geometry, out)
 
@@ -183,4 +217,13 @@ def weight_gradient(node: Node, target: Target) -> list[Task]:
     return [*tasks, _product(a, Operand(image, taps_first), result)]
 
 
-BUILDERS = {"conv": forward, "conv_input_grad": input_gradient, "conv_weight_grad": weight_gradient}
+_AS_MATMULS = {"conv": forward, "conv_input_grad": input_gradient, "conv_weight_grad": weight_gradient}
+
+
+def convolution(node: Node, target: Target) -> list[Task]:
+    first, second = node.operands()
+    builders = depthwise.BUILDERS if depthwise.fits(node.op, first, second, node.attrs) else _AS_MATMULS
+    return builders[node.op](node, target)
+
+
+BUILDERS = dict.fromkeys(_AS_MATMULS, convolution)

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from ....ir.graph import Operand, Value
 from ....ir.layout import Layout
 from ...scheduler import yielding
+from ..kernels.depthwise import Depthwise, DepthwiseWeightGradient
 from ..kernels.elementwise import ELEMENTWISE
 from ..kernels.matmul import Matmul
 from ..target import Target
@@ -56,6 +57,7 @@ def _chosen(tasks: Sequence[Task], kept: set[Value], target: Target) -> dict[Val
     """Follows the channels of each convolution through the tasks that share its values."""
     convolutions = (task for task in tasks if isinstance(task.kernel, Matmul) and task.kernel.is_convolution)
     waiting = [(task, len(task.shape) - len(task.kernel.axes)) for task in convolutions]  # their rows
+    waiting += [(task, 1) for task in tasks if isinstance(task.kernel, Depthwise)]
     if not waiting:
         return {}
     uses: defaultdict[Value, list[tuple[Task, Layout]]] = defaultdict(list)
@@ -86,4 +88,6 @@ def _operands(task: Task) -> list[Operand]:
 
 
 def _takes_any_order(task: Task) -> bool:
-    return task.kernel is ELEMENTWISE or isinstance(task.kernel, Contraction)
+    return task.kernel is ELEMENTWISE or isinstance(
+        task.kernel, Contraction | Depthwise | DepthwiseWeightGradient
+    )
