@@ -81,6 +81,14 @@ fn normal_cdf(x: f32) -> f32 {
   return select(1.0 - tail, tail, x < 0.0);
 }
 
+fn norm_scale_f32(variance: f32, weight: f32, eps: f32) -> f32 { return rsqrt_f32(variance + eps) * weight; }
+fn norm_shift_f32(mean: f32, scale: f32, bias: f32) -> f32 { return bias - mean * scale; }
+fn affine_f32(x: f32, scale: f32, shift: f32) -> f32 { return x * scale + shift; }
+fn batch_norm_f32(x: f32, mean: f32, variance: f32, weight: f32, bias: f32, eps: f32) -> f32 {
+  let scale = norm_scale_f32(variance, weight, eps);
+  return affine_f32(x, scale, norm_shift_f32(mean, scale, bias));
+}
+
 fn hardswish_f32(x: f32) -> f32 { return x * select(min(max(x + 3.0, 0.0), 6.0) / 6.0, 1.0, x >= 3.0); }
 
 fn gelu_f32(x: f32) -> f32 { return x * normal_cdf(x); }

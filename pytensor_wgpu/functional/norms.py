@@ -13,9 +13,9 @@ from ..core.ops.checks import Dims, as_int, as_shape, expect_floats
 from ..core.ops.joining import pad
 from ..core.ops.pointwise import mixed_floats, widened
 from ..core.ops.views import broadcast_tensors, windows
-from ..core.tape import constant, track
+from ..core.tape import constant, needs_grad, track
 from ..errors import ArgumentError, ShapeError
-from ..ir.dtypes import finfo, summed_as
+from ..ir.dtypes import finfo, float32, summed_as
 from ..ir.graph import Scalar
 
 __all__ = [
@@ -199,12 +199,7 @@ def batch_norm(
     if not training:
         if running_mean is None or running_var is None:
             raise ArgumentError("batch_norm: outside training, running_mean and running_var are needed")
-        # One scale and one shift for each channel, as in PyTorch, so that the images are passed over least.
-        scale = (widened(running_var) + eps).rsqrt()
-        scale = scale if weight is None else scale * weight
-        shift = -running_mean * scale if bias is None else bias - running_mean * scale
-        out = input * _per_channel(scale, input) + _per_channel(shift, input)
-        return out.to(activation_dtype(input.dtype))
+        return _with_running_statistics(input, running_mean, running_var, weight, bias, eps)
 
     count = len(input) * math.prod(input.shape[2:])
     if count < 2:
@@ -228,6 +223,29 @@ def batch_norm(
 
     track("batch_norm", normalised, (input, derivative, input, constant(mean), constant(variance)))
     return _affine(normalised, weight, bias)
+
+
+def _with_running_statistics(
+    x: Tensor, mean: Tensor, variance: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float
+) -> Tensor:
+    """Without gradients it is one op, which joins the kernel of the convolution before it."""
+    tensors = [each for each in (x, mean, variance, weight, bias) if each is not None]
+    dtype = activation_dtype(x.dtype)
+    if any(needs_grad(each) or summed_as(each.dtype) is not float32 for each in tensors):
+        affine = 1.0 if weight is None else weight, 0.0 if bias is None else bias
+        return _batch_norm_eval(x, mean, widened(variance), *affine, eps).to(dtype)
+    gain = Scalar(1.0, float32) if weight is None else weight
+    inputs: list[Tensor | Scalar] = [x, mean, variance, gain, Scalar(0.0, float32) if bias is None else bias, Scalar(float(eps), float32)]
+    return emit("batch_norm_eval", inputs, tuple(x.shape), dtype)
+
+
+@composed_form("batch_norm_eval")
+def _batch_norm_eval(
+    x: Tensor, mean: Tensor, variance: Tensor, weight: Tensor | float, bias: Tensor | float, eps: float
+) -> Tensor:
+    """One scale and one shift for each channel, as in PyTorch."""
+    scale = (variance + eps).rsqrt() * weight
+    return x * _per_channel(scale, x) + _per_channel(bias - mean * scale, x)
 
 
 def _other_dims(x: Tensor) -> tuple[int, ...]:

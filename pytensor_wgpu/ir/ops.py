@@ -144,6 +144,7 @@ OPS: dict[str, Primitive] = {
     "layer_norm": Primitive(3, FLOAT, rules.layer_norm, {"eps": float, "centred": bool}, outputs=3),
     "layer_norm_backward": Primitive(5, FLOAT, rules.layer_norm_backward, {"centred": bool}),
     "batch_norm": Primitive(1, FLOAT, rules.batch_norm, {"eps": float}, outputs=3),
+    "batch_norm_eval": Primitive(6, FLOAT, rules.batch_norm_eval),
     "attention": Primitive(6, FLOAT, rules.attention, _ATTENTION, outputs=2),
     "attention_backward": Primitive(9, FLOAT, rules.attention, {**_ATTENTION, "wanted": tuple}, outputs=None),
     # Losses.

@@ -177,6 +177,12 @@ def batch_norm(x: TensorType, *outputs: TensorType, eps: float) -> bool:
     return outputs == (x, per_channel, per_channel)
 
 
+def batch_norm_eval(x: TensorType, *rest: TensorType) -> bool:
+    mean, variance, weight, bias, eps, out = rest
+    shapes = {mean.shape, variance.shape, weight.shape or mean.shape, bias.shape or mean.shape}
+    return _same_dtype(x, *rest) and shapes == {(x.shape[1],)} and eps.shape is None and out == x
+
+
 def cross_entropy(logits: TensorType, labels: TensorType, *per_row: TensorType) -> bool:
     rows, _ = logits.shape
     return labels.shape == (rows, 1) and labels.dtype in INDICES and set(per_row) == {((rows, 1), float32)}

@@ -168,6 +168,18 @@ def _hardswish(x: np.ndarray, *, out: np.ndarray) -> None:
         gate *= block
 
 
+def _batch_norm_eval(x: np.ndarray, *per_channel: np.ndarray, out: np.ndarray) -> None:
+    mean, variance, weight, bias, eps = per_channel
+    scale = 1 / np.sqrt(variance + eps) * weight
+    scale, shift = (each.reshape(-1, *[1] * (x.ndim - 2)) for each in (scale, bias - mean * scale))
+    if len(x) > 1:  # NumPy is slow to broadcast along short rows
+        scale, shift = (np.broadcast_to(each, x.shape[1:]).copy() for each in (scale, shift))
+    count = max(4 * BLOCK // out[0].size, 1)
+    for start in range(0, len(x), count):
+        block = np.multiply(x[start : start + count], scale, out=out[start : start + count])
+        block += shift
+
+
 def _where(condition: np.ndarray, a: np.ndarray, b: np.ndarray, *, out: np.ndarray) -> None:
     """By the bits: `np.where` branches on each element, which is slow unless it can be foreseen."""
     if out.size < 1024 or not a.dtype == b.dtype == out.dtype or out.itemsize != 4:
@@ -301,6 +313,7 @@ KERNELS: dict[str, Kernel] = {
     "cat": lambda *parts, out, dim: np.concatenate(parts, dim, out=out),
     "overlap_add": _overlap_add,
     "matmul": np.matmul,
+    "batch_norm_eval": _batch_norm_eval,
     "dft": _dft,
     **convolution.KERNELS,
 }

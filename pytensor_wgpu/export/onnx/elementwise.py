@@ -120,6 +120,9 @@ class Elementwise:
         erf = self._b("Erf", self._with("Div", x, math.sqrt(2)))
         return self._with("Mul", self._with("Add", erf, 1), 0.5)
 
+    def hardswish(self, x: str) -> str:
+        return self._b("HardSwish", x)
+
     def gelu(self, x: str) -> str:
         return self._b("Mul", x, self._normal_cdf(x))
 

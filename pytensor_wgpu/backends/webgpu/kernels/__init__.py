@@ -21,6 +21,7 @@ BUILDERS: dict[str, Builder] = {
     "attention_backward": attention.backward,
     "custom": custom.custom,
     "barrier": elementwise.barrier,
+    "batch_norm_eval": elementwise.batch_norm_eval,
     "bitcast": elementwise.bitcast,
     "iota": elementwise.iota,
     "random": elementwise.random,

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from ....ir.dtypes import int32, int64, overflow_message
+from ....ir.dtypes import float32, int32, int64, overflow_message
 from ....ir.graph import Input, Node, Operand, Scalar, Value
-from ....ir.layout import dense
+from ....ir.layout import Layout, dense
 from ....ir.ops import OPS
 from ..device import fault_code
 from ..target import TEXEL, Target, Tiled
@@ -94,6 +94,28 @@ def apply(node: Node, target: Target) -> list[Task]:
 
 def barrier(node: Node, target: Target) -> list[Task]:
     return [copy(node.inputs[0], node.outputs[0].whole())]
+
+
+def batch_norm_eval(node: Node, target: Target) -> list[Task]:
+    """On a GPU each element finds its own scale and shift, which spares a dispatch for each layer.
+
+    A software adapter pays more for those loads than for the dispatch, and finds them once for each channel.
+    """
+    x, mean, variance, weight, bias, eps = node.inputs
+    out = node.outputs[0].whole()
+    shape = out.layout.shape
+
+    def spread(vector: Layout) -> Layout:
+        return Layout(shape, (0, *vector.strides, *[0] * (len(shape) - 2)), vector.offset)
+
+    if target.cooperative:
+        return [elementwise("batch_norm", [x, *(relaid(each, spread) for each in node.inputs[1:])], out)]
+    scale, shift = (Value(shape[1:2], float32).whole() for _ in range(2))
+    return [
+        elementwise("norm_scale", [variance, weight, eps], scale),
+        elementwise("norm_shift", [mean, scale, bias], shift),
+        elementwise("affine", [x, relaid(scale, spread), relaid(shift, spread)], out),
+    ]
 
 
 def bitcast(node: Node, target: Target) -> list[Task]:
