@@ -200,7 +200,11 @@ const LISTENERS = {
       if (dragged !== null) send(dragged, isLow(event))
     })
   },
+  point: (node, send) => listenForPointing(node, send),
   files: (node, send) => listenForFiles(node, send),
   points: (node, send) => listenForPoints(node, send),
   sketch: (node, send) => listenForSketch(node, send),
+  camera: (node, send) => listenForCamera(node, send),
+  frame: (node, send) => (node.sendFrame = send),
+  hold: (node, send) => listenForHold(node, send),
 }

@@ -17,8 +17,10 @@ from ..core.modes import enable_grad, no_grad
 from ..core.nested import map_leaves
 from ..core.recording import active_recording
 from ..ir.graph import Node, Operand, Value
+from ..models.pretrained.encoder import Encoder
 from ..nn.module import observing
 from ..optim import Optimizer
+from ..training.frozen import encoders_of
 from ..training.objective import Objective
 from ..training.pacing import tensors_in
 
@@ -345,6 +347,11 @@ def dry_run(function: Callable[..., Any]) -> Callable[..., Any]:
         return result
 
     return Compiled(without_writes, Options(fullgraph=True, is_atomic=True, always_records=True))
+
+
+def encoder_in(model: nn.Module) -> Encoder | None:
+    """The model's first pretrained encoder."""
+    return next(iter(encoders_of(model).values()), None)
 
 
 def _keeps_channels(before: tuple[int, ...], after: tuple[int, ...]) -> bool:
