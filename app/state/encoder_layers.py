@@ -18,7 +18,7 @@ from .design import Layer, info_of
 
 @dataclass(frozen=True)
 class EncoderLayers:
-    """Paths start inside the encoder. `inside` has the rows directly under each path, and under "" the top."""
+    """Paths start inside the encoder. `inside` has the rows directly under each path, or ""."""
 
     inside: dict[str, list[NodeSummary]]
     blocks: list[str]

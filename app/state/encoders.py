@@ -19,8 +19,9 @@ from pytensor_wgpu.training.async_utils import IN_BROWSER
 
 from .. import words
 from . import model_files
+from .entry import Entry
 from .frozen import recovered_from
-from .loading import load
+from .loading import load, load_saved
 from .model_files import DEFAULT, FOLDER, KNOWN, title_of
 from .recipe import DataChoice, suggested
 
@@ -60,9 +61,10 @@ class Encoders:
         self._files: dict[str, hub.Fetched] = {}
         self._recovered: Recovered | None = None
 
-    async def learn_from(self, run: Run) -> None:
+    async def learn_from(self, run: Run | None) -> None:
         """A run that kept its encoder frozen has the pretrained weights, so Reset then needs no download."""
-        self._recovered = await self.work.off_loop(recovered_from, run) or self._recovered
+        if run is not None and getattr(run.preprocessor, "encoder", None):
+            self._recovered = await self.work.off_loop(recovered_from, run) or self._recovered
 
     @property
     def name(self) -> str | None:
@@ -121,7 +123,7 @@ class Encoders:
         except Error as error:
             raise MissingEncoder(name, str(error)) from None
 
-    async def needed_by(
+    async def _needed_by(
         self, choice: DataChoice, fitted: Preprocessor | None, extras: dict[str, object] | None = None
     ) -> hub.Fetched | None:
         """The files to read these data with. A run's preprocessing knows its encoder, and needs none."""
@@ -132,9 +134,22 @@ class Encoders:
     async def read(
         self, choice: DataChoice, uploads: list[Upload], fitted: Preprocessor | None = None
     ) -> Dataset:
-        pretrained = await self.needed_by(choice, fitted)
+        try:
+            pretrained = await self._needed_by(choice, fitted)
+        except MissingEncoder as error:
+            self.missing = error if choice.encoder == self.work.choice.encoder else self.missing
+            raise
         with self.work.doing(f"Reading {choice.name}"):
             return await load(choice, uploads, fitted, pretrained)
+
+    async def read_saved(self, entry: Entry, uploads: list[Upload]) -> tuple[DataChoice, Dataset]:
+        """The data of stored or shared work, as its run or its design needs them."""
+        choice, run = entry.recipe.data, entry.run or entry.inherited
+        if entry.run is None and entry.start is not None:
+            return choice, await self.read(choice, uploads, entry.start.preprocessor)
+        files = await self._needed_by(choice, run and run.preprocessor, entry.extras)
+        with self.work.doing(f"Reading {choice.name}"):
+            return await load_saved(choice, uploads, entry.recipe.design, run, files)
 
     async def provide(self, data: Dataset) -> None:
         """Before a new run: data that were read for a stored run do not know where the weights are."""
@@ -205,8 +220,10 @@ class Encoders:
             return
         await self.ask_for(self.missing.name)
         self.missing = None
-        if work.data is None:
-            await work.supply_data(work.uploads if work.choice.is_upload else [])
+        if work.data is None and (work.has_uploads or not work.choice.is_upload):
+            phases = work.phases
+            await work.choose_data(work.choice, keeps_model=True)
+            work.phases = phases
         else:
             work.settle("model")
 

@@ -22,7 +22,7 @@ from pytensor_wgpu.training.reporting import figure
 from pytensor_wgpu.training.settings import MAX_STEPS, OF_UPDATES, Phase
 from pytensor_wgpu.typecheck import Length, OneOf
 
-from .design import UNSET, Design, is_block, kind_of
+from .design import Design, is_block, kind_of
 from .model_files import FOLDER, hub_name, name_of, title_of
 from .review import OUTPUT
 
@@ -57,6 +57,13 @@ class DataChoice:
         """The name of the pretrained encoder that the data are read for. A lesson may say "auto"."""
         name = self.options.get("encoder", NONE)
         return None if name == NONE else name if name == AUTO or name.startswith(FOLDER) else hub_name(name)
+
+    @property
+    def lack(self) -> str:
+        """What to say while there are no data for it."""
+        if self.is_upload:
+            return f"This needs the file {self.name!r}. Drop it on the page, or choose it."
+        return "Draw at least four points, of two classes or more."
 
     @property
     def lacks_points(self) -> bool:
@@ -223,18 +230,6 @@ def suggested(data: Dataset) -> tuple[Design, Settings]:
     if design.layers[-1]["name"] == OUTPUT["name"]:
         design = design.updated(OUTPUT["name"], OUTPUT)
     return design, preset.settings
-
-
-def with_own_head(design: Design, old: Dataset | None, new: Dataset) -> Design | None:
-    """Where only the encoder changes, the layers that a visitor has put after it stay."""
-    path = design.encoder_path
-    if (
-        not (path and old and old.encoder and new.encoder and old.hash == new.hash)
-        or design == suggested(old)[0]
-    ):
-        return None
-    changes = dict.fromkeys(old.encoder.arguments, UNSET) | new.encoder.arguments
-    return design.updated(path, changes | {"type": new.encoder.layer})
 
 
 def outline(recipe: Recipe) -> str:

@@ -26,12 +26,13 @@ from .encoders import Encoders, MissingEncoder
 from .entry import Entry, target_of
 from .history import History
 from .layout import Layout
-from .loading import NeedsChoice, PendingData, load_saved, sort_of
-from .recipe import DataChoice, Phases, Recipe, suggested, with_own_head
+from .loading import NeedsChoice, PendingData, sort_of
+from .recipe import DataChoice, Phases, Recipe, suggested
 from .registry import KindUI, TaskUI, kind_ui, task_ui
 from .review import Review, review
 from .run_state import RunState
 from .storage import Storage
+from .suggestion import suits, with_own_head
 from .tab import Tab
 from .training import Training
 from .unfreezing import follow_start
@@ -100,11 +101,7 @@ class Workspace(Tab):
     @property
     def has_uploads(self) -> bool:
         """Whether `uploads` are the files of the present work, which may still wait for its encoder."""
-        return (
-            self.choice.is_upload and self.choice == self.upload_choice
-            if self.data is None
-            else self.choice.is_upload
-        )
+        return self.choice.is_upload and (self.data is not None or self.choice == self.upload_choice)
 
     @property
     def task_ui(self) -> TaskUI:
@@ -162,13 +159,12 @@ class Workspace(Tab):
             if uploads is None and self.upload_choice and self.upload_choice.hash == choice.hash:
                 uploads = self.uploads
             self.hold(entry.weights, "that run")
-            if run is not None:
-                await self.encoders.learn_from(run)
+            await self.encoders.learn_from(run)
             if choice.is_upload and (choice.is_draft or not uploads):
                 data = None
             elif data is None and not choice.lacks_points:
                 try:
-                    choice, data = await self._load_for(entry, uploads or [])
+                    choice, data = await self.encoders.read_saved(entry, uploads or [])
                 except MissingEncoder as error:
                     missing = error
             is_other_visit = entry.extras is not None and entry.extras is not self.extras
@@ -194,14 +190,6 @@ class Workspace(Tab):
                 text = "The pretrained weights were too large to keep. Open that model again."
                 self.notify(text, "warning", until=self.next_change())
             return left
-
-    async def _load_for(self, entry: Entry, uploads: list[Upload]) -> tuple[DataChoice, Dataset]:
-        choice, run = entry.recipe.data, entry.run or entry.inherited
-        if entry.run is None and entry.start is not None:
-            return choice, await self.encoders.read(choice, uploads, entry.start.preprocessor)
-        files = await self.encoders.needed_by(choice, run and run.preprocessor, entry.extras)
-        with self.doing(f"Reading {choice.name}"):
-            return await load_saved(choice, uploads, entry.recipe.design, run, files)
 
     async def start_afresh(self) -> None:
         """The first screen, with nothing of the visitor's."""
@@ -251,23 +239,20 @@ class Workspace(Tab):
     async def supply_data(self, uploads: list[Upload]) -> bool:
         """Takes them if they are the very files that a link or a run is waiting for."""
         async with self.lock:
-            if (
-                self.data is None
-                and ((wanted := self.choice).is_upload or not uploads)
-                and not wanted.is_draft
-            ):
-                entry = Entry(self.recipe, self.training.run)
-                with suppress(pw.Error):
-                    try:
-                        choice, data = await self._load_for(entry, uploads)
-                    except MissingEncoder as error:
-                        if name_of(uploads) != wanted.name:
-                            raise
+            if self.data is None and (wanted := self.choice).is_upload and not wanted.is_draft:
+                try:
+                    choice, data = await self.encoders.read_saved(
+                        Entry(self.recipe, self.training.run), uploads
+                    )
+                except MissingEncoder as error:
+                    if is_named := name_of(uploads) == wanted.name:
                         self._replace_data(wanted, None, uploads, error)
-                        return True
-                    if not wanted.is_upload or data.hash == wanted.hash:
-                        self._replace_data(choice, data, uploads)
-                        return True
+                    return is_named
+                except pw.Error:
+                    return False
+                if data.hash == wanted.hash:
+                    self._replace_data(choice, data, uploads)
+                    return True
             return False
 
     def set_draft(self, choice: DataChoice, uploads: list[Upload]) -> None:
@@ -294,7 +279,8 @@ class Workspace(Tab):
         if choice == self.choice and start is self.start and (self.data is not None or data is None):
             self.unusable = None  # the same data again, so the run goes on
             return self.touch("unchanged")
-        is_whole = data is not None and start is None and not keeps_model and not self._suits(data)
+        is_free = start is None and not keeps_model
+        is_whole = data is not None and is_free and not suits(self.design, self.choice, self.data, data)
         if not (choice.is_upload and self.choice.is_draft and uploads is self.uploads):  # or it is only read
             self._leave(choice, is_whole)
         self.start = start
@@ -310,15 +296,6 @@ class Workspace(Tab):
         self.history.is_edited &= not is_whole
         self.phases = ()
 
-    def _suits(self, data: Dataset) -> bool:
-        """An untouched suggestion follows the data; a visitor's own model stays for data of its sort."""
-        sort = sort_of(data, self.choice)
-        if sort != sort_of(self.data, self.choice) or (self.data is None and not self.design.layers):
-            return False
-        if self.data is None or self.design != suggested(self.data)[0]:
-            return True
-        return self.design == suggested(data)[0] and (sort == "points" or data.name == self.data.name)
-
     def _replace_data(
         self,
         choice: DataChoice,
@@ -332,15 +309,7 @@ class Workspace(Tab):
         if "points" in self.choice.options and "points" not in choice.options:
             self.extras["points"] = self.choice.options["points"]  # for when the pencil is chosen again
         self.choice, self.data, self.unusable, self.encoders.missing = choice, data, None, missing
-        self.lack_of_data = (
-            words.sentence(missing)
-            if missing
-            else (
-                f"This needs the file {choice.name!r}. Drop it on the page, or choose it."
-                if choice.is_upload
-                else "Draw at least four points, of two classes or more."
-            )
-        )
+        self.lack_of_data = words.sentence(missing) if missing else choice.lack
         self.settle("data")
 
     # The model

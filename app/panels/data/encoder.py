@@ -14,7 +14,7 @@ from ..pretrained import PretrainedDialog
 from .options import has_text
 
 _INTROS = {
-    "images": "An encoder has learnt from a million pictures or more, so a few of yours are enough to train on.",
+    "images": "An encoder has learnt from very many pictures, so a few of yours are enough to train on.",
     "text": "An encoder has learnt what words mean, so fewer rows are enough to train on.",
 }
 _FAMILIES = {"images": "Any MobileNet, ResNet, ViT or DINOv2.", "text": "Any model of BERT's family."}
@@ -80,7 +80,7 @@ def _suggestion(work: Workspace) -> Child:
     return controls.button(
         f"Use {title_of(name)}{size}",
         partial(work.encoders.use, name),
-        "A pretrained encoder knows what words mean, and usually scores better. It comes from huggingface.co.",
+        "It knows what words mean, and usually scores better. It comes from huggingface.co.",
         icon="download",
         kind="small.suggested",
         disabled=bool(work.busy),

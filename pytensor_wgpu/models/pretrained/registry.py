@@ -139,7 +139,7 @@ class Family:
 
 
 class Recovered(hub.Fetched):
-    """Stands for an encoder's files where only its `state_dict` is at hand, as in a run that kept it frozen."""
+    """Stands for an encoder's files where only its `state_dict` is at hand, as in a frozen run."""
 
     def __init__(self, description: Description, weights: Weights) -> None:
         super().__init__({hub.CONFIG: b"{}"})
