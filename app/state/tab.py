@@ -36,6 +36,9 @@ class Tab(Notices):
         self.browser = Browser(lambda: self.emit("call"), self.reserve)
         self.busy: str | None = None  # what the tab is waiting for
         self.is_closed = False
+        self.device: Device | None = None
+        self.device_wanted: str | None = None
+        self._limits: Any = None
         self.save_after = (
             0.0  # by `perf_counter`: more changes are about to come, as the frames of a burst do
         )
@@ -64,6 +67,10 @@ class Tab(Notices):
     def reserve(self, nbytes: int, what: str) -> Reservation:
         """As `hold`, for any other memory. It counts for as long as the result lives."""
         return Reservation(self.scope.tenant, nbytes, what)
+
+    async def open_device(self) -> None:
+        if self.device is None or self.device.is_lost:
+            self.device = await self.select_device(self.device_wanted or self.device, self._limits)
 
     async def select_device(self, name: str | None, limits: Any) -> Device:
         """Makes it the default device of this tab's scope."""

@@ -10,7 +10,6 @@ from dataclasses import replace
 from typing import Any
 
 import pytensor_wgpu as pw
-from pytensor_wgpu.core.devices import Device
 from pytensor_wgpu.data import Dataset, Upload
 from pytensor_wgpu.data.sources import name_of
 from pytensor_wgpu.errors import ArgumentError
@@ -32,14 +31,13 @@ from .registry import KindUI, TaskUI, kind_ui, task_ui
 from .review import Review, review
 from .run_state import RunState
 from .storage import Storage
-from .suggestion import suits, with_own_head
+from .suggestion import choice_to_tune_on, suits, with_own_head
 from .tab import Tab
 from .training import Training
 from .unfreezing import follow_start
 
 BUILT_AT_ONCE = 200_000  # parameters: a larger model is made only when it is needed
 FIRST_DATA = "spiral"
-TUNING_CONTEXT = 64  # tokens
 # The settings that keep the weights.
 FINE_TUNING = ("unfreeze", "unfreeze_after", "freeze", "lora_rank", "lora_alpha", "lora_targets")
 
@@ -69,7 +67,6 @@ class Workspace(Tab):
         self.unusable: PendingData | None = None
         self.start: Run | None = None
         self.review = Review()
-        self.device: Device | None = None
         self.selected: str | None = None
         self.revision = 0
         self.extras: dict[str, Any] = {}
@@ -78,8 +75,6 @@ class Workspace(Tab):
         self.layout, self.training, self.lock = Layout(), Training(self), asyncio.Lock()
         self.history, self.storage, self.encoders = History(self), Storage(self), Encoders(self)
         self.phases: Phases = ()
-        self.device_wanted: str | None = None
-        self._limits: Any = None
         self._reviewed: tuple[Any, ...] = ()
 
     @property
@@ -203,11 +198,7 @@ class Workspace(Tab):
         """Takes a pretrained model, to use and to fine-tune on the current data if that is of its kind."""
         async with self.lock:
             self.hold(run, "that model")
-            is_alike = self.data is not None and self.data.kind == run.preprocessor.kind
-            choice = self.choice if is_alike or not run.task.predicts_tokens else DataChoice("stories")
-            choice = choice.with_options(tokenizer=None, vocab_size=None)
-            if run.model.get("pretrained"):  # its whole context would not fit a tab's memory
-                choice = choice.with_options(context=min(run.data["input_shape"][0], TUNING_CONTEXT))
+            choice = choice_to_tune_on(run, self.choice, self.data)
             data = await self.encoders.read(choice, self.uploads, run.preprocessor)
             self._leave(choice, is_whole=True)
             self.start, self.settings = run, run.settings.replace(patience=run.settings.patience or AUTO)
@@ -376,10 +367,6 @@ class Workspace(Tab):
         self.training.adjust()
         self.emit("settings")
         self.changed()
-
-    async def open_device(self) -> None:
-        if self.device is None or self.device.is_lost:
-            self.device = await self.select_device(self.device_wanted or self.device, self._limits)
 
     async def change_device(self, name: str | None, limits: Any = None) -> None:
         """The run moves over with its weights. None is the process's default device."""

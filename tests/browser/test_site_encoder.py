@@ -12,7 +12,7 @@ from .driving import Site, watched_page
 pytestmark = pytest.mark.long
 
 STORED = """async () => {
-  const cache = await caches.open((await caches.keys())[0])
+  const cache = await caches.open((await caches.keys()).find((name) => name.endsWith("/site/")))
   for (let tries = 0; tries < 600; tries++) {
     if ((await cache.keys()).filter(({url}) => url.includes("/encoder/")).length === 2) return true
     await new Promise((resolve) => setTimeout(resolve, 100))
@@ -28,7 +28,7 @@ def test_it_is_fetched_for_photos_only_and_then_works_offline(site, chromium, tm
 
     with watched_page(chromium, service_workers="allow") as page:  # which fails on a request to another host
         playground = Playground(page, host.url)
-        playground.control("Device").select_option(label="CPU, this device")
+        playground.control("Device").select_option(label="CPU, this device")  # no shaders to compile
         page.wait_for_function("navigator.serviceWorker.controller", polling=100)
         assert asked() == [] and any("readers" in path for path in host.requests)
 
