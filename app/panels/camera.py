@@ -56,7 +56,7 @@ def camera_problem(work: Workspace) -> Child:
 def destination(work: Workspace, is_kept: bool) -> Child:
     """Says where the pictures go."""
     if IN_BROWSER:
-        text = "Your pictures stay in this browser. They are sent nowhere."
+        text = "Your pictures stay in this browser."
     else:
         server = urlsplit(work.browser.address).netloc
         kept = "It holds them while this tab is open." if is_kept else "It does not keep them."

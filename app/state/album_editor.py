@@ -285,7 +285,7 @@ class AlbumEditor:
         if not self.is_current:
             self._hand_over(self.album)
         if not work.choice.is_draft:
-            return
+            return None
         self._tried = work.choice.hash
         if self._trained and self._trained[0] == self.album and self._trained[1].id in work.history.kept:
             left = self._trained[1]  # every change was undone, so that run comes back

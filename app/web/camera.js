@@ -2,6 +2,7 @@
 
 const FRAME_SIDE = 256, FRAME_QUALITY = 0.92, THUMBNAIL_SIDE = 128
 const TAP = 350, BURST_PERIOD = 160, LIVE_PERIOD = 80 // ms
+const WARM_UP = 0.3 // seconds in which a camera's frames may be black
 const CAMERA_PROBLEMS = {NotAllowedError: "refused", SecurityError: "refused", NotFoundError: "missing", OverconstrainedError: "missing"}
 
 const previews = new Set()
@@ -12,12 +13,12 @@ const previewWatcher = new IntersectionObserver((entries) => {
 let camera = null // {chosen, stream}; the stream comes later
 
 const shownPreview = () => !document.hidden && [...previews].find((video) => video.isInView)
-const playingPreview = () => [...previews].find((video) => video.srcObject?.active && video.readyState >= 2)
+const playingPreview = () => [...previews].find((video) => video.srcObject?.active && video.readyState >= 2 && video.currentTime > WARM_UP)
 const stopStream = (stream) => stream?.getTracks().forEach((track) => track.stop())
 
 function listenForCamera(video, send) {
   Object.assign(video, {report: send, muted: true})
-  video.addEventListener("loadeddata", updateCamera)
+  video.addEventListener("timeupdate", updateCamera)
   previews.add(video)
   previewWatcher.observe(video)
 }
@@ -75,32 +76,34 @@ function drawMiddle(canvas, side, source, width, height) {
   return canvas
 }
 
-// What the preview shows, but never mirrored: a JPEG file, in Base64.
+// What the preview shows, but never mirrored: a JPEG file in Base64, or null if it has no frame yet.
 const frameCanvas = document.createElement("canvas")
-const frameOf = (video) => (
-  drawMiddle(frameCanvas, FRAME_SIDE, video, video.videoWidth, video.videoHeight).toDataURL("image/jpeg", FRAME_QUALITY).split(",")[1]
-)
+function frameOf(video) {
+  drawMiddle(frameCanvas, FRAME_SIDE, video, video.videoWidth, video.videoHeight)
+  const isDrawn = contextOf(frameCanvas).getImageData(0, 0, 1, 1).data[3]
+  return isDrawn ? frameCanvas.toDataURL("image/jpeg", FRAME_QUALITY).split(",")[1] : null
+}
 
 // Python asks for a frame with a new number, once it has done with the last.
 function sendWantedFrame(video) {
   const {wanted} = video.dataset
   if (!wanted || wanted === video.answered || video.timer || video !== playingPreview()) return
+  const frame = frameOf(video)
+  if (!frame) return
   video.answered = wanted
   video.timer = setTimeout(() => {
     video.timer = null
     sendWantedFrame(video)
   }, LIVE_PERIOD)
-  video.sendFrame(frameOf(video))
+  video.sendFrame(frame)
 }
 
 // A press takes a picture at once, and more for as long as it lasts.
 function listenForHold(button, send) {
   let timer = null, count = 0, pressed = -Infinity
   const take = () => {
-    const video = playingPreview()
-    if (!video) return
-    const frame = frameOf(video)
-    send(!count++, numbered(new Blob([bytesOf(frame)])), frame)
+    const video = playingPreview(), frame = video && frameOf(video)
+    if (frame) send(!count++, numbered(new Blob([bytesOf(frame)])), frame)
   }
   const release = () => {
     if (timer !== null) pressed = performance.now()

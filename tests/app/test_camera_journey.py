@@ -29,6 +29,11 @@ WATCH_TRACKS = """if (navigator.mediaDevices) {
     return stream
   }
 }"""
+AS_DROPPED = """(bytes) => {
+  const all = new DataTransfer()
+  all.items.add(new File([new Uint8Array(bytes)], "a.jpg"))
+  return all
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +67,8 @@ def show(playground, video, scene, numbers):
 
 
 def expect_playing(page):
-    expect(page.locator("video")).to_have_js_property("readyState", 4)
+    video = page.locator("video").element_handle()
+    page.wait_for_function("(video) => video.currentTime > 0.5", arg=video, polling=50)
 
 
 def card(playground, number):
@@ -142,7 +148,8 @@ def test_from_the_camera_to_live_predictions_on_the_static_site(page, site, vide
         before = page.locator(".live-answer").inner_text()
         page.locator("input[name='Choose a picture']").set_input_files(file)
         expect(page.locator(".live-answer")).not_to_have_text(before, use_inner_text=True)
-        assert not main(["predict", str(run), str(file), "--out", str(out := tmp_path / f"{file.stem}.csv")])
+        out = tmp_path / f"{file.stem}.csv"
+        assert not main(["predict", str(run), str(file), "--out", str(out)])
         (row,) = csv.DictReader(io.StringIO(out.read_text("utf-8-sig")))
         assert shares(page) == pytest.approx(
             {name: float(row[f"p({name})"]) for name in NAMES.values()}, abs=2e-3
@@ -160,11 +167,7 @@ def test_under_the_server_a_refused_camera_leaves_files_and_a_touch_records(chro
         )
         files = [{"name": f"{n}.jpg", "mimeType": "", "buffer": scenes.jpeg("box", n)} for n in range(3)]
         card(playground, 1).locator("input[type=file]").set_input_files(files)
-        dropped = page.evaluate_handle(
-            "(bytes) => { const all = new DataTransfer(); all.items.add(new File([new Uint8Array(bytes)], 'a.jpg'));"
-            "return all }",
-            list(scenes.jpeg("ball", 0)),
-        )
+        dropped = page.evaluate_handle(AS_DROPPED, list(scenes.jpeg("ball", 0)))
         card(playground, 2).dispatch_event("drop", {"dataTransfer": dropped})
         expect(page.locator(".class-card .count")).to_have_text(["3 pictures", "1 picture"])
 

@@ -1,4 +1,4 @@
-"""The editor of classes and the live predictions, without a browser. The pictures are too small for an encoder."""
+"""The editor of classes and live predictions, without a browser, on pictures too small for an encoder."""
 
 import base64
 import io
