@@ -34,17 +34,13 @@ from .run_state import RunState
 from .storage import Storage
 from .tab import Tab
 from .training import Training
+from .unfreezing import follow_start
 
 BUILT_AT_ONCE = 200_000  # parameters: a larger model is made only when it is needed
 FIRST_DATA = "spiral"
 TUNING_CONTEXT = 64  # tokens
-FINE_TUNING = (
-    "unfreeze",
-    "freeze",
-    "lora_rank",
-    "lora_alpha",
-    "lora_targets",
-)  # settings that keep the weights
+# The settings that keep the weights.
+FINE_TUNING = ("unfreeze", "unfreeze_after", "freeze", "lora_rank", "lora_alpha", "lora_targets")
 
 
 class Workspace(Tab):
@@ -168,7 +164,7 @@ class Workspace(Tab):
             self.hold(entry.weights, "that run")
             if run is not None:
                 await self.encoders.learn_from(run)
-            if choice.is_upload and not uploads:
+            if choice.is_upload and (choice.is_draft or not uploads):
                 data = None
             elif data is None and not choice.lacks_points:
                 try:
@@ -255,7 +251,11 @@ class Workspace(Tab):
     async def supply_data(self, uploads: list[Upload]) -> bool:
         """Takes them if they are the very files that a link or a run is waiting for."""
         async with self.lock:
-            if self.data is None and ((wanted := self.choice).is_upload or not uploads):
+            if (
+                self.data is None
+                and ((wanted := self.choice).is_upload or not uploads)
+                and not wanted.is_draft
+            ):
                 entry = Entry(self.recipe, self.training.run)
                 with suppress(pw.Error):
                     try:
@@ -269,6 +269,10 @@ class Workspace(Tab):
                         self._replace_data(choice, data, uploads)
                         return True
             return False
+
+    def set_draft(self, choice: DataChoice, uploads: list[Upload]) -> None:
+        """Holds and stores these files, without reading them."""
+        self._replace_data(choice, None, uploads)
 
     async def _choose(self, choice: DataChoice, uploads: list[Upload], keeps_model: bool = False) -> None:
         data, start = None, self.start
@@ -291,7 +295,8 @@ class Workspace(Tab):
             self.unusable = None  # the same data again, so the run goes on
             return self.touch("unchanged")
         is_whole = data is not None and start is None and not keeps_model and not self._suits(data)
-        self._leave(choice, is_whole)
+        if not (choice.is_upload and self.choice.is_draft and uploads is self.uploads):  # or it is only read
+            self._leave(choice, is_whole)
         self.start = start
         if data is not None and is_whole:
             design, settings = suggested(data)
@@ -321,7 +326,7 @@ class Workspace(Tab):
         uploads: list[Upload] | None,
         missing: MissingEncoder | None = None,
     ) -> None:
-        if choice.is_upload and (data is not None or missing):
+        if choice.is_upload and (data is not None or missing or (choice.is_draft and uploads)):
             choice = self.upload_choice = replace(choice, hash=choice.hash if data is None else data.hash)
             self.uploads = uploads or []
         if "points" in self.choice.options and "points" not in choice.options:
@@ -355,8 +360,6 @@ class Workspace(Tab):
 
     def _replace_design(self, design: Design) -> None:
         self.design = design
-        if self.settings.unfreeze and not design.encoder_path:  # its control has gone with the encoder
-            self.settings = self.settings.replace(unfreeze=0)
         self.select(self.selected)
 
     def select(self, path: str | None) -> None:
@@ -381,6 +384,7 @@ class Workspace(Tab):
                     if needs_scores:
                         await self.training.score()
 
+        follow_start(self)
         self.touch(event)
         self.spawn(settle())
 
