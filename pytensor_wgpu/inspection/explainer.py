@@ -283,7 +283,9 @@ class Explainer(Prober):
                 size = min(self._pass_size, len(self.trainer.data.train))
                 features, outputs = await self._encoded(weights, _Taken(split, indices), size, advance)
             features = await off_loop(unit_length, features)
-            weights.encodings[part, len(indices)] = Encodings(indices, features, outputs, split.targets[indices])
+            weights.encodings[part, len(indices)] = Encodings(
+                indices, features, outputs, split.targets[indices]
+            )
         return [weights.encodings[part, len(indices)] for part, indices in chosen.items()]
 
     async def _encoded(

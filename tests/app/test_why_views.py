@@ -29,7 +29,9 @@ def test_a_picture_is_chosen_in_each_way_and_followed_through_the_views(tab):
     assert tab.text("origin") == f"Weights of step 1 · held-out image {index + 1} of 8"
     tab.choose("Evidence for", "level")
     heat = tab.loop.run_until_complete(inspector.heat_map(index, "level")).heat.ravel()
-    np.testing.assert_allclose(painted(tab, "heat", "cells", np.int8), 127 * heat / np.abs(heat).max(), atol=1)
+    np.testing.assert_allclose(
+        painted(tab, "heat", "cells", np.int8), 127 * heat / np.abs(heat).max(), atol=1
+    )
 
     tab.upload({"mine.png": files["level/1.png"]}, "Open a picture")
     assert tab.text("origin").endswith("mine.png") and "Actual" not in tab.text("answer")

@@ -1,1 +1,2 @@
-def cases(lib, F): return []
+def cases(lib, F):
+    return []
