@@ -113,7 +113,9 @@ class DepthView(ProbeView[list[Depth]]):
         groups = by_block((path for path in depth.paths if path in weight or path in dead), blocks)
         for block, paths in by_block(output, blocks).items():  # a block may hand on its last layer's output
             output.setdefault(block, output[paths[-1]])
-        rows = folded_rows(inspector, groups, self.inspection.opened, partial(row, sizes=of_blocks), layer_row)
+        rows = folded_rows(
+            inspector, groups, self.inspection.opened, partial(row, sizes=of_blocks), layer_row
+        )
         return figure_table("Sizes by depth", rows, heads, "sizes-by-depth")
 
 

@@ -59,7 +59,7 @@ class MapView(ExplainingView[ExampleMap]):
                 "on_point": partial(self._point, found),
                 "tabindex": 0,
                 "role": "application",
-                "help": "Point at an example to see it, and click to choose it. By keyboard: arrows, then Enter.",
+                "help": "Point at an example to see it; click to choose it. By keyboard: arrows, Enter.",
             },
             points=_packed(places[:-1], *_styles(data, found.targets), flags),
             present=places[-1].round(4).tolist(),
@@ -82,11 +82,12 @@ class MapView(ExplainingView[ExampleMap]):
 
     def _card(self, data: Dataset, example: ChosenExample, found: ExampleMap) -> Child:
         """The example that is pointed at, or else the chosen one."""
-        row, inputs = self.pointed, found.inputs
+        row = self.pointed
+        inputs = found.inputs if row is None else None
         if row is None:
             answer = verdict(data, example, found.outputs)
         else:
-            example, inputs = _example_at(found, row), None
+            example = _example_at(found, row)
             answer = verdict(data, example, found.outputs_by_example[row])
         name = name_of(data, example)
         content = (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Hashable
 from functools import partial
 from time import perf_counter
@@ -60,7 +61,7 @@ class ExplainingView(ProbeView[tuple[ChosenExample, Found]]):
         self._first = 0  # of the offered pictures
         self._stills: dict[Hashable, Still] = {}
         self._shown: set[Hashable] = set()
-        self._stills_hash: Hashable = None
+        work.on("data", self._stills.clear)
 
     def applies(self) -> bool:
         return super().applies() and shown_as(self.work.data) in self.suits
@@ -68,11 +69,13 @@ class ExplainingView(ProbeView[tuple[ChosenExample, Found]]):
     def asked(self) -> Hashable:
         return self.work.layout.example, self.target
 
+    @abstractmethod
     async def find(self, inspector: Inspector, example: Any, part: Any) -> Found:
-        raise NotImplementedError
+        """`example` and `part` are as the inspector takes them."""
 
+    @abstractmethod
     def draw(self, data: Dataset, example: ChosenExample, found: Found) -> Child:
-        raise NotImplementedError
+        """Must be quick, as `render` must."""
 
     async def read(self, inspector: Inspector) -> tuple[ChosenExample, Found]:
         chosen = self.work.layout.example
@@ -115,11 +118,10 @@ class ExplainingView(ProbeView[tuple[ChosenExample, Found]]):
         return " · ".join(filter(None, [name_of(inspector.trainer.data, reading[0]), self._progress]))
 
     def render(self) -> Child:
-        if self._stills_hash != (stills_hash := self.work.data and id(self.work.data.preprocessor)):
-            self._stills, self._stills_hash, self._first = {}, stills_hash, 0
         self._shown = set()
         content = super().render()
-        self._stills = {key: self._stills[key] for key in self._shown}
+        for key in self._stills.keys() - self._shown:
+            del self._stills[key]
         return content
 
     def show(self, inspector: Inspector, reading: tuple[ChosenExample, Found]) -> Child:
@@ -214,7 +216,7 @@ class ExplainingView(ProbeView[tuple[ChosenExample, Found]]):
     async def _open_picture(self, files: Files) -> None:
         work, data = self.work, self.work.data
         with work.doing("Reading the picture"):
-            uploads = await decoded(await work.browser.receive(files), data and data.preprocessor)
+            uploads = await decoded(await work.browser.receive(files), data.preprocessor if data else None)
             if data is None or len(uploads) != 1:
                 raise ArgumentError("choose one picture")
             count = len((await work.off_loop(data.preprocessor.read, uploads[0])).inputs)
@@ -271,7 +273,8 @@ def label_of(data: Dataset, value: Any) -> str:
 
 def verdict(data: Dataset, example: ChosenExample, outputs: np.ndarray) -> Child:
     """What the model predicts, and for one of the data's examples what is right."""
-    predicted, sureness = outputs, ""
+    predicted: Any = outputs
+    sureness = ""
     if data.classes:
         predicted, odds = outputs.argmax(), np.exp(outputs.astype(np.float64) - outputs.max())
         sureness = f" ({1 / odds.sum():.0%})"

@@ -107,9 +107,10 @@ class FiltersView(ProbeView[ImageFeatures]):
         ]
 
     def _layers(self, paths: tuple[str, ...]) -> Child:
+        count = len(paths)
         choices = {
-            first: f"{first + 1} to {min(first + MAX_LAYERS, len(paths))} of {len(paths)}, from {paths[first]}"
-            for first in range(0, len(paths), MAX_LAYERS)
+            first: f"{first + 1} to {min(first + MAX_LAYERS, count)} of {count}, from {paths[first]}"
+            for first in range(0, count, MAX_LAYERS)
         }
         help = "Early ones find edges and colours. Later ones find parts of things, on a coarser grid."
         return controls.select(

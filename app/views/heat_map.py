@@ -62,8 +62,8 @@ class HeatMapView(ExplainingView[HeatMap]):
                 h("span", swatch("var(--against)"), places[1]),
             ),
             advice(
-                "The stronger the colour, the more that place counted. Orange should lie on the thing itself. "
-                "If it lies on the background in many pictures, the model has learnt a shortcut."
+                "The stronger the colour, the more that place counted. Orange should lie on the thing "
+                "itself. If it lies on the background in many pictures, the model has learnt a shortcut."
             ),
         ]
 

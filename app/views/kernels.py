@@ -38,7 +38,9 @@ class KernelsView(ProbeView[list[KernelTime]]):
     def examples(self, inspector: Inspector, reading: list[KernelTime]) -> str:
         settings = inspector.trainer.settings
         size = settings.batch_size * settings.accumulate
-        count = words.plural(size if inspector.encoder_path is None else len(inspector.examples), "training example")
+        count = words.plural(
+            size if inspector.encoder_path is None else len(inspector.examples), "training example"
+        )
         return f"One step on {count}, on {'WebGPU' if inspector.trainer.device == 'webgpu' else 'the CPU'}"
 
     def show(self, inspector: Inspector, reading: list[KernelTime]) -> Child:

@@ -72,12 +72,15 @@ class MemoryView(ProbeView[list[LayerMemory]]):
             name = h("button.link", short_name(inspector, path), type="button", on_click=show)
             return row([path], name, path in blocks)
 
-        rows = folded_rows(inspector, groups, self.inspection.opened, lambda block, name: row(groups[block], name), layer_row)
+        rows = folded_rows(
+            inspector, groups, self.inspection.opened, lambda block, name: row(groups[block], name), layer_row
+        )
         is_cached = any(map(inspector.is_frozen, set(blocks.values())))
         peak = words.size(inspector.trainer.report()["peak_bytes"])
         return [
             h("div.sums", totals),
-            is_cached and h("p.aside", "A frozen part of the encoder runs once, so no step makes its activations."),
+            is_cached
+            and h("p.aside", "A frozen part of the encoder runs once, so no step makes its activations."),
             section(
                 "By layer",
                 figure_table("Memory by layer", rows),

@@ -64,7 +64,7 @@ class NearestView(ExplainingView[Neighbours]):
                 help=f"By the cosine of {features_in_words(inspector, found.layer)}.",
             ),
             advice(
-                "The number says how alike two examples are to the model; 1 is the same. Ask what these share: "
-                "the subject, or something else? A wrong label here can explain a mistake."
+                "The number says how alike two examples are to the model; 1 is the same. Ask what these "
+                "share: the subject, or something else? A wrong label here can explain a mistake."
             ),
         ]

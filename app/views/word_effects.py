@@ -88,8 +88,8 @@ class WordsView(ExplainingView[WordEffects]):
             ),
             h("div.duo", listed(pro, 1), listed(contra, -1)),
             advice(
-                "Each word was left out in turn. The stronger its colour, the more the answer changed: orange "
-                "and underlined is for, blue and dotted is against. ",
+                "Each word was left out in turn. The stronger its colour, the more the answer changed: "
+                "orange and underlined is for, blue and dotted is against. ",
                 " ".join(notes),
             ),
         ]

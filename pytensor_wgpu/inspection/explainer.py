@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import PurePath
@@ -21,7 +21,7 @@ from ..errors import ArgumentError, OutOfRangeError
 from ..training import Trainer
 from ..training.async_utils import off_loop
 from ..training.features import can_cache
-from ..training.frozen import FrozenPart, OnFeatures, Wiring
+from ..training.frozen import FrozenPart, OnFeatures, Wiring, version_of
 from .heat import HeatMap, find_heat
 from .probing import Prober
 from .similarity import (
@@ -44,7 +44,7 @@ Progress = Callable[[int, int], Any]  # called with the examples done and their 
 
 _HEADS_AT_ONCE = 256
 MAX_SEARCHED, MAX_MAPPED = 5000, 600  # examples of each part
-MAX_ENCODED = 200  # of each part, where they must go through an encoder that learns
+MAX_PASSES, MAX_FEATURE_VALUES = 50, 2**23  # for each part. They leave fewer of large examples
 
 
 @dataclass
@@ -52,6 +52,7 @@ class _Weights:
     """Copies of the weights that learn, as they were at `step`, and the examples read with those."""
 
     step: int
+    versions: list[Hashable]  # of the parameters, which a program may also write to between steps
     copies: list[Tensor]
     layer: str = ""
     encodings: dict[tuple[Part, int], Encodings] = field(default_factory=dict)
@@ -110,14 +111,18 @@ class Explainer(Prober):
         """
         count = as_int("nearest", "count", count, 1)
         inputs, weights = await off_loop(self._inputs, example, part), await self._held_weights(refresh)
-        (train,) = await self._encodings(weights, ["train"], MAX_SEARCHED, on_progress)
         features, outputs = await self._encoded(weights, inputs, 1)
+        (train,) = await self._encodings(weights, ["train"], MAX_SEARCHED, features.size, on_progress)
         similarities = (train.features @ unit_length(features)[0]).clip(-1, 1)
         order = np.argsort(-similarities, kind="stable")
         if part == "train" and _is_index(example):
             order = order[train.indices[order] != example]
-        found = (each[order[:count]] for each in (train.indices, similarities, train.targets))
-        return Neighbours(*found, len(train.indices), weights.layer, outputs[0], inputs[0], weights.step)
+        indices, cosines, targets = (
+            each[order[:count]] for each in (train.indices, similarities, train.targets)
+        )
+        return Neighbours(
+            indices, cosines, targets, len(train.indices), weights.layer, outputs[0], inputs[0], weights.step
+        )
 
     async def example_map(
         self,
@@ -129,8 +134,9 @@ class Explainer(Prober):
     ) -> ExampleMap:
         """The examples on the principal plane of the training examples' features, and this one among them."""
         inputs, weights = await off_loop(self._inputs, example, part), await self._held_weights(refresh)
-        train, held = await self._encodings(weights, ["train", "validation"], MAX_MAPPED, on_progress)
         features, outputs = await self._encoded(weights, inputs, 1)
+        parts: list[Part] = ["train", "validation"]
+        train, held = await self._encodings(weights, parts, MAX_MAPPED, features.size, on_progress)
         if self._plane is None or not np.array_equal(self._plane[0], train.features):
             earlier = self._plane[1] if self._plane else None
             self._plane = train.features, await off_loop(principal_plane, train.features, earlier)
@@ -246,8 +252,9 @@ class Explainer(Prober):
     async def _held_weights(self, refresh: bool) -> _Weights:
         def hold(model: nn.Module) -> None:
             step, known = self.trainer.submitted_steps, self._weights
-            if known is None or known.step != step:
-                known = self._weights = _Weights(step, [])
+            versions = [version_of(param) for param in model.parameters()]
+            if known is None or (known.step, known.versions) != (step, versions):
+                known = self._weights = _Weights(step, versions, [])
             known.copies = known.copies or [each.detach().clone() for each in changing_tensors(model)]
 
         if refresh or not (self._weights and self._weights.copies):
@@ -267,9 +274,11 @@ class Explainer(Prober):
         return replace(self._context, objective=OnFeatures(**vars(self._context.objective), **given))  # type: ignore[arg-type]
 
     async def _encodings(
-        self, weights: _Weights, parts: Sequence[Part], most: int, on_progress: Progress | None
+        self, weights: _Weights, parts: Sequence[Part], most: int, width: int, on_progress: Progress | None
     ) -> list[Encodings]:
-        most = min(most, MAX_ENCODED) if self._encoder and not self._on_features else most
+        size = _HEADS_AT_ONCE if self._on_features else self._pass_size
+        most = min(most, MAX_PASSES * size, max(MAX_FEATURE_VALUES // width, 2))
+        size = min(size, len(self.trainer.data.train))
         chosen = {part: spread(self._split(part).targets, most) for part in parts}
         missing = {part: each for part, each in chosen.items() if (part, len(each)) not in weights.encodings}
         advance = _counter(on_progress, sum(map(len, missing.values())))
@@ -277,13 +286,13 @@ class Explainer(Prober):
             split = self._split(part)
             if self._on_features:
                 cached = (await self.trainer.features_async(part, on_progress=on_progress))[indices]
-                size = min(_HEADS_AT_ONCE, len(self.trainer.data.train))
                 features, outputs = await self._encoded(weights, cached, size, context=self._on_features)
             else:
-                size = min(self._pass_size, len(self.trainer.data.train))
                 features, outputs = await self._encoded(weights, _Taken(split, indices), size, advance)
             features = await off_loop(unit_length, features)
-            weights.encodings[part, len(indices)] = Encodings(indices, features, outputs, split.targets[indices])
+            weights.encodings[part, len(indices)] = Encodings(
+                indices, features, outputs, split.targets[indices]
+            )
         return [weights.encodings[part, len(indices)] for part, indices in chosen.items()]
 
     async def _encoded(

@@ -94,7 +94,9 @@ def _of_map(score: Tensor, maps: Tensor) -> tuple[Tensor, float]:
     return heat, 1 / heat.numel()
 
 
-def _of_tokens(score: Tensor, before_last_block: Tensor, final: Tensor, patches: int) -> tuple[Tensor, Tensor]:
+def _of_tokens(
+    score: Tensor, before_last_block: Tensor, final: Tensor, patches: int
+) -> tuple[Tensor, Tensor]:
     """The heat of a vision transformer's patches, which are its last tokens.
 
     A head that reads only the class token gives the final patches no gradient, and gradient times output

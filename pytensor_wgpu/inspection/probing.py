@@ -63,7 +63,7 @@ class Prober:
         return replace(found, step=step)
 
     async def _dated_probe(
-        self, measure: Callable[..., Any], fixed: tuple[Any, ...], *arrays: np.ndarray, training: bool = False
+        self, measure: Callable[..., Any], fixed: tuple[Any, ...], *arrays: Any, training: bool = False
     ) -> tuple[int, Any]:
         """The count of steps so far, and a dry run of `measure(*fixed, *tensors)`."""
         return await self._dated_look(lambda model: self._prepared(measure, fixed, arrays, training)(*arrays))

@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 from app.state import DataChoice, Design, Recipe
 from pytensor_wgpu.training import Settings
 
+from ..models.tiny_bert import reviews_csv
 from ..models.tiny_encoder import write_mobilenet
 from . import samples
 
@@ -48,6 +49,10 @@ def images():
     return samples.zipped(
         {name.replace("/", f" bars on a dark ground/{FILE}_"): png for name, png in samples.images().items()}
     )
+
+
+def reviews():
+    return reviews_csv(40).replace("pos", "positive").replace("soup", COLUMN).encode()
 
 
 def photos():
@@ -217,11 +222,15 @@ SCREENS = {
     "images/classes": [pick("Classes"), *inspect("Depth")],
     "images/draw": [pick("Draw"), stroke("Drawing pad"), see(".verdict"), *inspect("Filters")],
     "images/walk-through": inspect("Walk-through"),
+    "images/heat-map": [click("Why?"), see(".heatmap-view")],
+    "images/nearest": [pick("Nearest"), see(".nearest-view")],
+    "images/map": [pick("Map"), see(".map-view")],
     "images/predictions": [drop(f"{FILE}.png", picture), click("Predict"), see("dialog .predictions")],
     "encoder": [upload("photos.zip", photos), dismiss],
     "encoder/choice": [choose_encoder, see("dialog .pretrained")],
     "encoder/block": [encoder_folder, see(".encoder-block"), open_layers],
     "encoder/inside": [click("Conv2d encoder.conv_stem"), see(".inside-view")],
+    "encoder/depth": [pick("Depth"), see(".depth-view"), click("blocks.1.0"), see("tr.inner")],
     "encoder/missing": [link_with_encoder, see(".missing-encoder")],
     "classes": [data("xor"), *dialog("Your own photos")],
     "classes/no-camera": [click("Turn on the camera"), see(".camera-problem")],
@@ -244,6 +253,8 @@ SCREENS = {
         lambda playground: playground.upload(f"{FILE}.png", picture(), "Choose a picture"),
         see(".live-bars"),
     ],
+    "reviews": [upload("reviews.csv", reviews), train(), pick("Mistakes"), click("Why?"), see(".words-view")],
+    "reviews/nearest": [pick("Nearest"), see(".nearest-view")],
     "choice": [drop("people.csv", samples.dated), see("dialog .reading-sheet")],
     "series": [upload(f"{FILE}_hourly.csv", samples.series), train()],
     "series/errors": [pick("Errors"), *inspect("Inspect", "GPU", "Memory")],

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from ..browser import driving
 from . import tiny_gpt2
 from .journey import Playground
-from .samples import MARKUP
+from .samples import MARKUP, images
 
 pytestmark = pytest.mark.long
 
@@ -97,6 +97,29 @@ def test_filters_for_a_chosen_and_a_drawn_image(host):
     host.stroke("Drawing pad", (0.2, 0.2), (0.8, 0.2), (0.4, 0.8))
     expect(host.button("Image 2")).to_have_attribute("aria-pressed", "false")
     expect_painted(host, "map of conv2 filter 16")
+
+
+@on_both_hosts
+def test_why_by_pointer_and_keyboard(host):
+    inside = take(host, "A CNN on digits", "8, then 16")
+    step(host)
+    host.click("Why?")
+    expect(inside.locator(".inside-body")).to_be_focused()
+    host.page.wait_for_function(IS_PAINTED, arg=inside.locator("canvas.heat").element_handle())
+    host.upload("mine.png", next(iter(images().values())), "Open a picture")
+    expect(inside.locator(".origin")).to_contain_text("mine.png")
+    host.button("Map").click()
+    plane, card = inside.get_by_role("application"), inside.get_by_role("status")
+    plane.press("PageDown")
+    expect(card).to_contain_text("training image 1 of")
+    for key in ("ArrowLeft", "ArrowUp", "ArrowRight"):
+        plane.press(key)
+    expect(card).not_to_contain_text("training image 1 of")
+    plane.press("Enter")
+    expect(inside.locator(".origin")).not_to_contain_text("mine.png")
+    chosen = inside.locator(".origin").inner_text()
+    plane.click()
+    expect(inside.locator(".origin")).not_to_have_text(chosen)
 
 
 @on_both_hosts

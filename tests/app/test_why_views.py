@@ -20,6 +20,7 @@ def painted(tab, name, field, dtype):
 
 def test_a_picture_is_chosen_in_each_way_and_followed_through_the_views(tab):
     tab.upload(files := samples.images())
+    tab.fill("Learning rate", 1e-9)  # so that it makes mistakes
     tab.train(1)
     inspector, data = Inspector(tab.work.trainer), tab.work.data
     name = next(x[1]["aria-label"] for x in tab.all("cover") if x[1]["aria-label"].startswith("Explain"))
@@ -29,7 +30,9 @@ def test_a_picture_is_chosen_in_each_way_and_followed_through_the_views(tab):
     assert tab.text("origin") == f"Weights of step 1 · held-out image {index + 1} of 8"
     tab.choose("Evidence for", "level")
     heat = tab.loop.run_until_complete(inspector.heat_map(index, "level")).heat.ravel()
-    np.testing.assert_allclose(painted(tab, "heat", "cells", np.int8), 127 * heat / np.abs(heat).max(), atol=1)
+    np.testing.assert_allclose(
+        painted(tab, "heat", "cells", np.int8), 127 * heat / np.abs(heat).max(), atol=1
+    )
 
     tab.upload({"mine.png": files["level/1.png"]}, "Open a picture")
     assert tab.text("origin").endswith("mine.png") and "Actual" not in tab.text("answer")
@@ -55,7 +58,7 @@ def test_a_picture_is_chosen_in_each_way_and_followed_through_the_views(tab):
 
 
 def test_a_text_encoder_shows_its_words_and_folds_its_frozen_layers(tab):
-    tab.upload({"reviews.csv": tiny_bert.reviews_csv(40)})
+    tab.upload({"reviews.csv": tiny_bert.reviews_csv(40).encode()})
     tab.click("Use MiniLM (87 MiB download)")
     tab.train(20)
     tab.click("Why?")
@@ -87,4 +90,4 @@ def test_a_view_that_is_closed_stops_reading(tab, monkeypatch):
     monkeypatch.setattr(Inspector, "_dated_probe", close_meanwhile)
     inspection_of(tab.work).open("nearest")
     tab.click("Inspect")
-    assert passes == [1] and not inspection_of(tab.work).current._probes
+    assert passes == [1, 1] and not inspection_of(tab.work).current._probes

@@ -10,7 +10,9 @@ def patched(count, side, seed=0):
     """
     draws, size = np.random.default_rng(seed), side // 4
     coarse = draws.integers(70, 150, (count, 8, 8, 3))
-    pictures = coarse.repeat(side // 8, 1).repeat(side // 8, 2) + draws.integers(-15, 15, (count, side, side, 3))
+    pictures = coarse.repeat(side // 8, 1).repeat(side // 8, 2) + draws.integers(
+        -15, 15, (count, side, side, 3)
+    )
     labels, masks = np.arange(count) % 2, np.zeros((count, side, side), bool)
     rows, columns = np.indices((size, size)) // (size // 4)
     checked = np.where(((rows + columns) % 2)[..., None], [255, 0, 0], [255, 230, 0])

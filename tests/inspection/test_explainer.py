@@ -33,7 +33,9 @@ def unit_features(layers, inputs):
 
 def text_trainer(tmp_path, content, has_encoder=True, **settings):
     options = {"encoder": str(tiny_bert.write_bert(tmp_path))} if has_encoder else {}
-    trainer = pw.Trainer(None, pw.data.load([Upload("a.csv", content.encode())], **options), steps=30, **settings)
+    trainer = pw.Trainer(
+        None, pw.data.load([Upload("a.csv", content.encode())], **options), steps=30, **settings
+    )
     trainer.fit(progress=False)
     return trainer
 
@@ -73,7 +75,9 @@ def test_all_batches_meet_the_same_weights_while_training_goes_on():
     plain.fit(2, progress=False)
     expected, inspector, steps = run(Inspector(plain).nearest(count=160)), Inspector(watched), [5, 9]
     watched.fit(2, progress=False)
-    found = run(inspector.nearest(count=160, on_progress=lambda *_: watched.fit(steps.pop(0), progress=False)))
+    found = run(
+        inspector.nearest(count=160, on_progress=lambda *_: watched.fit(steps.pop(0), progress=False))
+    )
     assert found.step == 2 and watched.step == 9
     np.testing.assert_equal(vars(found), vars(expected))
     assert [run(inspector.nearest(refresh=each)).step for each in (False, True)] == [2, 9]
@@ -83,12 +87,24 @@ def test_all_batches_meet_the_same_weights_while_training_goes_on():
     assert python_runs_of(watched) == (1, 1)
 
 
+def test_examples_are_read_again_only_when_the_weights_have_changed():
+    trainer, passes = mlp_trainer(), []
+    inspector = Inspector(trainer)
+    first, again = (run(inspector.nearest(on_progress=lambda *_: passes.append(1))) for _ in range(2))
+    assert len(passes) == 2 and np.array_equal(first.similarities, again.similarities)
+    with pw.no_grad():
+        trainer.model[0].weight.zero_()
+    np.testing.assert_allclose(run(inspector.nearest()).similarities, 1, atol=1e-6)
+
+
 def test_a_large_set_is_sampled_and_keeps_its_rare_class(monkeypatch):
     targets = np.array([0] * 500 + [1] * 3 + [2] * 97)
     assert np.bincount(targets[spread(targets, 43)]).tolist() == [20, 3, 20]
     assert spread(np.zeros((100, 1)), 4).tolist() == [0, 25, 50, 75]
     monkeypatch.setattr(explainer, "MAX_SEARCHED", 30)
     assert run(Inspector(mlp_trainer()).nearest()).searched == 30
+    monkeypatch.setattr(explainer, "MAX_FEATURE_VALUES", 60)
+    assert run(Inspector(mlp_trainer()).nearest()).searched == 10
 
 
 @pytest.mark.parametrize("shape", [(1, 4), (2, 1), (5, 3)])
@@ -108,7 +124,9 @@ def test_a_words_effect_is_the_change_without_it(tmp_path, has_encoder, monkeypa
     for word in ("tasty", "rude", *["rudely"] * has_encoder):  # which is two pieces
         shorter = " ".join(each for each in text.split() if each.strip(",!") != word)
         shorter = shorter.replace("was the", "was , the") + "!" * (word == "rude")
-        assert effects[word] == pytest.approx(whole - np.diff(outputs_for(trainer, {"text": shorter}))[0], abs=1e-4)
+        assert effects[word] == pytest.approx(
+            whole - np.diff(outputs_for(trainer, {"text": shorter}))[0], abs=1e-4
+        )
     assert effects["tasty"] > 0 > effects["rude"] and effects["The"] == effects["the"]
     assert has_encoder or effects["rudely"] is None
     held = run(inspector.words(3))
@@ -123,8 +141,13 @@ def test_words_keep_the_rest_of_their_row_and_amounts_their_units(tmp_path):
     row, fitted = trainer.data.validation.rows[1], trainer.data.preprocessor
     found = run(Inspector(trainer).words(1, column="pros"))
     last = found.words[-1].text
-    scores = [fitted.decode(outputs_for(trainer, row | {"pros": each})[None])["score"][0] for each in (row["pros"], row["pros"].replace(last, ""))]
-    assert found.text == row["pros"] and found.words[-1].effect == pytest.approx(scores[0] - scores[1], abs=1e-4)
+    scores = [
+        fitted.decode(outputs_for(trainer, row | {"pros": each})[None])["score"][0]
+        for each in (row["pros"], row["pros"].replace(last, ""))
+    ]
+    assert found.text == row["pros"] and found.words[-1].effect == pytest.approx(
+        scores[0] - scores[1], abs=1e-4
+    )
 
 
 @pytest.mark.parametrize("unfreeze", [0, 1])
@@ -132,7 +155,9 @@ def test_an_encoders_features_come_from_the_cache_while_it_is_frozen(tmp_path, u
     trainer = text_trainer(tmp_path, tiny_bert.reviews_csv(30), unfreeze=unfreeze)
     inspector, counted = Inspector(trainer), []
     found = run(inspector.nearest(0, on_progress=lambda done, total: counted.append(done)))
-    train, held = (unit_features(trainer.model.encoder, x.inputs) for x in (trainer.data.train, trainer.data.validation))
+    train, held = (
+        unit_features(trainer.model.encoder, x.inputs) for x in (trainer.data.train, trainer.data.validation)
+    )
     np.testing.assert_allclose(found.similarities, np.sort(train @ held[0])[::-1][:6], atol=1e-5)
     assert found.layer == "encoder" and counted == ([8, 16, 24] if unfreeze else [])
     assert inspector.block_of["encoder.blocks.1.attention.key"] == "encoder.blocks.1"

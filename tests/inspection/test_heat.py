@@ -51,7 +51,8 @@ def uploads_of(pictures, labels):
 
 
 @pytest.mark.parametrize(
-    ("backend", "target"), [("cpu", None), ("cpu", 2), ("cpu", "amount"), pytest.param("webgpu", 1, marks=pytest.mark.long)]
+    ("backend", "target"),
+    [("cpu", None), ("cpu", 2), ("cpu", "amount"), pytest.param("webgpu", 1, marks=pytest.mark.long)],
 )
 def test_the_heat_of_frozen_layers_is_pytorchs_gradient_times_output(request, backend, target):
     backend == "cpu" or request.getfixturevalue("webgpu")
@@ -88,9 +89,14 @@ def test_the_heat_of_a_cnn_trained_from_nothing_lies_on_the_patch():
     inspector = Inspector(trainer)
     for picture, label, mask in zip(pictures[64:], labels[64:], masks[64:], strict=True):
         found = run(inspector.heat_map(picture))
-        is_hit, density = on_patch(found.heat, mask)
-        assert found.target == label and is_hit and density > 4
-        np.testing.assert_allclose(run(inspector.heat_map(picture, str(1 - label))).heat, -found.heat, atol=1e-5)
+        seen = np.lib.stride_tricks.sliding_window_view(np.pad(mask, 1), (3, 3)).any(
+            (2, 3)
+        )  # a seventh of all
+        warm = found.heat.clip(0)
+        assert found.target == label and seen.flat[warm.argmax()] and warm[seen].sum() > warm[~seen].sum()
+        np.testing.assert_allclose(
+            run(inspector.heat_map(picture, str(1 - label))).heat, -found.heat, atol=1e-5
+        )
 
 
 @pytest.mark.long
@@ -100,7 +106,9 @@ def test_the_heat_of_a_vision_transformer_is_as_computed_with_timm(pooling):
     pool = {"token": "token", "mean": "avg"}[pooling]
     theirs = import_timm().models.VisionTransformer(8, embed_dim=8, num_heads=2, global_pool=pool, **sizes)
     theirs = randomised(theirs).eval()
-    ours = with_weights_of(theirs, pw.models.ViT(image_size=8, hidden_size=8, heads=2, pooling=pooling, **sizes))
+    ours = with_weights_of(
+        theirs, pw.models.ViT(image_size=8, hidden_size=8, heads=2, pooling=pooling, **sizes)
+    )
     ours.head.requires_grad_(True)
     found = run(Inspector(pw.Trainer(ours, (IMAGES[..., :8], np.arange(10) % 3))).heat_map(0, 2))
 

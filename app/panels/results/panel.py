@@ -57,7 +57,9 @@ class ResultsPanel(View):
         def ask() -> None:
             explain(work, view.example() if isinstance(view, Live) else None)
 
-        return bool(what) and controls.button("Why?", ask, help, kind="small", disabled=not work.training.step)
+        return bool(what) and controls.button(
+            "Why?", ask, help, kind="small", disabled=not work.training.step
+        )
 
     def render(self) -> Child:
         offered = self._offered()
