@@ -87,12 +87,24 @@ def test_all_batches_meet_the_same_weights_while_training_goes_on():
     assert python_runs_of(watched) == (1, 1)
 
 
+def test_examples_are_read_again_only_when_the_weights_have_changed():
+    trainer, passes = mlp_trainer(), []
+    inspector = Inspector(trainer)
+    first, again = (run(inspector.nearest(on_progress=lambda *_: passes.append(1))) for _ in range(2))
+    assert len(passes) == 2 and np.array_equal(first.similarities, again.similarities)
+    with pw.no_grad():
+        trainer.model[0].weight.zero_()
+    np.testing.assert_allclose(run(inspector.nearest()).similarities, 1, atol=1e-6)
+
+
 def test_a_large_set_is_sampled_and_keeps_its_rare_class(monkeypatch):
     targets = np.array([0] * 500 + [1] * 3 + [2] * 97)
     assert np.bincount(targets[spread(targets, 43)]).tolist() == [20, 3, 20]
     assert spread(np.zeros((100, 1)), 4).tolist() == [0, 25, 50, 75]
     monkeypatch.setattr(explainer, "MAX_SEARCHED", 30)
     assert run(Inspector(mlp_trainer()).nearest()).searched == 30
+    monkeypatch.setattr(explainer, "MAX_FEATURE_VALUES", 60)
+    assert run(Inspector(mlp_trainer()).nearest()).searched == 10
 
 
 @pytest.mark.parametrize("shape", [(1, 4), (2, 1), (5, 3)])

@@ -89,8 +89,11 @@ def test_the_heat_of_a_cnn_trained_from_nothing_lies_on_the_patch():
     inspector = Inspector(trainer)
     for picture, label, mask in zip(pictures[64:], labels[64:], masks[64:], strict=True):
         found = run(inspector.heat_map(picture))
-        is_hit, density = on_patch(found.heat, mask)
-        assert found.target == label and is_hit and density > 4
+        seen = np.lib.stride_tricks.sliding_window_view(np.pad(mask, 1), (3, 3)).any(
+            (2, 3)
+        )  # a seventh of all
+        warm = found.heat.clip(0)
+        assert found.target == label and seen.flat[warm.argmax()] and warm[seen].sum() > warm[~seen].sum()
         np.testing.assert_allclose(
             run(inspector.heat_map(picture, str(1 - label))).heat, -found.heat, atol=1e-5
         )
