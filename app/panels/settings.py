@@ -31,7 +31,7 @@ _GROUPS = {
         "precision",
         "divergence_factor",
     ),
-    "Penalties": ("weight_decay", "l1", "label_smoothing", "augment"),
+    "Penalties": ("weight_decay", "tune_decay", "l1", "label_smoothing", "augment"),
     "Batches": ("seed", "batch_size", "accumulate", "order"),
     "Length": ("steps", "minutes", "patience", "keep", "validate_every", "val_batches", "checkpoint_every"),
     "Fine-tuning": FINE_TUNING,
@@ -65,6 +65,7 @@ def setting_control(work: Workspace, name: str) -> Child:
 def _is_listed(work: Workspace, name: str) -> bool:
     """Unfreezing has its control on the encoder's block."""
     applies = {"augment": work.kind == "images", "unfreeze": False, "unfreeze_after": work.settings.unfreeze}
+    applies["tune_decay"] = work.design.encoder_path is not None
     return bool(applies.get(name, True)) and work.layout.shows(name)
 
 

@@ -81,7 +81,7 @@ def for_fine_tuning(frozen: Settings, data: Dataset, has_trained_head: bool = Fa
     return frozen.replace(
         steps=head_steps + fine_tuning_steps(data),
         batch_size=FINE_TUNING_BATCH,
-        lr=frozen.lr * (FINE_TUNING_SHARE if has_trained_head else 1),
+        lr=float(f"{frozen.lr * FINE_TUNING_SHARE:.12g}") if has_trained_head else frozen.lr,
         warmup=FEWEST_STEPS // 4 if has_trained_head else frozen.warmup,
     )
 
