@@ -9,7 +9,7 @@ from functools import lru_cache
 from pytensor_wgpu import zeros
 from pytensor_wgpu.core.devices import inside, new_scope
 from pytensor_wgpu.ir.dtypes import float32, int32
-from pytensor_wgpu.models import Encoder, summary
+from pytensor_wgpu.models import Encoder, registered_layers, summary
 from pytensor_wgpu.models.overview import NodeSummary
 from pytensor_wgpu.nn.init import skip_init
 
@@ -44,13 +44,14 @@ def layers_of(layer: Layer, shape: tuple[int, ...]) -> EncoderLayers:
     info = info_of(layer)
     assert info is not None
     arguments = {name: layer[name] for name in info.arguments if name in layer}
-    return _layers(info.layer, json.dumps(arguments), tuple(shape))
+    return _layers(info.name, json.dumps(arguments), tuple(shape))
 
 
 @lru_cache(16)
-def _layers(kind: type[Encoder], arguments: str, shape: tuple[int, ...]) -> EncoderLayers:
+def _layers(kind: str, arguments: str, shape: tuple[int, ...]) -> EncoderLayers:
     with inside(new_scope("meta")), skip_init():
-        encoder = kind(**json.loads(arguments)).eval()
+        encoder = registered_layers()[kind].layer(**json.loads(arguments)).eval()
+        assert isinstance(encoder, Encoder)
         rows = summary(encoder, zeros(1, *shape, dtype=float32 if len(shape) > 1 else int32)).nodes
     found: dict[str, list[NodeSummary]] = {"": []}
     for row in (each for each in rows if each.shape and each.type != "Identity"):

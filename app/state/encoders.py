@@ -147,7 +147,7 @@ class Encoders:
         choice, run = entry.recipe.data, entry.run or entry.inherited
         if entry.run is None and entry.start is not None:
             return choice, await self.read(choice, uploads, entry.start.preprocessor)
-        files = await self._needed_by(choice, run and run.preprocessor, entry.extras)
+        files = await self._needed_by(choice, run.preprocessor if run else None, entry.extras)
         with self.work.doing(f"Reading {choice.name}"):
             return await load_saved(choice, uploads, entry.recipe.design, run, files)
 

@@ -206,8 +206,8 @@ def _download(repository: str, revision: str | None, file: str, again: bool) -> 
             super().__init__(*args, **options | {"desc": f"Downloading {repository}", "disable": is_small})
             self._done, self._size = options.get("initial") or 0, options.get("total") or 0
 
-        def update(self, n: float | None = 1) -> None:
-            self._done += int(n or 0)
+        def update(self, n: float = 1) -> None:
+            self._done += int(n)
             if on_bytes:
                 on_bytes(self._done, self._size)
             super().update(n)
@@ -307,9 +307,9 @@ def _getter(source: str, progress: Progress) -> tuple[str, Callable[[str], Await
     async def get(file: str) -> Chunk:
         import asyncio  # slow to import
 
-        progress(f"Downloading {file}", 0, 0)
+        progress(stage := f"Downloading {file}", 0, 0)
         loop, context = asyncio.get_running_loop(), copy_context()
-        context.run(_on_bytes.set, partial(loop.call_soon_threadsafe, progress, f"Downloading {file}"))
+        context.run(_on_bytes.set, lambda done, size: loop.call_soon_threadsafe(progress, stage, done, size))
         return await loop.run_in_executor(_downloaders(), context.run, files.read, file)
 
     return files.name, get

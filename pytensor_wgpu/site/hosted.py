@@ -119,7 +119,7 @@ def _sizes_of(name: str) -> dict[str, int]:
 
 async def _downloads(
     folder: str, sizes: dict[str, int], progress: Progress
-) -> AsyncIterator[tuple[str, bytearray]]:
+) -> AsyncIterator[tuple[str, memoryview]]:
     import page  # type: ignore[import-not-found, unused-ignore]
 
     done, total = 0, sum(sizes.values())
@@ -133,4 +133,4 @@ async def _downloads(
             raise FileError(f"{place} is not the file that this page was built with; reload the page")
         page.post("fetched", folder + place)  # on a first visit, no service worker has seen it yet
         done += size
-        yield place, content
+        yield place, memoryview(content)
