@@ -16,7 +16,7 @@ from ..wording import label_of
 
 _FIELDS = {field.name: field.metadata for field in dataclasses.fields(Settings)}
 _UNSET = dict.fromkeys(["steps", "minutes"], "never")
-_UNSET |= dict.fromkeys(["lora_rank", "patience", "divergence_factor"], "off")
+_UNSET |= dict.fromkeys(["lora_rank", "patience", "divergence_factor", "augment"], "off")
 _NAMES = {"adamw": "AdamW", "adam": "Adam", "sgd": "SGD", "adam-mini": "Adam-mini"}
 _GROUPS = {
     "Learning": (
@@ -31,9 +31,9 @@ _GROUPS = {
         "precision",
         "divergence_factor",
     ),
-    "Penalties": ("weight_decay", "l1", "label_smoothing", "augment"),
+    "Penalties": ("weight_decay", "tune_decay", "l1", "label_smoothing", "augment"),
     "Batches": ("seed", "batch_size", "accumulate", "order"),
-    "Length": ("steps", "minutes", "patience", "validate_every", "val_batches", "checkpoint_every"),
+    "Length": ("steps", "minutes", "patience", "keep", "validate_every", "val_batches", "checkpoint_every"),
     "Fine-tuning": FINE_TUNING,
 }
 
@@ -56,9 +56,17 @@ def setting_control(work: Workspace, name: str) -> Child:
     if rules["kind"] is bool:
         return controls.toggle(label, value, change, help)
     if rules["kind"] is str:
-        return controls.text(label, value, lambda text: change(text.strip() or None), help)
+        unset = _UNSET.get(name, "")
+        return controls.text(label, value, lambda text: change(text.strip() or None), help, placeholder=unset)
     unset = _UNSET.get(name, "automatic")
     return controls.number(label, value, change, help, placeholder=unset if rules["optional"] else None)
+
+
+def _is_listed(work: Workspace, name: str) -> bool:
+    """Unfreezing has its control on the encoder's block."""
+    applies = {"augment": work.kind == "images", "unfreeze": False, "unfreeze_after": work.settings.unfreeze}
+    applies["tune_decay"] = work.design.encoder_path is not None
+    return bool(applies.get(name, True)) and work.layout.shows(name)
 
 
 class SettingsDialog(View):
@@ -76,10 +84,10 @@ class SettingsDialog(View):
             self._notice = await self.work.off_loop(device_notice)
 
     def render(self) -> Child:
-        work, layout = self.work, self.work.layout
+        work = self.work
         grouped = {name for names in _GROUPS.values() for name in names}
         groups = _GROUPS | {"Other": tuple(name for name in _FIELDS if name not in grouped)}
-        shown = {title: [name for name in names if layout.shows(name)] for title, names in groups.items()}
+        shown = {title: [name for name in names if _is_listed(work, name)] for title, names in groups.items()}
         slowed = controls.toggle(
             "Slow training on the plane down, to watch it", work.training.is_slowed,
             lambda value: setattr(work.training, "is_slowed", value),

@@ -96,6 +96,8 @@ class Training:
                 state = self.current
                 await work.open_device()
                 await work.review_design()
+                if work.data and work.design.encoder_path and not (state.saved or state.inherited):
+                    await work.encoders.provide(work.data)
                 if state is self.current:
                     state.trainer = await off_loop(self._trainer_factory(state.saved))
                     self.adjust()  # in case they changed meanwhile
@@ -245,7 +247,9 @@ class Training:
             return trainer.pause()
         (then, before), (last, latest) = self._updates[0], self._updates[-1]
         self._work.emit("step")
-        if trainer.step == latest:
+        if trainer.encoded:  # which is no part of a step's time
+            self._updates = [(perf_counter(), trainer.step)]
+        if trainer.step == latest or trainer.encoded:
             return None
         if self._guard.watch(trainer):
             return self.pause()

@@ -10,8 +10,8 @@ from dataclasses import replace
 from typing import Any
 
 import pytensor_wgpu as pw
-from pytensor_wgpu.core.devices import Device
-from pytensor_wgpu.data import Dataset, Preprocessor, Upload
+from pytensor_wgpu.data import Dataset, Upload
+from pytensor_wgpu.data.sources import name_of
 from pytensor_wgpu.errors import ArgumentError
 from pytensor_wgpu.models import Spec
 from pytensor_wgpu.tasks import TASKS, Task
@@ -19,23 +19,27 @@ from pytensor_wgpu.training import Run, Settings, Trainer
 from pytensor_wgpu.training.async_utils import off_loop
 from pytensor_wgpu.training.settings import ADJUSTABLE, AUTO
 
+from .. import words
 from .design import Design
+from .encoders import Encoders, MissingEncoder
 from .entry import Entry, target_of
 from .history import History
 from .layout import Layout
-from .loading import NeedsChoice, PendingData, load, load_saved, sort_of
+from .loading import NeedsChoice, PendingData, sort_of
 from .recipe import DataChoice, Phases, Recipe, suggested
 from .registry import KindUI, TaskUI, kind_ui, task_ui
 from .review import Review, review
 from .run_state import RunState
 from .storage import Storage
+from .suggestion import choice_to_tune_on, suits, with_own_head
 from .tab import Tab
 from .training import Training
+from .unfreezing import follow_start
 
 BUILT_AT_ONCE = 200_000  # parameters: a larger model is made only when it is needed
 FIRST_DATA = "spiral"
-TUNING_CONTEXT = 64  # tokens
-FINE_TUNING = ("freeze", "lora_rank", "lora_alpha", "lora_targets")  # settings that keep the weights
+# The settings that keep the weights.
+FINE_TUNING = ("unfreeze", "unfreeze_after", "freeze", "lora_rank", "lora_alpha", "lora_targets")
 
 
 class Workspace(Tab):
@@ -63,17 +67,14 @@ class Workspace(Tab):
         self.unusable: PendingData | None = None
         self.start: Run | None = None
         self.review = Review()
-        self.device: Device | None = None
         self.selected: str | None = None
         self.revision = 0
         self.extras: dict[str, Any] = {}
         self.former_extras: dict[str, Any] = {}
         self.following: asyncio.Task[Any] | None = None
         self.layout, self.training, self.lock = Layout(), Training(self), asyncio.Lock()
-        self.history, self.storage = History(self), Storage(self)
+        self.history, self.storage, self.encoders = History(self), Storage(self), Encoders(self)
         self.phases: Phases = ()
-        self.device_wanted: str | None = None
-        self._limits: Any = None
         self._reviewed: tuple[Any, ...] = ()
 
     @property
@@ -91,6 +92,11 @@ class Workspace(Tab):
         """Of the data, or else of the run or the drawing that waits for them."""
         source = self.data or self.training.run
         return source.preprocessor.kind if source else "points" if self.choice.lacks_points else None
+
+    @property
+    def has_uploads(self) -> bool:
+        """Whether `uploads` are the files of the present work, which may still wait for its encoder."""
+        return self.choice.is_upload and (self.data is not None or self.choice == self.upload_choice)
 
     @property
     def task_ui(self) -> TaskUI:
@@ -144,14 +150,18 @@ class Workspace(Tab):
         """Goes on with that work, and gives the work that it replaces."""
         async with self.lock:
             recipe, run, uploads, history = entry.recipe, entry.run, entry.uploads, self.history
-            choice, data = recipe.data, entry.data() if entry.data else None
+            choice, data, missing = recipe.data, entry.data() if entry.data else None, None
             if uploads is None and self.upload_choice and self.upload_choice.hash == choice.hash:
                 uploads = self.uploads
             self.hold(entry.weights, "that run")
-            if choice.is_upload and not uploads:
+            await self.encoders.learn_from(run)
+            if choice.is_upload and (choice.is_draft or not uploads):
                 data = None
             elif data is None and not choice.lacks_points:
-                choice, data = await self._load_for(entry, uploads or [])
+                try:
+                    choice, data = await self.encoders.read_saved(entry, uploads or [])
+                except MissingEncoder as error:
+                    missing = error
             is_other_visit = entry.extras is not None and entry.extras is not self.extras
             history.is_edited |= is_other_visit and bool(self.extras)
             is_whole = (
@@ -164,7 +174,7 @@ class Workspace(Tab):
             self.training.resume(entry)
             self.start, self.settings, self.phases = entry.start, recipe.settings, recipe.phases
             self._replace_design(recipe.design)
-            self._replace_data(choice, data, uploads)
+            self._replace_data(choice, data, uploads, missing)
             if entry.extras is not None and is_other_visit:
                 self.extras = entry.extras
                 self.emit("restore")
@@ -176,17 +186,10 @@ class Workspace(Tab):
                 self.notify(text, "warning", until=self.next_change())
             return left
 
-    async def _load_for(self, entry: Entry, uploads: list[Upload]) -> tuple[DataChoice, Dataset]:
-        choice = entry.recipe.data
-        if entry.run is None and entry.start is not None:
-            return choice, await self._load(choice, uploads, entry.start.preprocessor)
-        with self.doing(f"Reading {choice.name}"):
-            return await load_saved(choice, uploads, entry.recipe.design, entry.run or entry.inherited)
-
     async def start_afresh(self) -> None:
         """The first screen, with nothing of the visitor's."""
         await self.training.pause_and_wait()
-        data = await self._load(choice := DataChoice(FIRST_DATA), [], None)
+        data = await self.encoders.read(choice := DataChoice(FIRST_DATA), [])
         self.history.is_edited = True  # so that the tab goes on under another id
         await self.restore(Entry(Recipe(choice, *suggested(data)), data=weakref.ref(data), extras={}))
         self.uploads, self.upload_choice = [], None
@@ -195,12 +198,8 @@ class Workspace(Tab):
         """Takes a pretrained model, to use and to fine-tune on the current data if that is of its kind."""
         async with self.lock:
             self.hold(run, "that model")
-            is_alike = self.data is not None and self.data.kind == run.preprocessor.kind
-            choice = self.choice if is_alike or not run.task.predicts_tokens else DataChoice("stories")
-            choice = choice.with_options(tokenizer=None, vocab_size=None)
-            if run.model.get("pretrained"):  # its whole context would not fit a tab's memory
-                choice = choice.with_options(context=min(run.data["input_shape"][0], TUNING_CONTEXT))
-            data = await self._load(choice, self.uploads, run.preprocessor)
+            choice = choice_to_tune_on(run, self.choice, self.data)
+            data = await self.encoders.read(choice, self.uploads, run.preprocessor)
             self._leave(choice, is_whole=True)
             self.start, self.settings = run, run.settings.replace(patience=run.settings.patience or AUTO)
             self._replace_design(Recipe.of(run).design)
@@ -223,7 +222,7 @@ class Workspace(Tab):
                 if self.unusable
                 else (self.choice, self.uploads)
             )
-            if choice.is_upload and not self.unusable and self.data is None:
+            if choice.is_upload and not (self.unusable or self.has_uploads):
                 raise ArgumentError(self.lack_of_data)
             choice = choice.with_options(**options)
             await self._choose(choice if seed is None else replace(choice, seed=seed), uploads)
@@ -231,23 +230,38 @@ class Workspace(Tab):
     async def supply_data(self, uploads: list[Upload]) -> bool:
         """Takes them if they are the very files that a link or a run is waiting for."""
         async with self.lock:
-            if self.data is None and (wanted := self.choice).is_upload:
-                with suppress(pw.Error), self.doing(f"Reading {wanted.name}"):
-                    choice, data = await load_saved(wanted, uploads, self.design, self.training.run)
-                    if data.hash == wanted.hash:
-                        self._replace_data(choice, data, uploads)
-                        return True
+            if self.data is None and (wanted := self.choice).is_upload and not wanted.is_draft:
+                try:
+                    choice, data = await self.encoders.read_saved(
+                        Entry(self.recipe, self.training.run), uploads
+                    )
+                except MissingEncoder as error:
+                    if is_named := name_of(uploads) == wanted.name:
+                        self._replace_data(wanted, None, uploads, error)
+                    return is_named
+                except pw.Error:
+                    return False
+                if data.hash == wanted.hash:
+                    self._replace_data(choice, data, uploads)
+                    return True
             return False
+
+    def set_draft(self, choice: DataChoice, uploads: list[Upload]) -> None:
+        """Holds and stores these files, without reading them."""
+        self._replace_data(choice, None, uploads)
 
     async def _choose(self, choice: DataChoice, uploads: list[Upload], keeps_model: bool = False) -> None:
         data, start = None, self.start
         try:
             if start is not None:
                 with suppress(pw.Error):
-                    data = await self._load(choice, uploads, start.preprocessor)
+                    data = await self.encoders.read(choice, uploads, start.preprocessor)
             if data is None and not (choice.lacks_points and sort_of(self.data, self.choice) == "points"):
-                sample = replace(choice, name="spiral") if choice.lacks_points else choice
-                start, data = None, await self._load(sample, uploads, None)
+                sample, start = replace(choice, name="spiral") if choice.lacks_points else choice, None
+                if keeps_model or not choice.is_upload:
+                    data = await self.encoders.read(sample, uploads)
+                else:
+                    choice, data = await self.encoders.read_new(choice, uploads)
         except NeedsChoice as error:
             self.unusable = PendingData(choice, uploads, error.report)
             return self.touch("unusable")
@@ -256,11 +270,14 @@ class Workspace(Tab):
         if choice == self.choice and start is self.start and (self.data is not None or data is None):
             self.unusable = None  # the same data again, so the run goes on
             return self.touch("unchanged")
-        is_whole = data is not None and start is None and not keeps_model and not self._suits(data)
-        self._leave(choice, is_whole)
+        is_free = start is None and not keeps_model
+        is_whole = data is not None and is_free and not suits(self.design, self.choice, self.data, data)
+        if not (choice.is_upload and self.choice.is_draft and uploads is self.uploads):  # or it is only read
+            self._leave(choice, is_whole)
         self.start = start
         if data is not None and is_whole:
             design, settings = suggested(data)
+            design = with_own_head(self.design, self.data, data) or design
             self.settings = settings.replace(seed=self.settings.seed)
             self._replace_design(design)
         return self._replace_data(choice, None if choice.lacks_points else data, uploads)
@@ -270,31 +287,20 @@ class Workspace(Tab):
         self.history.is_edited &= not is_whole
         self.phases = ()
 
-    def _suits(self, data: Dataset) -> bool:
-        """An untouched suggestion follows the data; a visitor's own model stays for data of its sort."""
-        sort = sort_of(data, self.choice)
-        if sort != sort_of(self.data, self.choice) or (self.data is None and not self.design.layers):
-            return False
-        if self.data is None or self.design != suggested(self.data)[0]:
-            return True
-        return self.design == suggested(data)[0] and (sort == "points" or data.name == self.data.name)
-
-    async def _load(self, choice: DataChoice, uploads: list[Upload], fitted: Preprocessor | None) -> Dataset:
-        with self.doing(f"Reading {choice.name}"):
-            return await load(choice, uploads, fitted)
-
-    def _replace_data(self, choice: DataChoice, data: Dataset | None, uploads: list[Upload] | None) -> None:
-        if choice.is_upload and data is not None:
-            choice = self.upload_choice = replace(choice, hash=data.hash)
+    def _replace_data(
+        self,
+        choice: DataChoice,
+        data: Dataset | None,
+        uploads: list[Upload] | None,
+        missing: MissingEncoder | None = None,
+    ) -> None:
+        if choice.is_upload and (data is not None or missing or (choice.is_draft and uploads)):
+            choice = self.upload_choice = replace(choice, hash=choice.hash if data is None else data.hash)
             self.uploads = uploads or []
         if "points" in self.choice.options and "points" not in choice.options:
             self.extras["points"] = self.choice.options["points"]  # for when the pencil is chosen again
-        self.choice, self.data, self.unusable = choice, data, None
-        self.lack_of_data = (
-            f"This needs the file {choice.name!r}. Drop it on the page, or choose it."
-            if choice.is_upload
-            else "Draw at least four points, of two classes or more."
-        )
+        self.choice, self.data, self.unusable, self.encoders.missing = choice, data, None, missing
+        self.lack_of_data = words.sentence(missing) if missing else choice.lack
         self.settle("data")
 
     # The model
@@ -338,6 +344,7 @@ class Workspace(Tab):
                     if needs_scores:
                         await self.training.score()
 
+        follow_start(self)
         self.touch(event)
         self.spawn(settle())
 
@@ -360,10 +367,6 @@ class Workspace(Tab):
         self.training.adjust()
         self.emit("settings")
         self.changed()
-
-    async def open_device(self) -> None:
-        if self.device is None or self.device.is_lost:
-            self.device = await self.select_device(self.device_wanted or self.device, self._limits)
 
     async def change_device(self, name: str | None, limits: Any = None) -> None:
         """The run moves over with its weights. None is the process's default device."""
@@ -394,4 +397,4 @@ class Workspace(Tab):
         self.training.earlier = []
         self.data = self.unusable = self.start = None
         self.uploads, self._reviewed = [], ()
-        self.layout, self.history = Layout(), History(self)
+        self.layout, self.history, self.encoders = Layout(), History(self), Encoders(self)

@@ -7,22 +7,26 @@ from ..state.registry import special_inspectors
 from .base import ProbeView
 from .depth import DepthView
 from .embeddings import EmbeddingsView
+from .example_map import MapView
 from .filters import FiltersView
+from .heat_map import HeatMapView
 from .inspector_state import InspectorState
 from .kernels import KernelsView
 from .layer import LayerView
 from .memory import MemoryView
+from .nearest import NearestView
 from .panel import InspectorPanel
 from .pretrained import PretrainedButton
 from .samples import SamplesView
 from .shards import ShardsView
 from .text import TextView
 from .walkthrough import WalkthroughView
+from .word_effects import WordsView
 
 # In the order of their tabs. The first is the one that every model has.
 VIEWS: tuple[type[ProbeView], ...] = (
-    LayerView, DepthView, WalkthroughView, FiltersView, TextView, EmbeddingsView, SamplesView,
-    KernelsView, MemoryView, ShardsView,
+    LayerView, HeatMapView, WordsView, NearestView, MapView, DepthView, WalkthroughView, FiltersView,
+    TextView, EmbeddingsView, SamplesView, KernelsView, MemoryView, ShardsView,
 )  # fmt: skip
 
 
@@ -31,6 +35,7 @@ def register(work: Workspace) -> None:
     views = [view(work, inspection) for view in dict.fromkeys([*VIEWS, *special_inspectors()])]
     work.layout.add("inspector", InspectorPanel(work, inspection, views))
     work.layout.add("model", PretrainedButton(work, inspection))
+    work.layout.inspect = lambda path: inspection.open(LayerView.name, path)
 
 
 def inspection_of(work: Workspace) -> InspectorState:

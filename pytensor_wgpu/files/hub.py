@@ -12,7 +12,7 @@ import sys
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -36,6 +36,7 @@ PATIENCE = 5  # seconds that the hub gets to answer for a model that is only a d
 MIN_SHOWN_BYTES = 2**20  # a smaller file gets no progress bar
 _is_downloading = ContextVar("is_downloading", default=False)
 _is_impatient = ContextVar("is_impatient", default=False)
+_on_bytes: ContextVar[Callable[[int, int], object] | None] = ContextVar("on_bytes", default=None)
 
 Source = StrPath | Mapping[str, Chunk]
 Progress = Callable[[str, int, int], None]  # what is being fetched, bytes so far, and of how many (or 0)
@@ -45,6 +46,7 @@ class ModelFiles:
     """Reads each file on demand. A folder goes before a hub name, unless that starts with "hf:"."""
 
     def __init__(self, source: Source) -> None:
+        self.source = source
         self._read: Callable[[str], Chunk]
         if isinstance(source, Mapping):
             self.name, self._read = getattr(source, "name", "the given files"), partial(_entry, source)
@@ -197,6 +199,8 @@ def _download(repository: str, revision: str | None, file: str, again: bool) -> 
     from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
     from huggingface_hub.utils import tqdm
 
+    on_bytes = _on_bytes.get()
+
     class Bar(tqdm):
         def __init__(self, *args: Any, **options: Any) -> None:
             is_small = (options.get("total") or MIN_SHOWN_BYTES) < MIN_SHOWN_BYTES
@@ -207,6 +211,13 @@ def _download(repository: str, revision: str | None, file: str, again: bool) -> 
                 "nrows": rows,
             }
             super().__init__(*args, **options | {"disable": is_small})
+            self._done, self._size = options.get("initial") or 0, options.get("total") or 0
+
+        def update(self, n: float = 1) -> None:
+            self._done += int(n)
+            if on_bytes:
+                on_bytes(self._done, self._size)
+            super().update(n)
 
     logging.getLogger("huggingface_hub.utils._http").addFilter(_is_news)
     token = _is_downloading.set(True)
@@ -303,8 +314,10 @@ def _getter(source: str, progress: Progress) -> tuple[str, Callable[[str], Await
     async def get(file: str) -> Chunk:
         import asyncio  # slow to import
 
-        progress(f"Downloading {file}", 0, 0)
-        return await asyncio.get_running_loop().run_in_executor(_downloaders(), files.read, file)
+        progress(stage := f"Downloading {file}", 0, 0)
+        loop, context = asyncio.get_running_loop(), copy_context()
+        context.run(_on_bytes.set, lambda done, size: loop.call_soon_threadsafe(progress, stage, done, size))
+        return await loop.run_in_executor(_downloaders(), context.run, files.read, file)
 
     return files.name, get
 

@@ -4,7 +4,6 @@ It has no locks, like a page on plain HTTP. "tab" holds the id that a reload bri
 the text of a record of format 1.
 """
 
-import base64
 import itertools
 
 WEIGHTS = ("run", "inherited", "start")
@@ -20,14 +19,15 @@ class StorageServices:
         return sorted(ids, key=lambda id: -self._about(id)["time"])
 
     def _key(self, id, about, part):
-        return ("files", about["files"]) if part == "uploads" and about.get("files") else (id, part)
+        shared = {"uploads": about.get("files"), "frozen": about.get("frozen")}.get(part)
+        return ("files", shared) if shared else (id, part)
 
     def _sizes(self, id):
-        keys = {part: self._key(id, self._about(id), part) for part in (*WEIGHTS, "uploads")}
+        keys = {part: self._key(id, self._about(id), part) for part in (*WEIGHTS, "uploads", "frozen")}
         return {part: len(self.storage[key][1]) for part, key in keys.items() if key in self.storage}
 
     def _drop_unused_files(self):
-        used = {self._about(id).get("files") for id in self._ids()}
+        used = {self._about(id).get(name) for id in self._ids() for name in ("files", "frozen")}
         for key in [key for key in self.storage if key[0] == "files" and key[1] not in used]:
             del self.storage[key]
 
@@ -45,7 +45,13 @@ class StorageServices:
     def _findWork(self, id):
         if (about := self._about(id)) is None:
             return None
-        found = {"id": id, "text": self.storage.get((id, "entry")), "name": "", "files": None} | about
+        found = {
+            "id": id,
+            "text": self.storage.get((id, "entry")),
+            "name": "",
+            "files": None,
+            "frozen": None,
+        } | about
         seen = self.storage.get(("seen", id), 0)
         return found | {"parts": list(self._sizes(id)), "is_open": False, "seen": seen}
 
@@ -74,10 +80,7 @@ class StorageServices:
             if files is None:
                 del self.storage[id, part]
                 continue
-            content = base64.b64decode(files["bytes"]) if "bytes" in files else self._blobs[files["blob"]]
-            self.storage[self._key(id, about, part)] = files["files"], content
-            if files.get("sent"):
-                del self._blobs[files["blob"]]
+            self.storage[self._key(id, about, part)] = files["files"], self._blob_of(files)
         for part in ("work", "uploads"):
             self.storage.pop((id, part), None)
         self._drop_unused_files()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from ...state import Workspace
+from ...state.chosen_example import explain, shown_as
 from ...state.evaluation import Evaluator
 from ...ui import Child, View, controls, h
 from ..plane import GridPredictions
@@ -12,6 +13,7 @@ from .boundary import Boundary
 from .checkpoint import HeldOutView
 from .confusion import Confusion
 from .curves import Curves
+from .live import Live, with_camera
 from .predictions import Predictions
 from .scores import Scores
 
@@ -43,7 +45,21 @@ class ResultsPanel(View):
 
     def _offered(self) -> list[type[View]]:
         work, task, kind = self.work, self.work.task_ui, self.work.kind_ui
-        return [*(kind.results(work.data, task.results) if work.data else ()), *kind.trials, *task.trials]
+        held_out = kind.results(work.data, task.results) if work.data else ()
+        return with_camera(work, [*held_out, *kind.trials, *task.trials])
+
+    def _why(self, view: object) -> Child:
+        work = self.work
+        what = shown_as(work.data)
+        shown = "where in a picture it looked" if what == "picture" else "the words that mattered"
+        help = f"Why does the model answer as it does? See {shown}, and the examples most like it."
+
+        def ask() -> None:
+            explain(work, view.example() if isinstance(view, Live) else None)
+
+        return bool(what) and controls.button(
+            "Why?", ask, help, kind="small", disabled=not work.training.step
+        )
 
     def render(self) -> Child:
         offered = self._offered()
@@ -60,7 +76,7 @@ class ResultsPanel(View):
         )
         return h(
             "section.card.results",
-            h("header", h("h2", "Results"), len(offered) > 1 and tabs),
+            h("header", h("h2", "Results"), self._why(shown), len(offered) > 1 and tabs),
             h("div.outcomes", self._scores, h("div.outcome", shown), self._curves),
             aria_label="Results",
         )

@@ -1,0 +1,2 @@
+def cases(lib, F):
+    return []
