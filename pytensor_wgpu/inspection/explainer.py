@@ -52,7 +52,7 @@ class _Weights:
     """Copies of the weights that learn, as they were at `step`, and the examples read with those."""
 
     step: int
-    versions: list[Hashable]  # of the parameters, which a program may also write to between steps
+    frozen_versions: list[Hashable]
     copies: list[Tensor]
     layer: str = ""
     encodings: dict[tuple[Part, int], Encodings] = field(default_factory=dict)
@@ -82,8 +82,7 @@ class Explainer(Prober):
 
     def release(self) -> None:
         super().release()
-        if self._weights:
-            self._weights.copies = []
+        self._weights = None
 
     async def heat_map(
         self, example: Any = 0, target: str | int | None = None, *, part: Part = "validation"
@@ -250,17 +249,23 @@ class Explainer(Prober):
     # Many examples, with one set of weights
 
     async def _held_weights(self, refresh: bool) -> _Weights:
-        def hold(model: nn.Module) -> None:
-            step, known = self.trainer.submitted_steps, self._weights
-            versions = [version_of(param) for param in model.parameters()]
-            if known is None or (known.step, known.versions) != (step, versions):
-                known = self._weights = _Weights(step, versions, [])
-            known.copies = known.copies or [each.detach().clone() for each in changing_tensors(model)]
+        """The known ones serve while they are equal to the model's, which a program may also write to."""
+        known = self._weights
+        if known and not refresh:
+            return known
+        held: list[_Weights] = []
 
-        if refresh or not (self._weights and self._weights.copies):
-            await self.trainer.look(hold)
-        assert self._weights is not None
-        return replace(self._weights)  # which keeps the copies, should they be released meanwhile
+        def hold(model: nn.Module) -> list[Tensor]:
+            versions = [version_of(param) for param in model.parameters() if not param.requires_grad]
+            copies = [each.detach().clone() for each in changing_tensors(model)]
+            held.append(new := _Weights(self.trainer.submitted_steps, versions, copies))
+            if known is None or (known.step, known.frozen_versions) != (new.step, versions):
+                return []
+            return [(old == now).all() for old, now in zip(known.copies, copies, strict=True)]
+
+        equal = await self.trainer.look(hold)
+        self._weights = known if known and equal and all(equal) else held[0]
+        return self._weights
 
     @cached_property
     def _on_features(self) -> ProbeContext | None:

@@ -65,6 +65,11 @@ _FORMULAS = {
     "Block": "h = x + attn(ln_1(x));  y = h + mlp(ln_2(h))",
     "MLP": "y = c_proj(activation(c_fc(x)))",
     "CausalSelfAttention": "Q, K, V = split(c_attn(x))\ny = c_proj(softmax(Q @ K.T / sqrt(d) + mask) @ V)",
+    "BERT": "y = pool(blocks(norm(word_embeddings(ids) + positions)))",
+    "BERTBlock": "h = norm1(x + attention(x));  y = norm2(h + fc2(act(fc1(h))))",
+    "SelfAttention": "y = output(softmax(query(x) @ key(x).T / sqrt(d) + mask) @ value(x))",
+    "ViTLayer": "h = x + attn(norm1(x));  y = h + mlp(norm2(h))",
+    "PatchAttention": "Q, K, V = split(qkv(x))\ny = proj(softmax(Q @ K.T / sqrt(d)) @ V)",
     **dict.fromkeys(("MaxPool", "AdaptiveMaxPool"), "y[c, i] = max of x[c, window i]"),
     **dict.fromkeys(("AvgPool", "AdaptiveAvgPool"), "y[c, i] = mean of x[c, window i]"),
     **dict.fromkeys(
