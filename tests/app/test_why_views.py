@@ -91,3 +91,16 @@ def test_a_view_that_is_closed_stops_reading(tab, monkeypatch):
     inspection_of(tab.work).open("nearest")
     tab.click("Inspect")
     assert passes == [1, 1] and not inspection_of(tab.work).current._probes
+
+
+def test_an_amount_from_two_texts_is_explained_in_each_view(tab):
+    tab.upload({"scores.csv": tiny_bert.mixed_csv(40).encode()})
+    tab.train(2)
+    tab.click("Why?")
+    tab.choose("Column", "cons")
+    assert tab.text("The text") == (tab.work.data.validation.rows[0]["cons"] or "The text is empty.")
+    assert "Raises score" in tab.text("inside")
+    for title in ("Nearest", "Map"):
+        tab.click(title)
+        assert "Actual" in tab.text("present")
+    assert len(set(painted(tab, "examples", "points", "<u2")[2::5])) > 10
