@@ -38,7 +38,8 @@ COUNTING = """{
     };
     watch(GPUDevice, "createShaderModule", () => counts.shaders++);
     watch(GPUComputePassEncoder, "dispatchWorkgroups", () => counts.dispatches++);
-    watch(GPUAdapter, "requestDevice", ({ info }) => (counts.adapter = `${info.vendor} ${info.architecture}`));
+    const noteAdapter = ({ info }) => (counts.adapter = `${info.vendor} ${info.architecture}`);
+    watch(GPUAdapter, "requestDevice", noteAdapter);
 }"""
 
 Frames = Callable[[int], dict[str, Any]]  # runs so many; gives their times, the last output and the counts

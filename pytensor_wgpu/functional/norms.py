@@ -235,7 +235,14 @@ def _with_running_statistics(
         affine = 1.0 if weight is None else weight, 0.0 if bias is None else bias
         return _batch_norm_eval(x, mean, widened(variance), *affine, eps).to(dtype)
     gain = Scalar(1.0, float32) if weight is None else weight
-    inputs: list[Tensor | Scalar] = [x, mean, variance, gain, Scalar(0.0, float32) if bias is None else bias, Scalar(float(eps), float32)]
+    inputs: list[Tensor | Scalar] = [
+        x,
+        mean,
+        variance,
+        gain,
+        Scalar(0.0, float32) if bias is None else bias,
+        Scalar(float(eps), float32),
+    ]
     return emit("batch_norm_eval", inputs, tuple(x.shape), dtype)
 
 

@@ -7,6 +7,7 @@ import pytest
 
 import pytensor_wgpu as pw
 from pytensor_wgpu import functional as F
+from pytensor_wgpu import nn
 from pytensor_wgpu.core.devices import inside, new_scope
 
 # What may stand between two convolutions. Some read across planes or images, and so forbid channels last.
@@ -73,3 +74,33 @@ def test_a_strided_convolutions_gradient_multiplies_no_zeros(family, kernel, str
     weight = pw.randn(4, 4, kernel, kernel)
     out, forward = product_flops(F.conv2d, pw.randn(1, 4, 48, 48), weight)
     assert 0 < product_flops(F.conv_transpose2d, out, weight)[1] < 1.1 * forward
+
+
+def block_of_mobilenet():
+    layers = [nn.Conv2d(8, 16, 1, bias=False), nn.BatchNorm2d(16), nn.ReLU6()]
+    layers += [nn.Conv2d(16, 16, 3, 1, 1, groups=16, bias=False), nn.BatchNorm2d(16), nn.Hardswish()]
+    return nn.Sequential(*layers, nn.Conv2d(16, 8, 1, bias=False), nn.BatchNorm2d(8)).eval()
+
+
+def test_a_block_of_mobilenet_passes_over_its_images_once_for_each_convolution(family):
+    block, x = block_of_mobilenet(), pw.randn(2, 8, 6, 6)
+    x.numpy()
+    with pw.no_grad(), pw.profile() as profile:
+        found = (x + block(x)).numpy()
+    names = [each.name.partition(" ")[0].partition("_")[0] for each in profile.kernels()]
+    per_channel = sum("norm_scale" in each.name for each in profile.kernels())
+    assert per_channel == (0 if pw.get_default_device().kernels.startswith("gpu") else 3)
+    assert sorted(names) == ["depthwise", *["elementwise"] * per_channel, "matmul", "matmul"]
+    np.testing.assert_allclose(found, (x.cpu() + block.cpu()(x.cpu())).detach().numpy(), atol=1e-5)
+
+
+@pytest.mark.long
+def test_a_batch_in_several_buffers_keeps_the_depthwise_kernel(family):
+    def both_passes(x, widen, filters):
+        out = F.conv2d(F.conv2d(x, widen).tanh(), filters, stride=2, padding=1, groups=12)
+        return out.detach(), *pw.autograd.grad(out.sin().sum(), [x, widen, filters])
+
+    pw.set_device("webgpu", limits={"max-storage-buffer-binding-size": 8192})
+    with pw.profile() as profile:
+        on_both(both_passes, (7, 4, 9, 9), (12, 4, 1, 1), (12, 1, 3, 3))
+    assert sum(each.name.startswith("depthwise") for each in profile.kernels()) >= 8

@@ -135,6 +135,10 @@ def input_gradient(
     if not is_depthwise("conv_input_grad", weight.shape, groups):
         _mix_channels(weight.reshape(groups, multiplier, -1).swapaxes(1, 2), g, out)
         return
+    turned = [w._replace(before=w.reach - 1 - w.before, after=w.reach - 1 - w.after) for w in geometry]
+    if multiplier == 1 and all(w.stride == 1 and min(w.before, w.after) >= 0 for w in turned):
+        _depthwise(_planes(g), np.flip(weight, tuple(range(2, weight.ndim))), _planes(out), turned)
+        return
     results, gradients = _planes(out), g.reshape(-1, multiplier, *g.shape[2:])
     filters = np.tile(_interleaved(weight.reshape(groups, multiplier, *weight.shape[2:])), len(g))
     padded, blocks = _plane_blocks(results, geometry)

@@ -20,7 +20,12 @@ from .reduce import reduce_terms
 
 
 def fits(op: str, first: Operand, second: Operand, attrs: Attrs, target: Target) -> bool:
-    """Whether the padded copies and all else lie in one buffer each. If not, the composed form is used."""
+    """Whether the padded copies and all else lie in one buffer each, where they must.
+
+    If not, the composed form is used.
+    """
+    if _splits_by_image(op, first, second, attrs, target):
+        return True
     image = second if op == "conv_weight_grad" else first
     size = attrs["size"] if op == "conv_input_grad" else image.layout.shape[2:]
     sides = zip(size, attrs["geometry"], strict=True)
@@ -34,6 +39,21 @@ def fits(op: str, first: Operand, second: Operand, attrs: Attrs, target: Target)
     return places > 0 and largest <= target.capacity
 
 
+def _splits_by_image(op: str, images: Operand, weight: Operand, attrs: Attrs, target: Target) -> bool:
+    """A kernel that reads its images in place can take a batch that lies in several buffers."""
+    geometry, (shape, _, _) = attrs["geometry"], images.layout
+    if op == "conv_weight_grad" or images.layout != dense(images.value.shape):
+        return False
+    if op == "conv":
+        made = weight.layout.shape[0] * math.prod(
+            w.places(n) for w, n in zip(geometry, shape[2:], strict=True)
+        )
+    else:
+        made = weight.layout.shape[1] * attrs["groups"] * math.prod(attrs["size"])
+    is_in_place = depthwise.fits(op, images, weight, attrs) or _only_mixes(geometry)
+    return is_in_place and max(made, math.prod(shape[1:]), weight.value.size) <= target.capacity
+
+
 def _filling(source: Operand, part: Operand) -> list[Task]:
     """Copies into a part of a value, and zeroes the rest."""
     is_whole = part.layout.size == part.value.size
@@ -45,8 +65,8 @@ def _padded(image: Operand, size: Shape, starts: Shape, steps: Shape) -> tuple[l
     batch, channels, *own = image.layout.shape
     value = Value((batch, *size, channels), image.dtype)
     whole = inside = dense(value.shape).permuted([0, len(size) + 1, *range(1, len(size) + 1)])
-    for dim, (start, length, step) in enumerate(zip(starts, own, steps, strict=True), 2):
-        inside = inside.narrowed(dim, start, length, step)
+    for dim, (start, length, gap) in enumerate(zip(starts, own, steps, strict=True), 2):
+        inside = inside.narrowed(dim, start, length, gap)
     return _filling(image, Operand(value, inside)), Operand(value, whole)
 
 
@@ -107,6 +127,10 @@ def _is_pointwise(geometry: Sequence[Window]) -> bool:
     return all((w.size, w.before, w.after) == (1, 0, 0) for w in geometry)
 
 
+def _only_mixes(geometry: Sequence[Window]) -> bool:
+    return _is_pointwise(geometry) and all(w.stride == 1 for w in geometry)
+
+
 def _mixed(filters: Operand, image: Operand, out: Value, geometry: Sequence[Window], target: Target) -> Task:
     """A 1 × 1 convolution, with filters `(groups, out, in, *ones)`."""
     groups, rank = filters.layout.shape[0], len(geometry)
@@ -144,7 +168,7 @@ def input_gradient(node: Node, target: Target) -> list[Task]:
     (g, weight), (out,), geometry = node.operands(), node.outputs, node.attrs["geometry"]
     filters = _filters(weight, node.attrs["groups"])
     filters = filters.permuted([0, 2, 1, *range(3, len(filters.shape))])
-    if _is_pointwise(geometry) and all(w.stride == 1 for w in geometry):
+    if _only_mixes(geometry):
         return [_mixed(Operand(weight.value, filters), g, out, geometry, target)]
     has_phases = all(w.dilation == 1 for w in geometry) and any(w.stride > 1 for w in geometry)
     return (_by_phase if has_phases else _by_spreading)(g, Operand(weight.value, filters), geometry, out)

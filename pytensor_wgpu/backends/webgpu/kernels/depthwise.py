@@ -34,7 +34,7 @@ def fits(op: str, first: Operand, second: Operand, attrs: Attrs) -> bool:
 
 
 class _Sliding(NamedTuple):
-    """Place `n` and tap `k` meet at `n * stride + k * dilation - before`, in an image `spread` out by zeros."""
+    """Place `n` and tap `k` meet at `n * stride + k * dilation - before`, once zeros `spread` the image."""
 
     stride: int
     dilation: int
