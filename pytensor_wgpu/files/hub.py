@@ -204,16 +204,6 @@ def _download(repository: str, revision: str | None, file: str, again: bool) -> 
     class Bar(tqdm):
         def __init__(self, *args: Any, **options: Any) -> None:
             is_small = (options.get("total") or MIN_SHOWN_BYTES) < MIN_SHOWN_BYTES
-<<<<<<< HEAD
-            super().__init__(*args, **options | {"desc": f"Downloading {repository}", "disable": is_small})
-            self._done, self._size = options.get("initial") or 0, options.get("total") or 0
-
-        def update(self, n: float | None = 1) -> None:
-            self._done += int(n or 0)
-            if on_bytes:
-                on_bytes(self._done, self._size)
-            super().update(n)
-=======
             columns, rows = shutil.get_terminal_size()  # tqdm draws nothing if a terminal claims no rows
             options |= {
                 "desc": f"Downloading {repository.rpartition('/')[2][:24]}",
@@ -221,7 +211,13 @@ def _download(repository: str, revision: str | None, file: str, again: bool) -> 
                 "nrows": rows,
             }
             super().__init__(*args, **options | {"disable": is_small})
->>>>>>> training
+            self._done, self._size = options.get("initial") or 0, options.get("total") or 0
+
+        def update(self, n: float | None = 1) -> None:
+            self._done += int(n or 0)
+            if on_bytes:
+                on_bytes(self._done, self._size)
+            super().update(n)
 
     logging.getLogger("huggingface_hub.utils._http").addFilter(_is_news)
     token = _is_downloading.set(True)
