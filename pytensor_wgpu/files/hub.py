@@ -213,7 +213,7 @@ def _download(repository: str, revision: str | None, file: str, again: bool) -> 
             super().__init__(*args, **options | {"disable": is_small})
             self._done, self._size = options.get("initial") or 0, options.get("total") or 0
 
-        def update(self, n: float | None = 1) -> None:
+        def update(self, n: Any = 1) -> None:
             self._done += int(n or 0)
             if on_bytes:
                 on_bytes(self._done, self._size)
