@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from pytensor_wgpu.data import Dataset, Upload
-from pytensor_wgpu.errors import ArgumentError
 from pytensor_wgpu.inspection.explainer import has_one_answer, text_columns
 
 if TYPE_CHECKING:
@@ -42,11 +41,3 @@ def explain(work: Workspace, example: ChosenExample | None = None) -> None:
     work.layout.example = example or work.layout.example
     work.emit("explain")
     work.changed()
-
-
-def explain_picture(work: Workspace, pixels: np.ndarray, name: str = "the camera's picture") -> None:
-    """`pixels` are uint8 (H, W) or (H, W, 1 to 4), of any size. They are copied, and never stored."""
-    pixels = np.array(pixels)
-    if pixels.dtype != np.uint8 or pixels.ndim not in (2, 3) or not pixels.size:
-        raise ArgumentError(f"a picture is uint8 (H, W) or (H, W, C), not {pixels.dtype} {pixels.shape}")
-    explain(work, ChosenExample(value=pixels, name=name))

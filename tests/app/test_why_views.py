@@ -5,7 +5,7 @@ import base64
 import numpy as np
 
 from app.state import DataChoice
-from app.state.chosen_example import explain_picture
+from app.state.chosen_example import ChosenExample, explain
 from app.views import inspection_of
 from pytensor_wgpu.inspection import Inspector
 
@@ -41,7 +41,7 @@ def test_a_picture_is_chosen_in_each_way_and_followed_through_the_views(tab):
 
     tab.click("Nearest")
     frame = data.preprocessor.pixels(data.train.inputs[5])
-    tab.loop.call_soon(explain_picture, tab.work, frame)
+    tab.loop.call_soon(explain, tab.work, ChosenExample(value=frame, name="the camera's picture"))
     tab.until(lambda: tab.text("origin").endswith("the camera's picture"))
     assert tab.text("Nearest examples").startswith(data.classes[data.train.targets[5]] + "1.00")
 
