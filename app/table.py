@@ -48,6 +48,8 @@ def _table_tasks(report: Mapping[str, Any]) -> tuple[str, ...]:
 
 def _image_options(data: Dataset) -> tuple[str, ...]:
     """An encoder settles the size and the channels."""
+    if "shortcut" in data.options:
+        return "size", "shortcut"
     names = ("target", "image_size") if "target" in data.options else ("image_size", "channels")
     return tuple(name for name in names if name == "target" or not data.encoder)
 

@@ -31,6 +31,8 @@ SOLUTIONS = {
     "attention": ["On"],
     "gpt": [],
     "diffusion": [],
+    "transfer-learning": ["Pretrained"],
+    "shortcut": ["Mixed"],
 }
 
 

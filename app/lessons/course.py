@@ -187,9 +187,11 @@ class Course:
         work.layout.first_card = None if self._needs_data_card() else self.card
 
     def _needs_data_card(self) -> bool:
-        """For a control there, or for the preview of a table or of the lesson's own files."""
+        """For a control there, or for the preview of a table, of photos or of the lesson's own files."""
         work, of_data = self._work, ["data", "upload", *(each.name for each in fields(Options))]
-        is_previewed = work.data is not None and work.kind_ui.is_previewed_in_lessons
+        is_previewed = work.data is not None and (
+            work.kind_ui.is_previewed_in_lessons or bool(work.data.details.get("photos"))
+        )
         is_waiting = work.encoders.missing is not None
         return is_previewed or is_waiting or work.choice.is_upload or any(map(work.layout.shows, of_data))
 

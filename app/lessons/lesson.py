@@ -13,12 +13,16 @@ from typing import Annotated, Any, TypedDict
 
 from pytensor_wgpu import Error, schema
 from pytensor_wgpu.data import Options, Upload, catalog
+from pytensor_wgpu.data.encoders import AUTO, NONE
 from pytensor_wgpu.data.options import quoted
+from pytensor_wgpu.files import hub
 from pytensor_wgpu.models import Spec
 from pytensor_wgpu.models.spec.parsing import upgraded
 from pytensor_wgpu.training import Settings
+from pytensor_wgpu.training.transfer import pretrained_paths
 from pytensor_wgpu.typecheck import Length, OneOf
 
+from ..state.model_files import DEFAULT, FOLDER, hub_name
 from .checks import NOT_BLANK, LessonError
 from .choices import MAX_CHOICES, Choice, filled
 from .goals import Goal
@@ -203,9 +207,13 @@ class Lesson(_LessonFile):
             for name in ("options", "settings")
         )
         model = upgraded(smaller.get("model", parts["model"]), assumed=1)
-        Spec(model)
+        spec = Spec(model)
         Settings().replace(**settings)
-        self._refuse_paths(Options.from_dict(options))
+        self._refuse_paths(checked := Options.from_dict(options))
+        if (paths := pretrained_paths(spec)) and checked.encoder in (None, NONE):
+            raise LessonError(
+                f"its layer {quoted(paths[0])} is pretrained, so its data need the option encoder"
+            )
         source = self.data.name or self.data.files
         return Setup(source, options, model, settings, Settings(seed=self.data.seed).seed)
 
@@ -213,6 +221,11 @@ class Lesson(_LessonFile):
         if options.val_file not in (None, *(each.name for each in self.data.files)):
             raise LessonError("its option val_file must name one of its own files")
         schema.structure(options.tokenizer or "char", _Tokenizer, "tokenizer")
+        name = options.encoder or NONE
+        if not (name in (AUTO, NONE) or name.startswith(FOLDER) or hub.is_name(hub_name(name))):
+            raise LessonError(
+                f"its option encoder must name a model on the hub, as in {DEFAULT!r}, not {quoted(name)}"
+            )
 
 
 def invites_other_data(controls: Collection[str] | None) -> bool:

@@ -14,8 +14,9 @@ from ..backends.scheduler import hold_result, reserve_for_job
 from ..errors import Error
 from ..files import hub
 from . import format_1, points
-from .builtin.catalog import CLOTHES, PREFIX, Entry, catalog, entry_for
+from .builtin.catalog import CLOTHES, PHOTOS, PREFIX, Entry, catalog, entry_for
 from .builtin.generators import stories, waves_csv
+from .builtin.photos import objects_dataset
 from .dataset import Dataset
 from .downloads import DOWNLOADS, fetch
 from .draws import Draws
@@ -156,9 +157,14 @@ def _origin(source: Source, entry: Entry | None, request: Request, dataset: Data
 
 def _built_in(entry: Entry, request: Request) -> Dataset:
     usable = {"task", "val_share", *entry.options}
+    what = f"the built-in set {entry.name}, which is for {request.options.task or entry.task}"
+    if entry.name == PHOTOS:
+        refuse_unused(request.given, usable := usable | OF_KIND["images"], what)
+        dataset = objects_dataset(request)
+        dataset.options = usable
+        return dataset
     if "size" in usable and (size := request.options.size):
         reserve_for_job("examples", size * _EXAMPLE_BYTES[entry.kind], f"{size:,} examples")
-    what = f"the built-in set {entry.name}, which is for {request.options.task or entry.task}"
     if entry.kind == "points" or entry.task == "sequence":
         usable -= {"features"} if request.options.task == "generation" else set()
         refuse_unused(request.given, usable, what)

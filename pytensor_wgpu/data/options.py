@@ -83,6 +83,9 @@ class Options:
 
     size: int | None = option(int, "How many examples to generate.", low=10, high=1_000_000)
     noise: float | None = option(float, "How much noise to add to generated data.", low=0.0, high=1.0)
+    shortcut: float | None = option(
+        float, "The share of training pictures whose background is set by their class.", low=0.0, high=1.0
+    )
     length: int | None = option(int, "The most digits in a sequence task.", low=1, high=256)
     features: list[str] | None = option(list, "Inputs made from a point (x, y).", choices=FEATURES)
     points: list[list[float]] | None = option(list, "Drawn points, each [x, y, class or value].")

@@ -47,6 +47,7 @@ _PURPOSES = {
     "vocab_size": "language models with the tokenizer bpe",
     "size": "the built-in sets that are generated",
     "noise": "generated points, and waves",
+    "shortcut": "the built-in set objects",
     "length": "the built-in problems on digits",
     "features": "classification and regression on the built-in sets of points",
     "points": "the built-in set drawn",

@@ -75,6 +75,7 @@ VALUES = {
     "vocab_size": 258,
     "size": 33,
     "noise": 0.7,
+    "shortcut": 0.9,
     "length": 2,
     "features": "xy",
     "points": [[n, n * n, n % 2] for n in range(9)],

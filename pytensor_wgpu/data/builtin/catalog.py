@@ -10,6 +10,7 @@ from ...errors import ArgumentError
 from ..options import quoted, suggestion
 
 PREFIX = "builtin:"  # before a name, it means the built-in set whatever lies on the disk
+PHOTOS = "objects"  # the one set that is large enough for a pretrained encoder
 _RESULTS = {"run.json", "sweep.json"}
 
 
@@ -47,6 +48,8 @@ _ENTRIES = (
           "S. Aeberhard and M. Forina; UCI Machine Learning Repository; CC BY 4.0"),
     Entry("digits", "images", _CLASSES, "1,797 handwritten digits of 8 × 8 pixels.", _IMAGES,
           "E. Alpaydin and C. Kaynak; UCI Machine Learning Repository; CC BY 4.0"),
+    Entry(PHOTOS, "images", _CLASSES, "Generated photos of balls, cones, cubes and rings.",
+          ("size", "shortcut", *_IMAGES)),
     Entry("stories", "text", "language", "Short English stories from a grammar.", ("size", *_TEXT)),
     Entry("waves", "series", "forecast", "Hourly demand, with two rhythms and the weather's delayed effect.",
           ("size", "noise", "window", "horizon", "target")),
