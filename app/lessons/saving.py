@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from pytensor_wgpu.data import Options
 from pytensor_wgpu.training import Settings
 
+from ..state.model_files import FOLDER, title_of
 from ..ui import Child, View, controls, h
 from ..views.inspector_state import STAGE
 from . import library
@@ -259,7 +260,11 @@ class SaveDialog(View):
     def _contents(self) -> str:
         choice = self.work.choice
         data = f"a copy of {choice.name}, which every student can read" if choice.is_upload else choice.name
-        return f"It holds the untrained model, the settings, and {data}."
+        contents = f"It holds the untrained model, the settings, and {data}."
+        if (name := self.work.encoders.name) is None:
+            return contents
+        source = "need its folder" if name.startswith(FOLDER) else "download it"
+        return f"{contents} It only names the encoder {title_of(name)}, so students {source}."
 
     def _discard(self) -> None:
         draft, work = self._draft, self.work

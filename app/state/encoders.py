@@ -165,7 +165,9 @@ class Encoders:
     async def read_new(self, choice: DataChoice, uploads: list[Upload]) -> tuple[DataChoice, Dataset]:
         """New photos get the default encoder. A visitor's own model, or a lesson's, keeps its input."""
         work = self.work
-        if choice.hash != "" or "encoder" in choice.options:
+        is_present = (choice.name, choice.hash) == (work.choice.name, work.choice.hash)
+        is_new = choice.hash == "" if choice.is_upload else not is_present
+        if not is_new or "encoder" in choice.options:
             return choice, await self.read(choice, uploads)
         is_lesson = "lesson" in work.extras
         is_own = is_lesson or (work.data is not None and work.design != suggested(work.data)[0])

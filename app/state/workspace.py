@@ -11,6 +11,7 @@ from typing import Any
 
 import pytensor_wgpu as pw
 from pytensor_wgpu.data import Dataset, Upload
+from pytensor_wgpu.data.builtin.catalog import PHOTOS
 from pytensor_wgpu.data.sources import name_of
 from pytensor_wgpu.errors import ArgumentError
 from pytensor_wgpu.models import Spec
@@ -258,7 +259,7 @@ class Workspace(Tab):
                     data = await self.encoders.read(choice, uploads, start.preprocessor)
             if data is None and not (choice.lacks_points and sort_of(self.data, self.choice) == "points"):
                 sample, start = replace(choice, name="spiral") if choice.lacks_points else choice, None
-                if keeps_model or not choice.is_upload:
+                if keeps_model or not (choice.is_upload or choice.name == PHOTOS):
                     data = await self.encoders.read(sample, uploads)
                 else:
                     choice, data = await self.encoders.read_new(choice, uploads)

@@ -8,6 +8,7 @@ import pytest
 
 import pytensor_wgpu as pw
 from app.lessons import library, measuring
+from pytensor_wgpu.data.builtin.photos import held_out_scenes
 from pytensor_wgpu.errors import DivergenceError
 from pytensor_wgpu.inspection import Inspector, Splitting
 from pytensor_wgpu.training import Settings
@@ -122,3 +123,43 @@ def test_a_split_weight_gives_the_same_losses(seed, webgpu):
 def test_samples_take_the_shape_of_the_data(seed):
     assert asyncio.run(Inspector(prepared("diffusion", seed)[1]).samples()).fit < 0.4
     assert played("diffusion", seed).reached
+
+
+def on_the_map(run):
+    """The share of training pictures that are right, and of held-out ones that lie next to their class."""
+    places, _, is_held, labels, outputs, *_ = vars(asyncio.run(run.inspector.example_map())).values()
+    closest = np.square(places[is_held, None] - places[~is_held]).sum(-1).argmin(1)
+    return (outputs.argmax(1) == labels)[~is_held].mean(), (labels[closest] == labels[is_held]).mean()
+
+
+@pytest.mark.long
+def test_a_pretrained_encoder_learns_from_pictures_that_are_too_few_for_a_cnn(seed):
+    cnn, pretrained = played("transfer-learning", seed), played("transfer-learning", seed, start="Pretrained")
+    assert np.bincount(cnn.trainer.data.train.targets).tolist() == [8] * 4
+    memorised, grouped = on_the_map(cnn)
+    assert memorised == 1 and cnn.val_accuracy < 0.5 and not cnn.reached
+    assert pretrained.reached and grouped < 0.5 < on_the_map(pretrained)[1]
+    nearest = [asyncio.run(pretrained.inspector.nearest(row, 1)).targets[0] for row in range(8)]
+    assert (nearest == pretrained.trainer.data.validation.targets[:8]).mean() > 0.7
+
+
+def heat_on_the_object(run, row, scene):
+    """Of the evidence for the model's answer, the share in the cells that show some of the object."""
+    heat = asyncio.run(run.inspector.heat_map(row)).heat.clip(0)
+    cells = scene.cover[1:-1, 1:-1].reshape(7, 18, 7, 18).mean((1, 3))
+    return heat[cells > 0.1].sum() / heat.sum()
+
+
+@pytest.mark.long
+def test_the_heat_moves_from_the_background_to_the_object(seed):
+    misled, mended = played("shortcut", seed), played("shortcut", seed, backgrounds="Mixed")
+    assert misled.train_loss < 0.02 and misled.val_accuracy < 0.6 and not misled.reached and mended.reached
+    found, scenes = asyncio.run(misled.inspector.example_map()), list(held_out_scenes(seed, 48))
+    training, answers = np.split(found.outputs.argmax(1), [64])
+    assert (training == misled.trainer.data.train.targets).all()
+    wrong = [row for row, scene in enumerate(scenes) if answers[row] != scene.label]
+    assert np.mean([answers[row] == scenes[row].background for row in wrong]) > 0.7
+    before, after = (
+        np.median([heat_on_the_object(run, row, scenes[row]) for row in wrong[:5]]) for run in (misled, mended)
+    )
+    assert before < 0.2 and after > 0.7

@@ -101,6 +101,8 @@ GROWING = [choice(f"c{n}", a=[f"@c{n + 1}"] * 30, b=[]) for n in range(6)]
             {"data": {"name": "stories", "options": {"tokenizer": "a/folder"}}},
             "tokenizer cannot be 'a/folder'",
         ),
+        ({"data": {"name": "objects", "options": {"encoder": "/models/mine"}}}, "a model on the hub"),
+        ({"model": [{"type": "MobileNet", "weight_init": "pretrained"}]}, "need the option encoder"),
         ({"data": {"files": [{"name": "a", "base64": "é"}]}}, "not base64"),
         ({"model": "model.py:Net"}, "model spec"),
         ({"model": [{"type": "os.system"}]}, "no layer of type"),

@@ -50,7 +50,7 @@ def test_a_lesson_can_name_every_view():
     assert {view.name for view in VIEWS} == set(VIEW_NAMES)
 
 
-def test_every_shipped_lesson_opens_from_the_list(tab):
+def test_every_shipped_lesson_opens_from_the_list(tab, default_encoder):
     for lesson in library.shipped().values():
         if not lesson.needs_webgpu:
             tab.click("Lessons")

@@ -55,7 +55,7 @@ def encoder_control(work: Workspace) -> Child:
         return _missing(work)
     if data is None or not work.layout.shows("encoder"):
         return None
-    is_own_images = data.kind == "images" and (work.choice.is_upload or data.auto_encoder)
+    is_own_images = data.kind == "images" and (work.choice.is_upload or data.details.get("photos"))
     if not (name or is_own_images or (data.kind == "table" and has_text(data.details))):
         return None
     title = title_of(name) if name else "None"
