@@ -100,7 +100,7 @@ def test_an_option_is_used_or_refused_by_name(kind):
     small = {"size": 60} if entry and "size" in entry.options else {}
     small |= {"points": VALUES["points"][:6]} if kind == "drawn" else {}
     usual, ignored = outcome(data.load(source, **small)), set()
-    for name, value in VALUES.items():
+    for name, value in (VALUES | {"channels": 1} if kind == "objects" else VALUES).items():  # it has colour
         try:
             if outcome(data.load(source, **small | {name: value})) == usual:
                 ignored.add(name)
