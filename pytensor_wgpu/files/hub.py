@@ -7,6 +7,7 @@ import logging
 import mmap
 import os
 import re
+import shutil
 import sys
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
@@ -203,7 +204,13 @@ def _download(repository: str, revision: str | None, file: str, again: bool) -> 
     class Bar(tqdm):
         def __init__(self, *args: Any, **options: Any) -> None:
             is_small = (options.get("total") or MIN_SHOWN_BYTES) < MIN_SHOWN_BYTES
-            super().__init__(*args, **options | {"desc": f"Downloading {repository}", "disable": is_small})
+            columns, rows = shutil.get_terminal_size()  # tqdm draws nothing if a terminal claims no rows
+            options |= {
+                "desc": f"Downloading {repository.rpartition('/')[2][:24]}",
+                "ncols": columns,
+                "nrows": rows,
+            }
+            super().__init__(*args, **options | {"disable": is_small})
             self._done, self._size = options.get("initial") or 0, options.get("total") or 0
 
         def update(self, n: float = 1) -> None:
