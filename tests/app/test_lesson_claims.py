@@ -127,9 +127,10 @@ def test_samples_take_the_shape_of_the_data(seed):
 
 def on_the_map(run):
     """The share of training pictures that are right, and of held-out ones that lie next to their class."""
-    places, _, is_held, labels, outputs, *_ = vars(asyncio.run(run.inspector.example_map())).values()
+    found = asyncio.run(run.inspector.example_map())
+    places, is_held, labels = found.points, found.is_held_out, found.targets
     closest = np.square(places[is_held, None] - places[~is_held]).sum(-1).argmin(1)
-    return (outputs.argmax(1) == labels)[~is_held].mean(), (labels[closest] == labels[is_held]).mean()
+    return 1 - found.is_mistake[~is_held].mean(), (labels[closest] == labels[is_held]).mean()
 
 
 @pytest.mark.long
@@ -155,7 +156,7 @@ def test_the_heat_moves_from_the_background_to_the_object(seed):
     misled, mended = played("shortcut", seed), played("shortcut", seed, backgrounds="Mixed")
     assert misled.train_loss < 0.02 and misled.val_accuracy < 0.6 and not misled.reached and mended.reached
     found, scenes = asyncio.run(misled.inspector.example_map()), list(held_out_scenes(seed, 48))
-    training, answers = np.split(found.outputs.argmax(1), [64])
+    training, answers = np.split(found.outputs_by_example.argmax(1), [64])
     assert (training == misled.trainer.data.train.targets).all()
     wrong = [row for row, scene in enumerate(scenes) if answers[row] != scene.label]
     assert np.mean([answers[row] == scenes[row].background for row in wrong]) > 0.7
