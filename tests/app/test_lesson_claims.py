@@ -161,6 +161,7 @@ def test_the_heat_moves_from_the_background_to_the_object(seed):
     wrong = [row for row, scene in enumerate(scenes) if answers[row] != scene.label]
     assert np.mean([answers[row] == scenes[row].background for row in wrong]) > 0.7
     before, after = (
-        np.median([heat_on_the_object(run, row, scenes[row]) for row in wrong[:5]]) for run in (misled, mended)
+        np.median([heat_on_the_object(run, row, scenes[row]) for row in wrong[:5]])
+        for run in (misled, mended)
     )
     assert before < 0.2 and after > 0.7
