@@ -30,6 +30,7 @@ from timing import COMPILED, OURS
 MODELS = ["timm/mobilenetv3_small_100.lamb_in1k", "timm/mobilenetv2_100.ra_in1k"]
 # onnxruntime-web has two WebGPU providers: one in C++, and an older one in JavaScript.
 BUILDS = {"onnxruntime-web": "ort.webgpu.min.mjs", "onnxruntime-web, JSEP": "ort.min.mjs"}
+TURN = dict.fromkeys(OURS, 3) | dict.fromkeys(BUILDS, 1)  # frames; the peer's take seconds on SwiftShader
 COUNTING = """{
     self.counts = { shaders: 0, dispatches: 0, adapter: "" };
     const watch = (owner, name, note) => {
@@ -90,13 +91,13 @@ def rows_for(name: str, site: Any, new_page: NewPage, batch: int, rounds: int) -
         contenders = {x: ours(pages.enter_context(new_page()), site, shape, x == COMPILED) for x in OURS}
         contenders |= {x: peer(pages.enter_context(new_page()), site, shape, BUILDS[x]) for x in BUILDS}
         firsts = {x: frames(1) for x, frames in contenders.items()}
-        turns = [{x: frames(2) for x, frames in contenders.items()} for _ in range(rounds + 1)]
+        turns = [{x: frames(TURN[x]) for x, frames in contenders.items()} for _ in range(rounds + 1)]
     assert len({first["adapter"] for first in firsts.values()}) == 1, "the adapters differ"
     ms = {x: statistics.median(each for turn in turns[1:] for each in turn[x]["ms"]) for x in contenders}
     rows: list[list[object]] = []
     for x, first in firsts.items():
         error = np.abs(turns[-1][x]["output"] - right.ravel()).max()
-        dispatches = (turns[-1][x]["dispatches"] - turns[-2][x]["dispatches"]) // 2
+        dispatches = (turns[-1][x]["dispatches"] - turns[-2][x]["dispatches"]) // TURN[x]
         assert error < 1e-3 and dispatches, f"{x} is off by {error}, in {dispatches} dispatches"
         print(name, x, f"on {first['adapter']} is within {error:.0e} of timm", file=sys.stderr)
         ratio = min(ms[each] for each in BUILDS) / ms[x]
@@ -113,7 +114,7 @@ if __name__ == "__main__":
         "models", nargs="*", default=MODELS, help="timm's models, by their names on the hub"
     )
     arguments.add_argument("--batch", type=int, default=1)
-    arguments.add_argument("--rounds", type=int, default=4, help="turns of two frames each")
+    arguments.add_argument("--rounds", type=int, default=3, help="turns that are timed, after one that is not")
     options = arguments.parse_args()
 
     with site_and_pages(options.hardware) as (site, new_page):
