@@ -19,6 +19,7 @@ class Frames:
         self.pixels = np.fromfile(folder / "pixels.bin", np.float32).reshape(shape)
         model = pw.models.load_pretrained(folder).eval()
         self.forward = pw.compile(model) if compiles else model
+        js.counts.shaders = 0  # those so far were for the device's self-check
 
     async def frames(self, count: int) -> dict[str, Any]:
         ms = []

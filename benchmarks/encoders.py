@@ -5,7 +5,7 @@
 
 A frame runs from pixels on the host to logits on the host. Each contender has a Chromium of its own, and they
 take turns. The peer gets PyTorch's export of timm's model, with its batch norms folded. Every contender must
-give timm's logits, and the same adapter. It needs `pip install --no-deps timm`.
+give timm's logits, and the same adapter.
 """
 
 import io
@@ -16,7 +16,6 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
-from unittest.mock import MagicMock
 
 import javascript
 import numpy as np
@@ -26,6 +25,8 @@ from huggingface_hub import hf_hub_download
 from in_chromium import HERE, HOUR, NewPage, driving, parser, site_and_pages
 from tables import markdown, milliseconds, publish
 from timing import COMPILED, OURS
+
+from tests.models.image_oracles import import_timm
 
 MODELS = ["timm/mobilenetv3_small_100.lamb_in1k", "timm/mobilenetv2_100.ra_in1k"]
 # onnxruntime-web has two WebGPU providers: one in C++, and an older one in JavaScript.
@@ -46,18 +47,9 @@ COUNTING = """{
 Frames = Callable[[int], dict[str, Any]]  # runs so many; gives their times, the last output and the counts
 
 
-def timms_model(name: str) -> Any:
-    """timm imports torchvision, which its models do not use, so a mock stands in for it."""
-    for part in ("", ".datasets", ".ops.misc", ".transforms", ".transforms.functional"):
-        sys.modules.setdefault(f"torchvision{part}", MagicMock())
-    import timm
-
-    return timm.create_model(f"hf-hub:{name}", pretrained=True).eval()
-
-
 def files_for(name: str, pixels: np.ndarray) -> tuple[dict[str, bytes], np.ndarray]:
     """What the contenders fetch, and the logits that they must give."""
-    model, exported = timms_model(name), io.BytesIO()
+    model, exported = import_timm().create_model(f"hf-hub:{name}", pretrained=True).eval(), io.BytesIO()
     torch.onnx.export(model, (torch.tensor(pixels),), exported, dynamo=False, opset_version=17)
     assert all(
         x.op_type != "BatchNormalization" for x in onnx.load_from_string(exported.getvalue()).graph.node
@@ -91,7 +83,8 @@ def rows_for(name: str, site: Any, new_page: NewPage, batch: int, rounds: int) -
         contenders = {x: ours(pages.enter_context(new_page()), site, shape, x == COMPILED) for x in OURS}
         contenders |= {x: peer(pages.enter_context(new_page()), site, shape, BUILDS[x]) for x in BUILDS}
         firsts = {x: frames(1) for x, frames in contenders.items()}
-        turns = [{x: frames(TURN[x]) for x, frames in contenders.items()} for _ in range(rounds + 1)]
+        orders = [list(contenders)[:: (-1) ** n] for n in range(rounds + 1)]  # forwards and backwards
+        turns = [{x: contenders[x](TURN[x]) for x in order} for order in orders]
     assert len({first["adapter"] for first in firsts.values()}) == 1, "the adapters differ"
     ms = {x: statistics.median(each for turn in turns[1:] for each in turn[x]["ms"]) for x in contenders}
     rows: list[list[object]] = []
@@ -114,7 +107,9 @@ if __name__ == "__main__":
         "models", nargs="*", default=MODELS, help="timm's models, by their names on the hub"
     )
     arguments.add_argument("--batch", type=int, default=1)
-    arguments.add_argument("--rounds", type=int, default=3, help="turns that are timed, after one that is not")
+    arguments.add_argument(
+        "--rounds", type=int, default=3, help="turns that are timed, after one that is not"
+    )
     options = arguments.parse_args()
 
     with site_and_pages(options.hardware) as (site, new_page):

@@ -103,3 +103,10 @@ def test_any_geometry_on_numpy(seed, monkeypatch):
 
     ours = with_library(pw.functional)
     assert faults(ours, arrays(ours, pw), arrays(with_library(torch.nn.functional), torch)) == []
+
+
+def test_a_profile_on_numpy_counts_the_products_of_each_pass():
+    x, w = pw.randn(2, 3, 6, 6, requires_grad=True), pw.randn(3, 1, 3, 3, requires_grad=True)
+    with pw.profile() as profile:
+        pw.functional.conv2d(x, w, groups=3).sum().backward()
+    assert [each.flops for each in profile.kernels() if "conv" in each.name] == [2 * (2 * 3 * 4 * 4) * 9] * 3

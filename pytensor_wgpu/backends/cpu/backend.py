@@ -121,6 +121,9 @@ def _timed(call: Callable[[], object], node: Node) -> KernelTime:
     operands = [*node.operands(), node.outputs[0].whole()]
     sizes = [each.layout.size for each in operands]
     flops = 2 * sizes[-1] * operands[0].layout.shape[-1] if node.op == "matmul" else max(sizes)
+    if node.op in convolution.KERNELS:
+        filters = operands[2 if node.op == "conv_weight_grad" else 1].layout.shape
+        flops = 2 * sizes[-1 if node.op == "conv" else 0] * math.prod(filters[1:])
     nbytes = sum(math.prod(x.layout.unexpanded().shape) * x.dtype.itemsize for x in operands)
     return KernelTime(node.op, node.path, ms, flops=flops, bytes=nbytes)
 
