@@ -6,7 +6,7 @@ They work on a few planes at a time, so that their copies stay in the processor'
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -163,4 +163,8 @@ def weight_gradient(
     out[:, 0] = np.moveaxis(by_plane.reshape(*out.shape[2:], len(x), len(out)).sum(-2), -1, 0)
 
 
-KERNELS = {"conv": forward, "conv_input_grad": input_gradient, "conv_weight_grad": weight_gradient}
+KERNELS: dict[str, Callable[..., None]] = {
+    "conv": forward,
+    "conv_input_grad": input_gradient,
+    "conv_weight_grad": weight_gradient,
+}

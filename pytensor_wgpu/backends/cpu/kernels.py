@@ -168,7 +168,7 @@ def _hardswish(x: np.ndarray, *, out: np.ndarray) -> None:
         gate *= block
 
 
-def _batch_norm_eval(x: np.ndarray, *per_channel: Any, out: np.ndarray) -> None:
+def _batch_norm_eval(x: np.ndarray, *per_channel: np.ndarray, out: np.ndarray) -> None:
     mean, variance, weight, bias, eps = per_channel
     scale = 1 / np.sqrt(variance + eps) * weight
     scale, shift = (each.reshape(-1, *[1] * (x.ndim - 2)) for each in (scale, bias - mean * scale))
