@@ -226,7 +226,7 @@ SCREENS = {
     "images/nearest": [pick("Nearest"), see(".nearest-view")],
     "images/map": [pick("Map"), see(".map-view")],
     "images/predictions": [drop(f"{FILE}.png", picture), click("Predict"), see("dialog .predictions")],
-    "encoder": [upload("photos.zip", photos), dismiss],
+    "encoder": [data("xor"), upload("photos.zip", photos), dismiss],
     "encoder/choice": [choose_encoder, see("dialog .pretrained")],
     "encoder/block": [encoder_folder, see(".encoder-block"), open_layers],
     "encoder/inside": [click("Conv2d encoder.conv_stem"), see(".inside-view")],

@@ -15,7 +15,7 @@ RESNETS = [name for name in models.__all__ if "ResNe" in name and name.endswith(
 def test_a_resnet_gets_timms_copy_of_its_weights(tmp_path, monkeypatch):
     theirs, asked = write_timm(tmp_path, "resnet18"), set()
 
-    def download(repository, file, revision):
+    def download(repository, file, **options):
         asked.add(repository)
         return tmp_path / file
 
