@@ -23,7 +23,7 @@ from ..optim import Optimizer
 from ..tasks import TASKS
 from ..tasks.networks import COSINE_DECAY
 from . import fine_tuning, transfer
-from .frozen import encoders_of
+from .frozen import encoders_of, keep_image_shape
 from .objective import Loss
 from .presets import PRESETS, Preset, default_preset, preset_named
 from .run import Run, model_record
@@ -33,6 +33,12 @@ from .step import ELEMENT_BYTES, ParamGroups, check_batch, check_budget, lasting
 from .validation import carries_state
 
 _DECOUPLED = ("adamw", "adam-mini")
+_OF_THE_INPUTS = (
+    "encoder",
+    "image_fit",
+    "image_size",
+    "channels",
+)  # options that a run's preprocessing fixes
 # For a model that learns from nothing, on data that were read for an encoder.
 _PLAIN = Settings(**COSINE_DECAY, weight_decay=0.05, warmup=30, patience=AUTO)
 
@@ -58,10 +64,26 @@ def as_dataset(
         raise ArgumentError("`validation` goes with arrays or loaders; a file needs data.load(val_file=...)")
     if not isinstance(data, Dataset):
         defaults = preset_named(model).data if isinstance(model, str) else {}
-        return read(data, None if model is None else defaults, init, encoder, seed=seed)
+        dataset = read(data, None if model is None else defaults, init, encoder, seed=seed)
+    elif (
+        dataset := _read_for_encoder(data, model, init, encoder)
+    ).encoder != data.encoder and dataset.encoder:
+        print(
+            f"{data.name!r} was read again from its source, for the encoder {dataset.encoder.name}. The "
+            "model takes the inputs of trainer.data.",
+            file=sys.stderr,
+        )
+    return transfer.with_note_on_preparation(dataset, model)
+
+
+def _read_for_encoder(data: Dataset, model: Any, init: Run | None, encoder: str | None) -> Dataset:
     if encoder and not (data.encoder and data.pretrained and data.encoder.name == encoder):
         return data.read_again(encoder=encoder, pretrained=None)
-    return transfer.with_default_encoder(data) if model is None and init is None else data
+    if init is None:
+        return transfer.with_default_encoder(data) if model is None else data
+    if data.reader and not data.encoder and getattr(init.preprocessor, "encoder", None):
+        return data.read_again(fitted=init.preprocessor, **dict.fromkeys(_OF_THE_INPUTS))
+    return data
 
 
 def read(
@@ -90,11 +112,12 @@ def data_of(run: Run, data: Any, validation: Any) -> Dataset:
     """A run's data again: as given, or from a given place, or from where it first came."""
     origin = run.data["origin"]
     if not (data is None or is_source(data)):
-        dataset = as_dataset(data, None, validation, {"seed": origin["seed"]}, run)
+        is_ready = isinstance(data, Dataset) and validation is None
+        dataset = data if is_ready else as_dataset(data, None, validation, {"seed": origin["seed"]}, run)
         both = dataset.preprocessor, run.preprocessor
         pairs = ([getattr(each, name, None) for each in both] for name in ("encoder", "framing"))
         if dataset.reader and any(given != kept for given, kept in pairs):  # the hash would not tell
-            unset = dict.fromkeys(("encoder", "image_fit", "image_size", "channels"))
+            unset = dict.fromkeys(_OF_THE_INPUTS)
             dataset = dataset.read_again(
                 fitted=run.preprocessor, defaults=origin["options"], seed=origin["seed"], **unset
             )
@@ -187,6 +210,7 @@ def assemble(
                 model = spec.build(
                     transfer.weights_for(spec, data) if init is None and load_encoder else False
                 )
+            keep_image_shape(model, data.input_shape)
             settings = prepare(model)
         factors = spec.lr_factors(model)
         about |= {"name": preset.name if is_preset or init else "spec", "spec": spec.to_dict()}

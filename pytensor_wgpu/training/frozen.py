@@ -24,6 +24,17 @@ def encoders_of(model: Module) -> dict[str, Encoder]:
     return {path: each for path, each in model.named_modules() if isinstance(each, Encoder)}
 
 
+def keep_image_shape(model: Module, shape: Sequence[int]) -> None:
+    """Lets a spec's first layer, if it is an encoder of images, refuse other shapes.
+
+    It could take any, but its head would answer wrongly, as for the 32 x 32 inputs of a bare `data.load`.
+    """
+    block, first = block_of(model), next(iter(model.children()), None)
+    shares = not block or any(node.share for node in block.nodes)  # another use may be at another size
+    if isinstance(first, Encoder) and len(shape) == 3 and not shares:
+        first.trained_shape = tuple(shape)
+
+
 def version_of(tensor: Tensor) -> Hashable:
     """Changes with each write to the tensor."""
     storage = tensor._storage

@@ -29,6 +29,7 @@ from ..nn.init import skip_init
 from ..schema import SchemaError, structure
 from ..tasks import TASKS, Task
 from . import run_files
+from .frozen import keep_image_shape
 from .run_files import BEST, INDEX, PREPROCESSING, STATE, WEIGHTS
 from .settings import OF_UPDATES, Phase, Settings
 
@@ -119,6 +120,7 @@ class Run:
                 raise ArgumentError(self.missing_code("model"))
             with skip_init():
                 model = spec.build()
+            keep_image_shape(model, self.data["input_shape"])
         settings = self.settings
         if settings.lora_rank and not (merge or has_lora(model)):
             add_lora(model, settings.lora_rank, settings.lora_alpha, settings.lora_targets or "*")

@@ -49,6 +49,19 @@ def with_default_encoder(data: Dataset) -> Dataset:
     return data if data.encoder else data.read_again(encoder=AUTO)
 
 
+def with_note_on_preparation(data: Dataset, model: object) -> Dataset:
+    """Warns if a module holds a published encoder of images, and the images were not read for one."""
+    if isinstance(model, Module) and data.kind == "images" and not data.encoder:
+        for about in (each.description for each in encoders_of(model).values()):
+            if about and about.image:
+                note = (
+                    f"The images do not have the size and scaling that {about.name} was trained on, so its "
+                    f"features may be poor. Read them with data.load(source, encoder={about.name!r})."
+                )
+                return data if note in data.warnings else replace(data, warnings=[*data.warnings, note])
+    return data
+
+
 def pretrained_paths(model: Module | Spec | None) -> list[str]:
     """Of the layers of a spec, or of its model, that start from pretrained weights."""
     block = model._block if isinstance(model, Spec) else None if model is None else block_of(model)

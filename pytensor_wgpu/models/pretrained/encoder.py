@@ -8,6 +8,7 @@ from typing import Self
 
 from ... import nn
 from ...core import Tensor
+from ...errors import ShapeError
 from .registry import Description, ImageInput
 
 # While it is set, it may give an encoder's features for some inputs, as a trainer does from its cache.
@@ -22,6 +23,7 @@ class Encoder(nn.Module):
     width: int
     stays_in_eval = False  # also while it learns, as in fine-tuning
     description: Description | None = None  # of the published model, once its weights are loaded
+    trained_shape: tuple[int, ...] | None = None  # (C, H, W) of the images that a run's head learned from
 
     @property
     def image_input(self) -> ImageInput | None:
@@ -68,6 +70,12 @@ class Encoder(nn.Module):
 
     def features(self, inputs: Tensor) -> Tensor:
         """(N, width), whether there is a classifier or not."""
+        if self.trained_shape and tuple(inputs.shape[1:]) != self.trained_shape:
+            raise ShapeError(
+                f"this model was trained on images of shape {self.trained_shape}, prepared for its encoder, "
+                f"and got a batch of shape {tuple(inputs.shape)}. Take them from trainer.data, or from "
+                "training.data_for(run, source); or give files to a Predictor."
+            )
         if (intercept := INTERCEPT.get()) and (known := intercept(self, inputs)) is not None:
             return known
         hidden = self.embed(inputs)
