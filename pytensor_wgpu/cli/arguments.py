@@ -97,6 +97,8 @@ def open_predictor(args: argparse.Namespace) -> Predictor:
         say(f"Using the weights of step {run.step:,}, the last; the best are of step {run.best_step:,}.")
     elif run.step:  # a pretrained model has no steps to tell of
         say(f"Using {run.weights_in_words()}.")
+    elif not run.model.get("pretrained"):
+        say("warning: this run stopped before its first step, so it has learned nothing. Use train --resume.")
     return predictor
 
 

@@ -37,6 +37,7 @@ SETTING_FLAGS = [
 ]
 # fmt: on
 _PROFILED_STEP = 3  # from the start: some drivers finish compiling a shader on its first use
+_FEW_TO_SCORE = 10  # with fewer validation examples, one mistake decides the loss
 _METAVARS = {int: "N", float: "X", str: "NAMES"}
 
 Described = tuple[Any, dict[str, Any]]  # a model as `Trainer` takes it, and what its run says of it
@@ -176,7 +177,10 @@ def _conclude(trainer: Trainer, report: dict[str, Any], out: str) -> None:
         say(f"warning: {report['skipped_steps']:,} steps were not finite, and changed nothing")
     is_far_worse = (report["val_loss"] or 0) > 2 * report["baseline"]["loss"]
     if is_far_worse and report["steps"] >= 100 and not report.get("val_by_generating"):
-        say("warning: the model does far worse than the baseline. A lower --lr or fewer --steps may help.")
+        advice = "A lower --lr or fewer --steps may help."
+        if len(trainer.data.validation) < _FEW_TO_SCORE:
+            advice = "So few validation examples say little, though. More data would help."
+        say(f"warning: the model does far worse than the baseline. {advice}")
     planned = report["planned_steps"]
     if report["stopped_early"]:
         say(
@@ -319,7 +323,8 @@ def _check_same_run(saved: Run, choices: Choices, options: dict[str, object]) ->
     if named != saved.model["name"] or choices.model or "init" in choices.places:
         fixed.append("the model")
     if fixed:
-        raise ArgumentError(f"{', '.join(fixed)} cannot change when a run goes on; start a new one")
+        how = " from its weights, with --data PATH --init RUN" * bool({"unfreeze", "lora_rank"} & {*fixed})
+        raise ArgumentError(f"{', '.join(fixed)} cannot change when a run goes on; start a new one{how}")
 
 
 def _same_device(saved: Run) -> tuple[str | None, str | None]:

@@ -13,7 +13,7 @@ from ..data import BPETokenizer, Dataset
 from ..data.sources import Source
 from ..data.text.corpus import Layout
 from ..data.text.datasets import TextPreprocessor
-from ..errors import ArgumentError, ShapeError
+from ..errors import ArgumentError, Error, ShapeError
 from ..files import hub
 from ..files.atomic import StrPath
 from ..models import Spec, add_lora, freeze, registered_layers
@@ -113,7 +113,15 @@ def opened(init: Run | StrPath | None) -> tuple[Run | None, str | None]:
     is_named = isinstance(init, str | os.PathLike) and _is_pretrained(init)
     if is_named and describe(hub.ModelFiles(name := str(init))).family.takes != "prompts":
         return None, name if name.startswith(hub.PREFIX) else os.path.abspath(os.path.expanduser(name))
-    return run_or_pretrained(init), None
+    try:
+        return run_or_pretrained(init), None
+    except Error as error:
+        if not isinstance(init, str | os.PathLike) or is_named or holds_run(Path(init)):
+            raise
+        error.add_note(
+            f"init takes a run, a pretrained model's folder with {hub.CONFIG}, or {hub.PREFIX}NAME."
+        )
+        raise
 
 
 def data_for(run: Run, source: Source, **options: Any) -> Dataset:

@@ -124,8 +124,9 @@ def check(model: Module, settings: Settings, data: Dataset) -> None:
     """Refuses settings that need an encoder, or more of one, than the model has."""
     encoders = encoders_of(model)
     if settings.unfreeze and not encoders:
-        cause = next((f" {each}" for each in data.warnings if each.startswith(NO_ENCODER)), "")
-        raise ArgumentError(f"unfreeze is for a pretrained encoder, and this model has none.{cause}")
+        cure = "Name one with --init hf:NAME. Photos get one by default only if no model or size is named."
+        cause = next((each for each in data.warnings if each.startswith(NO_ENCODER)), cure)
+        raise ArgumentError(f"unfreeze is for a pretrained encoder, and this model has none. {cause}")
     if settings.unfreeze and settings.lora_rank:
         raise ArgumentError("unfreeze and lora_rank are two ways to fine-tune an encoder; choose one")
     for encoder in encoders.values():
