@@ -187,6 +187,7 @@ class Dataset:
     pretrained: hub.Source | None = None
     auto_encoder: Description | None = None
     reader: Callable[..., Dataset] | None = None  # the call of `load` that made it
+    _hash_as_read: str = ""
 
     @property
     def encoder(self) -> Description | None:
@@ -219,6 +220,18 @@ class Dataset:
     @cached_property
     def baseline(self) -> Baseline:
         return TASKS[self.task].baseline(self)
+
+    @property
+    def is_edited(self) -> bool:
+        """Whether photos with an `auto_encoder` have changed since `load`, which `read_again` would undo."""
+        return bool(self._hash_as_read) and self._hash_as_read != self._hash_of_examples()
+
+    def mark_as_read(self) -> None:
+        self._hash_as_read = self._hash_of_examples() if self.auto_encoder else ""
+
+    def _hash_of_examples(self) -> str:
+        parts = (part.take(np.arange(len(part))) for part in (self.train, self.validation))
+        return hash_of(*(array for part in parts for array in part))
 
     def read_again(self, **options: Any) -> Dataset:
         """A new data set from the same source, with these options or other arguments of `load` changed.

@@ -83,6 +83,7 @@ def load(
         note_repeats(dataset, _has_own_validation(dataset))
     dataset.origin = _origin(source, entry, request, dataset)
     dataset.use_task(task)
+    dataset.mark_as_read()
     hold_result(dataset, "this data set")
     place = PREFIX + entry.name if entry else dataset.origin["source"] or source
     dataset.reader = partial(again, place, allow_paths=allow_paths, allow_downloads=allow_downloads)

@@ -77,6 +77,15 @@ def as_dataset(
 
 
 def _read_for_encoder(data: Dataset, model: Any, init: Run | None, encoder: str | None) -> Dataset:
+    if data.is_edited:
+        edited = (
+            f"The examples of {data.name!r} were changed after they were read, and reading them again for an "
+            "encoder would undo that. Read them with the option encoder, and change them afterwards."
+        )
+        if encoder or (init and getattr(init.preprocessor, "encoder", None)):
+            raise ArgumentError(edited)
+        if model is None and init is None:
+            return replace(data, warnings=[*data.warnings, f"Training starts from nothing. {edited}"])
     if encoder and not (data.encoder and data.pretrained and data.encoder.name == encoder):
         return data.read_again(encoder=encoder, pretrained=None)
     if init is None:

@@ -32,6 +32,19 @@ def test_a_trained_model_refuses_the_small_inputs_of_the_data_that_it_was_given(
     assert (further.data.train.inputs[:] == trainer.data.train.inputs[:]).all()
 
 
+@pytest.mark.parametrize("edit", ["labels", "pixels", "rows"])
+def test_changes_to_the_examples_are_not_undone_by_reading_them_again(folder, edit):
+    data = pw.data.load(folder / "photos")
+    if edit == "rows":
+        data = replace(data, train=pw.data.Examples(data.train.inputs[:4], data.train.targets[:4]))
+    else:
+        (data.train.targets if edit == "labels" else data.train.inputs)[:] = 0
+    trainer = pw.Trainer(None, data, device="cpu")
+    assert trainer.data.train is data.train and "were changed" in trainer.report()["warnings"][-1]
+    with pytest.raises(ArgumentError, match="were changed"):
+        pw.Trainer(None, data, init=folder / "mobilenet")
+
+
 def test_a_published_encoder_in_a_module_warns_of_photos_that_were_not_read_for_it(folder):
     encoder = pw.models.load_pretrained(folder / "mobilenet", classifier=False).requires_grad_(False)
     model = nn.Sequential(encoder, nn.Linear(encoder.width, 2))
