@@ -17,6 +17,7 @@ from .explaining import ExplainingView, advice, for_and_against, verdict
 from .heatmaps import full_strength
 
 _SIDE = 256  # pixels of the picture that are sent, at most
+_EVEN = 1e-5  # the share by which rounding can make equal cells differ
 _PLACES = ("top left", "top", "top right", "left", "middle", "right", "bottom left", "bottom", "bottom right")
 
 
@@ -32,6 +33,8 @@ class HeatMapView(ExplainingView[HeatMap]):
             np.nan_to_num(found.heat, posinf=0, neginf=0),
             for_and_against(data, found.target),
         )
+        if np.ptp(heat) <= _EVEN * np.abs(heat).max():  # only the biases speak, as in an untrained head
+            heat = np.zeros_like(heat)
         cells = (127 * (heat / full_strength(heat)).clip(-1, 1)).round().astype(np.int8)
         places = [_strongest(pro, heat), _strongest(contra, -heat)]
         overlay = pictures.canvas(
@@ -64,6 +67,8 @@ class HeatMapView(ExplainingView[HeatMap]):
             advice(
                 "The stronger the colour, the more that place counted. Orange should lie on the thing "
                 "itself. If it lies on the background in many pictures, the model has learnt a shortcut."
+                if heat.any()
+                else "No place counts more than another. If the model is new, train it first."
             ),
         ]
 

@@ -185,6 +185,7 @@ def test_any_name_comes_through_to_the_command_line(editor, tmp_path):
 def test_more_examples_start_a_new_run_with_the_visitors_settings(filled, open_tab):
     train(filled)
     assert "scores may be too good" in filled.text("data-notes")
+    assert "scores may be too good" in filled.text("scores")
     filled.click("Edit the classes")
     filled.click("Add a class")
     add_files(filled, 3, {f"{n}.jpg": jpeg("ball", 9 + n) for n in range(3)})

@@ -8,6 +8,7 @@ import pytest
 from safetensors.numpy import load
 
 import pytensor_wgpu as pw
+from app import words
 from app.panels.toolbar import Status
 from app.state import DataChoice, Design, Recipe
 from app.state.model_files import DEFAULT
@@ -194,6 +195,24 @@ def test_the_block_opens_and_unfreezing_starts_from_the_trained_head(tab, open_t
     again.click("Reset")
     again.click("Train")
     assert again.step == 0 and "MobileNetV3 could not be had" in again.text("missing-encoder")
+
+
+def test_a_frozen_encoders_row_counts_a_batch_only_if_it_runs_on_each(tab):
+    tab.upload(PHOTOS)
+    row = tab.work.review.layers["encoder"]
+    assert f"param. · {words.size(row.parameter_bytes)}" in tab.text("layers")
+    tab.choose("Unfreeze", "All of it learns")
+    row = tab.work.review.layers["encoder"]
+    assert f"param. · {words.size(row.parameter_bytes + row.activation_bytes)}" in tab.text("layers")
+
+
+def test_an_untrained_head_has_no_evidence_in_its_heat_map(tab):
+    tab.upload({f"{n % 3}/{n}.png": x for n, x in enumerate(samples.photos(9).values())})
+    assert len(tab.work.data.classes) > 2  # with two, the log-odds are zero anyway
+    for name in ("Inspect", "Why"):
+        tab.click(name)
+    tab.until(lambda: tab.all("heat"))
+    assert tab.all("heat")[0][1]["aria-label"].count("nowhere") == 2
 
 
 def test_a_runs_path_is_never_opened(tab, open_tab, models, tmp_path):

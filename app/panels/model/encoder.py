@@ -21,6 +21,12 @@ def is_frozen(work: Workspace, layer: Layer) -> bool:
     return layer.get("frozen") is True and not (is_pretrained(layer) and work.settings.unfreeze)
 
 
+def batch_bytes(work: Workspace, path: str, row: NodeSummary) -> int:
+    """What a layer makes for each batch. A frozen encoder makes nothing: its features are computed once."""
+    layer = work.design.find(path) if path in work.review.encoders else None
+    return 0 if layer and is_frozen(work, layer) and not work.settings.augment else row.activation_bytes
+
+
 def _learning(blocks: int | str) -> str:
     if isinstance(blocks, str):
         return "All of it learns"

@@ -10,7 +10,7 @@ from ...state.design import Layer, is_block, kind_of
 from ...state.encoder_layers import is_encoder
 from ...state.review import Mistake
 from ...ui import Child, View, controls, h, icon
-from .encoder import encoder_block, is_frozen
+from .encoder import batch_bytes, encoder_block, is_frozen
 from .families import colour_of, description_of
 from .form import LayerForm, shown
 
@@ -97,7 +97,7 @@ class LayerList(View):
         shape = row and words.shape(row.shape[1:])
         sizes = row and [
             row.parameters > 0 and f"{words.count(row.parameters)} param. · ",
-            words.size(memory) if (memory := row.parameter_bytes + row.activation_bytes) else None,
+            words.size(memory) if (memory := row.parameter_bytes + batch_bytes(self.work, path, row)) else None,
         ]
         return (
             h("span", h("span.kind", title, marks), h("span.shape", shape)),

@@ -15,6 +15,7 @@ from ...ui import Child, View, controls, h
 from ..plane import GridPredictions
 from .code import Code
 from .diagram import Diagram
+from .encoder import batch_bytes
 from .layers import LayerList
 from .palette import LayerPalette
 
@@ -42,12 +43,13 @@ class ModelPanel(View):
         stages |= {each.title: [each] for each in layout.places["stage"]} | {"Python": [self._code]}
         stage = layout.stage if layout.stage in stages else "Diagram"
         helps = {title: _STAGE_HELP.get(title, f"Show: {title}.") for title in stages}
-        summary = work.review.summary
+        summary, rows = work.review.summary, work.review.layers
+        spared = sum(rows[x].activation_bytes - batch_bytes(work, x, rows[x]) for x in work.review.encoders)
         totals = summary and h(
             "span.muted.totals",
             f"{words.count(summary.parameters)} parameters",
             help=f"{summary.parameters:,} numbers, in {words.size(summary.parameter_bytes)}. "
-            f"A batch's outputs take up to {words.size(summary.activation_bytes)} more.",
+            f"A batch's outputs take up to {words.size(summary.activation_bytes - spared)} more.",
         )
         return h(
             "section.card.model",

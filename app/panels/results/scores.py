@@ -14,9 +14,11 @@ from ...state import Workspace
 from ...state.entry import finite
 from ...state.registry import SCORES, main_score
 from ...ui import Child, View, controls, h
+from ...wording import in_page_words
 from .checkpoint import caption
 
 _MAX_ROWS = 100
+_TOO_GOOD = "scores may be too good"  # in each of the readers' notes on a split that flatters the model
 
 
 def _latest(work: Workspace) -> dict[str, Any]:
@@ -110,6 +112,10 @@ class Scores(View):
         is_paused = trainer is None or trainer.activity == "paused"  # early on, most models lack a class
         if is_paused and (names := _never_predicted(scores)):
             return controls.callout("warning", f"It never predicts {listing(names, 3)}.")
+        notes = self.work.data.warnings if self.work.data and scores else []
+        if doubts := [in_page_words(each) for each in notes if _TOO_GOOD in each]:
+            text = h("span", "These scores may be too good: see the note under Data.", help=" ".join(doubts))
+            return controls.callout("warning", text)
         return None
 
 
