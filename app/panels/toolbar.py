@@ -133,7 +133,7 @@ class Status(View):
             return str(work.busy)
         if not training.is_running:
             if not training.is_idle:
-                return "Pausing"
+                return "Validating" if training.is_scoring else "Pausing"
             if work.is_saving:
                 return "Saving"
             if training.has_stopped_early and training.run:

@@ -34,6 +34,7 @@ class Training:
     """
     Attributes:
         is_running: from the click on Train until the click on Pause, or the end.
+        is_scoring: while the step that it paused at is validated.
         number: of the current run, counted from 1.
         predicting: to be held while the predictor is in use, since it has one set of weights and one cache.
     """
@@ -50,7 +51,7 @@ class Training:
         self.predicting = asyncio.Lock()
         self._fitting = asyncio.Lock()
         self._is_waiting = False  # for data or a model, after a click on Train
-        self._is_scoring = False
+        self.is_scoring = False
         self._guard = RateGuard(work)
         self._turn = 0  # each Train and Pause takes the next, so that a superseded call can tell
         self._updates: list[tuple[float, int]] = []  # times and steps, for the speed
@@ -225,13 +226,13 @@ class Training:
         if (trainer := state.trainer) is None or self.is_running or self.has_lost_device:
             return
         if not state.is_scored:
-            self._is_scoring = True
+            self.is_scoring = True
             self._work.changed()
             try:
                 if not await self._fit(state, trainer.step):
                     return
             finally:
-                self._is_scoring = False
+                self.is_scoring = False
         self._guard.review(trainer)
 
     @property
@@ -266,7 +267,7 @@ class Training:
     def pause(self) -> None:
         self._turn += 1
         self.is_running = self._is_waiting = False
-        if self.current.trainer and not self._is_scoring:
+        if self.current.trainer and not self.is_scoring:
             self.current.trainer.pause()
 
     async def pause_and_wait(self) -> None:

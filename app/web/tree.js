@@ -6,7 +6,12 @@ const NOT_ATTRIBUTES = new Set(["key", "on", "paint", "readings", "value", "chec
 
 class Trees {
   constructor(root, holders, emit, relayout) {
-    Object.assign(this, {root, holders, emit, relayout})
+    Object.assign(this, {root, holders, emit})
+    // Panel 1.11 leaves a figure that arrived out of sight blank, and one whose place has shrunk at its old size.
+    this.figureSizes = new ResizeObserver((entries) => {
+      for (const {target} of entries) if (!target.isConnected) this.figureSizes.unobserve(target)
+      requestAnimationFrame(relayout)
+    })
     this.trees = new Map()
     this.places = new Map([[0, root]])
     this.awaiting = new Map() // controls by the number of an event that Python has not finished with
@@ -78,7 +83,7 @@ class Trees {
       if (node.firstChild) return
       node.className = "figure-holder"
       node.append(this.holders[given.number])
-      requestAnimationFrame(this.relayout) // Panel 1.11 leaves a figure that arrived out of sight blank
+      this.figureSizes.observe(node)
       return
     }
     this.patchAttributes(node, before, given)

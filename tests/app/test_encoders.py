@@ -179,7 +179,7 @@ def test_the_block_opens_and_unfreezing_starts_from_the_trained_head(tab, open_t
     tab.click("PatchEmbedding encoder.patch_embed in the diagram")
     assert tab.work.layout.stage == "Inspect" and "3 × 32 × 32" in tab.text("layer-view")
     np.testing.assert_equal(tab.work.model.output.weight.numpy(), head)
-    assert tab.work.settings.lr < frozen.lr
+    assert tab.work.settings.lr < frozen.lr and not tab.find("Why?")[1].get("disabled")
     tab.click("Reset")
     assert tab.work.settings.lr == frozen.lr and tab.work.settings.steps > 300  # the new head needs those
     tab.click("Undo")

@@ -57,9 +57,8 @@ class ResultsPanel(View):
         def ask() -> None:
             explain(work, view.example() if isinstance(view, Live) else None)
 
-        return bool(what) and controls.button(
-            "Why?", ask, help, kind="small", disabled=not work.training.step
-        )
+        has_learnt = work.training.step or work.training.current.inherited
+        return bool(what) and controls.button("Why?", ask, help, kind="small", disabled=not has_learnt)
 
     def render(self) -> Child:
         offered = self._offered()
