@@ -17,7 +17,7 @@ from pytensor_wgpu.data.images import input_form
 from pytensor_wgpu.files import hub
 from pytensor_wgpu.files.fetching import MissingFile
 from pytensor_wgpu.models.pretrained import describe
-from pytensor_wgpu.training import Run, Settings
+from pytensor_wgpu.training import Predictor, Run, Settings
 
 from ..models import tiny_bert
 from ..models.tiny_encoder import vit_files
@@ -213,6 +213,20 @@ def test_an_untrained_head_has_no_evidence_in_its_heat_map(tab):
         tab.click(name)
     tab.until(lambda: tab.all("heat"))
     assert tab.all("heat")[0][1]["aria-label"].count("nowhere") == 2
+
+
+def test_a_head_is_evaluated_once_it_has_stopped(tab, monkeypatch):
+    steps, outputs = [], Predictor.validation_outputs
+    monkeypatch.setattr(
+        Predictor, "validation_outputs", lambda self, *rest: steps.append(self.step) or outputs(self, *rest)
+    )
+    tab.upload(PHOTOS)
+    tab.start()
+    tab.until(lambda: tab.work.training.run and tab.work.training.run.step)
+    tab.until(lambda: "when training pauses" in tab.text("outcome"))
+    tab.click("Pause")
+    tab.until(lambda: f"at step {tab.step:,}" in tab.text("outcome"))
+    assert steps == [tab.step]
 
 
 def test_a_runs_path_is_never_opened(tab, open_tab, models, tmp_path):

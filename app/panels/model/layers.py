@@ -97,7 +97,9 @@ class LayerList(View):
         shape = row and words.shape(row.shape[1:])
         sizes = row and [
             row.parameters > 0 and f"{words.count(row.parameters)} param. · ",
-            words.size(memory) if (memory := row.parameter_bytes + batch_bytes(self.work, path, row)) else None,
+            words.size(memory)
+            if (memory := row.parameter_bytes + batch_bytes(self.work, path, row))
+            else None,
         ]
         return (
             h("span", h("span.kind", title, marks), h("span.shape", shape)),

@@ -56,11 +56,31 @@ class HeldOutView(CheckpointView):
     def show(self, data: Dataset, evaluation: Evaluation) -> Child:
         """Runs once for each evaluation, theme and `asked`."""
 
+    @property
+    def _trains_a_head(self) -> bool:
+        """An evaluation runs the encoder, so it may take longer than all the steps on cached features."""
+        work = self.work
+        is_cached = not (work.settings.unfreeze or work.settings.augment)
+        return is_cached and any((work.design.find(x) or {}).get("frozen") for x in work.review.encoders)
+
+    @property
+    def _waits(self) -> bool:
+        return self._trains_a_head and not self.work.training.is_idle
+
+    def stamp(self) -> Hashable:
+        return super().stamp(), self._waits
+
     async def probe(self) -> None:
-        await self.evaluator.refresh()
+        if not self._waits:
+            await self.evaluator.refresh()
 
     def render(self) -> Child:
-        if (evaluation := self.evaluator.latest) is None or self.work.data is None:
+        if self._waits:
+            return h("p.empty", "This is shown when training pauses or ends.")
+        evaluation = self.evaluator.latest
+        if evaluation and self._trains_a_head and evaluation.provenance != Provenance.of(self.work):
+            evaluation = None
+        if evaluation is None or self.work.data is None:
             return h("p.empty", "Evaluating…" if self.has_weights else self.awaited)
         if (drawn := (evaluation, self.work.layout.dark, self.asked())) != self._drawn:
             self._drawn, self._shown = drawn, self.show(self.work.data, evaluation)
