@@ -8,10 +8,10 @@ import pytest
 from safetensors.numpy import load
 
 import pytensor_wgpu as pw
-from app import words
 from app.panels.toolbar import Status
 from app.state import DataChoice, Design, Recipe
 from app.state.model_files import DEFAULT
+from app.words import size
 from pytensor_wgpu.data import encoders
 from pytensor_wgpu.data.images import input_form
 from pytensor_wgpu.files import hub
@@ -200,10 +200,10 @@ def test_the_block_opens_and_unfreezing_starts_from_the_trained_head(tab, open_t
 def test_a_frozen_encoders_row_counts_a_batch_only_if_it_runs_on_each(tab):
     tab.upload(PHOTOS)
     row = tab.work.review.layers["encoder"]
-    assert f"param. · {words.size(row.parameter_bytes)}" in tab.text("layers")
+    assert f"param. · {size(row.parameter_bytes)}" in tab.text("layers")
     tab.choose("Unfreeze", "All of it learns")
     row = tab.work.review.layers["encoder"]
-    assert f"param. · {words.size(row.parameter_bytes + row.activation_bytes)}" in tab.text("layers")
+    assert f"param. · {size(row.parameter_bytes + row.activation_bytes)}" in tab.text("layers")
 
 
 def test_an_untrained_head_has_no_evidence_in_its_heat_map(tab):

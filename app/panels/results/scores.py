@@ -114,8 +114,8 @@ class Scores(View):
             return controls.callout("warning", f"It never predicts {listing(names, 3)}.")
         notes = self.work.data.warnings if self.work.data and scores else []
         if doubts := [in_page_words(each) for each in notes if _TOO_GOOD in each]:
-            text = h("span", "These scores may be too good: see the note under Data.", help=" ".join(doubts))
-            return controls.callout("warning", text)
+            note = h("span", "These scores may be too good: see the note under Data.", help=" ".join(doubts))
+            return controls.callout("warning", note)
         return None
 
 
