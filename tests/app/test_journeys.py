@@ -79,14 +79,15 @@ def test_the_spiral_export_a_reload_and_a_link(playground):
     expect(visitor.status).to_contain_text(f"step {step} ")
 
 
-def test_the_chart_shrinks_when_earlier_runs_are_listed_under_it(served):
-    served.page.set_viewport_size({"width": 1280, "height": 800})
-    served.train(20)
-    served.expect_chart("The curves of the run")
-    served.click("Reset")
-    top = served.button("Compare runs").bounding_box()["y"]
-    canvas = served.control("The curves of the run").locator("canvas").first.element_handle()
-    served.page.wait_for_function(
+def test_the_chart_shrinks_when_earlier_runs_are_listed_under_it(page, site):
+    playground = Playground(page, site.url)
+    page.set_viewport_size({"width": 1280, "height": 800})
+    playground.train(20)
+    playground.expect_chart("The curves of the run")
+    playground.click("Reset")
+    top = playground.button("Compare runs").bounding_box()["y"]
+    canvas = playground.control("The curves of the run").locator("canvas").first.element_handle()
+    page.wait_for_function(
         "([canvas, top]) => canvas.getBoundingClientRect().bottom <= top", arg=[canvas, top], timeout=20_000
     )
 
