@@ -11,12 +11,13 @@ import pytensor_wgpu as pw
 from app.panels.toolbar import Status
 from app.state import DataChoice, Design, Recipe
 from app.state.model_files import DEFAULT
+from app.words import size
 from pytensor_wgpu.data import encoders
 from pytensor_wgpu.data.images import input_form
 from pytensor_wgpu.files import hub
 from pytensor_wgpu.files.fetching import MissingFile
 from pytensor_wgpu.models.pretrained import describe
-from pytensor_wgpu.training import Run, Settings
+from pytensor_wgpu.training import Predictor, Run, Settings
 
 from ..models import tiny_bert
 from ..models.tiny_encoder import vit_files
@@ -178,7 +179,7 @@ def test_the_block_opens_and_unfreezing_starts_from_the_trained_head(tab, open_t
     tab.click("PatchEmbedding encoder.patch_embed in the diagram")
     assert tab.work.layout.stage == "Inspect" and "3 × 32 × 32" in tab.text("layer-view")
     np.testing.assert_equal(tab.work.model.output.weight.numpy(), head)
-    assert tab.work.settings.lr < frozen.lr
+    assert tab.work.settings.lr < frozen.lr and not tab.find("Why?")[1].get("disabled")
     tab.click("Reset")
     assert tab.work.settings.lr == frozen.lr and tab.work.settings.steps > 300  # the new head needs those
     tab.click("Undo")
@@ -194,6 +195,38 @@ def test_the_block_opens_and_unfreezing_starts_from_the_trained_head(tab, open_t
     again.click("Reset")
     again.click("Train")
     assert again.step == 0 and "MobileNetV3 could not be had" in again.text("missing-encoder")
+
+
+def test_a_frozen_encoders_row_counts_a_batch_only_if_it_runs_on_each(tab):
+    tab.upload(PHOTOS)
+    row = tab.work.review.layers["encoder"]
+    assert f"param. · {size(row.parameter_bytes)}" in tab.text("layers")
+    tab.choose("Unfreeze", "All of it learns")
+    row = tab.work.review.layers["encoder"]
+    assert f"param. · {size(row.parameter_bytes + row.activation_bytes)}" in tab.text("layers")
+
+
+def test_an_untrained_head_has_no_evidence_in_its_heat_map(tab):
+    tab.upload({f"{n % 3}/{n}.png": x for n, x in enumerate(samples.photos(9).values())})
+    assert len(tab.work.data.classes) > 2  # with two, the log-odds are zero anyway
+    for name in ("Inspect", "Why"):
+        tab.click(name)
+    tab.until(lambda: tab.all("heat"))
+    assert tab.all("heat")[0][1]["aria-label"].count("nowhere") == 2
+
+
+def test_a_head_is_evaluated_once_it_has_stopped(tab, monkeypatch):
+    steps, outputs = [], Predictor.validation_outputs
+    monkeypatch.setattr(
+        Predictor, "validation_outputs", lambda self, *rest: steps.append(self.step) or outputs(self, *rest)
+    )
+    tab.upload(PHOTOS)
+    tab.start()
+    tab.until(lambda: tab.work.training.run and tab.work.training.run.step)
+    tab.until(lambda: "when training pauses" in tab.text("outcome"))
+    tab.click("Pause")
+    tab.until(lambda: f"at step {tab.step:,}" in tab.text("outcome"))
+    assert steps == [tab.step]
 
 
 def test_a_runs_path_is_never_opened(tab, open_tab, models, tmp_path):
