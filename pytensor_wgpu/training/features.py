@@ -222,6 +222,8 @@ def _uploaded(inputs: Any, rows: np.ndarray, length: int | None) -> Tensor:
 
 
 def _fill(encoder: Encoder, table: Table, batch: Batch, found: np.ndarray, inputs: Any) -> None:
+    if all(each is not batch for each in table.batches):  # another coroutine was faster
+        return
     if table.values is None:
         shape = [len(inputs), *found.shape[1:]]
         if isinstance(encoder, BERT) and found.ndim == 3:

@@ -165,3 +165,22 @@ def test_features_too_large_to_keep_are_computed_in_each_step(data, monkeypatch)
     whole = trained(None, data, **options)
     assert cached._session.cached and not whole._session.cached
     np.testing.assert_allclose(cached.losses, whole.losses, atol=1e-4)
+
+
+def test_a_view_may_ask_for_the_features_while_training_computes_them(data, monkeypatch):
+    look = features.FeatureCache._look
+
+    async def slow_look(self, function):
+        found = await look(self, function)
+        await asyncio.sleep(0.02)  # as a GPU's read does, so that both have the last batch in hand
+        return found
+
+    monkeypatch.setattr(features.FeatureCache, "_look", slow_look)
+    trainer = pw.Trainer(None, data, **PLAIN)
+
+    async def together():
+        return await asyncio.gather(trainer.features_async(), trainer.features_async(), trainer.fit_async())
+
+    first, second, _ = asyncio.run(together())
+    assert trainer.step == PLAIN["steps"] and first.any(axis=1).all()
+    np.testing.assert_array_equal(first, second)

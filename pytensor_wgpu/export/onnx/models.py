@@ -147,7 +147,10 @@ class Inputs:
         if framing is None:
             pixels = b.input("pixels", FLOAT, shape, doc)
         else:
-            self.notes.append(f"It takes photos of any size, and frames them as predict does: {framing}.")
+            self.notes.append(
+                f"It takes photos of any size with {shape[1]} channel(s), and frames them as predict does: "
+                f"{framing}."
+            )
             pixels = b.input("pixels", FLOAT, [*shape[:2], "height", "width"], f"{doc} {self.notes[-1]}")
             pixels = framed(b, pixels, framing, are_bytes=(black, white) == (0, 255))
         mean, spread = (np.reshape(each, (-1, 1, 1)) for each in (scaling.mean, scaling.deviation))
