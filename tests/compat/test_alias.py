@@ -14,7 +14,7 @@ from .running import run
 
 def test_the_checks_that_need_the_alias_pass(webgpu):
     files = sorted((Path(__file__).parent / "aliased").glob("check_*.py"))
-    options = ["-q", "--noconftest", "-p", "no:cacheprovider"]
+    options = ["-q", "--noconftest", "-p", "no:cacheprovider", "-p", "tests.seeding"]
     result = run("--device", "webgpu", "-m", "pytest", *options, *files, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
     assert result.returncode == 0, result.stdout + result.stderr
 

@@ -94,3 +94,7 @@ def test_kernels_are_found_although_dtypes_print_as_pytorchs():
     assert (torch.tensor([200, 3], dtype=torch.uint8) * 2).tolist() == [144, 6]
     bits = torch.tensor([1.0], dtype=torch.float16).view(torch.int16)
     assert bits.tolist() == [0x3C00] and (bits + 0x400).view(torch.float16).tolist() == [2]
+
+
+def test_each_of_these_checks_starts_from_one_seed():
+    assert torch.initial_seed() == 0
