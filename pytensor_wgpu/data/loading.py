@@ -11,7 +11,7 @@ from importlib.resources import files as package_files
 from typing import Any
 
 from ..backends.scheduler import hold_result, reserve_for_job
-from ..errors import Error
+from ..errors import DTypeError, Error
 from ..files import hub
 from . import format_1, points
 from .builtin.catalog import CLOTHES, PHOTOS, PREFIX, Entry, catalog, entry_for
@@ -27,7 +27,7 @@ from .progress import Progress
 from .repeats import note_repeats
 from .request import OF_KIND, Request, refuse_changes, refuse_unused, settled_by
 from .routes import dataset_of
-from .sources import Source, Upload, name_of
+from .sources import Source, Upload, is_source, name_of
 from .tables.survey import UntrainableTable
 from .text.datasets import sequence_dataset
 from .tokenizers import Tokenizer
@@ -63,6 +63,11 @@ def load(
         allow_downloads: False refuses what is not in the cache yet.
         progress: called with a stage, how much is done, and of how much. By default, slow stages draw a bar.
     """
+    if not is_source(source):
+        raise DTypeError(
+            "the source must be one path, a built-in set's name or Uploads, not this "
+            f"{type(source).__name__}. Put several files in one folder. Arrays go straight to the Trainer."
+        )
     given = (options or Options()).replace(**changes).to_dict()
     again = partial(
         load, defaults=dict(defaults or {}), seed=seed, fitted=fitted, pretrained=pretrained, **given

@@ -194,3 +194,9 @@ def test_a_folder_that_cannot_be_listed_is_not_passed_over(tmp_path, monkeypatch
     with monkeypatch.context() as patch, pytest.raises(pw.Error, match="locked: Permission denied"):
         patch.setattr(os, "scandir", scandir)
         data.load(tmp_path)
+
+
+@pytest.mark.parametrize("source", [None, b"a,b", np.zeros((4, 2)), ["a.csv", "b.csv"], {"a.csv": "a,b"}])
+def test_what_names_no_files_is_refused_with_what_would(source):
+    with pytest.raises(pw.Error, match="must be one path"):
+        pw.data.load(source)
