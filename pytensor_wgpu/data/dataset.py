@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from .tables.cells import Rows
     from .tokenizers import Tokenizer
 IGNORE = -100  # a target that no loss counts: cross_entropy's default ignore_index
+_HASHED_ROWS = 256  # at a time, since large photos become floats only when they are taken
 
 
 @dataclass(frozen=True, eq=False)
@@ -223,15 +224,22 @@ class Dataset:
 
     @property
     def is_edited(self) -> bool:
-        """Whether photos with an `auto_encoder` have changed since `load`, which `read_again` would undo."""
-        return bool(self._hash_as_read) and self._hash_as_read != self._hash_of_examples()
+        """Whether the `Examples` differ from those of their source, so that `read_again` would undo that."""
+        if self.reader is None or not isinstance(self.train, Examples):
+            return False
+        return self._hash_of_examples() != (self._hash_as_read or self.reader()._hash_of_examples())
 
     def mark_as_read(self) -> None:
+        """Saves `is_edited` a second reading, for the photos that every default run asks about."""
         self._hash_as_read = self._hash_of_examples() if self.auto_encoder else ""
 
     def _hash_of_examples(self) -> str:
-        parts = (part.take(np.arange(len(part))) for part in (self.train, self.validation))
-        return hash_of(*(array for part in parts for array in part))
+        hashes = [
+            hash_of(*part.take(np.arange(start, min(start + _HASHED_ROWS, len(part)))))
+            for part in (self.train, self.validation)
+            for start in range(0, len(part), _HASHED_ROWS)
+        ]
+        return hash_of(np.array(hashes, "S"))
 
     def read_again(self, **options: Any) -> Dataset:
         """A new data set from the same source, with these options or other arguments of `load` changed.

@@ -33,12 +33,12 @@ from .step import ELEMENT_BYTES, ParamGroups, check_batch, check_budget, lasting
 from .validation import carries_state
 
 _DECOUPLED = ("adamw", "adam-mini")
-_OF_THE_INPUTS = (
-    "encoder",
-    "image_fit",
-    "image_size",
-    "channels",
-)  # options that a run's preprocessing fixes
+# Takes back the options that a run's preprocessing fixes.
+_UNSET_INPUTS = dict.fromkeys(("encoder", "image_fit", "image_size", "channels"))
+_EDITED = (
+    "The examples of {!r} were changed after they were read, and reading them again for an encoder would "
+    "undo that. Read them with the option encoder, and change them afterwards."
+)
 # For a model that learns from nothing, on data that were read for an encoder.
 _PLAIN = Settings(**COSINE_DECAY, weight_decay=0.05, warmup=30, patience=AUTO)
 
@@ -77,22 +77,22 @@ def as_dataset(
 
 
 def _read_for_encoder(data: Dataset, model: Any, init: Run | None, encoder: str | None) -> Dataset:
-    if data.is_edited:
-        edited = (
-            f"The examples of {data.name!r} were changed after they were read, and reading them again for an "
-            "encoder would undo that. Read them with the option encoder, and change them afterwards."
-        )
-        if encoder or (init and getattr(init.preprocessor, "encoder", None)):
-            raise ArgumentError(edited)
-        if model is None and init is None:
-            return replace(data, warnings=[*data.warnings, f"Training starts from nothing. {edited}"])
     if encoder and not (data.encoder and data.pretrained and data.encoder.name == encoder):
-        return data.read_again(encoder=encoder, pretrained=None)
-    if init is None:
-        return transfer.with_default_encoder(data) if model is None else data
-    if data.reader and not data.encoder and getattr(init.preprocessor, "encoder", None):
-        return data.read_again(fitted=init.preprocessor, **dict.fromkeys(_OF_THE_INPUTS))
+        return _read_again(data, encoder=encoder, pretrained=None)
+    if init is None and model is None:
+        if data.auto_encoder and data.is_edited:
+            note = f"Training starts from nothing. {_EDITED.format(data.name)}"
+            return replace(data, warnings=[*data.warnings, note])
+        return transfer.with_default_encoder(data)
+    if init is not None and data.reader and not data.encoder and getattr(init.preprocessor, "encoder", None):
+        return _read_again(data, fitted=init.preprocessor, **_UNSET_INPUTS)
     return data
+
+
+def _read_again(data: Dataset, **options: Any) -> Dataset:
+    if data.is_edited:
+        raise ArgumentError(_EDITED.format(data.name))
+    return data.read_again(**options)
 
 
 def read(
@@ -126,9 +126,12 @@ def data_of(run: Run, data: Any, validation: Any) -> Dataset:
         both = dataset.preprocessor, run.preprocessor
         pairs = ([getattr(each, name, None) for each in both] for name in ("encoder", "framing"))
         if dataset.reader and any(given != kept for given, kept in pairs):  # the hash would not tell
-            unset = dict.fromkeys(_OF_THE_INPUTS)
-            dataset = dataset.read_again(
-                fitted=run.preprocessor, defaults=origin["options"], seed=origin["seed"], **unset
+            dataset = _read_again(
+                dataset,
+                fitted=run.preprocessor,
+                defaults=origin["options"],
+                seed=origin["seed"],
+                **_UNSET_INPUTS,
             )
     elif data is None and (origin["source"] is None or _has_gone(origin["source"])):
         place = f"is no longer at {origin['source']}" if origin["source"] else "is not part of it"
@@ -188,10 +191,11 @@ def assemble(
     has_own_settings = isinstance(model, Preset | str)
 
     def prepare(model: Module) -> Settings:
-        tuned = _for_fine_tuning(model, data, preset.settings, optimizer, changes, init)
-        suits = has_own_settings or not data.encoder or transfer.has_frozen_encoder(model)
-        chosen = tuned or _settings(preset.settings if suits else _PLAIN, optimizer, changes)
-        chosen = tuned or chosen.replace(unfreeze_after=None)
+        chosen = _for_fine_tuning(model, data, preset.settings, optimizer, changes, init)
+        if chosen is None:
+            suits = has_own_settings or not data.encoder or transfer.has_frozen_encoder(model)
+            usual = preset.settings if suits else _PLAIN
+            chosen = _settings(usual, optimizer, changes).replace(unfreeze_after=None)
         transfer.check(model, chosen, data)
         fine_tuning.prepare(model, chosen, init)
         return chosen

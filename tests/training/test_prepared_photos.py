@@ -1,4 +1,4 @@
-"""Photos that were not prepared for a model's encoder never give wrong answers in silence."""
+"""Data that were not prepared for a model's encoder never give wrong answers in silence."""
 
 from dataclasses import replace
 
@@ -8,6 +8,7 @@ import pytensor_wgpu as pw
 from pytensor_wgpu import nn
 from pytensor_wgpu.cli import main
 from pytensor_wgpu.errors import ArgumentError, ShapeError
+from tests.models.tiny_bert import reviews_csv, write_bert
 from tests.models.tiny_encoder import write_mobilenet
 from tests.training.photos import write_photos
 
@@ -43,6 +44,23 @@ def test_changes_to_the_examples_are_not_undone_by_reading_them_again(folder, ed
     assert trainer.data.train is data.train and "were changed" in trainer.report()["warnings"][-1]
     with pytest.raises(ArgumentError, match="were changed"):
         pw.Trainer(None, data, init=folder / "mobilenet")
+    unchanged = pw.Trainer(None, folder / "photos", init=folder / "mobilenet", steps=1, device="cpu")
+    unchanged.fit(progress=False)
+    with pytest.raises(ArgumentError, match="were changed"):
+        pw.Trainer.resume(unchanged.checkpoint, data)
+
+
+@pytest.mark.parametrize("kind", ["sized photos", "texts"])
+def test_an_encoder_that_is_named_undoes_no_change_to_other_data(folder, kind, tmp_path):
+    if kind == "texts":
+        write_bert(encoder := tmp_path / "bert")
+        data = pw.data.load(pw.data.Upload("reviews.csv", reviews_csv(40).encode()))
+    else:
+        encoder, data = folder / "mobilenet", pw.data.load(folder / "photos", image_size=48)
+    assert pw.Trainer(None, data, init=encoder, device="cpu").data.encoder
+    data.train.targets[:] = 0
+    with pytest.raises(ArgumentError, match="were changed"):
+        pw.Trainer(None, data, init=encoder, device="cpu")
 
 
 def test_a_published_encoder_in_a_module_warns_of_photos_that_were_not_read_for_it(folder):
