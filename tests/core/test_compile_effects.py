@@ -6,7 +6,9 @@ import dataclasses
 import gc
 import itertools
 import random
+import sys
 import time
+import types
 
 import numpy as np
 import pytest
@@ -272,3 +274,23 @@ def test_two_optimizers_with_schedules_replay(device):
     for _ in range(3):
         step()
     assert [each.item() for each in weights] == [-1.75] * 2 and step.explain().replays == 2
+
+
+def test_import_hooks_that_the_library_sets_off_are_not_the_functions_doing(monkeypatch):
+    asked = []
+
+    class Hook:
+        def find_spec(self, name, *_):
+            asked.append((name, time.perf_counter()))
+
+    def late_import(x):
+        import colorsys  # noqa: F401
+
+        return x * 2
+
+    in_the_library = types.FunctionType(late_import.__code__, {"__name__": "pytensor_wgpu.core.late"})
+    monkeypatch.delitem(sys.modules, "colorsys", raising=False)
+    monkeypatch.setattr(sys, "meta_path", [Hook(), *sys.meta_path])
+    function = pw.compile(lambda x: in_the_library(x))
+    assert [function(pw.ones(1)).item() for _ in range(2)] == [2, 2]
+    assert "colorsys" in dict(asked) and function.explain().replays == 1

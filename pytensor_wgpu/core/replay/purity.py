@@ -64,6 +64,11 @@ def is_backend(module: object) -> bool:
     return str(module).startswith(f"{_PACKAGE}.backends")
 
 
+def is_import_system(module: object) -> bool:
+    """It runs other packages' import hooks, also when the library imports one of its own modules."""
+    return module == "importlib._bootstrap"
+
+
 def is_numpy(module: object) -> bool:
     return str(module).partition(".")[0] == "numpy"
 

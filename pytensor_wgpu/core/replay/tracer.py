@@ -97,7 +97,8 @@ class Tracer:
         if purity.is_stdlib(frame.f_globals):
             return False
         while caller is not None and not isinstance(caller.f_trace, _FrameTracer):
-            if purity.is_incidental(caller) or purity.is_backend(caller.f_globals.get("__name__")):
+            module = caller.f_globals.get("__name__")
+            if purity.is_incidental(caller) or purity.is_backend(module) or purity.is_import_system(module):
                 return False
             caller = caller.f_back
         return True
