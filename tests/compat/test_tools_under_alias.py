@@ -22,6 +22,7 @@ from torch.types import Number
 from torch.utils._pytree import tree_map
 from torch.utils.dlpack import from_dlpack
 
+torch.manual_seed(0)
 model = nn.Sequential(
     Rearrange("b (h p) w -> b h (p w)", p=2),
     EinMix("b h (p w) -> b h c", weight_shape="p w c", bias_shape="c", p=2, w=3, c=5),
