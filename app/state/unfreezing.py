@@ -7,10 +7,22 @@ from typing import TYPE_CHECKING, Any
 from pytensor_wgpu.training import default_preset
 from pytensor_wgpu.training.transfer import for_fine_tuning
 
+from .design import Layer, is_pretrained
+
 if TYPE_CHECKING:
     from .workspace import Workspace
 
 _FOLLOWING = ("steps", "batch_size", "lr", "warmup")  # the settings that differ for fine-tuning
+
+
+def is_frozen(work: Workspace, layer: Layer) -> bool:
+    return layer.get("frozen") is True and not (is_pretrained(layer) and work.settings.unfreeze)
+
+
+def has_cached_features(work: Workspace, path: str) -> bool:
+    """Whether this layer is an encoder that runs once for each example, and not in each step."""
+    layer = work.design.find(path) if path in work.review.encoders else None
+    return layer is not None and is_frozen(work, layer) and not work.settings.augment
 
 
 def _usual(work: Workspace, is_unfrozen: bool, has_trained_head: bool) -> dict[str, Any]:

@@ -11,20 +11,15 @@ from ... import words
 from ...state import Workspace
 from ...state.design import Layer, is_pretrained
 from ...state.encoder_layers import EncoderLayers
-from ...state.unfreezing import unfreeze
+from ...state.unfreezing import has_cached_features, unfreeze
 from ...ui import Child, controls, h, icon
 
 _COUNTS = (1, 2, 4, 8)  # of last blocks, on offer
 
 
-def is_frozen(work: Workspace, layer: Layer) -> bool:
-    return layer.get("frozen") is True and not (is_pretrained(layer) and work.settings.unfreeze)
-
-
 def batch_bytes(work: Workspace, path: str, row: NodeSummary) -> int:
     """What a layer makes for each batch. A frozen encoder makes nothing: its features are computed once."""
-    layer = work.design.find(path) if path in work.review.encoders else None
-    return 0 if layer and is_frozen(work, layer) and not work.settings.augment else row.activation_bytes
+    return 0 if has_cached_features(work, path) else row.activation_bytes
 
 
 def _learning(blocks: int | str) -> str:

@@ -9,8 +9,9 @@ from ...state import Workspace
 from ...state.design import Layer, is_block, kind_of
 from ...state.encoder_layers import is_encoder
 from ...state.review import Mistake
+from ...state.unfreezing import is_frozen
 from ...ui import Child, View, controls, h, icon
-from .encoder import batch_bytes, encoder_block, is_frozen
+from .encoder import batch_bytes, encoder_block
 from .families import colour_of, description_of
 from .form import LayerForm, shown
 

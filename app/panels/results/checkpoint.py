@@ -10,6 +10,7 @@ from pytensor_wgpu.data import Dataset
 from ...state import Workspace
 from ...state.evaluation import Evaluation, Evaluator
 from ...state.provenance import Provenance, trained_run
+from ...state.unfreezing import has_cached_features
 from ...ui import Child, View, h
 
 
@@ -59,9 +60,7 @@ class HeldOutView(CheckpointView):
     @property
     def _trains_a_head(self) -> bool:
         """An evaluation runs the encoder, so it may take longer than all the steps on cached features."""
-        work = self.work
-        is_cached = not (work.settings.unfreeze or work.settings.augment)
-        return is_cached and any((work.design.find(x) or {}).get("frozen") for x in work.review.encoders)
+        return any(has_cached_features(self.work, path) for path in self.work.review.encoders)
 
     @property
     def _waits(self) -> bool:
