@@ -79,15 +79,19 @@ fn main(thread: Thread, @builtin(local_invocation_index) local: u32) {
 {% for name, runs, order, axis, count in sides if prefetch %}
 {{ fetch(name, runs, order, count, "term + DEPTH") }}
 {% endfor %}
-    for (var k = 0u; k < DEPTH; k++) {
+    for (var k = 0u; k < DEPTH; k += {{ 4 if unroll else 1 }}u) {
+{% for k in range(4 if unroll else 1) %}
+    {
 {% for i in range(own_rows // 4) %}
-      let a{{ i }} = a_slab[k][y + {{ i * down }}u];
+      let a{{ i }} = a_slab[k + {{ k }}u][y + {{ i * down }}u];
 {% endfor %}
 {% for j in range(own_columns // 4) %}
-      let b{{ j }} = b_slab[k][x + {{ j * across }}u];
+      let b{{ j }} = b_slab[k + {{ k }}u][x + {{ j * across }}u];
   {% for i in range(own_rows) %}
       sum{{ i }}_{{ j }} = fma(vec4(a{{ i // 4 }}[{{ i % 4 }}]), b{{ j }}, sum{{ i }}_{{ j }});
   {% endfor %}
+{% endfor %}
+    }
 {% endfor %}
     }
     workgroupBarrier();

@@ -43,7 +43,15 @@ SHARING_WORTH = 2**19
 SHARING_COLUMNS = 24
 
 
-class _Sizes(NamedTuple):
+class Tiling(NamedTuple):
+    """How a GPU works through a product. All tilings add the terms in one order, so they give the same bits."""
+
+    tile: tuple[int, int, int, int]  # one of WORKGROUP_TILES
+    prefetch: bool  # the next slab is loaded while this one is multiplied
+    unroll: bool = False  # the loop over a slab is partly unrolled in the source
+
+
+class Sizes(NamedTuple):
     matrices: int
     rows: int
     columns: int
@@ -53,7 +61,7 @@ class _Sizes(NamedTuple):
         return self.matrices * ceil_div(self.rows, rows) * ceil_div(self.columns, columns)
 
 
-def _register_tile(sizes: _Sizes, target: Target) -> tuple[int, int]:
+def _register_tile(sizes: Sizes, target: Target) -> tuple[int, int]:
     def time(tile: tuple[int, int]) -> int:
         rounds = ceil_div(sizes.tiles(*tile), 2 * REGISTER_THREADS)
         return rounds * (LOAD_COST * sum(tile) + math.prod(tile))
@@ -62,11 +70,18 @@ def _register_tile(sizes: _Sizes, target: Target) -> tuple[int, int]:
     return min(((m, n) for m, n, worth in tiles if math.prod(sizes) >= worth), key=time)
 
 
-def _workgroup_tile(sizes: _Sizes, target: Target) -> tuple[int, int, int, int]:
-    tiles = WORKGROUP_TILES[2 * (target.style == "small-tiles") :]
-    fitting = (tile for tile in tiles if tile[0] < 2 * sizes.rows and tile[1] < 2 * sizes.columns)
-    busy = (tile for tile in fitting if sizes.tiles(*tile[:2]) >= BUSY_WORKGROUPS)
-    return next(busy, WORKGROUP_TILES[-1])
+def tilings(sizes: Sizes, target: Target) -> list[Tiling]:
+    """Those that are worth timing for a product on a GPU. The first is the default of the target's style."""
+    fitting = [x for x in WORKGROUP_TILES if x[0] < 2 * sizes.rows and x[1] < 2 * sizes.columns]
+    allowed = [x for x in fitting if target.style != "small-tiles" or max(x) <= 64]
+    tile = next((x for x in allowed if sizes.tiles(*x[:2]) >= BUSY_WORKGROUPS), WORKGROUP_TILES[-1])
+    others = (Tiling(x, prefetch) for x in fitting or [tile] for prefetch in (True, False))
+    return list(dict.fromkeys([Tiling(tile, target.style == "prefetch"), *others]))
+
+
+def tiling_for(sizes: Sizes, target: Target) -> Tiling:
+    """The one that a dispatch gets."""
+    return tilings(sizes, target)[0]
 
 
 @dataclass(frozen=True)
@@ -89,10 +104,10 @@ class Matmul(Contraction):
     def reads_tiles(self) -> bool:  # type: ignore[override]
         return not self.is_convolution
 
-    def _sizes(self, shape: Shape) -> _Sizes:
+    def _sizes(self, shape: Shape) -> Sizes:
         named = list(zip(["matrix"] * (len(shape) - len(self.axes)) + list(self.axes), shape, strict=True))
         axes = ("matrix", "row", "column", "term")
-        return _Sizes(*(math.prod(n for name, n in named if name == axis) for axis in axes))
+        return Sizes(*(math.prod(n for name, n in named if name == axis) for axis in axes))
 
     def work(self, shape: Shape) -> int:
         return math.prod(shape)
@@ -131,12 +146,12 @@ class Matmul(Contraction):
             if dim is not None:
                 wide[name] = dim
         if target.cooperative:
-            tile = _workgroup_tile(sizes, target)
+            tiling = tiling_for(sizes, target)
             for name, own in (("a", row), ("b", column)):
                 is_along = call.stride(name, term) == 1 or call.stride(name, own) != 1
                 options[f"{name}_order"] = options[f"{name}_runs"] or ("along" if is_along else "across")
-            options |= {"tile": tile, "prefetch": target.style == "prefetch"}
-            return Setup("matmul_workgroup.wgsl", sizes.tiles(*tile[:2]), options, wide)
+            options |= tiling._asdict()
+            return Setup("matmul_workgroup.wgsl", sizes.tiles(*tiling.tile[:2]), options, wide)
 
         is_worth_sharing = math.prod(sizes) >= SHARING_WORTH and sizes.columns >= SHARING_COLUMNS
         if target.style == "shared-rows" and is_worth_sharing and not self.is_convolution:
