@@ -17,7 +17,7 @@ test: .venv/.development
 	$(PYTEST) -n auto --maxprocesses 4
 
 test-long: .venv/.development
-	@$(BIN)/python tools/install_system.py adapter browsers
+	@$(BIN)/python tools/install_system.py adapter browsers compiler
 	$(PYTEST) -m long -n 2 --dist loadfile
 
 lint: .venv/.development

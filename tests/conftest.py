@@ -15,7 +15,7 @@ from pytensor_wgpu.core.devices import inside, new_scope
 
 os.environ.setdefault("XDG_RUNTIME_DIR", tempfile.gettempdir())  # Mesa complains without it
 
-pytest_plugins = ["tests.browser.fixtures", "tests.seeding"]
+pytest_plugins = ["tests.browser.fixtures", "tests.seeding", "tests.webgpu.drivers"]
 
 KERNEL_FAMILIES = ["webgpu-software", "webgpu-gpu"]
 NO_ADAPTER = "no WebGPU adapter; on Debian or Ubuntu: sudo apt-get install mesa-vulkan-drivers"

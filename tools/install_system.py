@@ -1,6 +1,6 @@
 """Installs missing Debian packages where it may, and otherwise prints the command for them.
 
-Usage: install_system.py [venv] [adapter] [browsers]
+Usage: install_system.py [venv] [adapter] [browsers] [compiler]
 """
 
 import importlib.util
@@ -27,6 +27,8 @@ def missing_packages(needs: list[str]) -> list[str]:
         packages += ["mesa-vulkan-drivers", "libvulkan1"]
     if "browsers" in needs:
         packages += [name for name in ("chromium", "firefox-esr", "npm") if not shutil.which(name)]
+    if "compiler" in needs and not shutil.which("gcc"):  # for the stubs under the GPU drivers
+        packages += ["gcc", "libc6-dev"]
     return packages
 
 

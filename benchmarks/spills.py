@@ -1,0 +1,56 @@
+"""Compiles the shaders of ordinary work for five GPUs, and lists those that spill registers to memory."""
+
+import argparse
+import sys
+from collections.abc import Callable
+from functools import partial
+
+from drivers import DRIVERS, survey
+
+import pytensor_wgpu as pw
+from pytensor_wgpu import functional as F
+from pytensor_wgpu import nn
+
+
+def train(model: nn.Module, x: pw.Tensor, loss: Callable[[pw.Tensor], pw.Tensor] = pw.mean) -> None:
+    optimizer = pw.optim.AdamW(model.parameters())
+    loss(model(x)).backward()
+    optimizer.step()
+
+
+def gpt(head: int) -> None:
+    ids = pw.zeros(8, 256).long()
+    model = pw.models.GPT(65, 256, 1, 4, 4 * head)
+    train(model, ids, lambda logits: F.cross_entropy(logits.flatten(0, 1), ids.flatten()))
+
+
+def cnn() -> None:
+    first = nn.Conv2d(3, 64, 3, 1, 1), nn.BatchNorm2d(64), nn.ReLU()
+    train(nn.Sequential(*first, nn.Conv2d(64, 128, 3, 2, 1), nn.MaxPool2d(2)), pw.zeros(32, 3, 32, 32))
+
+
+WORKLOADS: dict[str, Callable[[], object]] = {
+    **{f"gpt, head {head}": partial(gpt, head) for head in (32, 64, 128)},
+    "cnn": cnn,
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("gpus", nargs="*", metavar="GPU", help=f"of {', '.join(DRIVERS)}; all by default")
+    parser.add_argument("--only", default="", help="the workloads whose names contain this")
+    parser.add_argument("--all", action="store_true", help="list every shader")
+    options = parser.parse_args()
+    names = [name for name in WORKLOADS if options.only in name]
+    if not names or not set(options.gpus) <= set(DRIVERS):
+        parser.error(f"the GPUs are {', '.join(DRIVERS)}; the workloads are {'; '.join(WORKLOADS)}")
+    spilling = 0
+    for gpu in options.gpus or DRIVERS:
+        shaders = survey(gpu, __file__, names)
+        count = sum(bool(each.spills) for each in shaders)
+        spilling += count
+        print(f"{DRIVERS[gpu].title}: {count} of {len(shaders)} shaders spill")
+        for each in shaders:
+            if each.spills or options.all:
+                counts = f"{each.spills} spills, {each.registers} registers, {each.instructions} instructions"
+                print(f"  {each.workload}: {each.name}: {counts}")
+    sys.exit(bool(spilling))
