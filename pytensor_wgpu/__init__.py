@@ -7,6 +7,7 @@ import typing as _typing
 from math import e, inf, nan, pi
 
 from . import amp, autograd, cuda, functional, models, nn, optim, utils
+from . import device_checks as _device_checks  # noqa: F401  (it fills the self-check's table)
 from .amp import GradScaler
 from .autograd import gradcheck
 from .core.boundary import guard_ops as _guard_ops

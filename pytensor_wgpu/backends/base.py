@@ -82,6 +82,7 @@ class Backend(ABC):
     name: str  # "cpu" or "webgpu"
     adapter: str
     kernels = ""  # which of its sets of kernels it uses, if it has several
+    denied: tuple[str, ...] = ()  # what it does without because of the self-check, such as "subgroups"
     defers = False  # whether it is a `DeferringBackend`
     has_int64 = False  # without it, int64 is held in 32 bits, and a result that needs more is an error
     has_float64 = False

@@ -49,12 +49,18 @@ Kind = TypeVar("Kind", bound=DeviceMemory)
 class WebGpuBackend(DeferringBackend):
     name = "webgpu"
 
-    def __init__(self, device: Device, kernels: str) -> None:
-        """`kernels` is a family, or one of `ALL_KERNELS`."""
+    def __init__(self, device: Device, kernels: str, denied: tuple[str, ...] = ()) -> None:
+        """`kernels` is a family, or one of `ALL_KERNELS`.
+
+        `denied` is what failed the self-check: features, which it then does without, an API or a family.
+        """
         super().__init__()
         self.device, self.adapter = device, device.adapter.name
         self.kernels = kernels if "/" in kernels else default_kernels(device.adapter, kernels)
-        self.target = Target.of(device.limits, device.features, self.kernels, device.adapter.api)
+        self.denied = denied
+        self.target = Target.of(
+            device.limits, device.features - set(denied), self.kernels, device.adapter.api
+        )
         self.lock = threading.RLock()
         self._cache = PipelineCache(device, self.target)
         self._op_recipe = lru_cache(KEPT_OPS)(self._lower_op)

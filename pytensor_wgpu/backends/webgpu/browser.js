@@ -221,13 +221,18 @@
       .then(use)
       .catch(() => "");
   const tuned = await withNotes(async (notes) => (await notes.match(noteAddress()))?.text() ?? "");
+  // A new version of the browser brings a new shader compiler, so it is checked anew.
+  const checkAddress = () => new URL(`/checked/${encodeURIComponent(`${name} ${navigator.userAgent}`)}`, location.origin);
+  const checked = await withNotes(async (notes) => (await notes.match(checkAddress()))?.text() ?? "");
 
   return {
     lost,
+    rememberCheck: (version) => void withNotes((notes) => notes.put(checkAddress(), new Response(version))),
     rememberKernels: (kernels) => void withNotes((notes) => notes.put(noteAddress(), new Response(kernels))),
     about: JSON.stringify({
       name,
       tuned,
+      checked,
       features: featureNames.split(" ").filter((name) => device.features.has(name)),
       isFallback: Boolean(isFallbackAdapter ?? adapter.isFallbackAdapter),
       limits: Object.fromEntries(limitNames.split(" ").map((name) => [name, device.limits[camelCase(name)]])),

@@ -60,6 +60,7 @@ class Connection:
         self.adapter = Adapter(about["name"], kind, "browser", about["limits"])
         self.features = frozenset(about["features"])
         self.tuned: str = about["tuned"]
+        self.checked: str = about["checked"]  # the version of the kernels that last passed the self-check
         self.gpu = gpu
         self.lost: str | None = None
         self.loss = asyncio.ensure_future(self._note_loss())

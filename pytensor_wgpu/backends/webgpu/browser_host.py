@@ -8,9 +8,11 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ...errors import DeviceError
+from ..checks import CHECKS
+from .backend import WebGpuBackend
 from .browser import BrowserDevice, Connection, connect, waited
 from .device import Adapter, Device
-from .self_check import CheckResult, check_kernels
+from .self_check import CheckResult, check_kernels, checks_for, kernels_version, read_async, run_checks
 
 AUTO_TAKES_SOFTWARE = True  # NumPy has no BLAS here
 
@@ -23,11 +25,22 @@ class _Search(NamedTuple):
 _search: asyncio.Task[_Search] | None = None
 
 
+async def _checked(connection: Connection) -> CheckResult:
+    """A full pass is remembered. The basic checks run at every load, as a page cannot see the driver."""
+    device, version = BrowserDevice(connection, connection.adapter.limits), kernels_version()
+    if connection.checked == version:
+        backend = WebGpuBackend(device, device.adapter.family)
+        if all(each.passed for each in await run_checks(backend, [x for x in CHECKS if x.is_basic])):
+            return CheckResult(device.adapter.family)
+    found = await check_kernels(device, checks_for(device.adapter), read_async)
+    connection.gpu.rememberCheck("" if found.notice else version)
+    return found
+
+
 async def _searched() -> _Search:
     try:
         connection = await connect()
-        device = BrowserDevice(connection, connection.adapter.limits)
-        found = await check_kernels(device, lambda backend, source: backend.read_async(source))
+        found = await _checked(connection)
     except DeviceError as error:
         return _Search(None, CheckResult(None, str(error)))
     # At once, so that a new device is there for code that cannot wait for one.
@@ -81,7 +94,11 @@ def open_device(position: int, limits: Mapping[str, int]) -> Device:
     return BrowserDevice(_connection(), limits)
 
 
-def check_result(position: int) -> CheckResult:
+def other_apis(position: int) -> list[int]:
+    return []
+
+
+def check_result(position: int, others: tuple[int, ...]) -> CheckResult:
     return _found().check_result
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
@@ -14,14 +14,16 @@ from pathlib import Path
 import numpy as np
 import wgpu
 
+from ...errors import DeviceError
 from ...ir.graph import Operand
 from ...resources import cache_folder
 from ..base import Backend
 from . import native
 from .device import Adapter, Device, chosen_limits
-from .self_check import CheckResult, check_kernels
+from .self_check import FAMILIES, CheckResult, check_kernels, checks_for, kernels_version
 
 AUTO_TAKES_SOFTWARE = False  # NumPy is faster
+_FULL_APIS = ("Vulkan", "D3D12")  # wgpu supports OpenGL only in part
 
 
 async def find_adapters() -> None:
@@ -50,17 +52,31 @@ def open_device(position: int, limits: Mapping[str, int]) -> Device:
     return native.NativeDevice(*native.adapters()[position], limits)
 
 
+def other_apis(position: int) -> list[int]:
+    """The same GPU under Vulkan or D3D12. Equal cards are taken to be in the same order under both."""
+    cards = [(about.info["vendor_id"], about.info["device_id"]) for _, about in native.adapters()]
+    apis = [adapter.api for adapter in adapters()]
+
+    def equal_cards(api: str) -> list[int]:
+        return [n for n, each in enumerate(zip(cards, apis, strict=True)) if each == (cards[position], api)]
+
+    rank = equal_cards(apis[position]).index(position)
+    return [n for api in _FULL_APIS if api != apis[position] for n in equal_cards(api)[rank : rank + 1]]
+
+
 @cache
-def check_result(position: int) -> CheckResult:
-    """A pass is remembered until the adapter, its driver or a library changes. A failure is tried again."""
-    adapter, mark = adapters()[position], _note("checked adapters", position)
-    with suppress(OSError):
-        if mark.is_file():
-            return CheckResult(adapter.family)
-    found = _checked(open_device(position, chosen_limits(None, adapter.limits)))
-    if found.family == adapter.family:
+def check_result(position: int, others: tuple[int, ...]) -> CheckResult:
+    """What passed is remembered until the adapter, its driver or a library changes. `others` may stand in."""
+    about = [*map(_identity, (position, *others)), kernels_version()]
+    note = cache_folder() / "checked adapters" / hashlib.sha256(" ".join(about).encode()).hexdigest()[:32]
+    with suppress(OSError, ValueError, TypeError):
+        family, notice, denied, api = json.loads(note.read_text("utf-8"))
+        if family in FAMILIES:
+            return CheckResult(family, notice, tuple(denied), api)
+    found = _checked(position, others)
+    if found.family:
         with suppress(OSError):
-            _write(mark, adapter.name)
+            _write(note, json.dumps(found))
     return found
 
 
@@ -97,12 +113,23 @@ def _own_version() -> str:
         return ""
 
 
-def _checked(device: Device) -> CheckResult:
+def _checked(position: int, others: tuple[int, ...]) -> CheckResult:
     async def read(backend: Backend, source: Operand) -> np.ndarray:
         return backend.read(source)
 
+    def opened(n: int) -> Device:
+        return open_device(n, chosen_limits(None, adapters()[n].limits))
+
+    def those_that_open() -> Iterator[Device]:
+        for n in others:
+            try:
+                yield opened(n)
+            except DeviceError:
+                continue
+
+    checking = check_kernels(opened(position), checks_for(adapters()[position]), read, those_that_open())
     try:
-        check_kernels(device, read).send(None)  # it never suspends, so it needs no event loop
+        checking.send(None)  # it never suspends, so it needs no event loop
     except StopIteration as finished:
         return finished.value
     raise AssertionError("the self-check suspended")

@@ -19,7 +19,7 @@ else:
     from . import native_host as host
 
 _devices: dict[tuple[object, ...], Device] = {}
-_backends: dict[tuple[Device, str], WebGpuBackend] = {}
+_backends: dict[tuple[Device, str, tuple[str, ...]], WebGpuBackend] = {}
 
 
 def list_adapters() -> list[Adapter]:
@@ -31,39 +31,41 @@ def reason_for_numpy() -> str:
     """Why the device "auto" is not WebGPU, or nothing if it is."""
     if not any(adapter.is_hardware or host.AUTO_TAKES_SOFTWARE for adapter in list_adapters()):
         return host.reason_for_numpy()
-    check_result = _check_result(0)
+    check_result = _check_result(None)
     return "" if check_result.family else f"This runs on the CPU with NumPy. {check_result.notice}"
 
 
 def self_check_notice(wanted: str | None) -> str:
-    return _check_result(position_of(wanted)).notice
+    return _check_result(wanted).notice
 
 
 def open_webgpu(limits: str | Mapping[str, int] | None, wanted: str | None) -> WebGpuBackend:
     position = position_of(wanted)
+    family, notice, denied, api = _check_result(wanted)
+    position = next((n for n in host.other_apis(position) if list_adapters()[n].api == api), position)
     chosen = chosen_limits(limits, list_adapters()[position].limits)
-    family, notice = _check_result(position)
     if family is None:
         raise DeviceError(f"{notice} Or choose the device 'cpu'; {FAMILY_VARIABLE}=gpu skips the check.")
     key = (position, *chosen.values())
     if key not in _devices or _devices[key].lost:
         _devices[key] = host.open_device(position, chosen)
     tuned = host.remembered_kernels(position)
-    return _backend(_devices[key], tuned if tuned in ALL_KERNELS and family_of(tuned) == family else family)
+    kernels = tuned if tuned in ALL_KERNELS and family_of(tuned) == family else family
+    return _backend(_devices[key], kernels, denied)
 
 
-def _backend(device: Device, kernels: str) -> WebGpuBackend:
+def _backend(device: Device, kernels: str, denied: tuple[str, ...]) -> WebGpuBackend:
     kernels = kernels if kernels in ALL_KERNELS else default_kernels(device.adapter, kernels)
-    if (device, kernels) not in _backends:
-        _backends[device, kernels] = WebGpuBackend(device, kernels)
-    return _backends[device, kernels]
+    if (device, kernels, denied) not in _backends:
+        _backends[device, kernels, denied] = WebGpuBackend(device, kernels, denied)
+    return _backends[device, kernels, denied]
 
 
 def with_kernels(backend: Backend, kernels: str) -> Backend:
     """Only within the family, which is the one that passed the self-check."""
     assert isinstance(backend, WebGpuBackend)
     is_offered = kernels in ALL_KERNELS and family_of(kernels) == family_of(backend.kernels)
-    return _backend(backend.device, kernels) if is_offered else backend
+    return _backend(backend.device, kernels, backend.denied) if is_offered else backend
 
 
 def remember_kernels(backend: Backend) -> None:
@@ -74,19 +76,31 @@ def remember_kernels(backend: Backend) -> None:
 
 def position_of(wanted: str | None) -> int:
     """`wanted` is part of a name, or a number such as "#2", which tells two equal cards apart."""
-    names = [f"{adapter.name} ({adapter.api})" for adapter in list_adapters()]
+    names = list(map(_full_name, list_adapters()))
     if not names:
         raise DeviceError(host.absence())
-    for position, name in enumerate(names):
-        if wanted in (None, f"#{position + 1}") or str(wanted).lower() in name.lower():
+    for position in range(len(names)):
+        if _is_named(position, wanted):
             return position
     raise ArgumentError(f"no adapter's name contains {wanted!r}. This machine has: {'; '.join(names)}")
 
 
-def _check_result(position: int) -> CheckResult:
-    """A family that the user forces is taken on trust."""
+def _full_name(adapter: Adapter) -> str:
+    return f"{adapter.name} ({adapter.api})"
+
+
+def _is_named(position: int, wanted: str | None) -> bool:
+    name = _full_name(list_adapters()[position])
+    return wanted in (None, f"#{position + 1}") or str(wanted).lower() in name.lower()
+
+
+def _check_result(wanted: str | None) -> CheckResult:
+    """A family that the user forces is taken on trust. No adapter is tried that the user has ruled out."""
+    position = position_of(wanted)
     forced = os.environ.get(FAMILY_VARIABLE)
     if forced and forced not in (*FAMILIES, *ALL_KERNELS):
         choices = ", ".join((*FAMILIES, *ALL_KERNELS))
         raise ArgumentError(f"{FAMILY_VARIABLE} must be one of {choices}; not {forced!r}")
-    return CheckResult(forced) if forced else host.check_result(position)
+    if forced:
+        return CheckResult(forced)
+    return host.check_result(position, tuple(n for n in host.other_apis(position) if _is_named(n, wanted)))

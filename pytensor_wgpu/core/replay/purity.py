@@ -14,7 +14,7 @@ _PACKAGE = __name__.partition(".")[0]
 _SELF_GUARDING = {
     "amp", "autograd", "backends", "core", "cuda", "custom", "errors", "export", "functional", "inspection",
     "ir", "linalg", "models", "nn", "optim", "tasks", "training", "utils.checkpoint", "zoo",
-    "fft", "special", "typecheck", "compat.numpy_sharing", "compat.pytorch.aten",
+    "fft", "special", "typecheck", "compat.numpy_sharing", "compat.pytorch.aten", "device_checks",
 }  # fmt: skip
 ALIASES: set[str] = (
     set()
