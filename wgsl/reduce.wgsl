@@ -27,12 +27,24 @@ fn main(thread: Thread, @builtin(local_invocation_index) local: u32) {
   let me = member_of(thread, local);
   let terms = select(p.term_count, 0u, me.is_spare);
   var own = {{ fused.typed(type, wide_terms) }}({{ type }}({{ identity }}));
-{% if groups.lanes * stride == 1 %}
+{% set each = "four" if wide_terms else one %}
+{% if in_fours %}
+  // A GPU waits for a load where its value is used, so each turn starts four.
+  const STEP = LANES * {{ stride }}u;
+  var term = me.lane * {{ stride }}u;
+  for (; term + 3u * STEP < terms; term += 4u * STEP) {
+  {% for n in range(4) %}
+    let term{{ n }} = prologue(along_term(me.at, term + {{ n }}u * STEP));
+  {% endfor %}
+    own = {{ each }}(own, {{ each }}({{ each }}(term0, term1), {{ each }}(term2, term3)));
+  }
+  for (; term < terms; term += STEP) {
+{% elif groups.lanes * stride == 1 %}
   for (var term = 0u; term < terms; term++) {
 {% else %}
   for (var term = me.lane * {{ stride }}u; term < terms; term += LANES * {{ stride }}u) {
 {% endif %}
-    own = {{ "four" if wide_terms else one }}(own, prologue(along_term(me.at, term)));
+    own = {{ each }}(own, prologue(along_term(me.at, term)));
   }
 {% if stride == 4 %}
   let total = over_group(local, {{ one }}({{ one }}(own.x, own.y), {{ one }}(own.z, own.w)));

@@ -14,6 +14,9 @@ from .elementwise import copy, step
 from .row_groups import row_groups_for
 
 COMBINERS = {"sum": "add", "prod": "mul", "amax": "maximum", "amin": "minimum"}
+BUSY_ROWS = 2**14  # their threads fill a large GPU, whichever way memory runs
+CACHE_LINE = 32  # elements
+SHORT_PROLOGUE = 8  # lines; a longer one is not repeated in the shader
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,10 @@ class Reduce(Contraction):
         # Short blocks also keep a float32 sum accurate.
         if not target.cooperative:
             return 1024
-        return 4096 if math.prod(shape[:-1]) >= 4096 or shape[-1] <= 1024 else 512
+        rows, terms = math.prod(shape[:-1]), shape[-1]
+        if rows == 1:
+            return terms if terms <= 4096 else 2048
+        return terms if terms <= 1024 else min(max(rows * terms // BUSY_ROWS, 256), 4096)
 
     def setup(self, call: Call, target: Target) -> Setup:
         loads, across = call.prologue.loads, call.last_outer
@@ -48,13 +54,18 @@ class Reduce(Contraction):
             rows, wide = rows // 4, dict.fromkeys(call.operands, across)
         elif takes_fours and call.shape[-1] % 4 == 0:
             wide = dict.fromkeys(loads, len(call.shape) - 1)
-        groups = row_groups_for(rows, call.shape[-1], target, across_rows)
+        wide_result = across in wide.values()
+        neighbours = min(call.outer[-1], CACHE_LINE) // (4 if wide_result else 1)
+        groups = row_groups_for(rows, call.shape[-1], target, across_rows, neighbours)
+        turns = call.shape[-1] // groups.lanes // (4 if wide and not wide_result else 1)
+        is_short = len(call.prologue.lines) <= SHORT_PROLOGUE and not call.prologue.stores
         options = {
             "groups": groups,
             "combine": self.op,
             "type": WGSL_TYPES[self.dtype],
             "wide_terms": bool(wide),
-            "wide_result": across in wide.values(),
+            "wide_result": wide_result,
+            "in_fours": target.cooperative and is_short and turns >= 4,
         }
         return Setup("reduce.wgsl", groups.workgroups(rows), options, wide)
 

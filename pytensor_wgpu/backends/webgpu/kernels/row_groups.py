@@ -24,14 +24,18 @@ class RowGroups(NamedTuple):
         return ceil_div(rows, self.threads // self.lanes)
 
 
-def row_groups_for(rows: int, length: int, target: Target, across_rows: bool = False) -> RowGroups:
-    """`across_rows` says that memory runs from row to row, and not along each."""
+def row_groups_for(
+    rows: int, length: int, target: Target, across_rows: bool = False, neighbours: int = 8
+) -> RowGroups:
+    """`across_rows` says that memory runs from row to row. Then `neighbours` rows should load together."""
     if not target.cooperative and length <= MAX_THREAD_TERMS:
         return RowGroups(1, 16)
+    is_little = rows * length < BUSY_THREADS  # such work ends soonest when it is spread widely
     if across_rows:
-        lanes = 32 if length >= 128 and 8 * rows < BUSY_THREADS else 8 if length >= 32 else 1
+        most = WORKGROUP // (4 if is_little else max(neighbours, 4))
+        lanes = next((lanes for lanes in (32, 16, 4) if lanes <= most and length >= 8 * lanes), 1)
         return RowGroups(lanes, WORKGROUP, interleaved=True)
-    # Where rows are many, smaller groups give each thread several loads between its barriers.
+    least = 4 if is_little else 12  # elements for each thread, so that it has several loads before a barrier
     most = 32 if length <= 4096 and 32 * rows >= BUSY_THREADS else WORKGROUP
-    lanes = next((lanes for lanes in (most, 32, 8) if length >= 4 * lanes), 1)
+    lanes = next((lanes for lanes in (most, 32) if length >= least * lanes), 8 if length >= 32 else 1)
     return RowGroups(lanes, WORKGROUP, shuffles=target.has_subgroups and lanes > 1)
