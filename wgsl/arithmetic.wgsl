@@ -1,15 +1,16 @@
 // The library's arithmetic, comparisons and casts. Each op is named for the type of its last argument.
 // A boolean is a u32 that holds 0 or 1.
 
-// A constant expression may not be infinite or NaN, so these go through a call.
+// With fast math, a compiler assumes that no float is NaN or infinite. It drops `x != x`, a test of the bits
+// against a constant, and `max` with the lowest float. So the exponent's mask is a uniform, which it cannot see.
 fn from_bits(bits: u32) -> f32 { return bitcast<f32>(bits); }
-fn infinity() -> f32 { return from_bits(0x7f800000u); }
-fn nan() -> f32 { return from_bits(0x7fc00000u); }
+fn infinity() -> f32 { return from_bits(p.exponent_mask); }
+fn nan() -> f32 { return from_bits(p.exponent_mask | 0x400000u); }
+fn lowest_finite() -> f32 { return from_bits(p.exponent_mask + 0x7fffffffu); }
 
-// Compilers may assume that no float is NaN, and drop `x != x`: only the bits can tell.
-fn is_nan(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u; }
-fn is_infinite(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) == 0x7f800000u; }
-fn is_finite(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) < 0x7f800000u; }
+fn is_nan(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) > p.exponent_mask; }
+fn is_infinite(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) == p.exponent_mask; }
+fn is_finite(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) < p.exponent_mask; }
 fn is_negative(x: f32) -> bool { return bitcast<i32>(x) < 0; }
 fn are_numbers(a: f32, b: f32) -> bool { return !is_nan(a) & !is_nan(b); }
 fn keeping_nan(x: f32, result: f32) -> f32 { return select(result, x, is_nan(x)); }
@@ -181,7 +182,7 @@ fn fmod_f32(a: f32, b: f32) -> f32 {
   for (var shift = (top >> 23u) - (bottom >> 23u); shift > 0u; shift -= min(shift, 8u)) {
     rest = (rest << min(shift, 8u)) % divisor;
   }
-  return with_sign_of(a, f32(rest) * 0x1p-23f * from_bits(bottom & 0x7f800000u));
+  return with_sign_of(a, f32(rest) * 0x1p-23f * from_bits(bottom & p.exponent_mask));
 }
 
 fn crosses_zero(rest: f32, b: f32) -> bool {

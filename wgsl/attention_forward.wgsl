@@ -8,7 +8,7 @@ fn main(thread: Thread, @builtin(local_invocation_index) local: u32) {
 {% for n in range(each) %}
 {{ vectors.own_place(n) }}
 {{ vectors.loaded("q", n, parts[0]) }}{{ vectors.zeros("out", n, parts[1]) }}
-  var row_max{{ n }} = from_bits(0xff7fffffu); // the lowest finite number, since -inf - -inf is NaN
+  var row_max{{ n }} = lowest_finite(); // since -inf - -inf is NaN
   var sum{{ n }} = 0.0;
 {% endfor %}
 

@@ -6,7 +6,7 @@ fn main(thread: Thread, @builtin(local_invocation_index) index: u32) {
   let group = group_of(thread);
   if (group.is_spare) { return; }
 {{ tiles.zeros("out", features[1]) }}
-  var row_max = vec4(from_bits(0xff7fffffu)); // the lowest finite number, since -inf - -inf is NaN
+  var row_max = vec4(lowest_finite()); // since -inf - -inf is NaN
   var row_sum = vec4(0.0); // over this thread's keys
 
   for (var start = group.begin; start < group.end; start += BLOCK) {

@@ -5,7 +5,7 @@ fn main(thread: Thread, @builtin(local_invocation_index) local: u32) {
   let item = workgroup_of(thread) * {{ threads }}u + local;
   if (item >= p.count) { return; }
   let at = locate(item);
-  var row_max = from_bits(0xff7fffffu);
+  var row_max = lowest_finite();
   for (var block = 0u; block < p.block_count; block++) {
     row_max = max(row_max, load_block_max(along_block(at, block).block_max));
   }

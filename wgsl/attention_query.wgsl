@@ -67,7 +67,7 @@ fn main(thread: Thread, @builtin(local_invocation_index) local: u32) {
 {% endif %}
   workgroupBarrier();
 
-  var row_max = from_bits(0xff7fffffu); // the lowest finite number, since -inf - -inf is NaN
+  var row_max = lowest_finite(); // since -inf - -inf is NaN
 {% if appends %}
   let has_new = (first <= place) & (place < last);
   var new_product = Values(0.0);

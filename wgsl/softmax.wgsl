@@ -13,7 +13,7 @@ fn main(thread: Thread, @builtin(local_invocation_index) local: u32) {
   let me = member_of(thread, local);
   let visible = visible_columns(me);
 
-  var own_max = from_bits(0xff7fffffu); // the lowest finite number, since -inf - -inf is NaN
+  var own_max = lowest_finite(); // since -inf - -inf is NaN
   var own_sum = 0.0;
   for (var column = me.lane * WIDTH; column < visible; column += STRIDE) {
     let x = logits(me.at, column, visible);

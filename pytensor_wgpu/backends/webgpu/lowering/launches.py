@@ -22,6 +22,7 @@ from .splitting import TILE_PITCH, within_tile
 Chunk = tuple[Value, int]
 SCRATCH_PITCH = 1024  # elements in a row of a scratch texture
 KEPT_FORMS = 2048
+EXPONENT_MASK = 0x7F800000  # of a float32; wgsl/arithmetic.wgsl says why it is a uniform
 Field = tuple[str, str, float | Variable]
 Typed = tuple[Variable, str]  # with its format for `struct`
 _FORMATS = {"u32": "I", "i32": "i", "f32": "f"}
@@ -253,7 +254,7 @@ def _counts(call: Call, setup: Setup) -> dict[str, int]:
     # Where threads take four elements of the last outer dimension, it counts in fours.
     units = [4 if dim == call.last_outer and dim in setup.wide.values() else 1 for dim in range(rank)]
     sizes = [n // unit for n, unit in zip(call.outer, units, strict=True)]
-    counts = {"count": math.prod(sizes)}
+    counts = {"count": math.prod(sizes), "exponent_mask": EXPONENT_MASK}
     counts |= {f"size{dim}": sizes[dim] for dim in range(1, rank)}
     counts |= {f"{axis}_count": call.length(axis) for axis in axes}
     # An axis of several dimensions numbers them.
