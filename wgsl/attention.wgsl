@@ -2,6 +2,8 @@
    streams past the places of the other axis that any of them can see. `Values` is one feature, or four. #}
 {% include "prelude.wgsl" %}
 {% set other = "key" if own == "query" else "query" %}
+{% set is_tiled = across is defined %}
+{% set places = "min(RUN, p.%s_count - first)" % own if is_tiled else "RUN" %}
 alias Values = {{ "vec4<f32>" if width == 4 else "f32" }};
 const THREADS = {{ threads }}u;
 const RUN = {{ run }}u;
@@ -17,16 +19,24 @@ fn group_of(thread: Thread) -> Group {
   // Under a causal mask the last queries have the most work, so they start first.
   let first = ({{ "runs - 1u - " if own == "query" else "" }}workgroup_of(thread) % runs) * RUN;
   let at = locate(min(matrix, p.count - 1u));
+{% if in_blocks %}
+  // Other workgroups take the other blocks of keys.
+  let lead = load_first_query(at.first_query) + load_past(at.past);
+  let least = load_first_key(at.first_key);
+  let count = min(least + i32(p.block), i32(p.key_count));
+{% else %}
   let lead = load_first_query(at.first_query) + load_past(at.past) - load_first_key(at.first_key);
   let count = i32(p.{{ other }}_count);
-{% if "dbias" in operands %}
+{% endif %}
+{% if "dbias" in operands and not is_tiled %}
   let seen = vec2(0, count); // hidden pairs get zeros
 {% elif own == "query" %}
-  let seen = i32(first) + lead + vec2(-i32(p.behind), i32(RUN + p.ahead));
+  let seen = i32(first) + lead + vec2(-i32(p.behind), i32({{ places }} + p.ahead));
 {% else %}
-  let seen = i32(first) - lead + vec2(-i32(p.ahead), i32(RUN + p.behind));
+  let seen = i32(first) - lead + vec2(-i32(p.ahead), i32({{ places }} + p.behind));
 {% endif %}
-  return Group(at, lead, first, u32(clamp(seen.x, 0, count)), u32(clamp(seen.y, 0, count)), matrix >= p.count);
+{% set least = "least" if in_blocks else 0 %}
+  return Group(at, lead, first, u32(clamp(seen.x, {{ least }}, count)), u32(clamp(seen.y, {{ least }}, count)), matrix >= p.count);
 }
 
 fn sees(group: Group, query: u32, key: u32) -> bool {
@@ -46,7 +56,8 @@ fn kept(group: Group, query: u32, key: u32) -> f32 {
   let place = u32(load_first_query(at.first_query));
   let bit = load_bit(at.bit) + bitcast<i32>(place % {{ dropout_block }}u * p.bits_per_query);
   let block = i32(place / {{ dropout_block }}u);
-  let drawn = random_uniform_i32(load_stream0(at.stream0), load_stream1(at.stream1) + block, load_stream2(at.stream2), bit);
+  {% set fixed = "group.at" if is_tiled else "at" %}
+  let drawn = random_uniform_i32(load_stream0({{ fixed }}.stream0), load_stream1({{ fixed }}.stream1) + block, load_stream2({{ fixed }}.stream2), bit);
   return select(0.0, p.kept, drawn >= p.dropout);
 {% else %}
   return 1.0;

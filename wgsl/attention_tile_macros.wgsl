@@ -1,43 +1,41 @@
 {# The two products of attention_tiles.wgsl. Sums are named registers, since an indexed array would be put in
-   memory. #}
-{% set block = 4 * across %}
-
-{# `places` × `parts` of an operand go to the tile in two steps, so that loads can start before a barrier. #}
-{% macro fetch(name, place, places, part, parts) %}
-  {% for n in range(0, places, threads // parts) %}
-      let {{ name }}_next{{ n }} = padded_{{ name }}(group, {{ place }} + local / {{ parts }}u + {{ n }}u, {{ part }} + local % {{ parts }}u);
-  {% endfor %}
-{% endmacro %}
-
-{% macro stage(name, places, parts, offset, pitch) %}
-  {% for n in range(0, places, threads // parts) %}
-      {{ "if (local < %du) " % (places * parts) if places * parts < threads else "" }}{ tile[local / {{ parts }}u * {{ pitch }}u + local % {{ parts }}u + {{ offset + n * pitch }}u] = {{ name }}_next{{ n }}; }
-  {% endfor %}
-{% endmacro %}
+   memory. Each quarter of the threads copies to one plane of the tile, 32 parts at a time, and their loads
+   start before the barrier that frees it. #}
 
 {# `name`0 to `name`3: the dot products of the own places with each of four others. #}
 {% macro products(name, mine, theirs, count) %}
-  {% set parts = (count + 3) // 4 %}
-  {% set depth = 8 if run + block <= 96 and -parts % 8 < 4 else [4, 2 ** (parts - 1).bit_length()] | min %}
-  {% set pitch = depth // 2 * 2 + 1 %}{# odd, so that neighbouring places lie in different banks #}
+  {% set parts, down = (count + 3) // 4, run // 4 %}
+  {% set depth = 8 if width == 4 and down + across <= 24 and -parts % 8 < 4 else 4 %}
+  {% set copies = [(mine, "own_place(group", down, 0), (theirs, "other_place(start", across, down)] %}
    {% for j in range(4) %} var {{ name }}{{ j }} = vec4(0.0);{% endfor +%}
     for (var first = zero; first < {{ parts }}u; first += {{ depth }}u) {
 {{ indices("first") }}
-{{ fetch(mine, "group.first", run, "first", depth) }}{{ fetch(theirs, "start", block, "first", depth) }}
+      let row = local % 32u / {{ depth }}u;
+  {% for operand, place, rows, _ in copies %}
+    {% for n in range(0, rows, 32 // depth) %}
+      let {{ operand }}_next{{ n }} = fetch_{{ operand }}(group, {{ place }}, row % {{ rows }}u + {{ n }}u, plane), first + local % {{ depth }}u);
+    {% endfor %}
+  {% endfor %}
       workgroupBarrier();
-{{ stage(mine, run, depth, 0, pitch) }}{{ stage(theirs, block, depth, run * pitch, pitch) }}
+  {% for operand, _, rows, skipped in copies %}
+    {% for n in range(0, rows, 32 // depth) %}
+      {{ "if (row < %du) " % rows if rows * depth < 32 else "" }}{ tile[plane][row_start(row + {{ skipped + n }}u, {{ depth }}u) ^ (local % {{ depth }}u)] = {{ operand }}_next{{ n }}; }
+    {% endfor %}
+  {% endfor %}
       workgroupBarrier();
-      for (var part = zero; part < {{ depth }}u; part++) {
-        let mine = transpose(mat4x4({% for i in range(4) %}tile[(4u * y + {{ i }}u) * {{ pitch }}u + part], {% endfor %}));
+      let rows = vec2(row_start(y, {{ depth }}u), row_start({{ down }}u + x, {{ depth }}u));
+      for (var part = zero; part < {{ "min(%du, %du - first)" % (depth, parts) if parts % depth else "%du" % depth }}; part++) {
+        let cells = rows ^ vec2(part);
+        let mine = transpose(mat4x4({% for i in range(4) %}tile[{{ i }}][cells.x], {% endfor %}));
   {% for j in range(4) %}
-        let theirs{{ j }} = tile[(x + {{ run + j * across }}u) * {{ pitch }}u + part];
+        let theirs{{ j }} = tile[{{ j }}][cells.y];
         {{ name }}{{ j }} = {% for k in range(4) | reverse %}fma(mine[{{ k }}], vec4(theirs{{ j }}[{{ k }}]), {% endfor %}{{ name }}{{ j }}))));
   {% endfor %}
       }
     }
 {% endmacro %}
 
-{% macro own_parts(count) %}{{ 2 ** ((count - 1) // (4 * across)).bit_length() }}{% endmacro %}
+{% macro own_parts(count) %}{{ (count - 1) // (4 * across) + 1 }}{% endmacro %}
 
 {% macro zeros(name, count) %}
   {% for n in range(own_parts(count) | int) %}
@@ -45,30 +43,43 @@
   {% endfor %}
 {% endmacro %}
 
-{# Adds the others' vectors to `name`, each times its `weights`. #}
-{% macro weighted_sum(name, weights, theirs, count) %}
-  {% set pitch = own_parts(count) | int * across %}
-  {% set places = [block, 512 // pitch] | min %}
+{# Adds the others' vectors to `name`, each times its `weights`. `is_free` says that there has been a barrier
+   since the last product. #}
+{% macro weighted_sum(name, weights, theirs, count, is_free=False) %}
+  {% set parts = own_parts(count) | int %}
+  {% set rows = [across, 32 // across * (4 // parts)] | min %}
+  {% if not is_free %}
     workgroupBarrier();
-    // Neighbouring rows of threads swap odd and even places, to read their weights from different banks.
+  {% endif %}
   {% for j in range(4) %}
-    tile[WEIGHTS + y * BLOCK + ((x + {{ j * across }}u) ^ (y % 2u))] = {{ weights }}{{ j }};
+    tile[{{ j }}][row_start(y, ACROSS) ^ x] = {{ weights }}{{ j }};
   {% endfor %}
-    for (var first = zero; first < BLOCK; first += {{ places }}u) {
+    for (var first = zero; first < ACROSS; first += {{ rows }}u) {
 {{ indices("first") }}
-{{ fetch(theirs, "start + first", places, "0u", pitch) }}
-  {% if places < block %}
+  {% for row in range(0, rows, 32 // across) %}
+      let place{{ row }} = other_place(start, first + local % 32u / ACROSS + {{ row }}u, plane);
+    {% for n in range(parts) %}
+      let next{{ row }}_{{ n }} = fetch_{{ theirs }}(group, place{{ row }}, x + {{ n * across }}u);
+    {% endfor %}
+  {% endfor %}
+  {% if is_free or rows < across %}
       workgroupBarrier();
   {% endif %}
-{{ stage(theirs, places, pitch, 0, pitch) }}
+      // Past the end there must be zeros, since a weight of 0 does not cancel an infinity.
+  {% for row in range(0, rows, 32 // across) %}
+    {% for n in range(parts) %}
+      tile[plane][VECTORS + local % 32u + {{ (n * rows + row) * across }}u] = select(vec4(0.0), next{{ row }}_{{ n }}, place{{ row }} < group.end);
+    {% endfor %}
+  {% endfor %}
       workgroupBarrier();
-      for (var place = zero; place < {{ places }}u; place += 2u) {
-  {% for k in range(2) %}
-        let weight{{ k }} = tile[WEIGHTS + y * BLOCK + first + place + ({{ k }}u ^ (y % 2u))];
-    {% for n in range(own_parts(count) | int) %}
-        let part{{ k }}_{{ n }} = tile[(place + {{ k }}u) * {{ pitch }}u + x + {{ n * across }}u];
+      let own_row = row_start(y, ACROSS) ^ first;
+      for (var row = zero; row < {{ rows }}u; row++) {
+  {% for j in range(4) %}
+        let weight{{ j }} = tile[{{ j }}][own_row ^ row];
+    {% for n in range(parts) %}
+        let part{{ j }}_{{ n }} = tile[{{ j }}][VECTORS + x + row * ACROSS + {{ n * rows * across }}u];
       {% for i in range(4) %}
-        {{ name }}{{ i }}_{{ n }} = fma(vec4(weight{{ k }}[{{ i }}]), part{{ k }}_{{ n }}, {{ name }}{{ i }}_{{ n }});
+        {{ name }}{{ i }}_{{ n }} = fma(vec4(weight{{ j }}[{{ i }}]), part{{ j }}_{{ n }}, {{ name }}{{ i }}_{{ n }});
       {% endfor %}
     {% endfor %}
   {% endfor %}
@@ -92,6 +103,7 @@
 {% macro indices(place) %}
     let zero = {{ place }} >> 31u;
     let local = (index + zero) % THREADS;
+    let plane = local / 32u;
     let y = local / ACROSS;
     let x = local % ACROSS;
 {%- endmacro %}

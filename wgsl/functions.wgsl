@@ -155,6 +155,12 @@ fn atan2_f32(y: f32, x: f32) -> f32 {
   return select(nan(), with_sign_of(y, angle), are_numbers(x, y));
 }
 
+// e to the power of a score less its row's maximum. Only the bits are tested, since it may be -inf or NaN.
+fn softmax_term(shifted: f32) -> f32 {
+  let is_near = (bitcast<u32>(shifted) & 0x7fffffffu) < bitcast<u32>(87.3f);
+  return select(keeping_nan(shifted, 0.0), exp(shifted), is_near);
+}
+
 // Of attention's softmax. Where every key is masked the result is zeros, and where a score is infinite, NaN.
 fn inverse_sum(row_sum: f32, row_max: f32) -> f32 {
   return select(select(1.0 / row_sum, 0.0, eq_f32(row_sum, 0.0) == 1u), nan(), is_infinite(row_max));

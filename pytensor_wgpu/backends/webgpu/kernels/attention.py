@@ -7,7 +7,7 @@ GPU its threads share tiles of the scores. On a software adapter each thread wor
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from ....ir.dtypes import float32
@@ -84,7 +84,13 @@ class Attention(Kernel):
     def setup(self, call: Call, target: Target) -> Setup:
         lanes = 1 if any(n % 4 for n in self.widths) else 4
         name = "attention_forward" if "out" in call.operands else "attention_backward"
-        options = {"title": name, "own": self.own, "width": lanes, "dropout_block": ATTENTION_BLOCK}
+        options = {
+            "title": name,
+            "own": self.own,
+            "width": lanes,
+            "dropout_block": ATTENTION_BLOCK,
+            "in_blocks": False,
+        }
         if target.cooperative:
             across = self._threads_across(call)
             template, run, rereads = f"{name}_tiles.wgsl", 4 * TILE_THREADS // across, {}
@@ -173,8 +179,11 @@ def backward(node: Node, target: Target) -> list[Task]:
     space, (out, statistics, g) = Space(node), node.operands()[-3:]
     rows = g.layout.shape[:-1]
     terms = step("mul", [g, out], Value(g.layout.shape, float32).whole())
-    tasks, extras = [], sum(map(in_memory, node.inputs[3:6]))
-    if 7 + extras > target.storage_buffers:  # all three numbers of a query must share a binding
+    gradients = dict(zip(node.attrs["wanted"], (each.whole() for each in node.outputs), strict=True))
+    free = target.storage_buffers - len({x.value for x in (*node.inputs[:6], g) if in_memory(x)})
+    passes = _passes(gradients, space.widths, free - 1)
+    tasks = []
+    if 2 + max(len(names) for _, names in passes) > free:  # all three numbers of a query must share a binding
         joined = Value((*rows, 3), float32).whole()
         tasks.append(copy(statistics, Operand(joined.value, joined.layout.narrowed(len(rows), 0, 2))))
         statistics, expected = joined, Operand(joined.value, joined.layout.narrowed(len(rows), 2, 1))
@@ -185,16 +194,19 @@ def backward(node: Node, target: Target) -> list[Task]:
     )
     reads = {"g": space.by("query", g), "expected": space.by("query", expected, 0)}
     reads |= space.statistics(statistics)
-
-    gradients = dict(zip(node.attrs["wanted"], (each.whole() for each in node.outputs), strict=True))
-    # Two gradients at once save work, where bindings and a GPU's registers allow.
-    together = 8 + extras <= target.storage_buffers and 2 * space.shape[-1] <= MAX_TILED_HEAD
-    for own, pair in (("query", ("q", "bias")), ("key", ("k", "v"))):
-        wanted = [name for name in pair if name in gradients]
-        for names in [wanted] if together and wanted else [[name] for name in wanted]:
-            writes = {
-                f"d{x}": space.pairs(gradients[x]) if x == "bias" else space.by(own, gradients[x])
-                for x in names
-            }
-            tasks.append(space.task(own, reads, writes))
+    for own, names in passes:
+        writes = {
+            f"d{x}": space.pairs(gradients[x]) if x == "bias" else space.by(own, gradients[x]) for x in names
+        }
+        tasks.append(space.task(own, reads, writes))
     return tasks
+
+
+def _passes(wanted: Collection[str], widths: tuple[int, int], bindings: int) -> list[tuple[str, list[str]]]:
+    """Each computes the scores again. So it makes two gradients, where bindings and registers allow."""
+    passes = []
+    for own, pair in (("query", ("q", "bias")), ("key", ("k", "v"))):
+        names = [name for name in pair if name in wanted]
+        together = bindings > 1 and (own == "query" or 2 * max(widths) <= MAX_TILED_HEAD)
+        passes += [(own, names)] if together and names else [(own, [name]) for name in names]
+    return passes
