@@ -85,6 +85,14 @@ class WebGpuBackend(DeferringBackend):
             self.pool.release_idle()
             self.arena.release()
 
+    def release_all(self) -> None:
+        """Once the device is lost. Only what tensors and compiled functions still hold stays."""
+        with self.lock:
+            self.release_idle()
+            self.pool.release_busy()
+            self._full_queues.clear()
+            self._queue = []
+
     @property
     def is_lost(self) -> bool:
         return bool(self.device.lost)

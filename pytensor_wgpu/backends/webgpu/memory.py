@@ -164,6 +164,10 @@ class Pool:
         self._idle_bytes = 0
         self._on_release()
 
+    def release_busy(self) -> None:
+        """They no longer come back, and so go with their tensors."""
+        self.returned, self._busy, self._busy_bytes = deque(), {}, 0
+
 
 class Arena:
     """The temporary memory of all shared plans. They run one after another, so each may use all of it."""

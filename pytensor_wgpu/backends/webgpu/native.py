@@ -9,18 +9,18 @@ import sys
 import tempfile
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from itertools import accumulate
 from typing import Any, NamedTuple
-from weakref import WeakSet
+from weakref import WeakSet, finalize
 
 import numpy as np
 import wgpu
 from wgpu.backends.wgpu_native._api import GPUShaderModule, ffi, lib, libf, new_struct_p, to_c_string_view
 
-from ...errors import DeviceError, OutOfMemoryError
+from ...errors import DeviceError, Error, OutOfMemoryError
 from .device import (
     END_OF_USER_SOURCE,
     FORKED,
@@ -38,6 +38,8 @@ from .device import (
     lost_device,
     rejected_shader,
 )
+from .native_queue import NativeQueue
+from .panics import PanicError
 
 _KINDS = {"DiscreteGPU": "discrete GPU", "IntegratedGPU": "integrated GPU", "CPU": "software"}
 _PREFERENCE = ("discrete GPU", "integrated GPU", "GPU", "software")
@@ -51,9 +53,6 @@ _TEXTURE_LAYOUTS = {
 }
 _USAGE = wgpu.BufferUsage
 _SMALL_READ = 4096  # staging buffers of this size are kept
-# A loop that never reads back waits now and then, or the queue would grow without bound.
-_SUBMITS_AHEAD = 16
-_UPLOADS_AHEAD = 2**25
 
 
 @cache
@@ -72,16 +71,6 @@ def adapters() -> list[tuple[Adapter, Any]]:
     return sorted(found, key=lambda pair: (_PREFERENCE.index(pair[0].kind), "GL" in pair[0].api))
 
 
-def _promised(start: Callable[..., Any], *arguments: Any) -> Any:
-    """wgpu-py ties a promise to the running event loop, which may close first. Ours are only waited for."""
-    hooks = sys.get_asyncgen_hooks()  # how it finds the loop
-    sys.set_asyncgen_hooks(None, None)
-    try:
-        return start(*arguments)
-    finally:
-        sys.set_asyncgen_hooks(*hooks)
-
-
 class _Pipeline(NamedTuple):
     compiled: Any
     layout: Any
@@ -95,6 +84,7 @@ def _after_fork() -> None:
     """The driver's threads are not copied, so a wait for it would never end."""
     for device in _opened:
         device.lost = FORKED
+        device._closing.detach()
         _inherited.append(device)
 
 
@@ -120,27 +110,42 @@ class NativeDevice:
         self.timestamp_period: float = libf.wgpuQueueGetTimestampPeriod(self._device.queue._internal)
         self._layouts: dict[tuple[BindingKind, ...], tuple[Any, Any]] = {}
         self._idle_staging: deque[Any] = deque(maxlen=8)
-        self._earlier_work: Any = None
-        self._submits = self._uploaded = 0
+        self._queue = NativeQueue(self._device)
+        self._closing = finalize(self, self._queue.close)  # also when Python exits
         _opened.add(self)
 
     @contextmanager
     def _driver(self) -> Iterator[None]:
-        """A submit on a lost device would abort the process, so the first sign of loss is remembered."""
+        """Turns wgpu's errors and panics into ours. After the first sign of loss, wgpu is called no more."""
         if self.lost:
             raise lost_device(self.lost)
         try:
             yield
-        except (RuntimeError, wgpu.GPUError) as error:
+        except (RuntimeError, wgpu.GPUError, PanicError) as error:
+            raise self._translated(error) from None
+
+    def _translated(self, error: Exception) -> Error:
+        if isinstance(error, PanicError):  # a write panics only if it gets no memory for its commands
+            cause = "out of memory" if self._queue.is_writing else "its driver has failed or was reset"
+        else:
             cause = str(error).strip().splitlines()[-1].strip()
-            if isinstance(error, wgpu.GPUOutOfMemoryError) or "memory" in cause.lower():
-                raise OutOfMemoryError(
-                    f"{self.adapter.name} is out of memory. Use a smaller batch or model."
-                ) from None
-            if any(word in str(error).lower() for word in ("lost", "destroyed", "could not map")):
-                self.lost = cause
-                raise lost_device(cause) from None
-            raise DeviceError(f"{self.adapter.name} refused some work: {cause}") from error
+        is_full = isinstance(error, wgpu.GPUOutOfMemoryError) or "memory" in cause.lower()
+        if not self.lost and (isinstance(error, PanicError) or not self._is_valid()):
+            self.lost = "it ran out of memory" if is_full else cause
+        if is_full:
+            advice = f"{self.adapter.name} is out of memory. Use a smaller batch or model."
+            return OutOfMemoryError(f"{advice} Also, {lost_device(self.lost)}" if self.lost else advice)
+        if self.lost:
+            return lost_device(self.lost)
+        return DeviceError(f"{self.adapter.name} refused some work: {cause}")
+
+    def _is_valid(self) -> bool:
+        """wgpu gives a device up after most errors of its driver, and then refuses even this."""
+        try:
+            self._device.create_bind_group_layout(entries=[])
+        except wgpu.GPUError:
+            return False
+        return True
 
     def create_buffer(self, nbytes: int) -> Handle:
         with self._driver():
@@ -156,13 +161,7 @@ class NativeDevice:
 
     def write(self, buffer: Handle, words: np.ndarray) -> None:
         with self._driver():
-            self._device.queue.write_buffer(buffer, 0, words)
-        self._uploaded += words.nbytes
-        if self._uploaded > _UPLOADS_AHEAD:  # each upload holds a staging copy until a submit has finished
-            self._uploaded = 0
-            self.submit([])
-            with self._driver():
-                _promised(self._device.queue.on_submitted_work_done_async).sync_wait()
+            self._queue.write(buffer, words)
 
     def create_pipeline(self, source: str, bindings: Sequence[BindingKind]) -> Handle:
         with self._driver():
@@ -214,12 +213,7 @@ class NativeDevice:
 
     def submit(self, work: Sequence[Command | Handle]) -> None:
         with self._driver():
-            self._device.queue.submit([self._encoded(work)])
-            self._submits += 1
-            if self._submits % _SUBMITS_AHEAD == 0:
-                if self._earlier_work is not None:
-                    self._earlier_work.sync_wait()
-                self._earlier_work = _promised(self._device.queue.on_submitted_work_done_async)
+            self._queue.submit(self._encoded(work))
 
     def _encoded(self, work: Sequence[Command | Handle]) -> Any:
         encoder = self._device.create_command_encoder()
@@ -255,11 +249,10 @@ class NativeDevice:
                 usage = _USAGE.MAP_READ | _USAGE.COPY_DST
                 staging = self._device.create_buffer(size=max(nbytes, _SMALL_READ), usage=usage)
         offsets = accumulate((span.size for span in spans), initial=0)
-        self.submit(
-            [*work, *(Copy(s, Span(staging, at, s.size)) for s, at in zip(spans, offsets, strict=False))]
-        )
+        copies = [Copy(s, Span(staging, at, s.size)) for s, at in zip(spans, offsets, strict=False)]
         with self._driver():
-            return _NativeReadback(self, staging, _promised(staging.map_async, "READ_NOSYNC"), nbytes)
+            index = self._queue.submit(self._encoded([*work, *copies]))
+        return _NativeReadback(self, staging, index, nbytes)
 
     def submit_and_time(self, dispatches: Sequence[Dispatch]) -> Readback:
         if not self.adapter.is_hardware:
@@ -277,7 +270,7 @@ class NativeDevice:
                 compute.dispatch_workgroups(x, y, 1)
                 compute.end()
             encoder.resolve_query_set(clocks, 0, count, times, 0)
-            self._device.queue.submit([encoder.finish()])
+            self._queue.submit(encoder.finish())
         return self.submit_and_read([], [Span(times, 0, 8 * count)])
 
     def _timed_by_host(self, dispatches: Sequence[Dispatch]) -> Readback:
@@ -287,13 +280,14 @@ class NativeDevice:
             with self._driver():
                 commands = self._encoded(work)
                 times.append(time.perf_counter_ns())
-                self._device.queue.submit([commands])
-                _promised(self._device.queue.on_submitted_work_done_async).sync_wait()
+                self._queue.wait(self._queue.submit(commands))
                 times.append(time.perf_counter_ns())
         return _Known((np.array(times[2:]) / self.timestamp_period).astype(np.int64).tobytes())
 
     def destroy(self) -> None:
-        self.lost = "it was destroyed"
+        self.lost = self.lost or "it was destroyed"
+        if self.lost != FORKED:
+            self._queue.finish()
 
 
 class _Known(NamedTuple):
@@ -309,14 +303,12 @@ class _Known(NamedTuple):
 class _NativeReadback(NamedTuple):
     device: NativeDevice
     staging: Any
-    mapped: Any
+    submit: int
     nbytes: int
 
     def wait(self) -> bytes:
         with self.device._driver():
-            self.mapped.sync_wait()
-            data = self.staging.read_mapped(0, self.nbytes)
-            self.staging.unmap()
+            data = self.device._queue.read(self.staging, self.nbytes, self.submit)
         if self.nbytes <= _SMALL_READ:
             self.device._idle_staging.append(self.staging)
         return data

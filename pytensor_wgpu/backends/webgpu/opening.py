@@ -48,10 +48,19 @@ def open_webgpu(limits: str | Mapping[str, int] | None, wanted: str | None) -> W
         raise DeviceError(f"{notice} Or choose the device 'cpu'; {FAMILY_VARIABLE}=gpu skips the check.")
     key = (position, *chosen.values())
     if key not in _devices or _devices[key].lost:
+        _forget_lost()
         _devices[key] = host.open_device(position, chosen)
     tuned = host.remembered_kernels(position)
     kernels = tuned if tuned in ALL_KERNELS and family_of(tuned) == family else family
     return _backend(_devices[key], kernels, denied)
+
+
+def _forget_lost() -> None:
+    """Frees their memory, which the next device may need."""
+    for each in [each for each in _backends if each[0].lost]:
+        _backends.pop(each).release_all()
+    for key in [key for key, device in _devices.items() if device.lost]:
+        _devices.pop(key).destroy()
 
 
 def _backend(device: Device, kernels: str, denied: tuple[str, ...]) -> WebGpuBackend:
