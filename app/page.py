@@ -60,6 +60,7 @@ class Page:
         self._last_frame, self._may_probe = 0.0, True
         work.on("change", self._on_change)
         work.on("step", self._on_step)
+        work.on("compiling", self._on_step)  # which renders the status line
         work.on("call", self._wake)
         if self._document is not None and self._document.session_context is not None:
             self._document.on_session_destroyed(lambda context: self.close())

@@ -90,7 +90,7 @@ from .ir.dtypes import (
 )
 from .ir.dtypes import bool_ as bool
 from .ir.layout import Size
-from .profiler import profile
+from .profiler import profile, tune, tune_async
 from .serialization import load
 
 __version__ = "0.1.0"
@@ -119,6 +119,7 @@ __all__ = [
     "complex64", "complex128", "cfloat", "cdouble",
     "e", "newaxis", "set_printoptions",
     "set_device", "set_device_async", "get_default_device", "stats", "profile", "shards",
+    "tune", "tune_async",
     "manual_seed", "compile", "gradcheck", "custom_op", "save", "load",
     "autocast", "is_autocast_enabled", "GradScaler",
     "no_grad", "enable_grad", "set_grad_enabled", "is_grad_enabled", "inference_mode",

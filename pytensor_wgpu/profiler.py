@@ -1,4 +1,4 @@
-"""`pw.profile`: the time of each kernel and each layer."""
+"""`pw.profile`, the time of each kernel and each layer, and `pw.tune`."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from .backends.base import KernelTime, Timing, timings
+from .backends.base import KernelTime, Timing, Tuned, timings
+from .core.devices import backend_for
 from .core.modes import setting
 from .core.ops.checks import expect_choice
 from .core.pending import flush
@@ -94,3 +95,19 @@ def profile() -> Iterator[Profile]:
     with setting(timings, pending):
         yield Profile(pending)
         flush()
+
+
+def tune(device: str | None = None) -> list[Tuned]:
+    """Finds the fastest tiles for the matrix products and convolutions that have run since the last call.
+
+    Call it after a step of your model. Later steps and later programs use the choices, and no result changes.
+    Gives a record for each product that takes at least 2% of the work; none on NumPy or a software adapter.
+    """
+    flush()
+    return backend_for(device).tune()
+
+
+async def tune_async(device: str | None = None) -> list[Tuned]:
+    """`tune(device)` without blocking."""
+    flush()
+    return await backend_for(device).tune_async()

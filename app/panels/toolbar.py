@@ -129,6 +129,8 @@ class Status(View):
                 if training.step
                 else "Waiting for the command's first checkpoint"
             )
+        if compiling := work.compiling.text:
+            return compiling
         if training.is_running and (encoded := work.trainer and work.trainer.encoded):
             return f"Computing features: {encoded[0]:,} of {encoded[1]:,}"
         if (work.busy or "").startswith(DOWNLOADING):  # a phone has no room for it in the header

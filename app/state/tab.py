@@ -8,10 +8,12 @@ import inspect
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import pytensor_wgpu as pw
+from pytensor_wgpu.backends.compile_progress import CompileProgress, compile_progress
 from pytensor_wgpu.backends.scheduler import scheduler
 from pytensor_wgpu.backends.scope import Reservation, active_scope
 from pytensor_wgpu.backends.select import find_adapters
@@ -35,6 +37,7 @@ class Tab(Notices):
         self.scope = tab_scope()
         self.browser = Browser(lambda: self.emit("call"), self.reserve)
         self.busy: str | None = None  # what the tab is waiting for
+        self.compiling = CompileProgress()
         self.is_closed = False
         self.device: Device | None = None
         self.device_wanted: str | None = None
@@ -106,6 +109,8 @@ class Tab(Notices):
 
         async def guarded() -> None:
             active_scope.set(self.scope)
+            compile_progress.set(self.compiling)
+            self.compiling.show = partial(self._show_compiling, asyncio.get_running_loop())
             with self.guarded():
                 await work
             if not quietly:
@@ -121,6 +126,10 @@ class Tab(Notices):
         if self.is_closed:
             task.cancel()
         return task
+
+    def _show_compiling(self, loop: asyncio.AbstractEventLoop, text: str) -> None:
+        with suppress(RuntimeError):  # the server has stopped
+            loop.call_soon_threadsafe(self.emit, "compiling")
 
     @contextmanager
     def guarded(self) -> Iterator[None]:

@@ -147,6 +147,13 @@ class Backend(ABC):
     @abstractmethod
     async def read_async(self, source: Operand, meanwhile: Callable[[], None] = nothing) -> np.ndarray: ...
 
+    def tune(self) -> list[Tuned]:
+        """See `pw.tune`."""
+        return []
+
+    async def tune_async(self) -> list[Tuned]:
+        return []
+
     @abstractmethod
     def lower(self, graph: Graph, state: Sequence[Memory]) -> Plan: ...
 
@@ -197,6 +204,27 @@ class KernelTime(NamedTuple):
     workgroups: int = 0
     flops: int = 0
     bytes: int = 0  # of its operands, each counted once
+
+
+class Tuned(NamedTuple):
+    """One matrix product, as `pw.tune` left it."""
+
+    kernel: str
+    sizes: tuple[int, int, int, int]  # matrices, rows, columns and terms
+    share: float  # of the multiply-adds in all products
+    tiling: str  # "default", or such as "64x64 prefetch"
+    default_ms: float
+    ms: float
+
+    def __str__(self) -> str:
+        matrices, *sides = self.sizes
+        shape = f"{matrices} of " * (matrices > 1) + "x".join(map(str, sides))
+        outcome = (
+            ", and the default stays"
+            if self.tiling == "default"
+            else f" -> {self.ms:.3g} ms with {self.tiling}"
+        )
+        return f"{self.kernel} {shape}: {self.default_ms:.3g} ms{outcome}"
 
 
 class Timing(Protocol):

@@ -14,9 +14,10 @@ from contextlib import contextmanager
 from typing import NoReturn
 
 from .. import __version__
+from ..backends.compile_progress import PROCESS_PROGRESS
 from ..errors import Error
 from .python_models import blame
-from .terminal import printable, redirect_as_utf8, say
+from .terminal import StatusText, printable, redirect_as_utf8, say
 
 COMMANDS = [
     "train",
@@ -66,6 +67,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     if list(argv[:1]) != ["run"]:
         redirect_as_utf8()
+    PROCESS_PROGRESS.show = StatusText() if sys.stderr and sys.stderr.isatty() else None
     parser = _parser(argv[:1] if argv and argv[0] in COMMANDS else COMMANDS)  # loading them all takes a while
     try:
         if not argv:

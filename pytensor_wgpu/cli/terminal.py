@@ -50,6 +50,19 @@ def say(notice: str) -> None:
         _write(sys.stderr, notice + "\n")
 
 
+class StatusText:
+    """Shows a passing text after the cursor, and leaves the cursor and all earlier output where they are."""
+
+    def __init__(self) -> None:
+        self._width = 0
+
+    def __call__(self, text: str) -> None:
+        padded, self._width = text.ljust(self._width), len(text)
+        with suppress(OSError, ValueError):
+            sys.stderr.write(padded + "\b" * len(padded))
+            sys.stderr.flush()
+
+
 def show(text: str, end: str = "\n") -> None:
     _write(sys.stdout, text + end)
 

@@ -29,6 +29,7 @@ from ..training.settings import ADJUSTABLE
 from . import arguments, python_models
 from .choices import Choices, edited
 from .terminal import aligned, breakdown, encoder_tip, for_shell, say, show, show_json
+from .tuning import tuning_once
 
 # fmt: off
 SETTING_FLAGS = [
@@ -68,6 +69,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_set(how, "any setting, data option or model.ARGUMENT")
     how.add_argument("--config", metavar="FILE", help="the same keys, and the flags' names, in TOML or JSON")
     arguments.add_device(how)
+    how.add_argument("--tune", action="store_true", help="find this GPU's fastest tiles after the first step")
 
     where = parser.add_argument_group("the run")
     where.add_argument("--out", metavar="RUN", help="a folder or a .zip; by default a new folder under runs/")
@@ -106,7 +108,7 @@ def run(args: argparse.Namespace) -> None:
             trainer.profile_step(int(min(trainer.step + _PROFILED_STEP, last)))
         try:
             with board or nullcontext():
-                report = trainer.fit(on_update=board)
+                report = trainer.fit(on_update=tuning_once(trainer, board) if args.tune else board)
         except BaseException as error:
             if trainer.saved_step is not None:
                 error.add_note(f"Step {trainer.saved_step} is saved. To go on: {_resume_command(out)}")

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from ..backends.compile_progress import CompileProgress, compile_progress
 from ..errors import ArgumentError
 from ..files.atomic import StrPath
 from ..files.events import EventFile, scalar
@@ -101,6 +102,7 @@ class ProgressBar:
         self._started = self._logged_at = perf_counter()
         self._first_step = trainer.step
         self._bar: Any = None
+        self._status_shown = "starting"
         self._has_warned = self._is_encoding = False
 
     def __enter__(self) -> Self:
@@ -110,7 +112,7 @@ class ProgressBar:
             total = self._trainer.settings.steps
             layout = "{percentage:3.0f}%|{bar}| {desc}" if total else "{desc}"
             self._bar = tqdm(
-                desc="starting",
+                desc=self._status_shown,
                 total=total,
                 initial=self._trainer.step,
                 bar_format=layout,
@@ -118,11 +120,17 @@ class ProgressBar:
                 leave=False,
                 **_size(),
             )
+            self._outer_progress = compile_progress.set(CompileProgress(self._show_compiling))
         return self
 
     def __exit__(self, *exception: object) -> None:
         if self._bar is not None:
+            compile_progress.reset(self._outer_progress)
             self._bar.close()
+
+    def _show_compiling(self, text: str) -> None:
+        with suppress(OSError):
+            self._bar.set_description_str(text or self._status_shown)
 
     def update(self) -> None:
         if not self._enabled:
@@ -143,12 +151,14 @@ class ProgressBar:
             self._log(status)
         if self._bar is not None:
             note = " · validating" if self._trainer.activity == "validating" else ""
-            self._bar.set_description_str(status + note, refresh=False)
+            self._status_shown = status + note
+            self._bar.set_description_str(self._status_shown, refresh=False)
             self._bar.update(report["steps"] - self._bar.n)
 
     def _show_encoding(self, done: int, total: int) -> None:
         status = f"computing the encoder's features · {done:,}/{total:,} examples"
         if self._bar is not None:
+            self._status_shown = status
             self._bar.set_description_str(status, refresh=False)
             self._bar.update(0)
         elif not self._is_encoding or perf_counter() - self._logged_at > LOG_PERIOD:

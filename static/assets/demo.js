@@ -38,8 +38,12 @@ function show(state, { canRun = false, canStop = false } = {}) {
   [runButton.disabled, stopButton.disabled] = [!canRun, !canStop];
 }
 
+function compiling(count) {
+  if (!stopButton.disabled) show(count || "Running", { canStop: true });
+}
+
 async function start(state) {
-  python = new Python("site_demo", { ...progress, output: print });
+  python = new Python("site_demo", { ...progress, output: print, compiling });
   const found = JSON.parse(await python.call("start"));
   device = found.device;
   Object.assign(notice, { textContent: found.notice, hidden: !found.notice });

@@ -15,6 +15,7 @@ from typing import Any
 import page
 
 import pytensor_wgpu as pw
+from pytensor_wgpu.backends.compile_progress import PROCESS_PROGRESS
 from pytensor_wgpu.backends.select import device_notice, find_adapters
 from pytensor_wgpu.core.devices import inside, new_scope
 
@@ -67,6 +68,7 @@ async def start() -> str:
     await find_adapters()
     notice = device_notice()
     device = pw.get_default_device()
+    PROCESS_PROGRESS.show = lambda text: page.post("compiling", text)
     return json.dumps(
         {"device": f"WebGPU ({device.adapter})" if device == "webgpu" else "CPU", "notice": notice}
     )

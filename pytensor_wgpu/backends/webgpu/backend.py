@@ -15,7 +15,17 @@ from ...errors import LimitError
 from ...ir.dtypes import DType, bfloat16, float32, int32
 from ...ir.graph import Attrs, Graph, Input, Node, Operand, Scalar, Spec, Value
 from ...ir.layout import Shape
-from ..base import DeferringBackend, Memory, Plan, Shard, SharedPlan, active_timings, nothing, shares_submits
+from ..base import (
+    DeferringBackend,
+    Memory,
+    Plan,
+    Shard,
+    SharedPlan,
+    Tuned,
+    active_timings,
+    nothing,
+    shares_submits,
+)
 from ..scope import current_scope, format_bytes
 from .binding import Batch, Bound, PipelineCache, Prepared, submit_timed
 from .device import FAULT_BYTES, Command, Device, FaultLog, Handle, Readback, lost_device, raised_by
@@ -38,6 +48,7 @@ from .memory import (
 )
 from .plan import DevicePlan, DeviceSharedPlan
 from .target import TEXEL, WORD, Target, Tiled, default_kernels, element_bytes
+from .tuning.tuner import TunedRecipe, Tuner
 
 KEPT_OPS = KEPT_BINDINGS = 512
 MAX_QUEUED = 64  # commands that wait for a submit
@@ -63,6 +74,7 @@ class WebGpuBackend(DeferringBackend):
         )
         self.lock = threading.RLock()
         self._cache = PipelineCache(device, self.target)
+        self.tuner = Tuner(self, self._cache)
         self._op_recipe = lru_cache(KEPT_OPS)(self._lower_op)
         self._prepared_op = lru_cache(KEPT_OPS)(self._prepare_op)
         self._bound = lru_cache(KEPT_BINDINGS)(Prepared.bound)
@@ -245,14 +257,20 @@ class WebGpuBackend(DeferringBackend):
             self._shared_plans.add(plan)
         return plan
 
-    def _prepared(self, graph: Graph, state: Sequence[Memory]) -> Prepared:
+    def _prepared(self, graph: Graph, state: Sequence[Memory]) -> TunedRecipe:
         values = [value for node in graph.nodes for value in node.outputs]
         for value in values:
             expect_storable(value.dtype)
         # Now, since cutting up an absurdly large op would take a long time.
         current_scope().check_room(self, max((x.size * element_bytes(x.dtype) for x in values), default=0))
         tiled = [x for x, memory in zip(graph.state, state, strict=True) if isinstance(memory, TextureMemory)]
-        return Prepared(lower(graph, self.target, tiled), self._cache)
+        return TunedRecipe(lower(graph, self.target, tiled), self._cache, self.tuner)
+
+    def tune(self) -> list[Tuned]:
+        return self.tuner.tune()
+
+    async def tune_async(self) -> list[Tuned]:
+        return await self.tuner.tune_async()
 
     def fault_log(self) -> FaultLog:
         logs = current_scope().faults

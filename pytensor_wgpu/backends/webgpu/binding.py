@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 import struct
+import threading
 from bisect import bisect
+from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -22,6 +24,7 @@ from .memory import Block, Part
 from .shaders import Shader, shader_for
 from .target import WORD, Target, aligned
 from .tasks import ceil_div
+from .workers import workers_for
 
 KEPT_PIPELINES = 2048
 TENANTS_BATCH = 1024  # dispatches, after which others may use the device
@@ -33,10 +36,31 @@ class PipelineCache:
 
     def __init__(self, device: Device, target: Target) -> None:
         self.device, self.target = device, target
-        self.pipeline = lru_cache(KEPT_PIPELINES)(self._compile)
+        self.workers = workers_for(device)
+        self._pipelines: OrderedDict[Shader, Handle] = OrderedDict()  # the latest used is last
+        self._lock = threading.Lock()
 
-    def _compile(self, shader: Shader) -> Handle:
-        return self.device.create_pipeline(shader.source, shader.bindings)
+    def __contains__(self, shader: Shader) -> bool:
+        return shader in self._pipelines
+
+    def add(self, shader: Shader, pipeline: Handle) -> None:
+        with self._lock:
+            self._pipelines[shader] = pipeline
+            if len(self._pipelines) > KEPT_PIPELINES:
+                self._pipelines.popitem(last=False)
+
+    def pipelines(self, shaders: Iterable[Shader], may_yield: bool = False) -> dict[Shader, Handle]:
+        """The new ones compile side by side. `may_yield` says that the device's lock is not held."""
+        wanted = dict.fromkeys(shaders)
+        with self._lock:
+            found = {each: self._pipelines[each] for each in wanted if each in self._pipelines}
+            for each in found:
+                self._pipelines.move_to_end(each)
+        if new := [each for each in wanted if each not in found]:
+            for shader, pipeline in self.workers.compile(new, may_yield):
+                found[shader] = pipeline
+                self.add(shader, pipeline)
+        return found
 
     def constant(self, data: bytes) -> Span:
         data = _padded(data)
@@ -68,13 +92,13 @@ class _UniformBuffer(NamedTuple):
 
 
 class Prepared:
-    def __init__(self, recipe: Recipe, cache: PipelineCache) -> None:
+    def __init__(self, recipe: Recipe, cache: PipelineCache, may_yield: bool = False) -> None:
         self.scratch, self.packs = recipe.scratch, recipe.packs
         self.logs_faults = any(launch.shader.logs_faults for launch in recipe.launches)
         self._recipe, self._cache = recipe, cache
         # Now, since binding may hold a lock that other threads need.
         alone = (launch.shader for launch in yielding(recipe.launches) if launch.bundle is None)
-        self._pipelines = {shader: cache.pipeline(shader) for shader in alone}
+        self._pipelines = cache.pipelines(alone, may_yield)
         self.groups = list(at_once(recipe.launches))
         self._uniforms: dict[Uniforms, Span] = {}
         self._variable_buffers: list[_UniformBuffer] = []
@@ -109,6 +133,8 @@ class Prepared:
                 members = [Placed(launches[n], [blocks[number] for number in numbers[n]]) for n in together]
                 some = joined(members, self._cache.target) if len(members) > 1 else members
                 new[key] = [with_packs_writable(each) for each in some]
+        shaders = (each.launch.shader for placed in new.values() for each in placed)
+        self._pipelines |= self._cache.pipelines((x for x in shaders if x not in self._pipelines), may_yield)
         self._upload([each.launch.uniforms for placed in new.values() for each in placed])
         for name, placed in each_of(new.items()):
             known[name] = Bound([self._dispatch(x, faults) for x in placed], [x.launch for x in placed])
@@ -119,8 +145,6 @@ class Prepared:
 
     def _dispatch(self, placed: Placed, faults: FaultLog | None) -> Dispatch:
         launch, shader = placed.launch, placed.launch.shader
-        if shader not in self._pipelines:
-            self._pipelines[shader] = self._cache.pipeline(shader)
         spans = [self._uniforms[launch.uniforms], *(block.resource for block in placed.blocks)]
         if faults and shader.logs_faults:
             spans.append(faults.span)

@@ -37,6 +37,7 @@
   // Errors gather in scopes, and the next read-back collects them.
   const SCOPES = ["internal", "out-of-memory", "validation"];
   let firstFailure = null;
+  let isInBackground = false; // the tuner's work, which shares no errors with a run
   const openScopes = () => SCOPES.forEach((kind) => device.pushErrorScope(kind));
   async function failureSoFar() {
     const early = firstFailure;
@@ -127,6 +128,7 @@
       pipeline.failure = new Failure("shader", lines.join("\n") || error.message, code);
     }
     compiling.delete(pipeline);
+    pipeline.finish();
     drain();
   }
 
@@ -181,7 +183,7 @@
     const batch = batchWithRoom(nbytes);
     const start = batch.used;
     batch.used += nbytes;
-    batch.reads.push({ start, end: batch.used, resolve });
+    batch.reads.push({ start, end: batch.used, resolve, isInBackground });
     return [batch.staging, start];
   }
   async function send(batch) {
@@ -190,7 +192,7 @@
     batchesOnTheirWay++;
     const { staging, used, reads } = batch;
     const mapping = staging.mapAsync(GPUMapMode.READ, 0, used).catch(lossOrRefusal);
-    const [earlier, unmapped] = await Promise.all([failureSoFar(), mapping]);
+    const [earlier, unmapped] = await Promise.all([reads.every((read) => read.isInBackground) ? null : failureSoFar(), mapping]);
     let failure = unmapped?.kind === "lost" ? unmapped : (earlier ?? unmapped);
     try {
       const bytes = failure ? null : new Uint8Array(staging.getMappedRange(0, used));
@@ -224,14 +226,18 @@
   // A new version of the browser brings a new shader compiler, so it is checked anew.
   const checkAddress = () => new URL(`/checked/${encodeURIComponent(`${name} ${navigator.userAgent}`)}`, location.origin);
   const checked = await withNotes(async (notes) => (await notes.match(checkAddress()))?.text() ?? "");
+  const tilingsAddress = () => new URL(checkAddress().href.replace("/checked/", "/tilings/"));
+  const tilings = await withNotes(async (notes) => (await notes.match(tilingsAddress()))?.text() ?? "");
 
   return {
     lost,
+    rememberTilings: (choices) => void withNotes((notes) => notes.put(tilingsAddress(), new Response(choices))),
     rememberCheck: (version) => void withNotes((notes) => notes.put(checkAddress(), new Response(version))),
     rememberKernels: (kernels) => void withNotes((notes) => notes.put(noteAddress(), new Response(kernels))),
     about: JSON.stringify({
       name,
       tuned,
+      tilings,
       checked,
       features: featureNames.split(" ").filter((name) => device.features.has(name)),
       isFallback: Boolean(isFallbackAdapter ?? adapter.isFallbackAdapter),
@@ -268,11 +274,29 @@
       }
     },
 
-    createPipeline(code, kinds) {
+    createPipeline(code, kinds, inBackground) {
       const pipeline = { code, ...layoutFor(kinds) };
-      compiling.add(pipeline);
+      pipeline.finished = new Promise((resolve) => (pipeline.finish = resolve));
+      if (!inBackground) compiling.add(pipeline);
       if (unstarted.push(pipeline) === 1) queueMicrotask(startCompiles);
       return keep(pipeline);
+    },
+
+    async compiled(id) {
+      const pipeline = objects.get(id);
+      await pipeline.finished;
+      return pipeline.failure;
+    },
+
+    beginBackground() {
+      openScopes();
+      inOrder(() => (isInBackground = true));
+    },
+
+    async endBackground() {
+      inOrder(() => (isInBackground = false));
+      const errors = await Promise.all(SCOPES.map(() => device.popErrorScope().catch(() => null)));
+      return errors.findLast(Boolean)?.message ?? "";
     },
 
     createBindGroup(pipeline, resources) {

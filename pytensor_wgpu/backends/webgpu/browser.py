@@ -61,6 +61,7 @@ class Connection:
         self.features = frozenset(about["features"])
         self.tuned: str = about["tuned"]
         self.checked: str = about["checked"]  # the version of the kernels that last passed the self-check
+        self.tilings: str = about["tilings"]
         self.gpu = gpu
         self.lost: str | None = None
         self.loss = asyncio.ensure_future(self._note_loss())
@@ -133,8 +134,24 @@ class BrowserDevice:
     def write(self, buffer: Handle, words: np.ndarray) -> None:
         self._gpu.write(buffer.id, np.ascontiguousarray(words).view(np.uint8))
 
-    def create_pipeline(self, source: str, bindings: Sequence[BindingKind]) -> Handle:
-        return _Object(self._gpu.createPipeline(source, " ".join(bindings)), self._release)
+    def create_pipeline(
+        self, source: str, bindings: Sequence[BindingKind], in_background: bool = False
+    ) -> Handle:
+        """Later work waits for it, unless it is `in_background`. Then it may be used only once `compiled`."""
+        return _Object(self._gpu.createPipeline(source, " ".join(bindings), in_background), self._release)
+
+    async def compiled(self, pipeline: Handle) -> Handle:
+        if failure := await self._gpu.compiled(pipeline.id):
+            raise self._connection.error_for(failure)
+        return pipeline
+
+    def begin_background(self) -> None:
+        """Until `end_background`, no read takes the errors of other work, and none gets this work's."""
+        self._gpu.beginBackground()
+
+    def end_background(self) -> Awaitable[str]:
+        """Gives the message of an error in that work, or an empty one."""
+        return self._connection.gpu.endBackground()
 
     def create_bind_group(self, pipeline: Handle, resources: Sequence[Span | Handle]) -> Handle:
         group = self._gpu.createBindGroup(pipeline.id, _listed(resources))

@@ -109,3 +109,12 @@ def remembered_kernels(position: int) -> str:
 def remember_kernels(position: int, kernels: str) -> None:
     _connection().tuned = kernels
     _connection().gpu.rememberKernels(kernels)
+
+
+def remembered_tilings(position: int) -> str:
+    return _connection().tilings
+
+
+def remember_tilings(position: int, choices: str) -> None:
+    _connection().tilings = choices
+    _connection().gpu.rememberTilings(choices)

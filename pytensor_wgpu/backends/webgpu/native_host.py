@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import platform
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -89,6 +90,21 @@ def remembered_kernels(position: int) -> str:
 
 def remember_kernels(position: int, kernels: str) -> None:
     _write(_note("tuned adapters", position), kernels)
+
+
+def remembered_tilings(position: int) -> str:
+    with suppress(OSError, UnicodeError):
+        return _tilings_note(position).read_text("utf-8")
+    return ""
+
+
+def remember_tilings(position: int, choices: str) -> None:
+    _write(_tilings_note(position), choices)
+
+
+def _tilings_note(position: int) -> Path:
+    """Metal names no driver, since that comes with the system."""
+    return _note(f"tuned tilings {platform.mac_ver()[0]}".strip(), position)
 
 
 @cache

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Mapping
+from functools import partial
 
 from ...errors import ArgumentError, DeviceError
 from ..base import Backend
@@ -12,6 +13,7 @@ from .backend import WebGpuBackend
 from .device import Adapter, Device, chosen_limits
 from .self_check import FAMILIES, FAMILY_VARIABLE, CheckResult
 from .target import ALL_KERNELS, default_kernels, family_of
+from .tuning.tuner import Note
 
 if sys.platform == "emscripten":
     from . import browser_host as host
@@ -51,7 +53,7 @@ def open_webgpu(limits: str | Mapping[str, int] | None, wanted: str | None) -> W
         _forget_lost()
         _devices[key] = host.open_device(position, chosen)
     tuned = host.remembered_kernels(position)
-    kernels = tuned if tuned in ALL_KERNELS and family_of(tuned) == family else family
+    kernels = tuned if tuned in ALL_KERNELS and family_of(tuned) == family == "software" else family
     return _backend(_devices[key], kernels, denied)
 
 
@@ -66,8 +68,18 @@ def _forget_lost() -> None:
 def _backend(device: Device, kernels: str, denied: tuple[str, ...]) -> WebGpuBackend:
     kernels = kernels if kernels in ALL_KERNELS else default_kernels(device.adapter, kernels)
     if (device, kernels, denied) not in _backends:
-        _backends[device, kernels, denied] = WebGpuBackend(device, kernels, denied)
+        backend, position = WebGpuBackend(device, kernels, denied), _position_of_device(device)
+        backend.tuner.use(
+            Note(partial(host.remembered_tilings, position), partial(host.remember_tilings, position))
+        )
+        _backends[device, kernels, denied] = backend
     return _backends[device, kernels, denied]
+
+
+def _position_of_device(device: Device) -> int:
+    """Two equal cards have equal adapters, and share their notes."""
+    adapters = list_adapters()
+    return adapters.index(device.adapter) if device.adapter in adapters else 0
 
 
 def with_kernels(backend: Backend, kernels: str) -> Backend:
@@ -80,7 +92,7 @@ def with_kernels(backend: Backend, kernels: str) -> Backend:
 def remember_kernels(backend: Backend) -> None:
     """Makes this backend's kernels its adapter's default from now on."""
     assert isinstance(backend, WebGpuBackend)
-    host.remember_kernels(list_adapters().index(backend.device.adapter), backend.kernels)
+    host.remember_kernels(_position_of_device(backend.device), backend.kernels)
 
 
 def position_of(wanted: str | None) -> int:

@@ -11,10 +11,11 @@ from ...ir.graph import Graph, Operand, Value
 from ..base import Memory, active_timings
 from ..scheduler import active_job, yield_point, yielding
 from ..scope import TrackedAllocation
-from .binding import Batch, Bound, Prepared, recorded
+from .binding import Batch, Bound, recorded
 from .device import Copy, FaultLog, Span
 from .memory import Block, BufferMemory, DeviceMemory, Part, Size
 from .target import WORD, Tiled, aligned, element_bytes
+from .tuning.tuner import TunedRecipe
 
 if TYPE_CHECKING:
     from .backend import WebGpuBackend
@@ -24,7 +25,7 @@ class DevicePlan:
     """A compiled function. Its memory is its own, so its commands are made once."""
 
     def __init__(
-        self, backend: WebGpuBackend, graph: Graph, prepared: Prepared, state: Sequence[DeviceMemory]
+        self, backend: WebGpuBackend, graph: Graph, prepared: TunedRecipe, state: Sequence[DeviceMemory]
     ) -> None:
         self._backend, self._prepared = backend, prepared
         self._arguments = [backend.allocate(each.shape, each.dtype) for each in graph.arguments]
@@ -39,7 +40,7 @@ class DevicePlan:
         self._bind(may_yield=True)
 
     def _bind(self, may_yield: bool = False) -> None:
-        """Again whenever a later plan has packed some of this one's state."""
+        """Again whenever a later plan has packed some of this one's state, or a tiling has changed."""
         moves = self._backend.pool.moves
         blocks = [chunk for each in self._memories for chunk in each.chunks]
         if blocks != self._blocks:
@@ -49,6 +50,9 @@ class DevicePlan:
 
     def run(self, arguments: Sequence[Operand]) -> list[Memory]:
         backend = self._backend
+        with backend.lock:
+            if self._prepared.before_run():
+                self._blocks, self._moves = None, -1
         if active_job() and self._moves != backend.pool.moves:
             self._bind(may_yield=True)
         with backend.lock:
@@ -107,7 +111,7 @@ class DeviceSharedPlan:
     """
 
     def __init__(
-        self, backend: WebGpuBackend, graph: Graph, state: Sequence[Memory], prepared: Prepared
+        self, backend: WebGpuBackend, graph: Graph, state: Sequence[Memory], prepared: TunedRecipe
     ) -> None:
         self._backend, self._prepared, self.size = backend, prepared, len(prepared.groups)
         self._arguments, self._results = graph.arguments, graph.results
@@ -153,6 +157,8 @@ class DeviceSharedPlan:
         backend = self._backend
         backend.expect_not_lost()
         with backend.lock:
+            if self._prepared.before_run():
+                self.forget_buffers()
             sources = [backend.copyable(each) for each in arguments]
             memories = cast(list[DeviceMemory], [*state])
             self._pack(memories)

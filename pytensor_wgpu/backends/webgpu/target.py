@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Collection, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...ir.dtypes import DType, float32, int32, int64
 from ...ir.graph import Value
@@ -62,6 +62,7 @@ class Target(NamedTuple):
     has_subgroups: bool
     long_words: bool  # memory is moved 64 bits at a time, for a software adapter pays by the word
     compiles_slowly: bool  # a browser's software adapter, whose compiler is most of a first step
+    tiling: Any = None  # the tuner's choice for one product, in place of its default
 
     @classmethod
     def of(cls, limits: Mapping[str, int], features: Collection[str], kernels: str, api: str = "") -> Target:
@@ -84,6 +85,11 @@ class Target(NamedTuple):
     @property
     def prefers_textures(self) -> bool:
         return self.style == "textures"
+
+    @property
+    def is_tunable(self) -> bool:
+        """Whether the tuner may choose tiles. "small-tiles" is for a driver that fails with larger ones."""
+        return self.cooperative and self.style != "small-tiles"
 
     def is_small(self, shape: Shape, limit: int = SMALL_WORK) -> bool:
         """Whether this is best done an element at a time, which compiles two to four times as fast."""
@@ -125,11 +131,13 @@ class Target(NamedTuple):
         return is_alike and a.size == b.size and self.chunk_length(a) == self.chunk_length(b)
 
 
-# The sets of kernels that an adapter can be given, as "family/style". `bench --tune` times them.
+# The sets of kernels that an adapter can be given, as "family/style".
 STYLES = {
+    # These give the same bits, and say only which tiling a product has until the tuner has timed it.
     "gpu": ("large-tiles", "small-tiles", "prefetch"),
     # Loads are what a software adapter is slow at. It can make few from large tiles in registers, make them
     # from textures, or make them from workgroup memory, at one address for all the threads that share a row.
+    # `bench --tune` times these as wholes, since they add in different orders.
     "software": ("registers", "textures", "shared-rows"),
 }
 ALL_KERNELS = tuple(f"{family}/{style}" for family, styles in STYLES.items() for style in styles)

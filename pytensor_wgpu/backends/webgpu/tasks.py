@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, wraps
 from typing import Any, ClassVar, NamedTuple, TypeGuard, TypeVar
@@ -251,6 +251,10 @@ class Kernel(ABC):
 
     @abstractmethod
     def setup(self, call: Call, target: Target) -> Setup: ...
+
+    def tilings(self, shape: Shape, target: Target) -> Sequence[Any]:
+        """What the tuner may put in `target.tiling`, the default first. All give the same bits."""
+        return ()
 
     def work(self, shape: Shape) -> int:
         """Roughly, in multiply-adds. Moving an element takes as long as sixteen."""

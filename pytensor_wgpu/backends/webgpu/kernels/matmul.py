@@ -50,6 +50,11 @@ class Tiling(NamedTuple):
     prefetch: bool  # the next slab is loaded while this one is multiplied
     unroll: bool = False  # the loop over a slab is partly unrolled in the source
 
+    @property
+    def title(self) -> str:
+        extras = [name for name, value in self._asdict().items() if value is True]
+        return " ".join([f"{self.tile[0]}x{self.tile[1]}", *extras])
+
 
 class Sizes(NamedTuple):
     matrices: int
@@ -81,7 +86,7 @@ def tilings(sizes: Sizes, target: Target) -> list[Tiling]:
 
 def tiling_for(sizes: Sizes, target: Target) -> Tiling:
     """The one that a dispatch gets."""
-    return tilings(sizes, target)[0]
+    return target.tiling or tilings(sizes, target)[0]
 
 
 @dataclass(frozen=True)
@@ -114,6 +119,9 @@ class Matmul(Contraction):
 
     def flops(self, shape: Shape) -> int:
         return 2 * math.prod(shape)
+
+    def tilings(self, shape: Shape, target: Target) -> list[Tiling]:
+        return tilings(self._sizes(shape), target) if target.is_tunable else []
 
     def block_length(self, shape: Shape, target: Target) -> int:
         """A small result with many terms is split along them, to give the adapter enough threads."""

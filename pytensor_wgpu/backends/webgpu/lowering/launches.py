@@ -65,6 +65,7 @@ class Launch(NamedTuple):
     path: str
     flops: int
     nbytes: int
+    draft: Draft | None = None  # for the tuner, if it has several tilings
 
 
 def drafted(call: Call, target: Target) -> Draft:
@@ -163,6 +164,7 @@ def launch(draft: Draft, textures: Collection[Value], target: Target) -> Launch:
         call.path,
         call.kernel.flops(call.shape),
         nbytes,
+        draft if len(call.kernel.tilings(call.shape, target)) > 1 else None,
     )
 
 
