@@ -36,7 +36,9 @@ shaders: dict[str, dict[str, Any]] = {}
 for name in names or workloads:
     pw.set_device("webgpu", limits="spec")
     with pw.profile() as profile:
-        workloads[name]()
+        result = workloads[name]()  # an op whose result nothing holds would not run
+    if not profile.kernels():
+        sys.exit(f"the workload {name!r} ran no kernel")
     for kernel in profile.kernels():
         if kernel.source:
             about = {"workload": name, "name": kernel.name, "source": kernel.source}
