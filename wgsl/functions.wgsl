@@ -89,6 +89,11 @@ fn batch_norm_f32(x: f32, mean: f32, variance: f32, weight: f32, bias: f32, eps:
   return affine_f32(x, scale, norm_shift_f32(mean, scale, bias));
 }
 
+fn normalise_f32(x: f32, centre: f32, scale: f32, shift: f32) -> f32 { return (x - centre) * scale + shift; }
+fn normalise_backward_f32(g: f32, x: f32, centre: f32, scale: f32, shift: f32, slope: f32) -> f32 {
+  return (g - shift - (x - centre) * slope) * scale;
+}
+
 fn hardswish_f32(x: f32) -> f32 { return x * select(min(max(x + 3.0, 0.0), 6.0) / 6.0, 1.0, x >= 3.0); }
 
 fn gelu_f32(x: f32) -> f32 { return x * normal_cdf(x); }

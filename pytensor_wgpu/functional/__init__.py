@@ -9,6 +9,7 @@ from ..core.ops.joining import pad as pad
 from ..core.ops.unary import sigmoid as sigmoid
 from ..core.ops.unary import tanh as tanh
 from .activations import *
+from .adaptive_pooling import *
 from .attention import *
 from .convolution import *
 from .ctc import *

@@ -13,7 +13,7 @@ from ..core.ops.checks import Dims, as_int, as_shape, expect_floats
 from ..core.ops.joining import pad
 from ..core.ops.pointwise import mixed_floats, widened
 from ..core.ops.views import broadcast_tensors, windows
-from ..core.tape import constant, needs_grad, track
+from ..core.tape import constant, needs_grad, track, track_many
 from ..errors import ArgumentError, ShapeError
 from ..ir.dtypes import finfo, float32, summed_as
 from ..ir.graph import Scalar
@@ -80,14 +80,9 @@ def _layer_norm(
 def _layer_norm_backward(
     g: Tensor, x: Tensor, weight: Tensor | float, mean: Tensor, rstd: Tensor, centred: bool
 ) -> Tensor:
-    return _normalisation_grad(g * weight, (x - mean) * rstd, rstd, -1, centred)
-
-
-def _normalisation_grad(
-    g: Tensor, normalised: Tensor, rstd: Tensor, dims: Dims, centred: bool = True
-) -> Tensor:
-    residual = g - normalised * (g * normalised).mean(dims, keepdim=True)
-    return rstd * (residual - g.mean(dims, keepdim=True) if centred else residual)
+    g, normalised = g * weight, (x - mean) * rstd
+    residual = g - normalised * (g * normalised).mean(-1, keepdim=True)
+    return rstd * (residual - g.mean(-1, keepdim=True) if centred else residual)
 
 
 def _over_last_dims(
@@ -206,23 +201,25 @@ def batch_norm(
         raise ShapeError(
             f"batch_norm: training needs more than one value per channel, got shape {input.shape}"
         )
-    statistic, others = ((channels,), summed_as(input.dtype)), _other_dims(input)
-    normalised, mean, variance = emit_many(
-        "batch_norm", [input], [(tuple(input.shape), input.dtype), statistic, statistic], eps=float(eps)
-    )
+    shape, dtype, statistic = tuple(input.shape), input.dtype, ((channels,), summed_as(input.dtype))
+    gain = Scalar(1.0, statistic[1]) if weight is None else weight
+    inputs = [input, gain, Scalar(0.0, statistic[1]) if bias is None else bias]
+    specs = [(shape, activation_dtype(dtype)), statistic, statistic]
+    out, mean, variance = emit_many("batch_norm", inputs, specs, eps=float(eps))
     with no_grad():
         for running, seen in ((running_mean, mean), (running_var, variance * count / (count - 1))):
             if running is not None:
                 running.lerp_(seen, momentum)
 
-    def derivative(g: Tensor, x: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
+    def derivatives(g: Tensor, x: Tensor, gain: Any, *statistics: Tensor) -> list[Tensor]:
         if is_grad_enabled():  # a second derivative needs them as functions of `x`
-            _, mean, variance = _batch_norm(x.to(mean.dtype), eps)
-        rstd = _per_channel((variance + eps).rsqrt(), x)
-        return _normalisation_grad(widened(g), (x - _per_channel(mean, x)) * rstd, rstd, others)
+            statistics = _batch_norm(x.to(statistic[1]), 1.0, 0.0, eps)[1:]
+        specs = [(shape, dtype), statistic, statistic]
+        return emit_many("batch_norm_backward", [g, x, gain, *statistics], specs, eps=float(eps))
 
-    track("batch_norm", normalised, (input, derivative, input, constant(mean), constant(variance)))
-    return _affine(normalised, weight, bias)
+    saved = input, gain, constant(mean), constant(variance)
+    track_many("batch_norm", [out], [input, weight, bias], derivatives, *saved)
+    return out
 
 
 def _with_running_statistics(
@@ -260,11 +257,23 @@ def _other_dims(x: Tensor) -> tuple[int, ...]:
 
 
 @composed_form("batch_norm")
-def _batch_norm(x: Tensor, eps: float) -> tuple[Tensor, ...]:
+def _batch_norm(x: Tensor, weight: Tensor | float, bias: Tensor | float, eps: float) -> tuple[Tensor, ...]:
     mean = x.mean(_other_dims(x))
     deviation = x - _per_channel(mean, x)
     variance = deviation.square().mean(_other_dims(x))
-    return deviation * _per_channel((variance + eps).rsqrt(), x), mean, variance
+    scaled = deviation * _per_channel((variance + eps).rsqrt() * weight, x)
+    return scaled + (_per_channel(bias, x) if isinstance(bias, Tensor) else bias), mean, variance
+
+
+@composed_form("batch_norm_backward")
+def _batch_norm_backward(
+    g: Tensor, x: Tensor, weight: Tensor | float, mean: Tensor, variance: Tensor, eps: float
+) -> tuple[Tensor, ...]:
+    rstd, count = (variance + eps).rsqrt(), x.numel() // max(x.shape[1], 1)
+    deviation = x - _per_channel(mean, x)
+    by_weight, by_bias = (g * deviation).sum(_other_dims(x)) * rstd, g.sum(_other_dims(x))
+    residual = g - _per_channel(by_bias / count, x) - deviation * _per_channel(by_weight * rstd / count, x)
+    return residual * _per_channel(rstd * weight, x), by_weight, by_bias
 
 
 def instance_norm(

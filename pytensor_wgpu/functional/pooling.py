@@ -13,7 +13,7 @@ from ..core.modes import in_float32
 from ..core.ops.arithmetic import where
 from ..core.ops.checks import as_int, expect_floats
 from ..core.ops.creation import arange
-from ..core.ops.indexing import in_range, scattered, take_along
+from ..core.ops.indexing import in_range, scattered
 from ..core.ops.joining import pad
 from ..core.tape import piecewise_linear, track
 from ..errors import ArgumentError, ShapeError
@@ -22,11 +22,10 @@ from ..ir.layout import Shape, Window
 from .convolution import PerDim, expect_channels_first, output_size, per_dim, slide, unslide
 
 __all__ = [
-    "max_pool1d", "max_pool2d", "avg_pool1d", "avg_pool2d", "adaptive_avg_pool1d", "adaptive_avg_pool2d",
-    "adaptive_max_pool1d", "adaptive_max_pool2d", "lp_pool1d", "lp_pool2d", "max_unpool1d", "max_unpool2d",
+    "max_pool1d", "max_pool2d", "avg_pool1d", "avg_pool2d", "lp_pool1d", "lp_pool2d",
+    "max_unpool1d", "max_unpool2d",
 ]  # fmt: skip
 
-OutputSize = int | Sequence[int | None] | None
 MAX_FUSED_TAPS = 9
 
 
@@ -68,7 +67,7 @@ def pool_windows(
     return tuple(geometry)
 
 
-def _flat_positions(input: Tensor, rank: int) -> Tensor:
+def flat_positions(input: Tensor, rank: int) -> Tensor:
     return arange(math.prod(input.shape[-rank:]), device=input.device).view(input.shape[-rank:])
 
 
@@ -84,33 +83,50 @@ def _lowest(input: Tensor) -> float:
 def _max_of_windows(x: Tensor, geometry: Sequence[Window]) -> tuple[Tensor, Tensor]:
     taps, window = slide(x, geometry, _lowest(x)), [each.size for each in geometry]
     if math.prod(window) > MAX_FUSED_TAPS:
-        return taps.flatten(-len(window)).max(-1)
+        values, chosen = taps.flatten(-len(window)).max(-1)
+        return values, _past_padding(chosen, geometry)
     # A few taps are compared one by one where they lie, which fuses into a single kernel.
     values, *rest = (taps[(..., *tap)] for tap in itertools.product(*map(range, window)))
     chosen = values.new_zeros(values.shape, dtype=int32)
     for number, tap in enumerate(rest, 1):
         wins = (tap > values) | tap.isnan()
         values, chosen = where(wins, tap, values), where(wins, number, chosen)
-    return values if rest else values.clone(), chosen
+    return values if rest else values.clone(), _past_padding(chosen, geometry)
 
 
-def _max_pool(input: Tensor, geometry: tuple[Window, ...], positions: Tensor | None) -> Any:
+def _past_padding(chosen: Tensor, geometry: Sequence[Window]) -> Tensor:
+    """Where a window holds only the lowest value, its first tap inside the image wins, not the padding."""
+    if not any(w.before for w in geometry):
+        return chosen
+    first = chosen.new_zeros(())
+    for w, count in zip(geometry, chosen.shape[-len(geometry) :], strict=True):
+        outside = (w.before - arange(count, dtype=chosen.dtype, device=chosen.device) * w.stride).clamp(min=0)
+        first = first.unsqueeze(-1) * w.size + (outside + w.dilation - 1) // w.dilation
+    return chosen.maximum(first)
+
+
+@composed_form("max_pool_backward")
+def _to_winning_taps(g: Tensor, chosen: Tensor, geometry: Sequence[Window], size: Shape) -> Tensor:
+    window, spread = [each.size for each in geometry], (..., *[None] * len(geometry))
+    numbers = arange(math.prod(window), dtype=chosen.dtype, device=g.device).view(window)
+    return unslide(where(chosen[spread] == numbers, g[spread], 0.0), geometry, size)
+
+
+def max_pool(input: Tensor, geometry: tuple[Window, ...], positions: Tensor | None) -> Any:
     """The maxima and, if `positions` numbers the input's places, the numbers of those that won."""
     rank, window = len(geometry), [each.size for each in geometry]
-    size, shape = input.shape[-rank:], (*input.shape[:-rank], *output_size("max_pool", input, geometry))
+    whole, shape = tuple(input.shape), (*input.shape[:-rank], *output_size("max_pool", input, geometry))
     specs = [(shape, input.dtype), (shape, int64 if math.prod(window) > MAX_FUSED_TAPS else int32)]
     values, chosen = emit_many("max_pool", [input], specs, geometry=geometry)
 
     def derivative(g: Tensor, chosen: Tensor) -> Tensor:
-        numbers = arange(math.prod(window), dtype=chosen.dtype, device=g.device).view(window)
-        spread = (..., *[None] * rank)
-        return unslide(where(chosen[spread] == numbers, g[spread], 0.0), geometry, size)
+        return emit("max_pool_backward", [g, chosen], whole, g.dtype, geometry=geometry, size=whole[-rank:])
 
     piecewise_linear(track("max_pool", values, (input, derivative, chosen)))
-    return values if positions is None else (values, _winners(positions, geometry, chosen))
+    return values if positions is None else (values, winners(positions, geometry, chosen))
 
 
-def _winners(positions: Tensor, geometry: Sequence[Window], chosen: Tensor) -> Tensor:
+def winners(positions: Tensor, geometry: Sequence[Window], chosen: Tensor) -> Tensor:
     by_tap = slide(positions, geometry).flatten(-len(geometry)).expand(*chosen.shape, -1)
     return by_tap.gather(-1, chosen.unsqueeze(-1)).squeeze(-1)
 
@@ -126,7 +142,7 @@ def max_pool1d(
 ) -> Any:
     """The largest of each window of `(N, C, L)`. The stride is the kernel's size unless given."""
     geometry = pool_windows("max_pool1d", 1, input, kernel_size, stride, padding, dilation, ceil_mode)
-    return _max_pool(input, geometry, _flat_positions(input, 1) if return_indices else None)
+    return max_pool(input, geometry, flat_positions(input, 1) if return_indices else None)
 
 
 def max_pool2d(
@@ -140,7 +156,7 @@ def max_pool2d(
 ) -> Any:
     """The largest of each window of `(N, C, H, W)`. The stride is the kernel's size unless given."""
     geometry = pool_windows("max_pool2d", 2, input, kernel_size, stride, padding, dilation, ceil_mode)
-    return _max_pool(input, geometry, _flat_positions(input, 2) if return_indices else None)
+    return max_pool(input, geometry, flat_positions(input, 2) if return_indices else None)
 
 
 def _divisors(
@@ -162,6 +178,12 @@ def _mean_of_windows(x: Tensor, geometry: Sequence[Window], **counting: Any) -> 
     return total / _divisors(x, x.shape[-len(geometry) :], geometry, **counting)
 
 
+@composed_form("avg_pool_backward")
+def _to_every_tap(g: Tensor, geometry: Sequence[Window], size: Shape, **counting: Any) -> Tensor:
+    per_tap = (g / _divisors(g, size, geometry, **counting))[(..., *[None] * len(geometry))]
+    return unslide(per_tap.expand(*g.shape, *(window.size for window in geometry)), geometry, size)
+
+
 def _avg_pool(
     op: str, input: Tensor, geometry: tuple[Window, ...], count_include_pad: bool, divisor: int | None
 ) -> Tensor:
@@ -175,11 +197,10 @@ def _avg_pool(
         "divisor": divisor,
     }
     rank = len(geometry)
-    size, shape = input.shape[-rank:], (*input.shape[:-rank], *output_size(op, input, geometry))
+    whole, shape = tuple(input.shape), (*input.shape[:-rank], *output_size(op, input, geometry))
 
     def derivative(g: Tensor) -> Tensor:
-        per_tap = (g / _divisors(g, size, **attrs))[(..., *[None] * rank)]
-        return unslide(per_tap.expand(*shape, *(window.size for window in geometry)), geometry, size)
+        return emit("avg_pool_backward", [g], whole, g.dtype, size=whole[-rank:], **attrs)
 
     return track(op, emit("avg_pool", [input], shape, input.dtype, **attrs), (input, derivative))
 
@@ -211,80 +232,6 @@ def avg_pool2d(
     """The mean of each window of `(N, C, H, W)`."""
     geometry = pool_windows("avg_pool2d", 2, input, kernel_size, stride, padding, 1, ceil_mode)
     return _avg_pool("avg_pool2d", input, geometry, count_include_pad, divisor_override)
-
-
-def adaptive_sizes(op: str, rank: int, input: Tensor, size: OutputSize) -> tuple[int, ...]:
-    expect_channels_first(op, input, rank)
-    expect_floats(op, input)
-    lengths = input.shape[-rank:]
-    if 0 in lengths:
-        raise ShapeError(f"{op}: shape {input.shape} has nothing to pool")
-    asked: list[Any] = list(size) if isinstance(size, tuple | list) else [size] * rank
-    if len(asked) == rank:
-        asked = [length if n is None else n for n, length in zip(asked, lengths, strict=True)]
-    return per_dim(op, "output_size", asked, rank)
-
-
-def _bins(input: Tensor, dim: int, count: int) -> tuple[Tensor, Tensor | None]:
-    """Dimension `dim` as `(count, taps)`, and which taps are real: a short bin repeats its last element."""
-    length = input.shape[dim]
-    if length % count == 0:
-        return input.unflatten(dim, (count, length // count)), None
-    widest = (count - math.gcd(length, count) + length - 1) // count + 1
-    bins = arange(count, dtype=int32, device=input.device).unsqueeze(1)
-    positions = bins * length // count + arange(widest, dtype=int32, device=input.device)
-    last = ((bins + 1) * length - 1) // count
-    taps = take_along(input, dim, positions.minimum(last).flatten())
-    return taps.unflatten(dim, (count, widest)), positions <= last
-
-
-@in_float32
-def adaptive_avg(input: Tensor, size: Sequence[int]) -> Tensor:
-    for dim, count in enumerate(size, input.ndim - len(size)):
-        taps, is_real = _bins(input, dim, count)
-        if is_real is None:
-            input = taps.mean(dim + 1)
-        else:
-            is_real = is_real.view(*is_real.shape, *[1] * (input.ndim - dim - 1))
-            input = where(is_real, taps, 0.0).sum(dim + 1) / is_real.sum(1)
-    return input
-
-
-def _adaptive_max(input: Tensor, size: Sequence[int], return_indices: bool) -> Any:
-    def with_equal_bins(x: Tensor) -> Tensor:
-        for dim, count in enumerate(size, x.ndim - len(size)):
-            x = _bins(x, dim, count)[0].flatten(dim, dim + 1)
-        return x
-
-    rank, binned = len(size), with_equal_bins(input)
-    widths = [length // count for length, count in zip(binned.shape[-rank:], size, strict=True)]
-    geometry = tuple(Window(width, width, 1, 0, 0) for width in widths)
-    positions = with_equal_bins(_flat_positions(input, rank)) if return_indices else None
-    if 1 not in size or math.prod(widths) <= MAX_FUSED_TAPS:
-        return _max_pool(binned, geometry, positions)
-    # Over a whole dimension this is a reduction, which an exported graph can do at any length.
-    values, chosen = slide(binned, geometry).flatten(-rank).max(-1)
-    return values if positions is None else (values, _winners(positions, geometry, chosen))
-
-
-def adaptive_avg_pool1d(input: Tensor, output_size: OutputSize) -> Tensor:
-    """The means of `output_size` near-equal parts of `(N, C, L)`."""
-    return adaptive_avg(input, adaptive_sizes("adaptive_avg_pool1d", 1, input, output_size))
-
-
-def adaptive_avg_pool2d(input: Tensor, output_size: OutputSize) -> Tensor:
-    """The means over a grid of `output_size` on `(N, C, H, W)`. None keeps a dimension's size."""
-    return adaptive_avg(input, adaptive_sizes("adaptive_avg_pool2d", 2, input, output_size))
-
-
-def adaptive_max_pool1d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
-    """The largest in each of `output_size` near-equal parts of `(N, C, L)`."""
-    return _adaptive_max(input, adaptive_sizes("adaptive_max_pool1d", 1, input, output_size), return_indices)
-
-
-def adaptive_max_pool2d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
-    """The largest in each cell of a grid of `output_size` on `(N, C, H, W)`."""
-    return _adaptive_max(input, adaptive_sizes("adaptive_max_pool2d", 2, input, output_size), return_indices)
 
 
 def _lp_pool(op: str, rank: int, input: Tensor, norm_type: float, *window: Any) -> Tensor:

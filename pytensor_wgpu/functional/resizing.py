@@ -14,8 +14,8 @@ from ..core.ops.creation import arange
 from ..core.ops.indexing import take_along
 from ..errors import ArgumentError, ShapeError
 from ..ir.dtypes import int32, summed_as
+from .adaptive_pooling import adaptive_avg
 from .convolution import PerDim, per_dim
-from .pooling import adaptive_avg
 
 __all__ = ["interpolate"]
 

@@ -10,6 +10,7 @@ from ..core.modes import in_float32
 from ..core.ops.checks import as_int, expect_floats
 from ..core.ops.joining import pad
 from ..errors import ArgumentError, ShapeError
+from .adaptive_pooling import OutputSize, adaptive_avg, adaptive_max_pool2d, adaptive_sizes
 from .convolution import (
     PerDim,
     conv2d,
@@ -22,10 +23,6 @@ from .convolution import (
     unslide,
 )
 from .pooling import (
-    OutputSize,
-    adaptive_avg,
-    adaptive_max_pool2d,
-    adaptive_sizes,
     avg_pool2d,
     max_pool2d,
     pool_windows,

@@ -47,6 +47,7 @@ def _predicate(arity: int, dtypes: tuple[DType, ...], ufunc: np.ufunc | None = N
 
 _HEAD = {"smoothing": float, "packing": object}
 _CONV = {"geometry": tuple, "groups": int}
+_AVERAGE = {"geometry": tuple, "count_include_pad": bool, "divisor": int}
 _ATTENTION = {"scale": float, "causal": bool, "window": object, "dropout": float}
 
 OPS: dict[str, Primitive] = {
@@ -136,20 +137,26 @@ OPS: dict[str, Primitive] = {
         lambda x, out, **_: x == out and len(x.shape) > 1 and x.shape[-1],
         {"scale": float, "causal": bool},
     ),
-    # Layers. The second output of max_pool numbers the winning tap of each window.
+    # Layers. The second output of max_pool numbers the winning tap of each window, and that of
+    # adaptive_max_pool the winning place of each plane.
     "matmul": Primitive(2, NUMERIC, rules.matmul),
     "quantized_matmul": Primitive(2, FLOAT, rules.quantized_matmul, {"packing": Packing, "transposed": bool}),
     "dequantize": Primitive(1, (int32,), rules.dequantize, {"packing": Packing}),
     "conv": Primitive(2, FLOAT, rules.conv, _CONV),
     "conv_input_grad": Primitive(2, FLOAT, rules.conv_input_grad, {**_CONV, "size": tuple}),
     "conv_weight_grad": Primitive(2, FLOAT, rules.conv_weight_grad, _CONV),
+    "relu_backward": Primitive(2, FLOAT, rules.elementwise),
     "max_pool": Primitive(1, ANY, rules.pool, {"geometry": tuple}, outputs=2, keeps_float16=True),
-    "avg_pool": Primitive(
-        1, FLOAT, rules.pool, {"geometry": tuple, "count_include_pad": bool, "divisor": int}
-    ),
+    "max_pool_backward": Primitive(2, FLOAT, rules.pool_backward, {"geometry": tuple, "size": tuple}),
+    "avg_pool": Primitive(1, FLOAT, rules.pool, _AVERAGE),
+    "avg_pool_backward": Primitive(1, FLOAT, rules.pool_backward, {**_AVERAGE, "size": tuple}),
+    "adaptive_avg_pool": Primitive(1, FLOAT, rules.adaptive_pool, {"size": tuple, "transposed": bool}),
+    "adaptive_max_pool": Primitive(1, FLOAT, rules.adaptive_pool, {"size": tuple}, outputs=2),
+    "adaptive_max_pool_backward": Primitive(2, FLOAT, rules.adaptive_max_pool_backward, {"size": tuple}),
     "layer_norm": Primitive(3, FLOAT, rules.layer_norm, {"eps": float, "centred": bool}, outputs=3),
     "layer_norm_backward": Primitive(5, FLOAT, rules.layer_norm_backward, {"centred": bool}),
-    "batch_norm": Primitive(1, FLOAT, rules.batch_norm, {"eps": float}, outputs=3),
+    "batch_norm": Primitive(3, FLOAT, rules.batch_norm, {"eps": float}, outputs=3),
+    "batch_norm_backward": Primitive(5, FLOAT, rules.batch_norm_backward, {"eps": float}, outputs=3),
     "batch_norm_eval": Primitive(6, FLOAT, rules.batch_norm_eval),
     "attention": Primitive(6, FLOAT, rules.attention, _ATTENTION, outputs=2),
     "attention_backward": Primitive(9, FLOAT, rules.attention, {**_ATTENTION, "wanted": tuple}, outputs=None),

@@ -185,6 +185,26 @@ def pool(x: TensorType, out: TensorType, *chosen: TensorType, geometry: Any, **_
     )
 
 
+def pool_backward(g: TensorType, *rest: TensorType, geometry: Any, size: Any, **_: Any) -> bool:
+    *chosen, out = rest
+    return pool(out, g, *chosen, geometry=geometry) and size == out.shape[-len(geometry) :]
+
+
+def adaptive_pool(x: TensorType, out: TensorType, *places: TensorType, size: Any, **_: Any) -> bool:
+    rank = len(size)
+    return (
+        rank in (1, 2)
+        and len(x.shape) > rank
+        and min(*size, *x.shape[-rank:]) > 0
+        and out == ((*x.shape[:-rank], *size), x.dtype)
+        and all(each.shape == out.shape and each.dtype in INDICES for each in places)
+    )
+
+
+def adaptive_max_pool_backward(g: TensorType, places: TensorType, out: TensorType, size: Any) -> bool:
+    return adaptive_pool(g, out, size=size) and places.shape == g.shape and places.dtype in INDICES
+
+
 def layer_norm(x: TensorType, weight: TensorType, bias: TensorType, *outputs: TensorType, **_: Any) -> bool:
     rows, width = x.shape
     per_row = (rows, 1), float32
@@ -197,9 +217,16 @@ def layer_norm_backward(g: TensorType, x: TensorType, *rest: TensorType, centred
     return g == x and layer_norm(x, weight, weight, out, mean, rstd)
 
 
-def batch_norm(x: TensorType, *outputs: TensorType, eps: float) -> bool:
+def batch_norm(x: TensorType, weight: TensorType, bias: TensorType, *outputs: TensorType, eps: float) -> bool:
     per_channel = (x.shape[1],), float32
-    return outputs == (x, per_channel, per_channel)
+    are_vectors = _same_dtype(x, weight, bias) and {weight.shape, bias.shape} <= {None, (x.shape[1],)}
+    return are_vectors and outputs == (x, per_channel, per_channel)
+
+
+def batch_norm_backward(g: TensorType, x: TensorType, *rest: TensorType, eps: float) -> bool:
+    """Its outputs are the gradients of the input, the weight and the bias."""
+    weight, mean, variance, *outputs = rest
+    return batch_norm(x, weight, weight, *outputs, eps=eps) and outputs == [g, mean, variance]
 
 
 def batch_norm_eval(x: TensorType, *rest: TensorType) -> bool:

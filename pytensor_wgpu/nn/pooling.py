@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 
 from .. import functional as F
 from ..core import Tensor
+from ..functional.adaptive_pooling import OutputSize
 from ..functional.convolution import PerDim, per_dim
-from ..functional.pooling import OutputSize
 from .module import Module
 
 __all__ = [

@@ -94,7 +94,7 @@ def test_junk_in_an_attribute_is_refused_without_an_error(checked_nodes, junk):
     image = pw.randn(2, 2, 6, 6, requires_grad=True)
     F.avg_pool2d(F.max_pool2d(F.conv2d(image, pw.randn(2, 2, 3, 3)), 2), 2).sum().backward()
     nodes = [node for node in checked_nodes if "geometry" in node.attrs]
-    assert len(nodes) == 4
+    assert len(nodes) == 6
     assert not any(is_well_formed(replace(node, attrs={**node.attrs, "geometry": junk})) for node in nodes)
 
 

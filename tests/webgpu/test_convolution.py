@@ -60,7 +60,7 @@ def test_pooling_between_convolutions_moves_four_channels_at_once(webgpu):
     inputs = pw.randn(2, 3, 12, 12), pw.randn(8, 3, 3, 3), pw.randn(4, 8, 3, 3)
     with pw.profile() as profile:
         pw.compile(forward)(*inputs)
-    (pooling,) = (each for each in profile.kernels() if "isnan" in each.name)
+    (pooling,) = (each for each in profile.kernels() if each.name == "max_pool")
     assert "array<vec" in pooling.source and "array<f32>" not in pooling.source
 
 

@@ -238,6 +238,7 @@ class Setup(NamedTuple):
     rereads: Mapping[str, int] = {}  # how often each element of these operands is loaded
     raw: tuple[str, ...] = ()  # operands that the kernel takes 16 bytes at a time, and unpacks itself
     vectors: tuple[str, ...] = ()  # operands that every thread reads whole, so that their loads are many
+    touched: Mapping[str, int] = {}  # the elements of operands that the kernel visits only in part
 
 
 class Kernel(ABC):
@@ -246,6 +247,7 @@ class Kernel(ABC):
     whole_axes: ClassVar[tuple[str, ...]] = ()  # those along which a call cannot be cut in two
     reads_tiles: ClassVar[bool] = False  # it can be cut wherever a weight's textures end
     needs_memory: ClassVar[tuple[str, ...]] = ()  # operands for which no number can stand
+    optional_writes: ClassVar[tuple[str, ...]] = ()  # operands that it leaves out if nothing reads them
     reads_output: ClassVar[bool] = False
     reads_in_step: ClassVar[bool] = False  # each element is last read by the thread that writes its place
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from ...errors import ArgumentError, DTypeError
 from ...ir.dtypes import bool_, finfo, float32, get_default_dtype
-from ..dispatch import expect_tensors, is_tensor
-from ..modes import in_float32, is_autocast_enabled
+from ..dispatch import composed_form, emit, expect_tensors, is_tensor
+from ..modes import in_float32, is_autocast_enabled, is_grad_enabled
 from ..tape import piecewise_linear
 from .arithmetic import atan2, where
 from .mutation import in_place
@@ -213,7 +213,21 @@ def erf(input: Tensor) -> Tensor:
 def relu(input: Tensor) -> Tensor:
     """`max(input, 0)`. Its gradient at 0 is 0."""
     expect_tensors("relu", input)
-    return piecewise_linear(apply("maximum", [input, 0], lambda g, out: where(out <= 0, 0.0, g)))
+    return piecewise_linear(apply("maximum", [input, 0], _relu_derivative))
+
+
+@composed_form("relu_backward")
+def _where_positive(g: Tensor, out: Tensor) -> Tensor:
+    return where(out <= 0, 0.0, g)
+
+
+def _relu_derivative(g: Tensor, out: Tensor) -> Tensor:
+    """An op of its own, so that lowering can tell it from a `where` whose number comes at run time."""
+    return (
+        _where_positive(g, out)
+        if is_grad_enabled()
+        else emit("relu_backward", [g, out], g._layout.shape, g.dtype)
+    )
 
 
 def _float_test(op: str, input: Tensor) -> Tensor:

@@ -8,7 +8,20 @@ from ....ir.dtypes import int64
 from ....ir.graph import Attrs, Input, Node, Operand
 from ..target import Target
 from ..tasks import Task
-from . import attention, convolution, custom, decoding, elementwise, indexing, matmul, quantized, reduce, rows
+from . import (
+    attention,
+    batch_norm,
+    convolution,
+    custom,
+    decoding,
+    elementwise,
+    indexing,
+    matmul,
+    pooling,
+    quantized,
+    reduce,
+    rows,
+)
 
 Builder = Callable[[Node, Target], list[Task]]
 
@@ -21,6 +34,8 @@ BUILDERS: dict[str, Builder] = {
     **dict.fromkeys(elementwise.FUNCTIONS, elementwise.apply),
     **dict.fromkeys(reduce.COMBINERS, reduce.reduction),
     **dict.fromkeys(rows.OPS, rows.along_rows),
+    **dict.fromkeys(pooling.OPS, pooling.pooling),
+    **batch_norm.BUILDERS,
     **convolution.BUILDERS,
     "attention": _attention,
     "cached_attention": decoding.cached_attention,
@@ -32,6 +47,7 @@ BUILDERS: dict[str, Builder] = {
     "bitcast": elementwise.bitcast,
     "iota": elementwise.iota,
     "random": elementwise.random,
+    "relu_backward": elementwise.relu_backward,
     "require": elementwise.require,
     "assign": elementwise.assign,
     "copy_at": elementwise.copy_at,
@@ -57,6 +73,10 @@ def has_kernel(op: str, inputs: Sequence[Input], attrs: Attrs, target: Target) -
         return quantized.has_whole_rows(operands[-1], attrs["packing"], target)
     if op in rows.OPS:
         return operands[0].layout.shape[-1] <= rows.longest_row(op, target)
+    if op in pooling.OPS:
+        return pooling.fits(op, operands, attrs, target)
+    if op in batch_norm.BUILDERS:
+        return batch_norm.fits(op, operands, target)
     if op in convolution.BUILDERS:
         return convolution.fits(op, operands[0], operands[1], attrs, target)
     if op in ("attention", "attention_backward"):

@@ -1,6 +1,7 @@
 """Convolution and its gradients, as matmuls that find each window in the image: nothing is unfolded.
 
-The image is first copied with its padding, and with its channels last, so that windows load as `vec4`s.
+They read an image that has its padding, and its channels last, so that windows load as `vec4`s. That is a
+copy, unless `lowering/channels_last.py` can have the image made there in the first place.
 A 1 × 1 convolution reads the image and the filters where they are. Depthwise ones are in `depthwise.py`.
 """
 
@@ -8,6 +9,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import product
+from typing import NamedTuple
 
 from ....ir.graph import Attrs, Node, Operand, Scalar, Value
 from ....ir.layout import Layout, Shape, Window, dense
@@ -16,6 +19,7 @@ from ..tasks import Task, ceil_div
 from . import depthwise
 from .elementwise import copy, step
 from .matmul import Matmul
+from .padding import Padded
 from .reduce import reduce_terms
 
 
@@ -33,8 +37,7 @@ def fits(op: str, first: Operand, second: Operand, attrs: Attrs, target: Target)
         w.before + n + w.after + max(w.reach, w.stride) for n, w in sides
     )
     channels = max(first.layout.shape[1], second.layout.shape[1])
-    taps = math.prod(ceil_div(w.size, w.stride) * w.stride for w in attrs["geometry"])
-    filters = math.prod(second.layout.shape[:2]) * taps if op == "conv_input_grad" else 0
+    filters = second.layout.size if op == "conv_input_grad" else 0
     largest = max(places * channels, filters, first.value.size, second.value.size)
     return places > 0 and largest <= target.capacity
 
@@ -54,20 +57,19 @@ def _splits_by_image(op: str, images: Operand, weight: Operand, attrs: Attrs, ta
     return is_in_place and max(made, math.prod(shape[1:]), weight.value.size) <= target.capacity
 
 
-def _filling(source: Operand, part: Operand) -> list[Task]:
-    """Copies into a part of a value, and zeroes the rest."""
-    is_whole = part.layout.size == part.value.size
-    return [*([] if is_whole else [copy(Scalar(0.0, part.dtype), part.value.whole())]), copy(source, part)]
+def _zeroing(value: Value) -> Task:
+    return copy(Scalar(0.0, value.dtype), value.whole())
 
 
 def _padded(image: Operand, size: Shape, starts: Shape, steps: Shape) -> tuple[list[Task], Operand]:
     """A copy of `(N, C, ...)` in a larger image of zeros, at `starts` and `steps` apart."""
     batch, channels, *own = image.layout.shape
-    value = Value((batch, *size, channels), image.dtype)
+    is_spread = max(steps) > 1
+    value = Value((batch, *size, channels), image.dtype) if is_spread else Padded(image, size, starts)
     whole = inside = dense(value.shape).permuted([0, len(size) + 1, *range(1, len(size) + 1)])
     for dim, (start, length, gap) in enumerate(zip(starts, own, steps, strict=True), 2):
         inside = inside.narrowed(dim, start, length, gap)
-    return _filling(image, Operand(value, inside)), Operand(value, whole)
+    return [*[_zeroing(value)] * is_spread, copy(image, Operand(value, inside))], Operand(value, whole)
 
 
 def _windows(image: Operand, groups: int, places: Shape, geometry: Sequence[Window]) -> Operand:
@@ -104,12 +106,12 @@ def _by_group(layout: Layout, groups: int) -> Layout:
 
 
 def _product(a: Operand, b: Operand, result: Operand, phases: int = 0) -> Task:
-    """`(*phases, groups, rows, *terms)` times `(groups, *columns, *terms)`."""
+    """`(*phases, groups, rows, *terms)` times `(*phases, groups, *columns, *terms)`."""
     rows, *columns = result.layout.shape[phases + 1 :]
     left, terms = a.layout, a.layout.shape[phases + 2 :]
     for n in reversed(columns):
         left = left.inserted(phases + 2, n)
-    right = b.layout.inserted(1, rows).expanded(left.shape)
+    right = b.layout.inserted(phases + 1, rows)
     reads = {"a": Operand(a.value, left), "b": Operand(b.value, right)}
     kernel = Matmul(("row", *["column"] * len(columns), *["term"] * len(terms)))
     return Task(kernel, left.shape, reads, result=result)
@@ -131,23 +133,18 @@ def _only_mixes(geometry: Sequence[Window]) -> bool:
     return _is_pointwise(geometry) and all(w.stride == 1 for w in geometry)
 
 
-def _mixed(filters: Operand, image: Operand, out: Value, geometry: Sequence[Window], target: Target) -> Task:
+def _mixed(filters: Operand, image: Operand, out: Value, geometry: Sequence[Window]) -> Task:
     """A 1 × 1 convolution, with filters `(groups, out, in, *ones)`."""
     groups, rank = filters.layout.shape[0], len(geometry)
     matrices = Operand(filters.value, filters.layout.permuted(range(3)))
     windows = _windows(image, groups, out.shape[2:], geometry).layout
-    pixels = windows.permuted([*range(rank + 2), 2 * rank + 2])  # (groups, N, *places, in)
-    result, places = _by_group(dense(out.shape), groups), math.prod(out.shape[2:])
-    # A GPU loads four neighbouring places at once, which a whole plane allows more often than its rows do.
-    plane = (places,) if places > 1 else ()
-    if (target.cooperative or not plane) and (
-        merged := pixels.reshaped((*pixels.shape[:2], *plane, pixels.shape[-1]))
-    ):
-        pixels, result = merged, _by_group(dense((*out.shape[:2], *plane)), groups)
-    product = _product(matrices, Operand(image.value, pixels), Operand(out, result))
+    places = range(2, rank + 2) if math.prod(out.shape[2:]) > 1 else ()
+    pixels = windows.permuted([0, 1, *places, 2 * rank + 2])  # (groups, N, *places, in)
+    result = _by_group(dense(out.shape).permuted([0, 1, *places]), groups)
+    mixing = _product(matrices, Operand(image.value, pixels), Operand(out, result))
     if out.size > out.shape[1]:
-        return product
-    terms = step("mul", list(product.reads.values()), Value(product.shape, out.dtype).whole())
+        return mixing
+    terms = step("mul", list(mixing.reads.values()), Value(mixing.shape, out.dtype).whole())
     return reduce_terms("add", terms, Operand(out, result))  # tiles gain nothing with a vector
 
 
@@ -159,7 +156,7 @@ def forward(node: Node, target: Target) -> list[Task]:
     (x, weight), (out,) = node.operands(), node.outputs
     filters = Operand(weight.value, _filters(weight, node.attrs["groups"]))
     if _is_pointwise(node.attrs["geometry"]):
-        return [_mixed(filters, x, out, node.attrs["geometry"], target)]
+        return [_mixed(filters, x, out, node.attrs["geometry"])]
     tasks, windows = _input_windows(x, out.shape[2:], node.attrs)
     return [*tasks, *_filtered(filters, windows, out)]
 
@@ -169,8 +166,8 @@ def input_gradient(node: Node, target: Target) -> list[Task]:
     filters = _filters(weight, node.attrs["groups"])
     filters = filters.permuted([0, 2, 1, *range(3, len(filters.shape))])
     if _only_mixes(geometry):
-        return [_mixed(Operand(weight.value, filters), g, out, geometry, target)]
-    has_phases = all(w.dilation == 1 for w in geometry) and any(w.stride > 1 for w in geometry)
+        return [_mixed(Operand(weight.value, filters), g, out, geometry)]
+    has_phases = all(w.dilation == 1 for w in geometry)
     return (_by_phase if has_phases else _by_spreading)(g, Operand(weight.value, filters), geometry, out)
 
 
@@ -187,47 +184,80 @@ def _by_spreading(g: Operand, filters: Operand, geometry: Sequence[Window], out:
     return [*tasks, *_filtered(Operand(filters.value, turned), windows, out)]
 
 
+class _Phases(NamedTuple):
+    """Along one side: neighbouring phases that one product can serve. Pairs are a start and a step."""
+
+    first: int
+    members: int
+    places: int
+    taps: int
+    in_filter: tuple[int, int]  # once it is turned round
+    in_gradient: tuple[int, int]
+
+
+def _phases(window: Window, length: int) -> list[_Phases]:
+    """A phase that no tap reaches is left out."""
+    runs: list[_Phases] = []
+    for phase in range(min(window.stride, length)):
+        shift, tap = divmod(phase + window.before, window.stride)
+        counts = ceil_div(length - phase, window.stride), ceil_div(window.size - tap, window.stride)
+        if counts[1] < 1:
+            continue
+        starts = (window.size - 1 - tap) % window.stride, shift - counts[1] + 1
+        if runs and (run := runs[-1]).first + run.members == phase and (run.places, run.taps) == counts:
+            lines = list(zip((run.in_filter, run.in_gradient), starts, strict=True))
+            if run.members == 1 or all(start + run.members * gap == own for (start, gap), own in lines):
+                in_filter, in_gradient = ((start, (own - start) // run.members) for (start, _), own in lines)
+                runs[-1] = _Phases(run.first, run.members + 1, *counts, in_filter, in_gradient)
+                continue
+        runs.append(_Phases(phase, 1, *counts, (starts[0], 0), (starts[1], 0)))
+    return runs
+
+
+def _in_phases(layout: Layout, runs: Sequence[_Phases], steps: Sequence[int], units: Shape) -> Layout:
+    """With a dimension in front for the phases of each side, which lie `steps` of `units` apart."""
+    strides = [gap * unit for gap, unit in zip(steps, units, strict=False)]
+    return Layout((*(run.members for run in runs), *layout.shape), (*strides, *layout.strides), layout.offset)
+
+
 def _by_phase(g: Operand, filters: Operand, geometry: Sequence[Window], out: Value) -> list[Task]:
     """Spreading would multiply mostly zeros. Places with one phase, their offset within the stride, meet the
     same taps: so each phase is a convolution of the gradient as it is, with only those."""
     groups, rank = filters.layout.shape[0], len(geometry)
-    taps = tuple(ceil_div(w.size, w.stride) for w in geometry)
-    places = tuple(ceil_div(w.before + n, w.stride) for n, w in zip(out.shape[2:], geometry, strict=True))
-    size = tuple(max(n, own) + k - 1 for n, own, k in zip(places, g.layout.shape[2:], taps, strict=True))
-    padding, image = _padded(g, size, tuple(k - 1 for k in taps), (1,) * rank)
-    windows = _windows(image, groups, places, [Window(k, 1, 1, 0, 0) for k in taps])
-    packing, phased = _filters_by_phase(filters, geometry, taps)
-
-    uncropped = Value(
-        (*out.shape[:2], *(n * w.stride for n, w in zip(places, geometry, strict=True))), out.dtype
+    sides = [_phases(w, n) for w, n in zip(geometry, out.shape[2:], strict=True)]
+    if not all(sides):
+        return [_zeroing(out)]
+    starts = tuple(max(0, *(-run.in_gradient[0] for run in runs)) for runs in sides)
+    ends = (
+        max(
+            own,
+            *(x.in_gradient[0] + (x.members - 1) * x.in_gradient[1] + x.places + x.taps - 1 for x in runs),
+        )
+        for own, runs in zip(g.layout.shape[2:], sides, strict=True)
     )
-    cropped, result = dense(uncropped.shape), _by_group(dense(uncropped.shape), groups)
-    for dim, (w, n) in reversed(list(enumerate(zip(geometry, places, strict=True), 2))):
-        cropped = cropped.narrowed(dim, w.before, out.shape[dim])
-        result = result.blocked(dim + 1, n, w.stride)
-    product = _product(phased, windows, Operand(uncropped, _phases_first(result, 4, rank)), rank)
-    return [*padding, *packing, product, copy(Operand(uncropped, cropped), out.whole())]
+    tasks, image = _padded(g, tuple(map(sum, zip(starts, ends, strict=True))), starts, (1,) * rank)
+    turned = filters.layout.moved_last(2)  # (groups, in, *taps, out)
+    for dim, window in enumerate(geometry, 2):  # a negative stride: addresses wrap round in u32
+        turned = turned.narrowed(dim, window.size - 1, window.size, -1)
+    packed = Value(turned.shape, filters.dtype).whole()
+    tasks.append(copy(Operand(filters.value, turned), packed))
+    if math.prod(sum(run.members * run.places for run in runs) for runs in sides) < math.prod(out.shape[2:]):
+        tasks.append(_zeroing(out))
 
-
-def _filters_by_phase(
-    filters: Operand, geometry: Sequence[Window], taps: Shape
-) -> tuple[list[Task], Operand]:
-    """`(groups, in, out, *size)` turned round, as `(*phases, groups, in, *taps, out)`. Zeros fill it up."""
-    source = filters.layout.moved_last(2)
-    size = (k * w.stride for k, w in zip(taps, geometry, strict=True))
-    value = Value((*source.shape[:2], *size, source.shape[-1]), filters.dtype)
-    inside = phased = dense(value.shape)
-    for dim, (w, k) in reversed(list(enumerate(zip(geometry, taps, strict=True), 2))):
-        inside = inside.narrowed(dim, k * w.stride - 1, w.size, -1)
-        phased = phased.blocked(dim, k, w.stride).narrowed(dim + 1, w.stride - 1, w.stride, -1)
-    tasks = _filling(Operand(filters.value, source), Operand(value, inside))
-    return tasks, Operand(value, _phases_first(phased, 3, len(taps)))
-
-
-def _phases_first(layout: Layout, first: int, count: int) -> Layout:
-    """The phases are every second dimension, from `first`."""
-    phases = range(first, first + 2 * count, 2)
-    return layout.permuted([*phases, *(dim for dim in range(len(layout.shape)) if dim not in phases)])
+    for runs in product(*sides):
+        whole = _by_group(dense(out.shape), groups)
+        taps, result, slides = packed.layout, whole, []
+        for side, (run, w, start) in enumerate(zip(runs, geometry, starts, strict=True)):
+            taps = taps.narrowed(side + 2, run.in_filter[0], run.taps, w.stride)
+            result = result.narrowed(side + 3, run.first, run.places, w.stride)
+            slides.append(Window(run.taps, 1, 1, start + run.in_gradient[0], 0))
+        windows = _windows(image, groups, tuple(run.places for run in runs), slides).layout
+        taps = _in_phases(taps, runs, [run.in_filter[1] for run in runs], packed.layout.strides[2:])
+        windows = _in_phases(windows, runs, [run.in_gradient[1] for run in runs], image.layout.strides[2:])
+        result = _in_phases(result, runs, [1] * rank, whole.strides[3:])
+        a, b = Operand(packed.value, taps), Operand(image.value, windows)
+        tasks.append(_product(a, b, Operand(out, result), rank))
+    return tasks
 
 
 def weight_gradient(node: Node, target: Target) -> list[Task]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from ....ir.dtypes import float32, int32, int64, overflow_message
+from ....ir.dtypes import bool_, float32, int32, int64, overflow_message
 from ....ir.graph import Input, Node, Operand, Scalar, Value
 from ....ir.layout import Layout, dense
 from ....ir.ops import OPS
@@ -116,6 +116,12 @@ def batch_norm_eval(node: Node, target: Target) -> list[Task]:
         elementwise("norm_shift", [mean, scale, bias], shift),
         elementwise("affine", [x, relaid(scale, spread), relaid(shift, spread)], out),
     ]
+
+
+def relu_backward(node: Node, target: Target) -> list[Task]:
+    (g, result), out, zero = node.inputs, node.outputs[0].whole(), Scalar(0.0, float32)
+    is_off = Value(out.layout.shape, bool_).whole()
+    return [elementwise("le", [result, zero], is_off), elementwise("where", [is_off, zero, g], out)]
 
 
 def bitcast(node: Node, target: Target) -> list[Task]:

@@ -21,6 +21,7 @@ from .fusion import fused
 from .launches import Recipe, drafted, launch, with_shared_scratch
 from .matvec_fusion import with_matvecs_fused
 from .placement import placed
+from .pooled_gradients import with_pooled_gradients
 from .scratch_textures import with_textures
 from .simplify import simplified, with_constants_inlined, with_early_updates
 from .split_reductions import in_passes
@@ -30,7 +31,7 @@ from .splitting import pieces, reading_tiles
 def lower(graph: Graph, target: Target, in_textures: Collection[Value] = ()) -> Recipe:
     """The recipe's outside memory is the graph's arguments, then its state, then one for each result."""
     results = [Value(each.shape, each.dtype) for each in graph.results]
-    graph = with_early_updates(simplified(graph, target))
+    graph = with_early_updates(with_pooled_gradients(simplified(graph, target)))
     tasks = []
     for node in yielding(graph.nodes):
         for task in BUILDERS[node.op](node, target):

@@ -148,7 +148,7 @@ def launch(draft: Draft, textures: Collection[Value], target: Target) -> Launch:
     form = _form_of(draft, textures, target)
     shader = shader_for(form.variant)
     nbytes = sum(
-        min(_positions(x.layout), x.value.size) * element_bytes(x.value.dtype)
+        setup.touched.get(name, min(_positions(x.layout), x.value.size)) * element_bytes(x.value.dtype)
         for name, x in call.strided()
         if name in chunks
     )

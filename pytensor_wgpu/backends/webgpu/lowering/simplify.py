@@ -95,9 +95,16 @@ def with_constants_inlined(tasks: list[Task], kept: set[Value]) -> list[Task]:
     needed, alive = set(kept), []
     for task in reversed(changed):
         if any(output.value in needed for output in task.outputs()):
-            alive.append(task)
+            alive.append(_writing_only(needed, task))
             needed |= task.values_read()
     return alive[::-1]
+
+
+def _writing_only(needed: set[Value], task: Task) -> Task:
+    writes = {
+        n: x for n, x in task.writes.items() if x.value in needed or n not in task.kernel.optional_writes
+    }
+    return task if len(writes) == len(task.writes) else replace(task, writes=writes)
 
 
 _LIGHT = frozenset((*FUNCTIONS, "cat", "iota"))
