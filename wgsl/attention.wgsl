@@ -19,15 +19,8 @@ fn group_of(thread: Thread) -> Group {
   // Under a causal mask the last queries have the most work, so they start first.
   let first = ({{ "runs - 1u - " if own == "query" else "" }}workgroup_of(thread) % runs) * RUN;
   let at = locate(min(matrix, p.count - 1u));
-{% if in_blocks %}
-  // Other workgroups take the other blocks of keys.
-  let lead = load_first_query(at.first_query) + load_past(at.past);
-  let least = load_first_key(at.first_key);
-  let count = min(least + i32(p.block), i32(p.key_count));
-{% else %}
   let lead = load_first_query(at.first_query) + load_past(at.past) - load_first_key(at.first_key);
   let count = i32(p.{{ other }}_count);
-{% endif %}
 {% if "dbias" in operands and not is_tiled %}
   let seen = vec2(0, count); // hidden pairs get zeros
 {% elif own == "query" %}
@@ -35,8 +28,15 @@ fn group_of(thread: Thread) -> Group {
 {% else %}
   let seen = i32(first) - lead + vec2(-i32(p.ahead), i32({{ places }} + p.behind));
 {% endif %}
-{% set least = "least" if in_blocks else 0 %}
-  return Group(at, lead, first, u32(clamp(seen.x, {{ least }}, count)), u32(clamp(seen.y, {{ least }}, count)), matrix >= p.count);
+{% if "share" in operands %}
+  // Several workgroups share out the keys that they see, in whole blocks.
+  let keys = vec2<u32>(clamp(seen, vec2(0), vec2(count)));
+  let length = (keys.y - keys.x + p.shares * BLOCK - 1u) / (p.shares * BLOCK) * BLOCK;
+  let begin = keys.x + u32(load_share(at.share)) * length;
+  return Group(at, lead, first, min(begin, keys.y), min(begin + length, keys.y), matrix >= p.count);
+{% else %}
+  return Group(at, lead, first, u32(clamp(seen.x, 0, count)), u32(clamp(seen.y, 0, count)), matrix >= p.count);
+{% endif %}
 }
 
 fn sees(group: Group, query: u32, key: u32) -> bool {
@@ -50,14 +50,14 @@ fn score(group: Group, query: u32, key: u32, product: f32) -> f32 {
 }
 
 // Dropout's factor. Each block of queries has a key of its own, as in the composed form.
-fn kept(group: Group, query: u32, key: u32) -> f32 {
+fn kept(group: Group, query: u32, key: u32{{ ", stream: vec3<i32>" if is_tiled else "" }}) -> f32 {
 {% if "bit" in operands %}
   let at = along_key(along_query(group.at, query), key);
   let place = u32(load_first_query(at.first_query));
   let bit = load_bit(at.bit) + bitcast<i32>(place % {{ dropout_block }}u * p.bits_per_query);
   let block = i32(place / {{ dropout_block }}u);
-  {% set fixed = "group.at" if is_tiled else "at" %}
-  let drawn = random_uniform_i32(load_stream0({{ fixed }}.stream0), load_stream1({{ fixed }}.stream1) + block, load_stream2({{ fixed }}.stream2), bit);
+  {% set stream = ("stream.x", "stream.y", "stream.z") if is_tiled else ("load_stream0(at.stream0)", "load_stream1(at.stream1)", "load_stream2(at.stream2)") %}
+  let drawn = random_uniform_i32({{ stream[0] }}, {{ stream[1] }} + block, {{ stream[2] }}, bit);
   return select(0.0, p.kept, drawn >= p.dropout);
 {% else %}
   return 1.0;

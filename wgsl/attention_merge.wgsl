@@ -14,7 +14,7 @@ fn main(thread: Thread, @builtin(local_invocation_index) local: u32) {
   for (var block = 0u; block < p.block_count; block++) {
     let here = along_block(at, block);
     let inverse = load_block_inv_sum(here.block_inv_sum);
-    let share = select(exp_f32(load_block_max(here.block_max) - row_max) / inverse, 0.0, eq_f32(inverse, 0.0) == 1u);
+    let share = select(softmax_term(load_block_max(here.block_max) - row_max) / inverse, 0.0, eq_f32(inverse, 0.0) == 1u);
     row_sum += share;
     out += share * load_block_out(here.block_out);
   }

@@ -5,6 +5,9 @@
    input, and one stores them. `Values` is one feature, or four. #}
 {% include "prelude.wgsl" %}
 {% set appends = "new_k" in operands %}
+{% set exp = "softmax_term" if key_lanes > 1 else "exp_f32" %}
+{# A GPU's driver would unroll a long loop over the parts until its registers spill, if it could see this 0. #}
+{% set zero = "begin >> 31u" if key_lanes > 1 and parts[0] > 16 else "0u" %}
 {% set across = [parts[1], threads] | min %}
 alias Values = {{ "vec4<f32>" if width == 4 else "f32" }};
 const THREADS = {{ threads }}u;
@@ -15,7 +18,13 @@ const ACROSS = {{ across }}u; // threads that share a value
 const SLICES = THREADS / ACROSS; // values that are taken at once
 
 var<workgroup> query: array<Values, KEY_PARTS>;
+{% if key_lanes > 1 %}
+const LANES = {{ key_lanes }}u; // threads that share a key
+const PITCH = {{ max_block + 32 // key_lanes }}u; // from one lane's products to the next's, which are in other banks
+var<workgroup> weights: array<f32, LANES * PITCH>;
+{% else %}
 var<workgroup> weights: array<f32, {{ max_block }}>;
+{% endif %}
 var<workgroup> maxima: array<f32, THREADS>;
 var<workgroup> sums: array<f32, THREADS>;
 var<workgroup> partials: array<Values, SLICES * VALUE_PARTS>;
@@ -34,7 +43,7 @@ fn part_of_{{ name }}(at: At, part: u32) -> Values { return load_{{ name }}(alon
   if (local < KEY_PARTS) {
   {% if gain in operands %}
     var squares = Values(0.0);
-    for (var part = 0u; part < KEY_PARTS; part++) {
+    for (var part = {{ zero }}; part < KEY_PARTS; part++) {
       let x = part_of_{{ name }}(at, part);
       squares += x * x;
     }
@@ -71,22 +80,44 @@ fn main(thread: Thread, @builtin(local_invocation_index) local: u32) {
 {% if appends %}
   let has_new = (first <= place) & (place < last);
   var new_product = Values(0.0);
-  for (var part = 0u; part < KEY_PARTS; part++) { new_product += query[part] * new_key[part]; }
+  for (var part = {{ zero }}; part < KEY_PARTS; part++) { new_product += query[part] * new_key[part]; }
   let new_score = sum_of(new_product) * p.scale;
   row_max = select(row_max, max(row_max, new_score), has_new);
 {% endif %}
 {% for part in range(parts[0]) if holds_query %}
   let q{{ part }} = query[{{ part }}];
 {% endfor %}
-  for (var key = begin + local; key < end; key += THREADS) {
+{% if key_lanes > 1 %}
+  for (var key = begin + local / LANES; key < end; key += THREADS / LANES) {
     let here = along_key(at, key);
     var product = Values(0.0);
-{% for part in range(parts[0]) if holds_query %}
-    product = fma(q{{ part }}, part_of_k(here, {{ part }}u), product);
+    var part = local % LANES;
+    for (var n = {{ zero if parts[0] > 8 * key_lanes else "0u" }}; n < KEY_PARTS / LANES; n++) {
+      product = fma(query[part], part_of_k(here, part), product);
+      part += LANES;
+    }
+  {% if parts[0] % key_lanes %}
+    if (part < KEY_PARTS) { product = fma(query[part], part_of_k(here, part), product); }
+  {% endif %}
+    weights[local % LANES * PITCH + key - begin] = sum_of(product);
+  }
+  workgroupBarrier();
+
+{% endif %}
+  for (var key = begin + local; key < end; key += THREADS) {
+    let here = along_key(at, key);
+{% if key_lanes > 1 %}
+    var product = 0.0;
+    for (var lane = 0u; lane < LANES; lane++) { product += weights[lane * PITCH + key - begin]; }
 {% else %}
+    var product = Values(0.0);
+  {% for part in range(parts[0]) if holds_query %}
+    product = fma(q{{ part }}, part_of_k(here, {{ part }}u), product);
+  {% else %}
     for (var part = 0u; part < KEY_PARTS; part++) { product = fma(query[part], part_of_k(here, part), product); }
-{% endfor %}
-    let score = sum_of(product) * p.scale{{ " + load_bias(here.bias)" if "bias" in operands else "" }};
+  {% endfor %}
+{% endif %}
+    let score = {{ "product" if key_lanes > 1 else "sum_of(product)" }} * p.scale{{ " + load_bias(here.bias)" if "bias" in operands else "" }};
     weights[key - begin] = score;
     row_max = max(row_max, score);
   }
@@ -96,7 +127,7 @@ fn main(thread: Thread, @builtin(local_invocation_index) local: u32) {
   for (var n = 0u; n < THREADS; n++) { row_max = max(row_max, maxima[n]); }
   var own_sum = 0.0;
   for (var n = local; n < end - begin; n += THREADS) {
-    let weight = exp_f32(weights[n] - row_max);
+    let weight = {{ exp }}(weights[n] - row_max);
     weights[n] = weight;
     own_sum += weight;
   }
@@ -106,7 +137,18 @@ fn main(thread: Thread, @builtin(local_invocation_index) local: u32) {
   let slice = local / ACROSS;
   for (var part = local % ACROSS; part < VALUE_PARTS && slice < SLICES; part += ACROSS) {
     var out = Values(0.0);
-    for (var key = begin + slice; key < end; key += SLICES) {
+{% if key_lanes > 1 %}
+    var rest = begin + slice;
+    for (; rest + 3u * SLICES < end; rest += 4u * SLICES) { // so that four loads are under way at once
+  {% for n in range(4) %}
+      let value{{ n }} = part_of_v(along_key(at, rest + {{ n }}u * SLICES), part);
+  {% endfor %}
+  {% for n in range(4) %}
+      out = fma(Values(weights[rest + {{ n }}u * SLICES - begin]), value{{ n }}, out);
+  {% endfor %}
+    }
+{% endif %}
+    for (var key = {{ "rest" if key_lanes > 1 else "begin + slice" }}; key < end; key += SLICES) {
       out = fma(Values(weights[key - begin]), part_of_v(along_key(at, key), part), out);
     }
     partials[slice * VALUE_PARTS + part] = out;
@@ -114,7 +156,7 @@ fn main(thread: Thread, @builtin(local_invocation_index) local: u32) {
   workgroupBarrier();
 
   if (local >= VALUE_PARTS) { return; }
-  let new_weight = {{ "select(0.0, exp_f32(new_score - row_max), has_new)" if appends else "0.0" }};
+  let new_weight = {{ "select(0.0, %s(new_score - row_max), has_new)" % exp if appends else "0.0" }};
   var row_sum = new_weight;
   for (var n = 0u; n < THREADS; n++) { row_sum += sums[n]; }
   let inv_sum = inverse_sum(row_sum, row_max);

@@ -47,9 +47,11 @@ fn softmax_terms(shifted: vec4<f32>) -> vec4<f32> {
 fn dropout_mask(group: Group, start: u32, y: u32, x: u32) -> u32 {
   var mask = 0u;
 {% if "bit" in operands %}
+  let at = along_key(group.at, start); // so that the stream is loaded here, and not kept in registers all along
+  let stream = vec3(load_stream0(at.stream0), load_stream1(at.stream1), load_stream2(at.stream2));
   for (var n = start >> 31u; n < 16u; n++) {
     let pair = vec2(own_place(group, y, n % 4u), other_place(start, x, n / 4u));
-    mask |= u32(kept(group, {{ "pair.x, pair.y" if own == "query" else "pair.y, pair.x" }}) != 0.0) << n;
+    mask |= u32(kept(group, {{ "pair.x, pair.y" if own == "query" else "pair.y, pair.x" }}, stream) != 0.0) << n;
   }
 {% endif %}
   return mask;

@@ -121,7 +121,9 @@ def test_a_cache_may_be_larger_than_a_binding(family, count, length):
     """The ids say what fits one."""
     pw.set_device("webgpu", limits={"max-storage-buffer-binding-size": 2**16})
     kernels = check_cached(count, length, length - 20, 8, True)
-    assert (kernels == ["attention_query"] * 2) == ((count, length) == (1, 1000))
+    assert ([x for x in kernels if x != "attention_merge"] == ["attention_query"] * 2) == (
+        (count, length) == (1, 1000)
+    )
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from ....ir.layout import Layout, Shape, dense
 from ....ir.randomness import ATTENTION_BLOCK
 from ..target import Target
 from ..tasks import POSITION, Call, Kernel, Setup, Task, as_float, ceil_div, in_memory, index_along
+from .attention_blocks import merged, with_blocks
 from .elementwise import copy, step
 from .reduce import reduce_terms
 
@@ -24,6 +25,8 @@ MAX_TILED_HEAD = 256
 TILE_THREADS = 128
 TILE_ACROSS = (8, 16, 32)  # threads that share the features of four places
 MAX_OWN_PARTS = 2  # of four features, in a thread's results; more would spill its registers
+BUSY_WORKGROUPS = 256  # enough to fill a large GPU
+MIN_SHARE = 256  # keys for each of the workgroups that share a run of queries
 MIN_QUERIES = 8  # fewer, as in generation, are better shared out by key, as in decoding.py
 MAX_LENGTH = 2**15  # a thread's loop; see MAX_THREAD_TERMS
 UNLIMITED = 2**30
@@ -56,6 +59,15 @@ def _kept_factor(dropout: float) -> float:
     return 1 / (1 - dropout) if dropout < 1 else 0.0
 
 
+def _fewest_across(widths: Sequence[int]) -> int:
+    """For results of these widths."""
+    return next(n for n in TILE_ACROSS if sum(ceil_div(x, 4 * n) for x in widths) <= MAX_OWN_PARTS)
+
+
+def _workgroups(outer: Sequence[int], places: int, across: int) -> int:
+    return math.prod(outer) * ceil_div(places, 4 * TILE_THREADS // across)
+
+
 @dataclass(frozen=True, eq=False)
 class Attention(Kernel):
     name = "attention"
@@ -65,32 +77,30 @@ class Attention(Kernel):
     widths: tuple[int, int]  # of a query, and of a value
     attrs: Attrs
     bits_per_query: int  # how far the dropout's counter moves from one query to the next
+    shares: int = 1  # workgroups that share out the keys which a run of queries sees
 
     @property
     def whole_axes(self) -> tuple[str, ...]:  # type: ignore[override]
         return tuple(axis for axis in self.axes if axis != self.own)
 
     def work(self, shape: Shape) -> int:
-        return 8 * math.prod(shape)
+        return 8 * math.prod(shape) // self.shares
 
     def flops(self, shape: Shape) -> int:
-        return 2 * math.prod(shape[:-1]) * sum(self.widths)
+        return 2 * math.prod(shape[:-1]) * sum(self.widths) // self.shares
 
     def _threads_across(self, call: Call) -> int:
         widths = [self.widths[name in ("out", "dv")] for name in _VECTORS if name in call.written]
-        fitting = (n for n in TILE_ACROSS if sum(ceil_div(x, 4 * n) for x in widths) <= MAX_OWN_PARTS)
-        return next(fitting, TILE_ACROSS[-1])
+        across = _fewest_across(widths)
+        # For a few long rows, runs of half the length fill more of a GPU. The forward pass has `shares`.
+        is_idle = _workgroups(call.outer, call.length("query"), across) < BUSY_WORKGROUPS
+        can_halve = "dq" in call.written and widths[0] > 4 * across and across < TILE_ACROSS[-1]
+        return 2 * across if is_idle and can_halve and call.length("key") >= 2 * MIN_SHARE else across
 
     def setup(self, call: Call, target: Target) -> Setup:
         lanes = 1 if any(n % 4 for n in self.widths) else 4
         name = "attention_forward" if "out" in call.operands else "attention_backward"
-        options = {
-            "title": name,
-            "own": self.own,
-            "width": lanes,
-            "dropout_block": ATTENTION_BLOCK,
-            "in_blocks": False,
-        }
+        options = {"title": name, "own": self.own, "width": lanes, "dropout_block": ATTENTION_BLOCK}
         if target.cooperative:
             across = self._threads_across(call)
             template, run, rereads = f"{name}_tiles.wgsl", 4 * TILE_THREADS // across, {}
@@ -109,6 +119,8 @@ class Attention(Kernel):
             "kept": as_float(dropout, then=_kept_factor),
             "bits_per_query": self.bits_per_query % 2**32,
         }
+        if self.shares > 1:
+            uniforms["shares"] = self.shares
         vectors = [name for name in _VECTORS if name in call.operands]
         wide = dict.fromkeys(vectors, len(call.shape) - 1) if lanes == 4 else {}
         workgroups = math.prod(call.outer) * ceil_div(call.length(self.own), run)
@@ -153,7 +165,7 @@ class Space:
         bias = {"bias": self.pairs(self._bias)} if isinstance(self._bias, Operand) else {}
         return {**self.reads, "past": past, **bias}
 
-    def task(self, own: str, reads: dict[str, Operand], writes: dict[str, Operand]) -> Task:
+    def task(self, own: str, reads: dict[str, Operand], writes: dict[str, Operand], shares: int = 1) -> Task:
         *outer, _, keys, _ = self.shape
         inputs, fixed = {**self.inputs(), **reads}, (0,) * len(self.shape)
         if isinstance(self._stream, Operand):
@@ -162,7 +174,7 @@ class Space:
             inputs["bit"] = Operand(
                 POSITION, Layout(self.shape, (*dense((*outer, keys)).strides[:-1], 0, 1, 0))
             )
-        kernel = Attention(own, self.widths, self._attrs, math.prod(outer) * keys)
+        kernel = Attention(own, self.widths, self._attrs, math.prod(outer) * keys, shares)
         return Task(kernel, self.shape, inputs, writes)
 
     def statistics(self, value: Operand) -> dict[str, Operand]:
@@ -172,7 +184,20 @@ class Space:
 def forward(node: Node, target: Target) -> list[Task]:
     space, (out, statistics) = Space(node), node.outputs
     writes = {"out": space.by("query", out.whole()), **space.statistics(statistics.whole())}
-    return [space.task("query", {}, writes)]
+    shares = _shares(space.shape, space.widths[1], target) if target.cooperative else 1
+    task = space.task("query", {}, writes, shares)
+    if shares == 1:
+        return [task]
+    task = with_blocks(task, shares)
+    return merged(task, {"share": index_along(task.shape, -4)}, space.widths[1])
+
+
+def _shares(shape: Shape, values: int, target: Target) -> int:
+    """Several where the queries alone would leave a GPU idle, as for a prompt after a long cache."""
+    *outer, queries, keys, _ = shape
+    wanted = BUSY_WORKGROUPS // _workgroups(outer, queries, _fewest_across([values]))
+    room = target.capacity // (math.prod(outer) * queries * (values + 2))
+    return max(min(wanted, keys // MIN_SHARE, room), 1)
 
 
 def backward(node: Node, target: Target) -> list[Task]:

@@ -9,17 +9,18 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ....ir.dtypes import float32
-from ....ir.graph import Input, Node, Operand, Value, Variable
+from ....ir.graph import Input, Node, Operand, Variable
 from ....ir.layout import Layout, Shape, dense
 from ..target import Target
 from ..tasks import POSITION, Call, Kernel, Setup, Task, as_float, ceil_div, in_memory, index_along, relaid
 from .attention import MAX_TILED_HEAD, MIN_QUERIES, UNLIMITED, Space, reach
+from .attention_blocks import merged, with_blocks
 from .elementwise import THREADS, copy
 from .row_groups import MAX_THREAD_TERMS, WORKGROUP
 
 MAX_BLOCK = 2048  # keys, whose scores lie in workgroup memory
-SHORT_BLOCK = 512  # into which a GPU cuts a long row, so that a few heads can fill it
+SHORT_BLOCK = 512  # a GPU's longest; a longer row has blocks of half this, so that a few heads fill it
+KEY_LANES = 4  # threads of a GPU that share a key, and so read 64 neighbouring bytes of it
 MAX_HELD_PARTS = 16  # of a query, in registers; more take long to compile
 SOFTWARE_THREADS = 8  # one SIMD vector, for which barriers cost little
 # A large batch does better in matmuls if its queries can share their keys' loads, or the keys are few.
@@ -29,7 +30,7 @@ _VECTORS = ("q", "k", "v", "out", "new_k", "new_v", "stored_k", "stored_v", "q_g
 
 def _block_length(keys: int, widths: Sequence[int], target: Target) -> int:
     if target.cooperative:
-        return SHORT_BLOCK if keys > 2 * SHORT_BLOCK else 2 * SHORT_BLOCK
+        return SHORT_BLOCK // 2 if keys > SHORT_BLOCK else SHORT_BLOCK
     # Wide heads that are read a feature at a time would pass lavapipe's limit on a thread's loops.
     return SHORT_BLOCK if max(widths) > 64 and any(n % 8 for n in widths) else MAX_BLOCK
 
@@ -98,7 +99,8 @@ class QueryAttention(Kernel):
             "width": lanes,
             "parts": tuple(n // lanes for n in self.widths),
             "threads": WORKGROUP if target.cooperative else SOFTWARE_THREADS,
-            "max_block": 2 * SHORT_BLOCK if target.cooperative else MAX_BLOCK,
+            "max_block": SHORT_BLOCK if target.cooperative else MAX_BLOCK,
+            "key_lanes": KEY_LANES if target.cooperative else 1,
             "holds_query": not target.cooperative and self.widths[0] <= MAX_HELD_PARTS * lanes,
         }
         wide = {name: len(call.shape) - 1 for name in _VECTORS if name in call.operands and lanes == 4}
@@ -106,52 +108,13 @@ class QueryAttention(Kernel):
         return Setup("attention_query.wgsl", math.prod(call.outer), options, wide, uniforms)
 
 
-class Merge(Kernel):
-    name = "attention"
-    axes = whole_axes = ("block",)
-
-    def setup(self, call: Call, target: Target) -> Setup:
-        workgroups = ceil_div(math.prod(call.outer), THREADS)
-        return Setup("attention_merge.wgsl", workgroups, {"threads": THREADS}, {})
-
-
 def _by_blocks(
-    kernel: QueryAttention,
-    shape: Shape,
-    reads: Mapping[str, Input],
-    results: Mapping[str, Operand],
-    stores: Mapping[str, Operand],
+    kernel: QueryAttention, shape: Shape, reads: Mapping[str, Input], writes: Mapping[str, Operand]
 ) -> list[Task]:
-    """The operands are over `(..., key, feature)`. `results` are merged over the blocks; `stores` are not."""
-    (*rows, keys, _), dim, values = shape, len(shape) - 2, kernel.widths[1]
-    blocks = ceil_div(keys, kernel.block)
-    space = (*rows, blocks, *shape[dim:])
-
-    def in_blocks(operands: Mapping[str, Input]) -> dict[str, Operand]:
-        return {name: relaid(x, lambda at: at.inserted(dim, blocks)) for name, x in operands.items()}
-
-    starts = Operand(POSITION, Layout(space, (*[0] * dim, kernel.block, 0, 0)))
-    inputs = in_blocks(reads) | {"first_key": starts}
-    if blocks == 1:
-        return [Task(kernel, space, inputs, in_blocks({**results, **stores}))]
-
-    partials = Value((*rows, blocks, values + 2), float32)  # one binding for a result and its statistics
-    *outer, block, _ = dense(partials.shape).strides
-    parts = {"out": (1, 0), "row_max": (0, values), "inv_sum": (0, values + 1)}  # strides and offsets
-    written = {x: Operand(partials, Layout(space, (*outer, block, 0, n), at)) for x, (n, at) in parts.items()}
-    merging = (*rows, values, blocks)
-    read: dict[str, Input] = {
-        name: Operand(partials, Layout(merging, (*outer, n, block), at))
-        for name, (n, at) in zip(("block_out", "block_max", "block_inv_sum"), parts.values(), strict=True)
-    }
-    merged = {
-        name: Operand(value, Layout(merging, (*at.strides[:dim], at.strides[-1], 0), at.offset))
-        for name, (value, at) in results.items()
-    }
-    return [
-        Task(kernel, space, inputs, written | in_blocks(stores)),
-        Task(Merge(), merging, read | {"feature": index_along(merging, -2)}, merged),
-    ]
+    """The operands are over `(..., key, feature)`."""
+    task = with_blocks(Task(kernel, shape, reads, writes), ceil_div(shape[-2], kernel.block))
+    starts = Operand(POSITION, Layout(task.shape, (*[0] * (len(shape) - 2), kernel.block, 0, 0)))
+    return merged(task, {"first_key": starts}, kernel.widths[1])
 
 
 def few_queries(node: Node, target: Target) -> list[Task]:
@@ -159,7 +122,7 @@ def few_queries(node: Node, target: Target) -> list[Task]:
     numbers = {"scale": as_float(node.attrs["scale"]), **reach(node.attrs)}
     kernel = QueryAttention(space.widths, _block_length(space.shape[-2], space.widths, target), numbers)
     results = {"out": space.by("query", out.whole()), **space.statistics(statistics.whole())}
-    return _by_blocks(kernel, space.shape, space.inputs(), results, {})
+    return _by_blocks(kernel, space.shape, space.inputs(), results)
 
 
 def cached_attention(node: Node, target: Target) -> list[Task]:
@@ -194,11 +157,8 @@ def cached_attention(node: Node, target: Target) -> list[Task]:
         reads |= {"cos": vector(turns), "sin": vector(turns, turns.layout.strides[1])}
     numbers = {"scale": width**-0.5, "eps": as_float(node.attrs["eps"]), "behind": UNLIMITED}
     kernel = QueryAttention((width, width), _block_length(keys, (width,), target), numbers)
-    results = {"out": laid(out.whole(), (group * width, width, 0, 1))}
-    return [
-        copy(old, cache.whole()),
-        *_by_blocks(kernel, shape, reads, results, {"stored_k": k, "stored_v": v}),
-    ]
+    writes = {"out": laid(out.whole(), (group * width, width, 0, 1)), "stored_k": k, "stored_v": v}
+    return [copy(old, cache.whole()), *_by_blocks(kernel, shape, reads, writes)]
 
 
 class WriteRows(Kernel):
