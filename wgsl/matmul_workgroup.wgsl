@@ -1,109 +1,112 @@
 // Matmul for GPUs. A workgroup stages a slab of each operand in its memory, and each thread sums a block of
 // the tile from there, in registers. With `prefetch`, it loads the next slab meanwhile, into more registers.
+// Products and sums are f32, whatever a slab holds.
 {% include "matmul.wgsl" %}
 {% set rows, columns, own_rows, own_columns = tile %}
-{% set down, across = rows // own_rows, columns // own_columns %}
+{% set down, across = a.span, b.span %}
 {% set threads = down * across %}
-{% set sides = [("a", a_runs, a_order, "row", rows), ("b", b_runs, b_order, "column", columns)] %}
+{% set term_dims = axes.count("term") %}
+{% set turn = 2 if unroll else 1 %}
+{% import "matmul_slabs.wgsl" as slabs with context %}
 const DEPTH = 16u;
 
-// A slab holds, term by term, vec4s of four rows or columns. Its terms lie in the order 0, 4, 8, 12, 1, 5 …
-// with a gap after each, so that the threads that load one row write to different banks.
-{% for name, _, _, _, count in sides %}
-var<workgroup> {{ name }}_slab: array<array<vec4<f32>, {{ count // 4 + 2 }}>, DEPTH>;
-{% endfor %}
+// A slab holds fours of rows or columns. Its indices are which of a thread's fours, the term, and the thread.
+// Terms lie in the order 0, 4, 8, 12, 1, 5 … with 32 spare bytes after each, so that the threads that load one
+// row write to different banks. Where rows start, and the tile, wait here too: Intel has no registers for them.
+{{ slabs.declare(a) }}{{ slabs.declare(b) -}}
+var<workgroup> own_tile: Tile;
+{% if term_dims > 1 %}
 
-{# Neighbouring threads load neighbouring memory. Where that runs along the terms, a thread takes four terms of
-   four lines and transposes them, since threads must not share a vec4. Otherwise it takes one term of several
-   lines. A line is a row of a, or a column of b. Either way its lines stay the same from slab to slab. #}
-{% macro starts(name, runs, order, axis, count) %}
-  {% set sharing = 4 if order == "along" else threads // 16 %}
-  let {{ name }}_term = {{ "local % 4u * 4u" if order == "along" else "local / %du" % sharing }};
-  let {{ name }}_group = local {{ "/" if order == "along" else "%" }} {{ sharing }}u;
-  {% for n in range(loads(order, count) | int) %}
-    {% for m in range(4 if order == "across" and not runs else 1) %}
-      {% set line = n if order == "along" else 4 * n * sharing + m %}
-  let {{ name }}_start{{ n }}_{{ m }} = along_{{ axis }}(at, min(tile.{{ axis }} + 4u * {{ name }}_group + {{ line }}u, p.{{ axis }}_count - {{ 4 if runs == "across" else 1 }}u)).{{ name }};
-    {% endfor %}
-  var {{ name }}_next{{ n }} = vec4(0.0);
-  {% endfor %}
-{% endmacro %}
+{% include "matmul_windows.wgsl" %}
+{% endif %}
 
-{% macro loads(order, count) %}{{ 4 if order == "along" else 4 * count // threads }}{% endmacro %}
-{% macro guard(order, count) %}{{ "if (local < %du) " % count if order == "along" and count < threads else "" }}{% endmacro %}
-
-{% macro fetch(name, runs, order, count, term) %}
-    {{ guard(order, count) }}{
-  {% for m in range(4 if order == "along" and not runs else 1) %}
-      let step{{ m }} = along_term(At(), min({{ term }} + {{ name }}_term + {{ m }}u, p.term_count - {{ 4 if runs == "along" else 1 }}u)).{{ name }};
-  {% endfor %}
-  {% for n in range(loads(order, count) | int) %}
-      {{ name }}_next{{ n }} = vec4({% for m in range(1 if runs else 4) %}load_{{ name }}({{ name }}_start{{ n }}_{{ m if order == "across" else 0 }} + step{{ m if order == "along" else 0 }}), {% endfor %});
-  {% endfor %}
-    }
-{% endmacro %}
-
-{# Past the last term there are zeros. Past the last line it repeats, and those sums are dropped. #}
-{% macro stage(name, order, count) %}
-    {{ guard(order, count) }}{
-      let own = term + {{ name }}_term;
-  {% for n in range(loads(order, count) | int) %}
-    {% if order == "along" %}
-      {{ name }}_slab[{{ 4 * n }}u + local % 4u][{{ name }}_group] = select(vec4(0.0), vec4({% for m in range(4) %}{{ name }}_next{{ m }}[{{ n }}], {% endfor %}), own + {{ n }}u < p.term_count);
-    {% else %}
-      {{ name }}_slab[{{ name }}_term % 4u * 4u + {{ name }}_term / 4u][{{ name }}_group + {{ n * threads // 16 }}u] = select(vec4(0.0), {{ name }}_next{{ n }}, own < p.term_count);
-    {% endif %}
-  {% endfor %}
-    }
-{% endmacro %}
 @compute @workgroup_size({{ threads }})
 fn main(thread: Thread, @builtin(local_invocation_index) local: u32) {
   let tile = tile_at(workgroup_of(thread));
   if (tile.matrix >= p.count) { return; }
   let at = locate(tile.matrix);
-  // A thread's groups of four are spread over the tile, so that neighbours read neighbouring banks.
+  if (local == 0u) { own_tile = tile; }
+  // A thread's fours are spread over the tile, so that neighbours read neighbouring banks.
   let y = local / {{ across }}u;
   let x = local % {{ across }}u;
 {% for i in range(own_rows) %}
  {% for j in range(own_columns // 4) %} var sum{{ i }}_{{ j }} = vec4(0.0);{% endfor +%}
 {% endfor %}
-{% for name, runs, order, axis, count in sides %}
-{{ starts(name, runs, order, axis, count) }}{{ fetch(name, runs, order, count, "0u") if prefetch else "" }}
-{% endfor %}
+{{ slabs.start(a) }}{{ slabs.start(b) }}
+{% if term_dims > 1 %}
+  find_first_terms(local);
+{% endif %}
+  workgroupBarrier();
+{% if prefetch %}
+{{ slabs.fetch(a, "0u") }}{{ slabs.fetch(b, "0u") }}
+  {% if term_dims > 1 %}
+  workgroupBarrier();
+  {% endif %}
+{% endif %}
 
   for (var term = 0u; term < p.term_count; term += DEPTH) {
-{% for name, runs, order, axis, count in sides %}
-{{ "" if prefetch else fetch(name, runs, order, count, "term") }}{{ stage(name, order, count) }}
-{% endfor %}
+{% if not prefetch %}
+{{ slabs.fetch(a, "term") }}{{ slabs.fetch(b, "term") }}
+{% endif %}
+{{ slabs.stage(a) }}{{ slabs.stage(b) }}
+{% if term_dims > 1 and prefetch %}
+    find_next_terms(local);
+{% endif %}
     workgroupBarrier();
-{% for name, runs, order, axis, count in sides if prefetch %}
-{{ fetch(name, runs, order, count, "term + DEPTH") }}
-{% endfor %}
-    for (var k = 0u; k < DEPTH; k += {{ 4 if unroll else 1 }}u) {
-{% for k in range(4 if unroll else 1) %}
-    {
+{% if prefetch %}
+{{ slabs.fetch(a, "term + DEPTH") }}{{ slabs.fetch(b, "term + DEPTH") }}
+{% elif term_dims > 1 %}
+    find_next_terms(local);
+{% endif %}
+    for (var k = 0u; k < DEPTH; k += {{ turn }}u) {
 {% for i in range(own_rows // 4) %}
-      let a{{ i }} = a_slab[k + {{ k }}u][y + {{ i * down }}u];
-{% endfor %}
-{% for j in range(own_columns // 4) %}
-      let b{{ j }} = b_slab[k + {{ k }}u][x + {{ j * across }}u];
-  {% for i in range(own_rows) %}
-      sum{{ i }}_{{ j }} = fma(vec4(a{{ i // 4 }}[{{ i % 4 }}]), b{{ j }}, sum{{ i }}_{{ j }});
+  {% for n in range(turn) %}
+{{ slabs.read(a, "a%d_%d" % (i, n), i, "k + %du" % n, "y") }}
   {% endfor %}
 {% endfor %}
-    }
+{% for j in range(own_columns // 4) %}
+  {% for n in range(turn) %}
+{{ slabs.read(b, "b%d_%d" % (j, n), j, "k + %du" % n, "x") }}
+  {% endfor %}
+  {# A sum takes its terms one after the other. Term by term, Intel's driver would keep two copies of each. #}
+  {% for i in range(own_rows) %}
+    {% for n in range(turn) %}
+      sum{{ i }}_{{ j }} = fma(vec4(a{{ i // 4 }}_{{ n }}[{{ i % 4 }}]), b{{ j }}_{{ n }}, sum{{ i }}_{{ j }});
+    {% endfor %}
+  {% endfor %}
 {% endfor %}
     }
     workgroupBarrier();
   }
 
   load_fixed();
-{% for i in range(own_rows) %}
-  let row{{ i }} = tile.row + (y + {{ i // 4 * down }}u) * 4u + {{ i % 4 }}u;
-  if (row{{ i }} < p.row_count) {
-  {% for j in range(own_columns // 4) %}
-    finish(along_row(at, row{{ i }}), tile.column + (x + {{ j * across }}u) * 4u, sum{{ i }}_{{ j }});
+{% set fours = own_columns // 4 %}
+{% if epilogue.lines | length > 2 or not wide_result or axes | length > 2 + term_dims %}
+  // Loops, so that a long epilogue is compiled once. Each turn moves the next sums up. It also reads the tile
+  // again, or drivers would keep every operand's address in a register beside the sums.
+  for (var i = 0u; i < {{ own_rows }}u; i++) {
+    for (var j = 0u; j < {{ fours }}u; j++) {
+      let done = own_tile;
+      let row = done.row + (i / 4u * {{ down }}u + y) * 4u + i % 4u;
+      if (row < p.row_count) { finish(along_row(locate(done.matrix), row), done.column + (j * {{ across }}u + x) * 4u, sum0_0); }
+  {% for j in range(1, fours) %}
+      sum0_{{ j - 1 }} = sum0_{{ j }};
+  {% endfor %}
+    }
+  {% for i in range(1, own_rows) %}
+   {% for j in range(fours) %} sum{{ i - 1 }}_{{ j }} = sum{{ i }}_{{ j }};{% endfor +%}
   {% endfor %}
   }
-{% endfor %}
+{% else %}
+  let done = own_tile;
+  let results = locate(done.matrix);
+  {% for i in range(own_rows) %}
+  let row{{ i }} = done.row + (y + {{ i // 4 * down }}u) * 4u + {{ i % 4 }}u;
+  if (row{{ i }} < p.row_count) {
+    {% for j in range(fours) %}
+    finish(along_row(results, row{{ i }}), done.column + (x + {{ j * across }}u) * 4u, sum{{ i }}_{{ j }});
+    {% endfor %}
+  }
+  {% endfor %}
+{% endif %}
 }

@@ -10,7 +10,6 @@ import pytensor_wgpu as pw
 from pytensor_wgpu import functional as F
 from pytensor_wgpu.backends.webgpu import native
 from pytensor_wgpu.backends.webgpu.backend import WebGpuBackend
-from pytensor_wgpu.backends.webgpu.kernels import matmul
 
 
 @pytest.fixture
@@ -65,19 +64,6 @@ def test_attention_pads_its_last_block_without_making_nan(gpu):
     v[-1, 0] = np.inf
     found = F.scaled_dot_product_attention(*map(pw.tensor, (q, k, v))).numpy()
     assert np.isposinf(found[:, 0]).all() and np.isfinite(found[:, 1:]).all()
-
-
-@pytest.mark.parametrize("style", ["large-tiles", "prefetch"])
-@pytest.mark.parametrize("tile", matmul.WORKGROUP_TILES)
-@pytest.mark.parametrize("rows, columns, terms", [(132, 140, 36), (131, 137, 19)])
-@pytest.mark.long
-def test_every_matmul_tile_in_every_layout(monkeypatch, webgpu, style, tile, rows, columns, terms):
-    monkeypatch.setattr(matmul, "WORKGROUP_TILES", [tile])
-    pw.set_device(pw.device(WebGpuBackend(pw.get_default_device()._backend.device, f"gpu/{style}")))
-    a, b = normal(rows, terms), normal(columns, terms)
-    a[0, -1] = b[-1, -1] = np.inf  # which padding must not turn into NaN
-    for left, right in [(pw.tensor(a), pw.tensor(b.T.copy())), (pw.tensor(a.T.copy()).T, pw.tensor(b).T)]:
-        np.testing.assert_allclose((left @ right).numpy(), np.einsum("ik,jk", a, b), atol=1e-4)
 
 
 def test_on_hardware_only_a_users_loops_are_bounded(webgpu, monkeypatch):

@@ -70,7 +70,7 @@ class WebGpuBackend(DeferringBackend):
         self.kernels = kernels if "/" in kernels else default_kernels(device.adapter, kernels)
         self.denied = denied
         self.target = Target.of(
-            device.limits, device.features - set(denied), self.kernels, device.adapter.api
+            device.limits, device.features - set(denied), self.kernels, device.adapter.api, self.adapter
         )
         self.lock = threading.RLock()
         self._cache = PipelineCache(device, self.target)

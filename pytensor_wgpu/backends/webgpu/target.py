@@ -62,10 +62,13 @@ class Target(NamedTuple):
     has_subgroups: bool
     long_words: bool  # memory is moved 64 bits at a time, for a software adapter pays by the word
     compiles_slowly: bool  # a browser's software adapter, whose compiler is most of a first step
+    half_slabs: bool  # a matmul keeps float16 operands as they are in workgroup memory
     tiling: Any = None  # the tuner's choice for one product, in place of its default
 
     @classmethod
-    def of(cls, limits: Mapping[str, int], features: Collection[str], kernels: str, api: str = "") -> Target:
+    def of(
+        cls, limits: Mapping[str, int], features: Collection[str], kernels: str, api: str = "", name: str = ""
+    ) -> Target:
         # A read-back's staging buffer holds a whole chunk and the deferred errors.
         largest = min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"] - ALIGNMENT, 2**30)
         family, style = kernels.split("/")
@@ -80,6 +83,8 @@ class Target(NamedTuple):
             "subgroups" in features,
             "shader-int64" in features and family == "software",
             api == "browser" and family == "software",
+            # These two cannot multiply halves into a float32 sum, and would convert each at every use.
+            "shader-f16" in features and not re.search("nvidia|intel", name, re.IGNORECASE),
         )
 
     @property

@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ....ir.dtypes import float16
 from ....ir.graph import Node, Operand, Value
 from ....ir.layout import Shape
 from ....ir.quantization import Packing
@@ -18,8 +19,21 @@ from .reduce import reduce_terms
 from .row_groups import MAX_THREAD_TERMS
 
 # Rows and columns of a workgroup's tile, then of each thread's part of it; largest first.
-WORKGROUP_TILES = ((128, 64, 8, 8), (64, 128, 8, 8), (64, 64, 8, 4), (32, 32, 4, 4))
-BUSY_WORKGROUPS = 96  # enough to fill a large GPU
+SQUARE_TILE = (64, 64, 8, 4)
+WORKGROUP_TILES = (
+    (128, 64, 8, 8),
+    (64, 128, 8, 8),
+    SQUARE_TILE,
+    (128, 32, 8, 4),
+    (32, 128, 4, 8),
+    (32, 32, 4, 4),
+)
+MAX_EPILOGUE_OPERANDS = 8  # for the largest tiles
+SLAB_TERMS = 16  # DEPTH in the template
+BUSY_WORKGROUPS = 96  # enough to fill a laptop's GPU; smaller tiles are taken to get this many
+FULL_WORKGROUPS = 256  # two for each core of the largest cards; terms are split to get this many
+SPLITTING_WORTH = 2**28  # multiply-adds, from which that repays another dispatch
+SHORTEST_BLOCK = 256  # terms. Each block writes and reads the whole result once more.
 
 # Rows and columns of a thread's tile, and the multiply-adds that make it worth its time to compile.
 REGISTER_TILES = (
@@ -44,11 +58,16 @@ SHARING_COLUMNS = 24
 
 
 class Tiling(NamedTuple):
-    """How a GPU works through a product. All tilings add the terms in one order, so they give the same bits."""
+    """How a GPU works through a product. All tilings add the terms in one order, and give the same bits."""
 
     tile: tuple[int, int, int, int]  # one of WORKGROUP_TILES
     prefetch: bool  # the next slab is loaded while this one is multiplied
-    unroll: bool = False  # the loop over a slab is partly unrolled in the source
+    unroll: bool = False  # the loop over a slab takes two terms a turn
+
+    @property
+    def sums(self) -> int:
+        """Of one thread."""
+        return self.tile[2] * self.tile[3]
 
     @property
     def title(self) -> str:
@@ -75,13 +94,34 @@ def _register_tile(sizes: Sizes, target: Target) -> tuple[int, int]:
     return min(((m, n) for m, n, worth in tiles if math.prod(sizes) >= worth), key=time)
 
 
+def _fitting_tiles(sizes: Sizes) -> list[tuple[int, int, int, int]]:
+    """Those that the result fills more than half of, each way. The smallest always fits."""
+    rows, columns = (max(2 * n - 1, WORKGROUP_TILES[-1][0]) for n in (sizes.rows, sizes.columns))
+    return [x for x in WORKGROUP_TILES if x[0] <= rows and x[1] <= columns]
+
+
+def _gpu_blocks(sizes: Sizes) -> int:
+    """Into how many blocks the terms are split. That changes the sums, so it follows from the sizes alone."""
+    blocks = BUSY_WORKGROUPS // sizes.tiles(*WORKGROUP_TILES[-1][:2])
+    if math.prod(sizes) < SPLITTING_WORTH:
+        return blocks
+    tiles = sizes.tiles(*_fitting_tiles(sizes)[0][:2])
+    # A laptop gains nothing where it is busy already, so there the extra traffic is kept lower.
+    shortest = SHORTEST_BLOCK * (2 if tiles >= BUSY_WORKGROUPS else 1)
+    return max(blocks, min(ceil_div(FULL_WORKGROUPS, tiles), sizes.terms // shortest))
+
+
 def tilings(sizes: Sizes, target: Target) -> list[Tiling]:
     """Those that are worth timing for a product on a GPU. The first is the default of the target's style."""
-    fitting = [x for x in WORKGROUP_TILES if x[0] < 2 * sizes.rows and x[1] < 2 * sizes.columns]
+    fitting = _fitting_tiles(sizes)
     allowed = [x for x in fitting if target.style != "small-tiles" or max(x) <= 64]
-    tile = next((x for x in allowed if sizes.tiles(*x[:2]) >= BUSY_WORKGROUPS), WORKGROUP_TILES[-1])
-    others = (Tiling(x, prefetch) for x in fitting or [tile] for prefetch in (True, False))
-    return list(dict.fromkeys([Tiling(tile, target.style == "prefetch"), *others]))
+    tile = next((x for x in allowed if sizes.tiles(*x[:2]) >= BUSY_WORKGROUPS), fitting[-1])
+    # Narrow tiles are only for narrow results.
+    tiles = [x for x in fitting if x == tile or max(x) < 4 * min(x[:2]) or SQUARE_TILE not in fitting]
+    # Beside 64 sums, Intel's registers have room for the next slab or for a second term, but not for both.
+    ahead = {x: Tiling(x, prefetch=True, unroll=x[2] * x[3] < 64) for x in tiles}
+    others = (each for x in tiles for each in (ahead[x], Tiling(x, prefetch=False, unroll=True)))
+    return list(dict.fromkeys([ahead[tile], *others]))
 
 
 def tiling_for(sizes: Sizes, target: Target) -> Tiling:
@@ -89,9 +129,44 @@ def tiling_for(sizes: Sizes, target: Target) -> Tiling:
     return target.tiling or tilings(sizes, target)[0]
 
 
+def _without_spills(tiling: Tiling, call: Call, in_fours: bool) -> Tiling:
+    """Beside 64 sums, Intel's registers cannot hold a long epilogue, or a slab's addresses one by one."""
+    if tiling.sums < 64:
+        return tiling
+    if len(call.epilogue.operands()) > MAX_EPILOGUE_OPERANDS:
+        return Tiling(SQUARE_TILE, tiling.prefetch, unroll=True)
+    return tiling if in_fours else Tiling(tiling.tile, prefetch=False, unroll=True)
+
+
+class _Side(NamedTuple):
+    """How one operand reaches its slab. See `wgsl/matmul_slabs.wgsl`."""
+
+    name: str
+    axis: str
+    runs: object  # as vec4s: "along" the terms, "across" them, or None
+    order: object  # in which threads load it, even where that is not as vec4s
+    type: str
+    count: int
+    span: int
+    loads: int
+    in_pairs: bool
+
+
+def _side(call: Call, name: str, runs: object, tiling: Tiling, target: Target) -> _Side:
+    rows, columns, own_rows, own_columns = tiling.tile
+    axis, count, own = ("row", rows, own_rows) if name == "a" else ("column", columns, own_columns)
+    threads = rows * columns // (own_rows * own_columns)
+    term, line = (call.stride(name, call.innermost(each)) for each in ("term", axis))
+    order = runs or ("along" if term == 1 or line != 1 else "across")
+    in_pairs = order == "along" and count < threads
+    loads = 2 if in_pairs else SLAB_TERMS * count // (4 * threads)
+    is_half = target.half_slabs and call.operands[name].dtype is float16
+    return _Side(name, axis, runs, order, "f16" if is_half else "f32", count, count // own, loads, in_pairs)
+
+
 @dataclass(frozen=True)
 class Matmul(Contraction):
-    """A convolution's columns and terms each span several dimensions."""
+    """A convolution's terms, and its rows or columns, each span several dimensions."""
 
     name = "matmul"
     combine = "add"
@@ -127,12 +202,20 @@ class Matmul(Contraction):
         """A small result with many terms is split along them, to give the adapter enough threads."""
         sizes = self._sizes(shape)
         if target.cooperative:
-            spare = BUSY_WORKGROUPS // sizes.tiles(*WORKGROUP_TILES[-1][:2])
+            spare = _gpu_blocks(sizes)
         elif self.is_convolution:  # a filter's gradient sums over every place of every image
             spare = min(2 * BUSY_THREADS // sizes.tiles(16, 32), sizes.terms // 1024)
         else:
             spare = BUSY_THREADS // sizes.tiles(16, 16) // 2
-        return min(max(sizes.terms // max(spare, 1), 256), MAX_THREAD_TERMS)
+        return min(max(sizes.terms // max(spare, 1), SHORTEST_BLOCK), MAX_THREAD_TERMS)
+
+    def _term_steps(self, shape: Shape) -> dict[str, int]:
+        """What one slab adds to the index of each of the terms' dimensions, but for carries."""
+        inner = shape[len(shape) - self.axes.count("term") + 1 :]
+        steps, rest = {}, SLAB_TERMS
+        for dim, size in reversed(list(enumerate(inner, 1))):
+            rest, steps[f"term{dim}_step"] = divmod(rest, size)
+        return steps | {"term0_step": rest} if inner else {}
 
     def setup(self, call: Call, target: Target) -> Setup:
         sizes = self._sizes(call.shape)
@@ -154,12 +237,11 @@ class Matmul(Contraction):
             if dim is not None:
                 wide[name] = dim
         if target.cooperative:
-            tiling = tiling_for(sizes, target)
-            for name, own in (("a", row), ("b", column)):
-                is_along = call.stride(name, term) == 1 or call.stride(name, own) != 1
-                options[f"{name}_order"] = options[f"{name}_runs"] or ("along" if is_along else "across")
-            options |= tiling._asdict()
-            return Setup("matmul_workgroup.wgsl", sizes.tiles(*tiling.tile[:2]), options, wide)
+            tiling = _without_spills(tiling_for(sizes, target), call, "a" in wide and "b" in wide)
+            options |= {"tile": tiling.tile, "prefetch": tiling.prefetch, "unroll": tiling.unroll}
+            options |= {name: _side(call, name, options[f"{name}_runs"], tiling, target) for name in "ab"}
+            workgroups = sizes.tiles(*tiling.tile[:2])
+            return Setup("matmul_workgroup.wgsl", workgroups, options, wide, self._term_steps(call.shape))
 
         is_worth_sharing = math.prod(sizes) >= SHARING_WORTH and sizes.columns >= SHARING_COLUMNS
         if target.style == "shared-rows" and is_worth_sharing and not self.is_convolution:

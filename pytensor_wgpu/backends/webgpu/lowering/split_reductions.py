@@ -9,8 +9,9 @@ from itertools import pairwise
 
 from ....ir.dtypes import summed_as
 from ....ir.graph import Operand, Value
-from ....ir.layout import Layout
+from ....ir.layout import Layout, dense
 from ..kernels.elementwise import step
+from ..kernels.matmul import Matmul
 from ..kernels.reduce import reduce_last
 from ..target import Target
 from ..tasks import Call, Contraction, Task
@@ -22,74 +23,77 @@ MAX_PARTIALS = 2**24  # elements; beyond, passes follow one another and add to o
 def in_passes(task: Task, target: Target) -> list[Task]:
     if not isinstance(task.kernel, Contraction):
         return [task]
-    if math.prod(task.shape[len(task.space) : -1]) > 1:
-        return _by_outer_terms(task, task.kernel.block_length(task.shape, target), target)
-    terms = task.shape[-1]
-    operands = {str(n): each for n, each in enumerate(task.term_inputs())}
-    cuts = cuts_along_last(Call(task.kernel, task.shape, operands, frozenset()), target)
-    longest = task.kernel.block_length(task.shape, target)
-    if not cuts and terms <= longest:
+    shape, longest = task.shape, task.kernel.block_length(task.shape, target)
+    dims = range(len(task.space), len(shape))  # of the terms; a convolution has several
+    outer = next((dim for dim in dims if shape[dim] > 1), dims[-1])
+    cuts = []
+    if outer == dims[-1]:
+        operands = {str(n): each for n, each in enumerate(task.term_inputs())}
+        cuts = cuts_along_last(Call(task.kernel, shape, operands, frozenset()), target)
+    if not cuts and math.prod(shape[outer:]) <= longest:
         return [task]
-    if not cuts and math.prod(task.shape) // longest > MAX_PARTIALS:
-        cuts = list(range(longest, terms, longest))
+    if not cuts and (partials := math.prod(shape) // longest) > MAX_PARTIALS:
+        length = longest if outer == dims[-1] else max(shape[outer] * MAX_PARTIALS // partials, 1)
+        cuts = list(range(length, shape[outer], length))
     if cuts:
-        return [each for link in _chained(task, cuts) for each in in_passes(link, target)]
-    length = _even_length(terms, longest)
-    if terms % length == 0:
-        return _in_blocks(task, len(task.shape) - 1, length, target)
-    blocks, remainder = _chained(task, [terms - terms % length])
-    return [*_in_blocks(blocks, len(task.shape) - 1, length, target), *in_passes(remainder, target)]
+        return [each for link in _chained(task, outer, cuts) for each in in_passes(link, target)]
+
+    dim = next(dim for dim in dims if math.prod(shape[dim + 1 :]) <= longest)
+    # A GPU's partial products are large, so it takes at most twice the blocks that it asked for.
+    slack = 2 if target.cooperative and isinstance(task.kernel, Matmul) else 4
+    most = longest // math.prod(shape[dim + 1 :])
+    length = _even_length(shape[dim], most, 4 if dim == dims[-1] else 1, slack)
+    if shape[dim] % length == 0:
+        return _in_blocks(task, dim, length, target)
+    blocks, remainder = _chained(task, dim, [shape[dim] - shape[dim] % length])
+    return [*_in_blocks(blocks, dim, length, target), *in_passes(remainder, target)]
 
 
-def _by_outer_terms(task: Task, longest: int, target: Target) -> list[Task]:
-    """For terms that span several dimensions, as a convolution's do."""
-    dim = next(dim for dim in range(len(task.space), len(task.shape)) if task.shape[dim] > 1)
-    most = min(longest // math.prod(task.shape[dim + 1 :]), task.shape[dim])
-    return _in_blocks(task, dim, next((n for n in range(most, 0, -1) if task.shape[dim] % n == 0), 1), target)
+def _even_length(size: int, longest: int, unit: int, slack: int) -> int:
+    """A block length in whole units, such as `vec4`s, that divides the size if any long one does."""
+    lengths = range(longest // unit * unit, (longest - 1) // slack, -unit)
+    return next((length for length in lengths if size % length == 0), lengths[0])
 
 
-def _even_length(terms: int, longest: int) -> int:
-    """A block length that suits `vec4`, and divides the terms if any long one does."""
-    lengths = range(longest // 4 * 4, longest // 4, -4)
-    return next((length for length in lengths if terms % length == 0), lengths[0])
-
-
-def _chained(task: Task, cuts: list[int]) -> list[Task]:
+def _chained(task: Task, dim: int, cuts: list[int]) -> list[Task]:
     """One task for each range of terms, each joining its result to that of the one before."""
     assert isinstance(task.kernel, Contraction) and task.result
-    last, links, dtype = len(task.shape) - 1, [], summed_as(task.result.dtype)
+    links, dtype = [], summed_as(task.result.dtype)
     so_far: Operand | None = None
-    for start, end in pairwise([0, *cuts, task.shape[-1]]):
+    for start, end in pairwise([0, *cuts, task.shape[dim]]):
         part = Value(task.space, dtype).whole()
-        is_last = end == task.shape[-1]
+        is_last = end == task.shape[dim]
         total = task.result if is_last else Value(task.space, dtype).whole()
         joining = (step(task.kernel.combine, [so_far, part], total),) if so_far else ()
-        narrowed = partial(Layout.narrowed, dim=last, start=start, length=end - start)
-        link = task.with_terms((*task.shape[:-1], end - start), narrowed)
+        narrowed = partial(Layout.narrowed, dim=dim, start=start, length=end - start)
+        link = task.with_terms((*task.shape[:dim], end - start, *task.shape[dim + 1 :]), narrowed)
         links.append(replace(link, result=part, epilogue=joining + (task.epilogue if is_last else ())))
         so_far = total if joining else part
     return links
 
 
 def _in_blocks(task: Task, dim: int, length: int, target: Target) -> list[Task]:
-    """All the blocks side by side, then a reduction over their results."""
+    """All the blocks side by side, then a reduction over their results, which takes over the epilogue.
+
+    A block has `length` places along `dim`, and one along each of the terms' dimensions before that.
+    """
     assert isinstance(task.kernel, Contraction) and task.result
-    blocks = task.shape[dim] // length
-    if blocks == 1:
+    rank = len(task.space)
+    cut = [(each, 1) for each in range(rank, dim) if task.shape[each] > 1] + [(dim, length)]
+    counts = [task.shape[each] // n for each, n in cut]
+    if math.prod(counts) == 1:
         return [task]
 
     def blocks_first(layout: Layout) -> Layout:
-        order = [dim, *range(dim), *range(dim + 1, len(task.shape) + 1)]
-        return layout.blocked(dim, blocks, length).permuted(order)
+        for done, (each, n) in enumerate(cut):
+            at, rest = each + done, range(done, len(layout.shape) + 1)
+            order = [*range(done), at, *(other for other in rest if other != at)]
+            layout = layout.blocked(at, counts[done], n).permuted(order)
+        return layout
 
-    partials = Value((blocks, *task.space), summed_as(task.result.dtype)).whole()
-    shape = (blocks, *task.shape[:dim], length, *task.shape[dim + 1 :])
-    first = replace(task.with_terms(shape, blocks_first), result=partials, epilogue=())
-    second = reduce_last(
-        task.kernel.combine, Operand(partials.value, partials.layout.moved_last(0)), task.result
-    )
-    is_long = dim < len(task.shape) - 1 and length == 1
-    return [
-        *(in_passes(first, target) if is_long else [first]),
-        *in_passes(replace(second, epilogue=task.epilogue, path=task.path), target),
-    ]
+    partials = Value((math.prod(counts), *task.space), summed_as(task.result.dtype))
+    first = task.with_terms(blocks_first(dense(task.shape)).shape, blocks_first)
+    first = replace(first, result=Operand(partials, dense((*counts, *task.space))), epilogue=())
+    terms = Operand(partials, dense(partials.shape).moved_last(0))
+    second = reduce_last(task.kernel.combine, terms, task.result)
+    return [first, *in_passes(replace(second, epilogue=task.epilogue, path=task.path), target)]
