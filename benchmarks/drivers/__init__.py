@@ -101,6 +101,7 @@ def survey(
         environment["STATISTICS_FILE"] = f"{folder}/statistics.json"
         if code:
             environment["CODE_FILE"] = f"{folder}/code.txt"
+            environment["AGX_MESA_DEBUG"] = "shaders"  # Apple's driver can only print it
         results, worker = Path(folder, "results.json"), Path(__file__).with_name("worker.py")
         arguments = [*command, str(worker), str(script), str(results), *names]
         done = subprocess.run(arguments, env=environment, capture_output=True, text=True)

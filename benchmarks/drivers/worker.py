@@ -1,5 +1,6 @@
 """worker.py SCRIPT RESULTS [NAME...]: the part of `survey` that runs on the driver."""
 
+import ctypes
 import json
 import os
 import runpy
@@ -21,10 +22,14 @@ def create_and_report(device: NativeDevice, source: str, bindings: Sequence[Any]
     statistics, code = Path(os.environ["STATISTICS_FILE"]), os.environ.get("CODE_FILE")
     with one_at_a_time:
         statistics.unlink(missing_ok=True)
+        printed = statistics.with_name("printed.txt")
+        with printed.open("w") as file:
+            os.dup2(file.fileno(), sys.stdout.fileno())
         pipeline = create_pipeline(device, source, bindings)
+        ctypes.CDLL(None).fflush(None)
         reports[source] = {
             "statistics": json.loads(statistics.read_text()),
-            "code": Path(code).read_text() if code else "",
+            "code": (Path(code).read_text() or printed.read_text()) if code else "",
         }
     return pipeline
 
