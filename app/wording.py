@@ -8,8 +8,12 @@ from collections.abc import Callable
 
 from pytensor_wgpu.data import Options
 from pytensor_wgpu.training import Settings
+from pytensor_wgpu.training.async_utils import IN_BROWSER
 
 from . import words
+
+# It goes before a message's full stop. On a server, the budget is not a visitor's to change.
+MORE_MEMORY = ". To raise the budget, add ?memory=4 (in GiB) to the page's address" if IN_BROWSER else ""
 
 _LABELS = {
     "val_share": "Held out", "vocab_size": "Vocabulary", "header": "Header line", "decimal": "Decimal mark",
@@ -79,7 +83,7 @@ _PHRASES: dict[str, str | Callable[[re.Match[str]], str]] = {
     r"are kept for `evaluate`": "are left out",
     rf"then give `predict` ({_QUOTED})": lambda match: f"then drop {match[1]} on the page",
     r"give its own path": "bring it without the images",
-    r"[,.] [Oo]r raise the budget with PYTENSOR_WGPU_MEMORY_GIB(?: or pw\.set_device\([^)]*\))?": "",
+    r"[,.] [Oo]r raise the budget with PYTENSOR_WGPU_MEMORY_GIB(?: or pw\.set_device\([^)]*\))?": MORE_MEMORY,
     r"(?<![\w.-])-?\d+(?:\.\d+)?e[-+]\d\d+\b": lambda match: words.figure(float(match[0]), 6),
 }
 _RULES = [(re.compile(pattern), replacement) for pattern, replacement in _PHRASES.items()]

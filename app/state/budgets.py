@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import math
-from contextlib import suppress
 from functools import cache
-from pathlib import Path
 
+from pytensor_wgpu.backends.budget import GIB, default_budget, machine_memory
 from pytensor_wgpu.backends.scope import (
     BUDGET_VARIABLE,
     DATA_SHARE,
-    GIB,
     MemoryPool,
     Scope,
     Tenant,
@@ -21,7 +19,6 @@ from pytensor_wgpu.training.async_utils import IN_BROWSER
 TAB_BUDGET = 2 * GIB
 TOTAL_VARIABLE = "PYTENSOR_WGPU_SERVER_MEMORY_GIB"
 MACHINE_SHARE = 0.5  # the rest is for what is not counted, and for other programs
-CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def tab_scope() -> Scope:
@@ -33,18 +30,10 @@ def tab_scope() -> Scope:
 @cache
 def server_pool() -> MemoryPool:
     """By default, it has room for at least one tab's whole budget."""
-    usual = max(MACHINE_SHARE * _machine_memory(), _tab_budget() / DATA_SHARE)
+    usual = max(MACHINE_SHARE * machine_memory(), _tab_budget() / DATA_SHARE)
     return MemoryPool(bytes_from_environment(TOTAL_VARIABLE) or math.ceil(usual))
 
 
 def _tab_budget() -> int:
-    return bytes_from_environment(BUDGET_VARIABLE) or TAB_BUDGET
-
-
-def _machine_memory() -> int:
-    import psutil  # which a static site lacks
-
-    memory: int = psutil.virtual_memory().total
-    with suppress(OSError, ValueError):  # outside a container, or in one without a limit
-        memory = min(memory, int(CONTAINER_LIMIT.read_text()))
-    return memory
+    usual = min(TAB_BUDGET, default_budget()) if IN_BROWSER else TAB_BUDGET
+    return bytes_from_environment(BUDGET_VARIABLE) or usual

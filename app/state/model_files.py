@@ -17,6 +17,7 @@ from pytensor_wgpu.models.pretrained.mobilenet import DEFAULT_IMAGE_ENCODER
 from pytensor_wgpu.site import hosted
 
 from .. import words
+from ..wording import MORE_MEMORY
 from .tab import Tab
 
 DEFAULT = DEFAULT_IMAGE_ENCODER.name
@@ -151,7 +152,7 @@ def _check(tab: Tab, takes: str | None, description: Description) -> None:
     if (nbytes := description.nbytes) > (budget := tab.scope.memory_budget()) / 2:
         raise ArgumentError(
             f"the model {name} has {words.size(nbytes)} of weights, and this page may use "
-            f"{words.size(budget)} in all. Choose a smaller model."
+            f"{words.size(budget)} in all. Choose a smaller model{MORE_MEMORY}."
         )
 
 

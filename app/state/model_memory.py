@@ -5,6 +5,7 @@ from __future__ import annotations
 from pytensor_wgpu.models.pretrained import Description
 
 from .. import words
+from ..wording import MORE_MEMORY
 
 CACHE_TOKENS = 1024  # of a long chat
 MAX_DOWNLOAD = 2  # times the memory budget
@@ -38,9 +39,9 @@ class ModelMemory:
         if (needed := self._needs(weights)) > self.budget:
             cure = "smaller weights" if self._needs("int4") <= self.budget else "a smaller model"
             needs, budget = map(words.size, (needed, self.budget))
-            return f"It needs {needs}, and this page may use {budget}. Choose {cure}."
+            return f"It needs {needs}, and this page may use {budget}. Choose {cure}{MORE_MEMORY}."
         if download > (limit := MAX_DOWNLOAD * self.budget):
-            return f"This page takes up to {words.size(limit)} of files. Choose a smaller model."
+            return f"This page takes up to {words.size(limit)} of files. Choose a smaller model{MORE_MEMORY}."
         return ""
 
     def warning(self, weights: str) -> str:

@@ -19,12 +19,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..errors import ArgumentError, OutOfMemoryError
+from .budget import GIB, default_budget
 
 if TYPE_CHECKING:
     from .base import Backend
 
-GIB = 2**30
-DEFAULT_BUDGET = 8 * GIB  # WebGPU does not tell how much memory there is
 BUDGET_VARIABLE = "PYTENSOR_WGPU_MEMORY_GIB"
 
 GUARANTEED = 2**24  # bytes set aside for each admitted tenant
@@ -51,7 +50,7 @@ class TrackedAllocation:
         scope, self._nbytes = current_scope(), 0
         tenant = self._tenant = scope.tenant
         device, run = self._device, self._run = backend.memory_counter, scope.memory_counters[backend]
-        if run.live + nbytes > (scope.budget or 0):
+        if run.live + nbytes > scope.memory_budget():
             scope.check_room(backend, nbytes)
         if tenant is not None:
             tenant.acquire(nbytes, "the model's tensors", TENSOR_SHARE)
@@ -88,8 +87,8 @@ class Scope:
 
     def memory_budget(self) -> int:
         if self.budget is None:
-            self.budget = bytes_from_environment(BUDGET_VARIABLE) or DEFAULT_BUDGET
-        return self.budget
+            self.budget = bytes_from_environment(BUDGET_VARIABLE) or 0
+        return self.budget or default_budget()  # which may change when an adapter is opened
 
     def check_room(self, backend: Backend, nbytes: int) -> None:
         in_use, budget = self.memory_counters[backend].live, self.memory_budget()

@@ -156,7 +156,8 @@ def set_device(
         limits: "spec" for a browser's default limits, or a dict that changes some of those. By default,
             the adapter's own.
         adapter: part of an adapter's name, as `pytensor-wgpu devices` lists it.
-        memory_budget: the bytes that tensors may take on a device; 8 GiB by default.
+        memory_budget: the bytes that tensors may take on a device. By default 8 GiB, or less on a small
+            machine or a phone.
     """
     if memory_budget is not None and not (isinstance(memory_budget, int | float) and memory_budget > 0):
         raise ArgumentError(f"memory_budget must be a positive number of bytes, not {memory_budget!r}")

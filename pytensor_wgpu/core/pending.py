@@ -111,7 +111,7 @@ class PendingGraph:
                 if (
                     scope is None
                     or len(self._ops) >= self._most_ops
-                    or self._memory_counter.live + self._bytes + nbytes > (scope.budget or 0)
+                    or self._memory_counter.live + self._bytes + nbytes > scope.memory_budget()
                 ):
                     self._start_or_flush(nbytes)
                 numbers, offsets = len(self._numbers), len(self._offsets)

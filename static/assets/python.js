@@ -11,7 +11,8 @@ export class Python {
   // `entry` is a module in static/python. What it posts goes to the listener of that name.
   constructor(entry, listeners = {}) {
     const downloads = JSON.parse(document.getElementById("downloads").textContent);
-    this.#worker.postMessage({ entry, downloads });
+    const memory = new URLSearchParams(location.search).get("memory");
+    this.#worker.postMessage({ entry, downloads, memory, touchPoints: navigator.maxTouchPoints });
     this.#worker.onerror = ({ message }) => this.#fail(message || "Could not load assets/worker.js.", listeners);
     this.#worker.onmessage = ({ data: { kind, value } }) => {
       if (kind === "failure") this.#fail(value, listeners);

@@ -48,7 +48,7 @@ function inflatedByPython(pyodide, buffer, path) {
 
 // Pyodide only logs a failed download or compile, and then waits for ever. So it is handed files that have
 // arrived already, and its compile is watched.
-async function startPyodide(files) {
+async function startPyodide(files, memory) {
   const [{ loadPyodide }, { default: createPyodideModule }] = await Promise.all([
     import("../pyodide/pyodide.js"),
     import("../pyodide/pyodide.asm.js"),
@@ -68,7 +68,7 @@ async function startPyodide(files) {
       createPyodideModule,
       indexURL: `${ROOT}pyodide/`,
       lockFileContents: new TextDecoder().decode(lock),
-      env: { PYTENSOR_WGPU_SITE: ROOT },
+      env: { PYTENSOR_WGPU_SITE: ROOT, PYTENSOR_WGPU_MEMORY_GIB: memory ? String(Number(memory)) : "" },
       stderr(line) {
         (line.startsWith("Traceback") ? console.error : console.warn)(line);
         post("stderr", line);
@@ -101,14 +101,18 @@ function untar(FS, tar, folder) {
   }
 }
 
-async function start({ downloads, entry }) {
+async function start({ downloads, entry, memory, touchPoints }) {
+  if (memory && !(memory > 0 && Number.isFinite(Number(memory)))) {
+    throw new Error("In this page's address, memory= must be a positive number of GiB, as in ?memory=4.");
+  }
+  self.pageTouchPoints = touchPoints; // the default memory budget depends on them
   const total = Object.values(downloads).reduce((sum, size) => sum + size);
   let done = 0;
   const onBytes = (count) => post("bytes", { done: Math.min((done += count), total), total });
   const paths = Object.keys(downloads);
   const files = Object.fromEntries(paths.map((path) => [path, download(path, onBytes)]));
   const archives = paths.filter((path) => /\.t[gx]z$/.test(path));
-  const [pyodide, ...contents] = await Promise.all([startPyodide(files), ...archives.map((path) => files[path])]);
+  const [pyodide, ...contents] = await Promise.all([startPyodide(files, memory), ...archives.map((path) => files[path])]);
   post("stage", "library");
   const sitePackages = pyodide.runPython("import site; site.getsitepackages()[0]");
   const unpack = (path, content) => {

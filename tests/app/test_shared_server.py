@@ -21,8 +21,9 @@ from app import access
 from app.page import Page
 from app.state import DataChoice, budgets
 from app.state.budgets import TOTAL_VARIABLE
+from pytensor_wgpu.backends.budget import GIB
 from pytensor_wgpu.backends.scheduler import scheduler
-from pytensor_wgpu.backends.scope import BUDGET_VARIABLE, GIB, GUARANTEED, MemoryPool
+from pytensor_wgpu.backends.scope import BUDGET_VARIABLE, GUARANTEED, MemoryPool
 from pytensor_wgpu.cli.serve import KEY_VARIABLE, choose_key, require_key
 from pytensor_wgpu.training import Run
 from pytensor_wgpu.training.async_utils import blocking
@@ -174,7 +175,7 @@ def test_a_visitor_to_a_full_server_waits_and_keeps_their_stored_work(open_tab, 
 def test_the_total_follows_the_machine_unless_the_owner_sets_it(monkeypatch, tmp_path):
     total = lambda: budgets.server_pool.__wrapped__().total / GIB  # noqa: E731
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=64 * GIB))
-    monkeypatch.setattr(budgets, "CONTAINER_LIMIT", limit := tmp_path / "memory.max")
+    monkeypatch.setattr("pytensor_wgpu.backends.budget.CONTAINER_LIMIT", limit := tmp_path / "memory.max")
     assert total() == 32
     for text, expected in {"max": 32, str(8 * GIB): 4, str(GIB): 2.5}.items():
         limit.write_text(text + "\n")

@@ -19,6 +19,7 @@ from ...errors import DeviceError
 from ...ir.graph import Operand
 from ...resources import cache_folder
 from ..base import Backend
+from ..budget import note_adapter
 from . import native
 from .device import Adapter, Device, chosen_limits
 from .self_check import FAMILIES, CheckResult, check_kernels, checks_for, kernels_version
@@ -50,7 +51,9 @@ def reason_for_numpy() -> str:
 
 
 def open_device(position: int, limits: Mapping[str, int]) -> Device:
-    return native.NativeDevice(*native.adapters()[position], limits)
+    adapter, about = native.adapters()[position]
+    note_adapter(adapter.kind == "discrete GPU", adapter.limits["max-buffer-size"])
+    return native.NativeDevice(adapter, about, limits)
 
 
 def other_apis(position: int) -> list[int]:

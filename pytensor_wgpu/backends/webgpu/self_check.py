@@ -13,9 +13,10 @@ from ...errors import DeviceError
 from ...ir.graph import Operand
 from ...resources import resource_folder
 from ..base import Backend
+from ..budget import GIB
 from ..checks import CHECKS, Check
 from ..cpu.backend import CpuBackend
-from ..scope import GIB, Scope, active_scope
+from ..scope import Scope, active_scope
 from .backend import WebGpuBackend
 from .device import Adapter, Device
 from .target import STYLES
