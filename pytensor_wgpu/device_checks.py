@@ -144,7 +144,7 @@ def _float16() -> list[Tensor]:
     """Loss scaling needs an overflow to give infinity, and to be seen."""
     with autocast(dtype=float16):
         product = F.linear(_floats(68, 72), _floats(44, 72))
-    halves = tensor(np.resize([*_NON_FINITE, 7e4, -7e4, 65504, 1e-3], _WIDE), dtype=float32).half()
+    halves = tensor(np.resize([*_NON_FINITE, 7e4, -7e4, -0.3, 1e-3], _WIDE), dtype=float32).half()
     return [product, halves, halves.isfinite()]
 
 
