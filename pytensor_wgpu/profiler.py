@@ -54,10 +54,11 @@ class Profile:
                 sum(getattr(x, part) for x in group) / (ms or math.inf) / 1e6 for part in ("flops", "bytes")
             )
             share = ms / (total or 1)
-            lines.append(f"{name:{width}}  {len(group):6} {ms:9.3f} {share:6.1%} {flops:8.1f} {nbytes:7.1f}")
-        if math.isnan(total):
-            lines.append("This adapter has no timestamp-query feature, so its kernels cannot be timed.")
-        return "\n".join(lines)
+            figures = f"{ms:9.3f} {share:6.1%} {flops:8.1f} {nbytes:7.1f}" if ms > 0 else f"{'-':>9}"
+            lines.append(f"{name:{width}}  {len(group):6} {figures}")
+        if any(each.is_host_timed for each in kernels):
+            lines[-1] += "  (timed on the host)"
+        return "\n".join([*lines, *missing_times(kernels)])
 
     def chrome_trace(self) -> str:
         """JSON for chrome://tracing or Perfetto, with the kernels back to back."""
@@ -74,6 +75,16 @@ class Profile:
         Path(path).write_text(self.chrome_trace(), "utf-8")
 
 
+def missing_times(kernels: Sequence[KernelTime]) -> list[str]:
+    """Why some kernels have no time, as sentences."""
+    reasons = []
+    if any(math.isnan(each.ms) for each in kernels):
+        reasons.append("The adapter lost some timestamps. Time it again, and the host's clock is used.")
+    if any(each.ms == 0 for each in kernels):
+        reasons.append("A kernel that is shorter than one tick of the clock has no time.")
+    return reasons
+
+
 def _grouped(
     kernels: Sequence[KernelTime], key: Callable[[KernelTime], str]
 ) -> list[tuple[str, list[KernelTime]]]:
@@ -85,8 +96,9 @@ def _grouped(
 
 @contextmanager
 def profile() -> Iterator[Profile]:
-    """Times every kernel in the block by the device's own clock, and yields a `Profile`. No result changes.
+    """Times every kernel in the block and yields a `Profile`. No result changes.
 
+    It uses the device's own clock if that works, and otherwise the host's, which the table then says.
     Kernels know their layer only inside a compiled function. Run it once beforehand: some drivers finish
     compiling a shader on its first use.
     """

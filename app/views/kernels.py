@@ -8,6 +8,7 @@ from functools import partial
 
 from pytensor_wgpu.backends.base import KernelTime
 from pytensor_wgpu.inspection import Inspector
+from pytensor_wgpu.profiler import missing_times
 
 from .. import words
 from ..state import Workspace
@@ -66,7 +67,7 @@ class KernelsView(ProbeView[list[KernelTime]]):
                 h("th", name or h("span.link", kernel.name), scope="row"),
                 h("td.aside", h("span.link", layer_name(kernel.layer) if kernel.layer else "")),
                 h("td.timed", charts.bar(kernel.ms / longest)),
-                h("td.figure", f"{kernel.ms:,.3f}" if is_timed else "–"),
+                h("td.figure", f"{kernel.ms:,.3f}" if kernel.ms > 0 else "–"),
             )
 
         heads = [
@@ -80,7 +81,7 @@ class KernelsView(ProbeView[list[KernelTime]]):
                 h(
                     "strong",
                     words.plural(len(reading), "kernel" if has_sources else "op"),
-                    is_timed and f" in {words.figure(total)} ms",
+                    total > 0 and f" in {words.figure(total)} ms",
                 ),
                 h("span.spacer"),
                 controls.segments("Order", self.order, partial(self.set, "order"), ORDERS, list(ORDERS)),
@@ -96,8 +97,9 @@ class KernelsView(ProbeView[list[KernelTime]]):
             and controls.callout(
                 "info", "On the CPU these are NumPy's ops. Choose WebGPU to see kernels and their WGSL."
             ),
-            not is_timed
-            and controls.callout("info", "This adapter has no timestamps, so its kernels cannot be timed."),
+            any(each.is_host_timed for each in reading)
+            and controls.callout("info", "Timed on the host: each time includes a round trip to the device."),
+            *(controls.callout("info", reason) for reason in missing_times(reading)),
             figure_table("Kernels", (row(*each) for each in numbered[: self.rows]), heads, "kernels"),
             len(reading) > self.rows
             and controls.button("Show more", more, f"The next {PAGE}.", kind="small"),

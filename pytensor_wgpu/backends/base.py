@@ -199,11 +199,12 @@ class KernelTime(NamedTuple):
 
     name: str
     layer: str  # the module's path, inside a compiled function
-    ms: float  # NaN on an adapter without timestamps
+    ms: float  # 0 if shorter than the clock's tick; NaN if a timestamp was lost
     source: str = ""
     workgroups: int = 0
     flops: int = 0
     bytes: int = 0  # of its operands, each counted once
+    is_host_timed: bool = False  # a WebGPU kernel whose time includes a round trip to the device
 
 
 class Tuned(NamedTuple):

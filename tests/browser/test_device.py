@@ -217,6 +217,45 @@ def test_a_profile_has_the_kernels_times(python):
             y = (x @ x).tanh()
         kernels = await profile.kernels_async()
         assert any("matmul" in each.name and 0 < each.ms < 60_000 for each in kernels), kernels
+        assert not any(each.is_host_timed for each in kernels)
+    """)
+
+
+def test_without_timestamps_the_host_times_and_later_work_keeps_its_place(python):
+    python("""
+        from pytensor_wgpu.backends.webgpu import browser_host
+        resolve = js.GPUCommandEncoder.prototype.resolveQuerySet
+        js.eval("GPUCommandEncoder.prototype.resolveQuerySet = () => {}")
+        device.has_timestamps = await browser_host._has_timestamps(device._connection)
+        js.GPUCommandEncoder.prototype.resolveQuerySet = resolve
+        x = pw.tensor(np.ones((64, 64), np.float32))
+        for _ in range(2):  # the second time, nothing waits for a compiler
+            with pw.profile() as profile:
+                y = x @ x
+            x.copy_(pw.tensor(np.full((64, 64), 2, np.float32)))
+            submit()
+            kernels = await profile.kernels_async()
+        device.has_timestamps = True
+        assert (await y.numpy_async() == 256).all()
+        assert all(each.is_host_timed and 0 < each.ms < 60_000 for each in kernels), kernels
+    """)
+
+
+def test_a_full_check_is_remembered_and_an_error_goes_to_its_own_check(python):
+    python("""
+        from pytensor_wgpu.backends.checks import CHECKS, Check
+        from pytensor_wgpu.backends.webgpu import browser, self_check
+        from pytensor_wgpu.core.dispatch import readable
+        other = await browser.connect()
+        other.gpu.destroy()
+        assert other.checked == self_check.kernels_version()
+
+        create = device.create_pipeline
+        device.create_pipeline = lambda code, *rest: create(code.replace("fn erf_f32", "!"), *rest)
+        broken = Check("broken", lambda: [readable(pw.tensor([1.0]).erf())], 1e-3, False, False)
+        outcomes = await self_check.run_checks(default_backend(), [CHECKS[1], broken])
+        del device.create_pipeline
+        assert [each.fault[:8] for each in outcomes] == ["", "an error"], outcomes
     """)
 
 
@@ -260,3 +299,20 @@ def test_an_adapter_that_computes_wrongly_is_not_used(site, page):
     open_page(page, site.url_for("miscompiling", "demos/spiral.html"))
     assert page.inner_text("#status") == "Ready · CPU"
     assert "gave a wrong result for softmax" in page.inner_text("#notice")
+
+
+def test_an_ipad_gets_a_small_budget_which_the_address_can_raise(site, page):
+    site.variants["ipad"] = """
+        delete WorkerNavigator.prototype.deviceMemory;
+        Object.defineProperty(navigator, "userAgent", { value: "Mozilla/5.0 (Macintosh) Safari/605.1.15" });
+    """ + VARIANTS["no-webgpu"]
+    page.add_init_script("Object.defineProperty(navigator, 'maxTouchPoints', { value: 5 })")
+    open_page(page, site.url_for("ipad", "demos/spiral.html?memory=3"))
+    source = """
+        from pytensor_wgpu.backends import budget, scope
+        print(budget.default_budget() / 2**30, scope.current_scope().memory_budget() / 2**30)
+    """
+    assert run_python(page, textwrap.dedent(source)).split() == ["1.0", "3.0"]
+    with pytest.raises(AssertionError, match="memory= must be a positive number"):
+        open_page(page, site.url_for("ipad", "demos/spiral.html?memory=lots"))
+    page.problems.clear()

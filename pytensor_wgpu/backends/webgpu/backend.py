@@ -27,7 +27,7 @@ from ..base import (
     shares_submits,
 )
 from ..scope import current_scope, format_bytes
-from .binding import Batch, Bound, PipelineCache, Prepared, submit_timed
+from .binding import Batch, Bound, PipelineCache, Prepared
 from .device import FAULT_BYTES, Command, Device, FaultLog, Handle, Readback, lost_device, raised_by
 from .kernels import BUILDERS, has_kernel
 from .kernels.elementwise import FUNCTIONS
@@ -48,6 +48,7 @@ from .memory import (
 )
 from .plan import DevicePlan, DeviceSharedPlan
 from .target import TEXEL, WORD, Target, Tiled, default_kernels, element_bytes
+from .timing import submit_timed
 from .tuning.tuner import TunedRecipe, Tuner
 
 KEPT_OPS = KEPT_BINDINGS = 512

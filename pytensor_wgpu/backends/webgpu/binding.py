@@ -15,9 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...ir.randomness import normal_table
-from ..base import HostTiming, KernelTime, Timing
 from ..scheduler import active_job, yielding
-from .device import Device, Dispatch, FaultLog, Handle, Readback, Span
+from .device import Device, Dispatch, FaultLog, Handle, Span
 from .lowering.launches import Launch, Recipe, Typed, Uniforms, at_once
 from .lowering.splitting import MAX_WORK
 from .memory import Block, Part
@@ -288,33 +287,3 @@ def with_packs_writable(placed: Placed) -> Placed:
         return placed
     variant = variant._replace(bindings=bindings)
     return Placed(placed.launch._replace(variant=variant, shader=shader_for(variant)), placed.blocks)
-
-
-class _Timestamps(NamedTuple):
-    readback: Readback
-    kernels: list[KernelTime]
-    tick: float  # nanoseconds
-
-    def wait(self) -> list[KernelTime]:
-        return self._timed(self.readback.wait())
-
-    async def wait_async(self) -> list[KernelTime]:
-        return self._timed(await self.readback.wait_async())
-
-    def _timed(self, data: bytes) -> list[KernelTime]:
-        spans = np.frombuffer(data, np.int64).reshape(-1, 2).tolist()
-        return [
-            kernel._replace(ms=max(end - start, 0) * self.tick / 1e6)
-            for kernel, (start, end) in zip(self.kernels, spans, strict=True)
-        ]
-
-
-def submit_timed(device: Device, dispatches: Sequence[Dispatch], launches: Sequence[Launch]) -> Timing:
-    kernels = [
-        KernelTime(x.name, x.path, math.nan, x.shader.source, math.prod(x.grid), x.flops, x.nbytes)
-        for x in launches
-    ]
-    if "timestamp-query" not in device.features:
-        device.submit(dispatches)
-        return HostTiming(kernels)
-    return _Timestamps(device.submit_and_time(dispatches), kernels, device.timestamp_period)

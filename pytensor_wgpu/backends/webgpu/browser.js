@@ -1,7 +1,7 @@
 // The JavaScript half of browser.py, which evaluates this file to one function.
 // Python knows GPU objects by number, and sends commands as a JSON array of numbers, so that a whole step
 // crosses over in one call and no proxy outlives it. Promises never reject: they resolve to a `Failure`.
-(async function connect(limitNames, featureNames) {
+(async function connect(limitNames, featureNames, timers) {
   const [DISPATCH, COPY, RECORDING] = [0, 1, 2];
   const SMALL_READ = 2 ** 16; // reads share staging buffers of this size, which are kept
   const FRAME_MS = 16;
@@ -58,7 +58,8 @@
   // from drawing. Meanwhile calls to the queue wait here, in order.
   const compiling = new Set();
   let unstarted = [];
-  let backlog = [];
+  const backlog = [];
+  let isHeld = false; // they also wait while the host times some kernels
   let backlogBytes = 0;
   function inOrder(call, nbytes = 0) {
     backlog.push(call);
@@ -72,15 +73,22 @@
     drain();
   }
   function drain() {
-    if (compiling.size) return;
-    const calls = backlog;
-    [backlog, backlogBytes] = [[], 0];
-    for (const call of calls) {
+    while (backlog.length && !compiling.size && !isHeld) {
       try {
-        call();
+        backlog.shift()();
       } catch (error) {
         firstFailure ??= error instanceof Failure ? error : new Failure("refused", error.message);
       }
+    }
+    if (!backlog.length) backlogBytes = 0;
+  }
+  async function alone(work) {
+    await new Promise((resolve) => inOrder(() => resolve((isHeld = true))));
+    try {
+      return await work();
+    } finally {
+      isHeld = false;
+      drain();
     }
   }
 
@@ -162,6 +170,32 @@
     device.queue.submit([encoder.finish()]);
   }
 
+  // Firefox looks for finished work only every 100 ms, and at each submit. So where even a read of nothing is
+  // slow, empty submits go out while any read waits: often at first, and less often the longer it takes.
+  const [SLOW_READ_MS, MAX_POLL_MS] = [40, 20];
+  async function isReadSlow() {
+    const buffer = device.createBuffer({ size: 4, usage: GPUBufferUsage.MAP_READ | GPUBufferUsage.COPY_DST });
+    const mapped = buffer.mapAsync(GPUMapMode.READ).catch(() => false);
+    const isSlow = await Promise.race([mapped, new Promise((resolve) => setTimeout(resolve, SLOW_READ_MS, true))]);
+    buffer.destroy();
+    return isSlow;
+  }
+  const needsPolling = (await isReadSlow()) || (await isReadSlow()); // the first may come just before a tick
+  let [waits, pollTimer] = [0, 0];
+  function pollAfter(ms) {
+    clearTimeout(pollTimer);
+    pollTimer = setTimeout(() => {
+      device.queue.submit([]);
+      pollAfter(Math.min(1.25 * ms, MAX_POLL_MS));
+    }, ms);
+  }
+  function polled(promise) {
+    if (!needsPolling) return promise;
+    waits++;
+    pollAfter(1);
+    return promise.finally(() => --waits || clearTimeout(pollTimer));
+  }
+
   // A read copies into the open batch. That is mapped at once if no other is on its way, and otherwise
   // within a frame, so that any number of reads cost one round trip a frame and none waits for another.
   const idleStaging = [];
@@ -191,7 +225,7 @@
     openBatch = null;
     batchesOnTheirWay++;
     const { staging, used, reads } = batch;
-    const mapping = staging.mapAsync(GPUMapMode.READ, 0, used).catch(lossOrRefusal);
+    const mapping = polled(staging.mapAsync(GPUMapMode.READ, 0, used)).catch(lossOrRefusal);
     const [earlier, unmapped] = await Promise.all([reads.every((read) => read.isInBackground) ? null : failureSoFar(), mapping]);
     let failure = unmapped?.kind === "lost" ? unmapped : (earlier ?? unmapped);
     try {
@@ -211,6 +245,7 @@
       lost.then((reason) => new Failure("lost", reason)),
       new Promise((resolve) => setTimeout(resolve, 500, new Failure("refused", error.message))),
     ]);
+  const failureOf = (error) => (error instanceof Failure ? (firstFailure ??= error) : lossOrRefusal(error));
 
   const { vendor, architecture, description, isFallbackAdapter } = adapter.info ?? {};
   const name = description || [vendor, architecture].filter(Boolean).join(" ") || "this browser's GPU";
@@ -267,7 +302,7 @@
       const buffer = objects.get(id);
       const view = array.getBuffer("u8");
       try {
-        const bytes = compiling.size ? view.data.slice() : view.data;
+        const bytes = compiling.size || isHeld ? view.data.slice() : view.data;
         inOrder(() => device.queue.writeBuffer(buffer, 0, bytes), bytes.length);
       } finally {
         view.release();
@@ -330,24 +365,6 @@
       return new Promise((resolve) => inOrder(() => read(resolve)));
     },
 
-    submitAndTime(json) {
-      const dispatches = decoded(json);
-      const time = (resolve) => {
-        const [count, size] = [2 * dispatches.length, 16 * dispatches.length];
-        const [staging, at] = startReading(size, resolve);
-        const querySet = device.createQuerySet({ type: "timestamp", count });
-        const times = device.createBuffer({ size, usage: GPUBufferUsage.QUERY_RESOLVE | GPUBufferUsage.COPY_SRC });
-        const encoder = device.createCommandEncoder();
-        dispatches.forEach((dispatch, n) => {
-          const timestampWrites = { querySet, beginningOfPassWriteIndex: 2 * n, endOfPassWriteIndex: 2 * n + 1 };
-          encode(encoder, [dispatch], { timestampWrites });
-        });
-        encoder.resolveQuerySet(querySet, 0, count, times, 0);
-        submit([[COPY, times, staging, 0, at, size]], encoder);
-        querySet.destroy();
-        times.destroy();
-      };
-      return new Promise((resolve) => inOrder(() => time(resolve)));
-    },
+    ...timers?.({ device, decoded, encode, submit, inOrder, startReading, polled, alone, failureOf }),
   };
 });

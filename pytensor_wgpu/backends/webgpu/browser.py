@@ -62,6 +62,7 @@ class Connection:
         self.tuned: str = about["tuned"]
         self.checked: str = about["checked"]  # the version of the kernels that last passed the self-check
         self.tilings: str = about["tilings"]
+        self.has_timestamps = False  # until they have been tried
         self.gpu = gpu
         self.lost: str | None = None
         self.loss = asyncio.ensure_future(self._note_loss())
@@ -82,8 +83,9 @@ class Connection:
 
 async def connect() -> Connection:
     """Raises a `DeviceError` that says why there is no WebGPU, and how to get it."""
-    script = Path(__file__).with_suffix(".js").read_text("utf-8")
-    gpu = await run_js(script)(" ".join(LIMIT_NAMES), " ".join(OPTIONAL_FEATURES))
+    scripts = (Path(__file__).with_name(name) for name in ("browser.js", "browser_timing.js"))
+    connect_gpu, timers = (run_js(each.read_text("utf-8")) for each in scripts)
+    gpu = await connect_gpu(" ".join(LIMIT_NAMES), " ".join(OPTIONAL_FEATURES), timers)
     if hasattr(gpu, "kind"):
         raise DeviceError(_ABSENCES[gpu.kind].format(gpu.message))
     return Connection(gpu)
@@ -102,12 +104,13 @@ class _Object:
 
 
 class BrowserDevice:
-    timestamp_period = 1.0
-
     """Errors come with the next read-back, since a browser reports none sooner."""
+
+    timestamp_period = 1.0
 
     def __init__(self, connection: Connection, limits: Mapping[str, int]) -> None:
         self.adapter, self.features, self.limits = connection.adapter, connection.features, limits
+        self.has_timestamps = connection.has_timestamps
         self._connection = connection
         self._release = connection.gpu.release
 
@@ -166,8 +169,9 @@ class BrowserDevice:
     def submit_and_read(self, work: Sequence[Command | Handle], spans: Sequence[Span]) -> _BrowserReadback:
         return _BrowserReadback(self._connection, self._gpu.submitAndRead(_encoded(work), _listed(spans)))
 
-    def submit_and_time(self, dispatches: Sequence[Dispatch]) -> _BrowserReadback:
-        return _BrowserReadback(self._connection, self._gpu.submitAndTime(_encoded(dispatches)))
+    def submit_and_time(self, dispatches: Sequence[Dispatch], on_host: bool = False) -> _BrowserReadback:
+        timed = self._gpu.submitAndTimeOnHost if on_host else self._gpu.submitAndTime
+        return _BrowserReadback(self._connection, timed(_encoded(dispatches)))
 
     def destroy(self) -> None:
         self.lost = "it was destroyed"

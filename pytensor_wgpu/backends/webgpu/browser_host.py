@@ -8,11 +8,13 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ...errors import DeviceError
+from ..budget import note_adapter
 from ..checks import CHECKS
 from .backend import WebGpuBackend
 from .browser import BrowserDevice, Connection, connect, waited
 from .device import Adapter, Device
 from .self_check import CheckResult, check_kernels, checks_for, kernels_version, read_async, run_checks
+from .timing import are_timestamps, try_timestamps
 
 AUTO_TAKES_SOFTWARE = True  # NumPy has no BLAS here
 
@@ -37,10 +39,25 @@ async def _checked(connection: Connection) -> CheckResult:
     return found
 
 
+async def _has_timestamps(connection: Connection) -> bool:
+    """Tried now, since a profile may begin where nothing can wait."""
+    if "timestamp-query" not in connection.features:
+        return False
+    try:
+        readback = try_timestamps(BrowserDevice(connection, connection.adapter.limits))
+        return are_timestamps(await readback.wait_async())
+    except DeviceError:
+        if connection.lost:
+            raise
+        return False
+
+
 async def _searched() -> _Search:
     try:
         connection = await connect()
+        note_adapter(False, connection.adapter.limits["max-buffer-size"])
         found = await _checked(connection)
+        connection.has_timestamps = await _has_timestamps(connection)
     except DeviceError as error:
         return _Search(None, CheckResult(None, str(error)))
     # At once, so that a new device is there for code that cannot wait for one.

@@ -83,6 +83,7 @@ class Device(Protocol):
     limits: Mapping[str, int]
     features: frozenset[str]
     timestamp_period: float  # nanoseconds
+    has_timestamps: bool  # whether they are offered, and work
     lost: str | None  # the reason, once it is
 
     def create_buffer(self, nbytes: int) -> Handle: ...
@@ -107,8 +108,11 @@ class Device(Protocol):
     def submit_and_read(self, work: Sequence[Command | Handle], spans: Sequence[Span]) -> Readback:
         """Like `submit`, and then reads the spans back, joined."""
 
-    def submit_and_time(self, dispatches: Sequence[Dispatch]) -> Readback:
-        """Reads back when each of up to 2,048 began and ended: as uint64 ticks. Needs timestamp-query."""
+    def submit_and_time(self, dispatches: Sequence[Dispatch], on_host: bool = False) -> Readback:
+        """Reads back when each of up to 2,048 began and ended: as uint64 ticks.
+
+        That needs timestamp-query. With `on_host`, they run one at a time instead, by the host's clock.
+        """
 
     def destroy(self) -> None: ...
 

@@ -11,7 +11,7 @@ import time
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple
 from weakref import WeakSet, finalize
@@ -40,6 +40,7 @@ from .device import (
 )
 from .native_queue import NativeQueue
 from .panics import PanicError
+from .timing import are_timestamps, try_timestamps
 
 _KINDS = {"DiscreteGPU": "discrete GPU", "IntegratedGPU": "integrated GPU", "CPU": "software"}
 _PREFERENCE = ("discrete GPU", "integrated GPU", "GPU", "software")
@@ -107,7 +108,7 @@ class NativeDevice:
         except (RuntimeError, wgpu.GPUError) as error:
             raise DeviceError(f"the adapter {adapter.name} could not be opened: {error}") from None
         # wgpu-py has no name for this, and a tick is not a nanosecond on AMD's and Intel's GPUs.
-        self.timestamp_period: float = libf.wgpuQueueGetTimestampPeriod(self._device.queue._internal)
+        self.timestamp_period: float = libf.wgpuQueueGetTimestampPeriod(self._device.queue._internal) or 1.0
         self._layouts: dict[tuple[BindingKind, ...], tuple[Any, Any]] = {}
         self._idle_staging: deque[Any] = deque(maxlen=8)
         self._queue = NativeQueue(self._device)
@@ -254,8 +255,14 @@ class NativeDevice:
             index = self._queue.submit(self._encoded([*work, *copies]))
         return _NativeReadback(self, staging, index, nbytes)
 
-    def submit_and_time(self, dispatches: Sequence[Dispatch]) -> Readback:
-        if not self.adapter.is_hardware:
+    @cached_property
+    def has_timestamps(self) -> bool:
+        """Lavapipe 22 writes one without waiting for the work, and a wait costs a software adapter little."""
+        is_offered = self.adapter.is_hardware and "timestamp-query" in self.features
+        return is_offered and are_timestamps(try_timestamps(self).wait())
+
+    def submit_and_time(self, dispatches: Sequence[Dispatch], on_host: bool = False) -> Readback:
+        if on_host or not self.adapter.is_hardware:
             return self._timed_by_host(dispatches)
         count = 2 * len(dispatches)
         with self._driver():
@@ -269,12 +276,14 @@ class NativeDevice:
                 compute.set_bind_group(0, group)
                 compute.dispatch_workgroups(x, y, 1)
                 compute.end()
+            # On macOS 26, timestamps are zero unless they are resolved after their work has ended.
+            self._queue.wait(self._queue.submit(encoder.finish()))
+            encoder = self._device.create_command_encoder()
             encoder.resolve_query_set(clocks, 0, count, times, 0)
             self._queue.submit(encoder.finish())
         return self.submit_and_read([], [Span(times, 0, 8 * count)])
 
     def _timed_by_host(self, dispatches: Sequence[Dispatch]) -> Readback:
-        """Lavapipe 22 writes a timestamp without waiting for the work, and a wait costs little here."""
         times = []
         for work in ([], *([each] for each in dispatches)):
             with self._driver():
