@@ -47,26 +47,9 @@ def gpt(sizes: Sequence[int], lib: Any, device: str | None, compiled: bool) -> S
 
 
 def resnet(lib: Any, device: str | None, compiled: bool) -> Step:
-    """Three residual blocks of 64, 128 and 256 channels, on 128 images of 32 × 32."""
-    nn = lib.nn
-
-    def normed(inputs: int, outputs: int, size: int, stride: int) -> Any:
-        convolution = nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False)
-        return nn.Sequential(convolution, nn.BatchNorm2d(outputs))
-
-    class Block(nn.Module):
-        def __init__(self, inputs: int, outputs: int, stride: int) -> None:
-            super().__init__()
-            self.first, self.second = normed(inputs, outputs, 3, stride), normed(outputs, outputs, 3, 1)
-            self.shortcut = nn.Identity() if stride == 1 else normed(inputs, outputs, 1, stride)
-
-        def forward(self, x: Any) -> Any:
-            return (self.second(self.first(x).relu()) + self.shortcut(x)).relu()
-
-    blocks = Block(64, 64, 1), Block(64, 128, 2), Block(128, 256, 2)
-    head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(256, 10)
-    model = nn.Sequential(normed(3, 64, 3, 1), nn.ReLU(), *blocks, *head)
-    return _training(lib, model, _normal(lib, device, 128, 3, 32, 32), _below(lib, device, 10, 128), compiled)
+    """On 128 images of 32 × 32."""
+    images, labels = _normal(lib, device, 128, 3, 32, 32), _below(lib, device, 10, 128)
+    return _training(lib, workloads.resnet(lib.nn), images, labels, compiled)
 
 
 def layer(function: Callable[..., Any], *shapes: Sequence[int]) -> Builder:

@@ -4,15 +4,13 @@ import asyncio
 
 from pytensor_wgpu import bench
 
-ONLY = None  # or some of "W1-512", "W1-1024", "add", "W4", "W2", "CNN" and "W3"
-TUNE = False  # first time each style of kernels, and keep the fastest for this adapter
+ONLY = None  # or a list, such as ["W1-1024", "CNN", "attention"]
+TUNE = False  # first find this adapter's fastest kernels, and keep them
 
 
 async def main():
-    if TUNE:
-        for kernels, ms in (await bench.tune()).items():
-            print(f"{kernels}: {ms:.1f} ms for a GPT step")
-    await bench.report(only=ONLY)
+    tuning = await bench.tune(workload=ONLY) if TUNE else None
+    await bench.report(only=ONLY, tuning=tuning)
 
 
 asyncio.run(main())

@@ -161,6 +161,7 @@ class Tab(Notices):
                 scheduler.dismiss(self.scope.tenant)
             self.emit("close")
             self._listeners.clear()
+            self.compiling.show = None
             self.notices = []
             for task in self._tasks:
                 task.cancel()

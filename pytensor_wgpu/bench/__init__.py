@@ -1,5 +1,6 @@
 """Checks and times a device: `pytensor-wgpu bench`, and the site's benchmark page."""
 
-from .suite import report, tune
+from .suite import tune
+from .summary import report
 
 __all__ = ["report", "tune"]

@@ -1,4 +1,4 @@
-"""Check and time this machine's device, beside PyTorch if it is installed."""
+"""Check and time this machine's device, beside PyTorch if it is installed, and print a report to paste."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ import importlib
 from contextlib import suppress
 from typing import Any
 
-from ..bench import suite
+from ..backends.select import device_notice
+from ..bench import suite, summary
 from ..core.devices import get_default_device
 from ..errors import ArgumentError, DeviceError
 from . import arguments
@@ -22,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--seconds", type=float, default=0.5, help="of timing, for each workload")
     parser.add_argument(
-        "--tune", action="store_true", help="first time each style of kernels, and keep the fastest"
+        "--tune", action="store_true", help="first find this adapter's fastest kernels, and keep them"
     )
     arguments.add_json(parser)
 
@@ -34,25 +35,27 @@ def run(args: argparse.Namespace) -> None:
     asyncio.run(_bench(args))
 
 
-async def _bench(args: argparse.Namespace) -> None:
-    tell, tuning = say if args.json else show, None
-    if args.tune:
-        tuning = await suite.tune(args.seconds, args.only[0] if args.only else "W3")
-        tell("\n".join(f"{kernels:22} {ms:10.3f} ms" for kernels, ms in tuning.items()) + "\n")
-    pytorch: Any = None
-    with suppress(ImportError):
+def _pytorch() -> Any:
+    """If it is installed, and loads."""
+    with suppress(ImportError, OSError):
         pytorch = importlib.import_module("torch")
-    device, theirs = get_default_device(), pytorch and suite.pytorch_device(pytorch)
-    beside = f"; PyTorch {pytorch.__version__} on {theirs}" if pytorch else ""
-    tell(f"{suite.describe(device)}{beside}\n\n{suite.heading(bool(pytorch))}")
-    rows = []
-    async for row in suite.rows(args.only or list(suite.TITLES), args.seconds, pytorch):
-        tell(row.line())
-        rows.append(row)
+        pytorch.backends.cudnn.allow_tf32 = False  # its convolutions would keep only 10 bits
+        return pytorch
+    return None
+
+
+async def _bench(args: argparse.Namespace) -> None:
+    tuning = await suite.tune(args.seconds, args.only, say) if args.tune else None
+    device = get_default_device()
+    notice = device_notice() if device == "cpu" and args.device != "cpu" else ""
+    report = await summary.measure(args.seconds, args.only, say, _pytorch(), tuning, notice)
     if args.json:
-        about = {"device": str(device), "adapter": device.adapter, "kernels": device.kernels}
-        show_json(
-            about | {"pytorch_device": theirs, "tuning": tuning, "rows": [row._asdict() for row in rows]}
-        )
-    if wrong := [row.work for row in rows if not row.is_right]:
+        show_json(report)
+    else:
+        say("")
+        show(summary.as_text(report))
+    wrong = [name for name, fault in report["checks"].items() if fault != "passed"]
+    if wrong := wrong + [row["work"] for row in report["rows"] if row["result"] == "WRONG"]:
         raise DeviceError(f"{device.adapter} gave wrong results for {', '.join(wrong)}; update its driver")
+    if failed := [*report["failures"], *(row["work"] for row in report["rows"] if row["failure"])]:
+        raise DeviceError(f"{', '.join(failed)} could not be measured; the report says why")

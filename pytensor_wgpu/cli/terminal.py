@@ -54,13 +54,13 @@ class StatusText:
     """Shows a passing text after the cursor, and leaves the cursor and all earlier output where they are."""
 
     def __init__(self) -> None:
-        self._width = 0
+        self._terminal, self._width = sys.stderr, 0  # a script may later replace it with a log
 
     def __call__(self, text: str) -> None:
         padded, self._width = text.ljust(self._width), len(text)
         with suppress(OSError, ValueError):
-            sys.stderr.write(padded + "\b" * len(padded))
-            sys.stderr.flush()
+            self._terminal.write(padded + "\b" * len(padded))
+            self._terminal.flush()
 
 
 def show(text: str, end: str = "\n") -> None:

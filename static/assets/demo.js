@@ -9,9 +9,10 @@ import { Python } from "./python.js";
 
 const MAX_OUTPUT_LENGTH = 200_000; // characters
 const PATIENCE_MS = 2000; // for a script to notice that it was stopped
+const REPORT_HEADING = "### pytensor-wgpu benchmark"; // as in bench/summary.py
 
-const [editor, runButton, stopButton, resetButton, output, status, notice] = [
-  "source", "run", "stop", "reset", "output", "status", "notice",
+const [editor, runButton, stopButton, resetButton, copyButton, output, status, notice] = [
+  "source", "run", "stop", "reset", "copy", "output", "status", "notice",
 ].map((id) => document.getElementById(id));
 const chart = new LossChart(document.getElementById("chart"));
 
@@ -27,10 +28,30 @@ function print(more) {
 
 function draw() {
   const atTheEnd = output.scrollTop + output.clientHeight >= output.scrollHeight - 24;
-  output.textContent = text;
+  copyButton.hidden = !text.includes(REPORT_HEADING);
+  if (copyButton.hidden) output.textContent = text;
+  else drawReport();
   chart.draw();
   if (atTheEnd) output.scrollTop = output.scrollHeight;
   drawing = null;
+}
+
+// Its table scrolls sideways, since wrapped rows cannot be read.
+function drawReport() {
+  const parts = text.split(/((?:^\|.*\n)+)/m);
+  const table = (rows) => Object.assign(document.createElement("span"), { className: "table", textContent: rows, tabIndex: 0 });
+  output.replaceChildren(...parts.map((part, n) => (n % 2 ? table(part) : part)));
+  copyButton.textContent = "Copy report";
+}
+
+async function copyReport() {
+  try {
+    await navigator.clipboard.writeText(text.slice(text.lastIndexOf(REPORT_HEADING)));
+    copyButton.textContent = "Copied";
+  } catch {
+    getSelection().selectAllChildren(output); // the clipboard needs HTTPS, and the user's consent
+    copyButton.textContent = "Selected: now copy it";
+  }
 }
 
 function show(state, { canRun = false, canStop = false } = {}) {
@@ -79,6 +100,7 @@ lookForNewBuild();
 const refresh = enhanceEditor(editor, document.getElementById("highlighted"));
 runButton.onclick = run;
 stopButton.onclick = stop;
+copyButton.onclick = copyReport;
 const [chooser, problem] = ["versions", "unkept"].map((id) => document.getElementById(id));
 keepEdits({ editor, chooser, resetButton, problem, refresh });
 addEventListener("keydown", (event) => {

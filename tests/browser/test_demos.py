@@ -51,7 +51,7 @@ def test_the_custom_kernel_learns_alike_in_wgsl_and_on_numpy(device, capsys, mon
 
 def test_the_benchmark_checks_its_results(capsys, monkeypatch):
     output = run_natively(shortened(DEMOS["benchmark"].source, 0), capsys, monkeypatch)
-    assert [line.split()[-1] for line in output.splitlines()[-2:]] == ["right", "right"]
+    assert [line.split()[-2] for line in output.splitlines()[-2:]] == ["right", "right"]
 
 
 def test_products_are_timed_and_checked(capsys, monkeypatch):
@@ -72,7 +72,15 @@ def test_a_demo_runs_without_jspi(name, site, page):
     output = press_run(page)
     assert "WebGPU" in page.inner_text("#status")
     assert re.search(r"\d", output)
-    assert not re.search(r"\bnan\b|WRONG", output)
+    assert not re.search(r"\bnan\b|WRONG|FAILED", output)
+    copy = page.get_by_role("button", name="Copy report")
+    assert copy.is_visible() == (name == "benchmark")
+    if name == "benchmark":
+        page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+        copy.click()
+        page.get_by_role("button", name="Copied").wait_for()
+        assert page.evaluate("navigator.clipboard.readText()") == output[output.index("### ") :]
+        assert "Chrome/" in output
 
 
 @pytest.mark.long

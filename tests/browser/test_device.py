@@ -276,6 +276,57 @@ def test_tuned_kernels_outlast_the_connection(python):
     """)
 
 
+def test_the_tuner_works_without_blocking_and_shares_no_errors(python):
+    python("""
+        from pytensor_wgpu.backends import compile_progress
+        from pytensor_wgpu.backends.webgpu import browser, opening
+        from pytensor_wgpu.backends.webgpu.kernels import matmul
+        from pytensor_wgpu.backends.webgpu.shaders import Shader
+        from pytensor_wgpu.backends.webgpu.tuning import products, trials
+        from unittest.mock import patch
+        workers, word = default_backend()._cache.workers, Span(device.create_buffer(4), 0, 4)
+
+        def read(work):
+            return workers.start_reading(device.submit_and_read(work, [word]) for _ in range(1))[0]
+
+        with raises("could not compile"):
+            await workers.start_compiling(Shader("bad", "nonsense", ("storage",), False, False))
+        with raises("refused"):
+            await read([Copy(word, word)])
+        await works()
+        device.submit([Copy(word, word)])
+        assert await read([]) == bytes(4)
+        with raises("refused"):
+            await works()
+
+        def fixed_round(*arguments, real=trials.Trial._round):
+            return {number: 1 / (1 + number) for number in (yield from real(*arguments))}
+
+        texts, all_tilings = [], matmul.tilings
+        compile_progress.compile_progress.set(compile_progress.CompileProgress(texts.append))
+        pw.set_device(pw.device(opening._backend(device, "gpu", ())))
+        with (
+            patch.object(matmul, "tilings", lambda *sizes: all_tilings(*sizes)[:2]),
+            patch.object(products, "MIN_WORK", 1),
+            patch.object(compile_progress, "DELAY", 0),
+            patch.multiple(trials, HEATS=1, FINALS=2, MAX_REPEATS=2),
+            patch.object(trials.Trial, "_round", fixed_round),
+        ):
+            a = pw.randn(40, 40)
+            before = await (a @ a).numpy_async()
+            assert texts[0].startswith("Compiling shaders 1 of") and texts[-1] == "", texts
+            (found,) = await pw.tune_async()
+            assert found.tiling != "default", found
+            assert (await (a @ a).numpy_async() == before).all()
+        for attempt in range(100):  # it is stored in the background
+            other = await browser.connect()
+            other.gpu.destroy()
+            if other.tilings:
+                break
+        assert other.tilings == device._connection.tilings != ""
+    """)
+
+
 def test_a_lost_device_is_an_error_and_a_new_one_can_be_had(python):
     python("""
         x = pw.ones(3)

@@ -57,7 +57,7 @@ def training(compiled):
 def test_a_long_run_gains_and_keeps_every_bit(gpu, compiled):
     def losses():
         step, found = training(compiled), []
-        run_for(gpu, lambda: found.append(step()), 70)
+        run_for(gpu, lambda: found.append(step()), 90)
         return found, pw.stats().peak_bytes, gpu.uses_other_tiling(step)
 
     gpu.backend.tuner.is_automatic = False
@@ -72,7 +72,7 @@ def test_the_background_waits_for_a_long_run_and_keeps_to_its_share(gpu):
     before = step()
     run_for(gpu, step, 19)
     assert gpu.device.timed_seconds == 0
-    for _ in range(14):
+    for _ in range(20):
         run_for(gpu, step, 10)
         assert gpu.device.timed_seconds <= tuner.TIME_SHARE * gpu.now
     assert gpu.uses_other_tiling(step) == [True]
@@ -98,6 +98,14 @@ def test_the_default_stays_unless_another_wins_clearly(gpu):
     gpu.ratio = 0.97
     product()()
     assert [each.tiling for each in asyncio.run(pw.tune_async())] == ["default"]
+
+
+def test_luck_in_the_first_rounds_is_not_enough(gpu):
+    gpu.device.seconds = lambda source: 1e-3 * (0.5 if source in gpu.others and next(lucky, False) else 1)
+    lucky = iter([True] * 20)
+    product()()
+    assert [each.tiling for each in pw.tune()] == ["default"]
+    assert next(lucky, None) is None
 
 
 @pytest.mark.parametrize("fault", ["one bit", "no compiler"])

@@ -33,6 +33,7 @@ class Adapter(NamedTuple):
     kind: str  # "discrete GPU", "integrated GPU", "GPU" or "software"
     api: str
     limits: Mapping[str, int]
+    driver: str = ""  # its name and version, where the API tells them
 
     @property
     def is_hardware(self) -> bool:

@@ -68,7 +68,8 @@ def adapters() -> list[tuple[Adapter, Any]]:
         kind = "software" if has_software_name(name) else _KINDS.get(each.info["adapter_type"], "GPU")
         limits = {limit: each.limits[limit] for limit in LIMIT_NAMES}
         if limits["max-storage-buffers-per-shader-stage"] >= 8:  # old OpenGL has no compute shaders
-            found.append((Adapter(name, kind, each.info["backend_type"], limits), each))
+            driver = f"{each.info['vendor']} {each.info['description']}".strip()
+            found.append((Adapter(name, kind, each.info["backend_type"], limits, driver), each))
     return sorted(found, key=lambda pair: (_PREFERENCE.index(pair[0].kind), "GL" in pair[0].api))
 
 

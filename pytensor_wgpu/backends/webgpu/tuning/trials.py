@@ -33,9 +33,9 @@ from .products import Product
 T = TypeVar("T")
 Steps = Generator[Sequence[Future], None, T]
 
-ROUNDS = 5  # after one that warms up, and that finds the sample's length
+HEATS = 3  # rounds for all tilings
+FINALISTS, FINALS = 2, 7  # each of the best meets the default in this many rounds, and may lose one
 MARGIN = 0.95  # a tiling must take less than this share of the default's time
-HOPELESS = 1.25  # times the best so far, after two rounds
 SAMPLE, HOST_SAMPLE = 0.002, 0.03  # seconds. Browsers round a timestamp to 0.1 ms, and a read-back is slow
 MAX_REPEATS = 64
 FILL_SPEED = 2e10  # bytes a second, of a slow GPU
@@ -105,34 +105,41 @@ class Trial:
                 self._cache.add(shader, future.result())
             if number >= 0:
                 self._launches[number] = self._product.launch(number)
-        times = yield from self._timed()
+        repeats = yield from self._warmed_up()
+        times = yield from self._timed(list(self._launches), HEATS, repeats)
         usual = median(times[0])
-        ratios = {n: sorted(x / y for x, y in zip(times[n], times[0], strict=True)) for n in times}
-        # It wins clearly, and in all rounds but one.
-        winners = [n for n, each in ratios.items() if median(each) < MARGIN and each[-2] < 1]
-        for number in sorted(winners, key=lambda n: median(ratios[n])):
-            expected, found = yield from self._read(self._fingerprints([0, number]))
-            self.device_seconds += 2 * usual
-            if found == expected:
-                return Verdict(number, usual, usual * median(ratios[number]))
+        # The best of many is often only lucky, so it must win again in rounds of its own.
+        leaders = [
+            n for n in sorted(times, key=lambda n: median(times[n])) if median(times[n]) < MARGIN * usual
+        ]
+        for number in leaders[:FINALISTS]:
+            final = yield from self._timed([0, number], FINALS, repeats)
+            ratios = sorted(x / y for x, y in zip(final[number], final[0], strict=True))
+            if median(ratios) < MARGIN and ratios[-2] < 1:
+                expected, found = yield from self._read(self._fingerprints([0, number]))
+                self.device_seconds += 2 * usual
+                if found == expected:
+                    return Verdict(number, median(final[0]), median(final[0]) * median(ratios))
         return Verdict(0, usual, usual)
 
-    def _timed(self) -> Steps[dict[int, list[float]]]:
-        """Seconds in each round, for the default and for all tilings that stayed near the best."""
-        times: dict[int, list[float]] = {number: [] for number in self._launches}
+    def _warmed_up(self) -> Steps[int]:
+        """Runs each tiling, since some drivers compile only then. Gives the dispatches that fill a sample."""
         most = min(max(MAX_WORK // 2 // self._product.default.work, 1), MAX_REPEATS)
-        first = yield from self._round(list(times), min(most, 2))
-        wanted = (HOST_SAMPLE if self._by_host else SAMPLE) / max(min(first.values()), 1e-9)
-        repeats = most if self._by_host and wanted > 2 else min(math.ceil(wanted) + 1, most)
-        for turn in range(ROUNDS):
-            found = yield from self._round(list(times)[:: -1 if turn % 2 else 1], repeats)
-            if min(found.values()) <= 0:
-                raise NoTimestampsError(f"{self._device.adapter.name} gives no timestamps")
-            for number, seconds in found.items():
+        fastest = max(min((yield from self._round(list(self._launches), min(most, 2))).values()), 1e-9)
+        if self._by_host:  # then most of a short time is the read-back
+            return most if fastest < HOST_SAMPLE else 1
+        return min(math.ceil(SAMPLE / fastest) + 1, most)
+
+    def _timed(self, numbers: list[int], rounds: int, repeats: int) -> Steps[dict[int, list[float]]]:
+        """Each tiling's seconds in each round. The order alternates, as a GPU's clock drifts."""
+        times: dict[int, list[float]] = {number: [] for number in numbers}
+        for turn in range(rounds):
+            for number, seconds in (
+                yield from self._round(numbers[:: -1 if turn % 2 else 1], repeats)
+            ).items():
+                if seconds <= 0:
+                    raise NoTimestampsError(f"{self._device.adapter.name} gives no timestamps")
                 times[number].append(seconds)
-            if turn:
-                best = min(map(min, times.values()))
-                times = {n: each for n, each in times.items() if not n or min(each) < HOPELESS * best}
         return times
 
     def _round(self, numbers: list[int], repeats: int) -> Steps[dict[int, float]]:

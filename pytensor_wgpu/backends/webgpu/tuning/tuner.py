@@ -84,6 +84,11 @@ class Tuner:
             is_able = self._has_timestamps and self._cache.workers.has_background
             self.is_automatic = is_able and self._backend.device.adapter.is_hardware
 
+    @property
+    def changed_count(self) -> int:
+        """How many products have another tiling than their default."""
+        return sum(not entry.startswith("0 ") for entry in self._choices.values())
+
     def chosen(self, product: Product) -> Launch | None:
         """None if it has not been timed, or its note does not fit."""
         for number in range(len(product.tilings)):
@@ -110,6 +115,10 @@ class Tuner:
             with suppress(StopIteration):
                 self._awaited, self._steps = next(steps), steps
             self._credit -= perf_counter() - now
+
+    def forget_work(self) -> None:
+        """What has run so far no longer counts, and any trial in the background ends."""
+        self._work, self._products, self._steps, self._awaited = Counter(), {}, None, ()
 
     def _heaviest(self) -> list[Product]:
         least = MIN_SHARE * self._work.total()
@@ -156,7 +165,7 @@ class Tuner:
         self._backend.flush()
         total, products = self._work.total(), self._heaviest()
         shares = {each.key: self._work[each.key] / total for each in products}
-        self._work, self._products, self._steps, self._awaited = Counter(), {}, None, ()
+        self.forget_work()
         scope = current_scope()
         room = scope.memory_budget() - scope.memory_counters[self._backend].live
         if too_large := [each for each in products if sum(each.buffer_sizes) > room]:
