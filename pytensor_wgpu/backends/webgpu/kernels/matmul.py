@@ -12,7 +12,7 @@ from ....ir.layout import Shape
 from ....ir.quantization import Packing
 from ..target import Target
 from ..tasks import Call, Contraction, Setup, Task, ceil_div
-from . import matvec
+from . import convolution_runs, matvec
 from .elementwise import step
 from .quantized import weight_operands, weight_options
 from .reduce import reduce_terms
@@ -243,6 +243,8 @@ class Matmul(Contraction):
             workgroups = sizes.tiles(*tiling.tile[:2])
             return Setup("matmul_workgroup.wgsl", workgroups, options, wide, self._term_steps(call.shape))
 
+        if in_runs := convolution_runs.setup_for(call, target):
+            return in_runs
         is_worth_sharing = math.prod(sizes) >= SHARING_WORTH and sizes.columns >= SHARING_COLUMNS
         if target.style == "shared-rows" and is_worth_sharing and not self.is_convolution:
             shared = (32 if sizes.rows > 16 else 16, 128)
@@ -254,7 +256,15 @@ class Matmul(Contraction):
         in_fours = term in (wide.get("a"), wide.get("b")) or (sizes.terms % 4 == 0 and rows * columns > 64)
         options |= {"tile": (rows, columns), "threads": REGISTER_THREADS, "depth": 4 if in_fours else 1}
         rereads = {"a": ceil_div(sizes.columns, columns), "b": ceil_div(sizes.rows, rows)}
-        return Setup("matmul_registers.wgsl", workgroups, options, wide, rereads=rereads)
+        vectors: tuple[str, ...] = ()
+        if self.axes.count("term") > 1:  # windows: an image of few channels takes a load for each element
+            rereads = {name: n * (1 if name in wide else 4) for name, n in rereads.items()}
+            if runs_down:  # and a bias is loaded for every place
+                vectors = tuple(
+                    x for x in call.epilogue.loads if call.packs(x, row) and not call.stride(x, column)
+                )
+                rereads |= dict.fromkeys(vectors, sizes.columns)
+        return Setup("matmul_registers.wgsl", workgroups, options, wide, rereads=rereads, vectors=vectors)
 
 
 MATMUL = Matmul()
