@@ -44,6 +44,10 @@ class DeviceError(Error):
     """A device is missing, or refused some work."""
 
 
+class DeviceLostError(DeviceError):
+    """The GPU was reset or removed, and its tensors are gone."""
+
+
 class CannotWaitError(DeviceError):
     """A call would block, which a browser does not allow. Await its `_async` form."""
 

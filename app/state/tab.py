@@ -17,8 +17,10 @@ from pytensor_wgpu.backends.compile_progress import CompileProgress, compile_pro
 from pytensor_wgpu.backends.scheduler import scheduler
 from pytensor_wgpu.backends.scope import Reservation, active_scope
 from pytensor_wgpu.backends.select import find_adapters
-from pytensor_wgpu.core.devices import Device
+from pytensor_wgpu.core.devices import Device, backend_for
+from pytensor_wgpu.errors import DeviceLostError
 from pytensor_wgpu.training.async_utils import off_loop
+from pytensor_wgpu.training.recovery import GpuGoneError, reopened
 
 from ..browser import Browser
 from .budgets import tab_scope
@@ -42,6 +44,7 @@ class Tab(Notices):
         self.device: Device | None = None
         self.device_wanted: str | None = None
         self._limits: Any = None
+        self._opening = asyncio.Lock()
         self.save_after = (
             0.0  # by `perf_counter`: more changes are about to come, as the frames of a burst do
         )
@@ -72,8 +75,28 @@ class Tab(Notices):
         return Reservation(self.scope.tenant, nbytes, what)
 
     async def open_device(self) -> None:
-        if self.device is None or self.device.is_lost:
-            self.device = await self.select_device(self.device_wanted or self.device, self._limits)
+        """Opens one if there is none, or if it was lost. The CPU replaces a GPU that does not come back."""
+        async with self._opening:
+            is_first = self.device is None
+            if self.device is None:
+                self.device = await self.select_device(self.device_wanted, self._limits)
+            if not (lost := self.device).is_lost:
+                return
+            try:
+                with self.doing("Waiting for the GPU"):  # but a new visitor has nothing to wait for
+                    device = await reopened(lost, waits=() if is_first else None)
+            except GpuGoneError:
+                if self.device is lost:
+                    self.move_to_cpu("The GPU was lost and has not come back")
+                return
+            if self.device is lost:  # or the visitor has chosen another meanwhile
+                self.device, self.scope.backend = device, backend_for(device)
+
+    def move_to_cpu(self, reason: str) -> None:
+        device = self.device = Device("cpu")
+        self.scope.backend = backend_for(device)
+        text = f"{reason}, so this page now uses the CPU. To try the GPU again, choose it under Device."
+        self.notify(text, "warning", until=lambda: self.device is not device)
 
     async def select_device(self, name: str | None, limits: Any) -> Device:
         """Makes it the default device of this tab's scope."""
@@ -135,6 +158,9 @@ class Tab(Notices):
     def guarded(self) -> Iterator[None]:
         try:
             yield
+        except DeviceLostError:
+            text = "The GPU was lost, but your work is kept. Please try that again."
+            self.notify(text, "warning", until=self.next_change())
         except pw.Error as error:
             self.notify(str(error), "error", until=self.next_change())
         except Exception as error:

@@ -13,10 +13,12 @@ from pytensor_wgpu.errors import ArgumentError, DivergenceError
 from pytensor_wgpu.training import Predictor, Run, Trainer
 from pytensor_wgpu.training.async_utils import off_loop
 from pytensor_wgpu.training.pacing import MAX_BURST_STEPS
+from pytensor_wgpu.training.recovery import Retries
 from pytensor_wgpu.training.settings import ADJUSTABLE, AUTO, MAX_STEPS
 from pytensor_wgpu.training.trainer import OnUpdate
 
 from .entry import Entry, Scores
+from .notices import Notice
 from .provenance import predictor_of
 from .rate_guard import RateGuard
 from .recipe import has_boundary
@@ -29,7 +31,6 @@ SLOWED_SPEED = 300  # steps a second: on the plane, a run would otherwise be ove
 SLOWED_BURST = SLOWED_SPEED // 20  # steps, so that each frame has new steps
 MAX_EARLIER = 6
 LONG_RUN = 60  # seconds of training, from which a run gets a notice when it ends
-MAX_DEVICE_LOSSES = 3  # of the device in a row, with no step between
 
 
 class Training:
@@ -57,6 +58,7 @@ class Training:
         self._is_waiting = False  # for data or a model, after a click on Train
         self.is_scoring = False
         self._guard = RateGuard(work)
+        self._loss_notice: Notice | None = None
         self._turn = 0  # each Train and Pause takes the next, so that a superseded call can tell
         self._updates: list[tuple[float, int]] = []  # times and steps, for the speed
 
@@ -165,13 +167,19 @@ class Training:
             self._work.touch("pause")
 
     async def _train(self, turn: int, steps: int | None) -> None:
-        work, losses, until, is_first = self._work, 0, None, True
+        work, retries, until, is_first = self._work, Retries(), None, True
         for update in self.before_start:
             await update()
         while turn == self._turn:
             while work.is_receiving:
                 await asyncio.sleep(0.05)
-            trainer = await self.prepare()
+            try:
+                trainer = await self.prepare()
+            except Error as error:
+                if not (work.device and work.device.is_lost):
+                    raise
+                self._after_loss(error, retries)
+                continue
             if turn != self._turn:
                 return
             if is_first:
@@ -193,16 +201,26 @@ class Training:
                 work.changed()
                 if trainer.step in (until, work.settings.steps):
                     return
-            except Error:
-                losses = losses + 1 if trainer.step == first else 1
+            except Error as error:
                 if state is not self.current and turn != self._turn:
                     return
-                if not trainer.device.is_lost or losses > MAX_DEVICE_LOSSES:
+                if not trainer.device.is_lost:
                     raise
                 if state is self.current:  # or a view has noticed first
                     self.release_device()
-                text = f"The GPU was lost. Training goes on from the snapshot of step {self.step:,}."
-                work.notify(text, "warning", until=work.next_change())
+                self._after_loss(error, retries)
+            del trainer, state  # a lost one must give back its memory
+
+    def _after_loss(self, error: Error, retries: Retries) -> None:
+        work, step = self._work, self.run.step if self.run else 0
+        if not retries.allow(step):
+            if isinstance(error, MemoryError):  # the CPU would only fill the host's
+                raise error
+            work.move_to_cpu("The GPU was lost again and again")
+            self.release_device()
+        text = f"The GPU was lost. Training goes on from the snapshot of step {step:,}."
+        work.dismiss(self._loss_notice)
+        self._loss_notice = work.notify(text, "warning", until=work.next_change())
 
     async def _fit(self, state: RunState, until: int | None, on_update: OnUpdate | None = None) -> bool:
         """Trains. Returns whether `state` is still the current run, and has not diverged."""
@@ -244,6 +262,12 @@ class Training:
             try:
                 if not await self._fit(state, trainer.step):
                     return
+            except Error:
+                if (
+                    trainer.device.is_lost
+                ):  # the pause has taken its checkpoint, and only the scores are missing
+                    return
+                raise
             finally:
                 self.is_scoring = False
         self._guard.review(trainer)

@@ -5,18 +5,21 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import statistics
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ..core.devices import Device, backend_for
 from ..data import Dataset, Windows
 from ..data.options import checked, suggestion
-from ..errors import ArgumentError, DivergenceError, LimitError, OutOfMemoryError
+from ..errors import ArgumentError, DivergenceError, Error, LimitError, OutOfMemoryError
 from ..models import Spec, SpecError
 from ..tasks.networks import COSINE_DECAY
-from ..training import Settings, Trainer
+from ..training import Run, Settings, Trainer
 from ..training.assembly import bound_spec, show_notes
 from ..training.async_utils import blocking, off_loop
+from ..training.recovery import Retries, gave_up, reopened
 from ..training.reporting import examples_in_words
 from ..training.settings import MAX_STEPS, setting
 from .contenders import Contender, contender_named, model_around
@@ -113,6 +116,8 @@ class Arena:
         self.results = [*map(Result, named), *baselines(self.data)]
         self.running: Result | None = None
         self._trainer: Trainer | None = None
+        self._checkpoint: Run | None = None  # of the run whose GPU was lost
+        self._retries = Retries()
         self._times: dict[str, list[float]] = {name: [] for name in named}
         self._ran_on: dict[str, Any] = {"device": None, "adapter": None}
         self._pause_wanted = self._is_busy = False
@@ -139,8 +144,8 @@ class Arena:
         """Trains until all is done or until `pause`, after which another call goes on.
 
         Every layer has its first seed before any has its second. One that diverges or does not fit in memory
-        gets a `problem`, and the others go on. `on_update(arena)`, which may be a coroutine, is called
-        whenever there is progress.
+        gets a `problem`, and the others go on. After a lost GPU, a run goes on from its last checkpoint.
+        `on_update(arena)`, which may be a coroutine, is called whenever there is progress.
         """
         if self._is_busy:
             raise ArgumentError("this arena is running already; pause it and await that call first")
@@ -148,10 +153,8 @@ class Arena:
         try:
             while not self._pause_wanted and (waiting := self._waiting()):
                 self.running = min(waiting, key=lambda each: len(each.scores))
-                try:
-                    await self._train(self.running, on_update)
-                except (DivergenceError, OutOfMemoryError, LimitError) as error:
-                    self.running.problem, self._trainer = str(error), None
+                if lost := await self._attempt(self.running, on_update):
+                    self._device = await reopened(lost)
                 await self._notify(on_update)
         finally:
             self._is_busy, self.running = False, None
@@ -171,7 +174,31 @@ class Arena:
         if on_update and inspect.isawaitable(outcome := on_update(self)):
             await outcome
 
+    async def _attempt(self, result: Result, on_update: OnUpdate | None) -> Device | None:
+        """Trains until the end, a pause or a problem. Gives the device, if it was lost."""
+        device = self._trainer.device if self._trainer else Device(backend_for(self._device))
+        try:
+            await self._train(result, on_update)
+        except Error as error:
+            if device.is_lost:
+                self._after_loss(result, error)
+                return device
+            if not isinstance(error, DivergenceError | OutOfMemoryError | LimitError):
+                raise
+            result.problem, self._trainer, self._checkpoint = str(error), None, None
+        return None
+
+    def _after_loss(self, result: Result, error: Error) -> None:
+        self._checkpoint = (self._trainer and self._trainer.checkpoint) or self._checkpoint
+        self._trainer, step = None, self._checkpoint.step if self._checkpoint else 0
+        if self._retries.allow((result.name, len(result.scores), step)):
+            print(f"The GPU was lost. {result.name} goes on from step {step:,}.", file=sys.stderr)
+        else:
+            result.problem, self._checkpoint = str(gave_up(error)), None
+
     def _new_trainer(self, result: Result) -> Trainer:
+        if self._checkpoint:
+            return Trainer.resume(self._checkpoint, self.data, device=self._device)
         settings = self.plan.settings(len(result.scores), weight_decay=1.0 if self._is_series else 0.01)
         return Trainer(self.specs[result.name], self.data, device=self._device, **settings.to_dict())
 
@@ -193,7 +220,7 @@ class Arena:
             self._times[result.name].append(report["ms_per_step"])
             result.ms_per_step = statistics.median(self._times[result.name])
             result.peak_bytes = max(result.peak_bytes or 0, report["peak_bytes"])
-            self._trainer = None
+            self._trainer = self._checkpoint = None
 
     # Results
 

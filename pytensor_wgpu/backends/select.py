@@ -91,6 +91,13 @@ def with_kernels(backend: Backend, kernels: str) -> Backend:
         return opening.with_kernels(backend, kernels)
 
 
+def reopen_backend(lost: Backend) -> Backend:
+    from .webgpu import opening
+
+    with _opening:
+        return opening.reopen(lost)
+
+
 async def find_adapters() -> None:
     """Finds the adapters in advance, so that `open_backend` does not block, even in a browser."""
     from .webgpu import opening

@@ -31,6 +31,7 @@ from .terminal import for_shell, say
 _files_run: set[str] = set()
 
 _LIBRARY = __name__.partition(".")[0]
+_MODULE = "_pytensor_wgpu_model"
 _SCRIPT_TEST = "__name__ == '__main__'"
 
 
@@ -62,7 +63,7 @@ def _trust_file(source: str) -> Path:
 
 def load_class(source: str) -> Callable[..., Any]:
     path, _, name = source.rpartition(":")
-    spec = importlib.util.spec_from_file_location("_pytensor_wgpu_model", path)
+    spec = importlib.util.spec_from_file_location(_MODULE, path)
     if not os.path.isfile(path) or spec is None or spec.loader is None:
         raise ArgumentError(f"there is no file {path}")
     _files_run.add(path)
@@ -96,6 +97,11 @@ def instance(factory: Callable[..., Any], arguments: Mapping[str, Any]) -> Modul
     if not isinstance(model, Module):
         raise ArgumentError(f"{name}() must give a pytensor_wgpu.nn.Module, not a {type(model).__name__}")
     return model
+
+
+def another_instance(about: Mapping[str, Any]) -> Module:
+    """Of the class that was loaded last, as it was then: its file may have been edited since."""
+    return instance(getattr(sys.modules[_MODULE], about["source"].rpartition(":")[2]), about["arguments"])
 
 
 def model_of(run: Run, typed: str | None) -> Module | None:

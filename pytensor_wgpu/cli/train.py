@@ -28,6 +28,7 @@ from ..training.run_files import check_free, holds_run, is_zip, make_folder
 from ..training.settings import ADJUSTABLE
 from . import arguments, python_models
 from .choices import Choices, edited
+from .recovery import RecoveringFit
 from .terminal import aligned, breakdown, encoder_tip, for_shell, say, show, show_json
 from .tuning import tuning_once
 
@@ -97,25 +98,31 @@ def run(args: argparse.Namespace) -> None:
             arguments.expect_apart(args.profile, run=args.resume or choices.places.get("out"), data=data)
         if not args.overwrite:
             arguments.expect_replaceable(args.profile, "traces")
-    board = None if args.tensorboard is None else TensorBoard(args.tensorboard)
-    with redirect_stdout(sys.stderr):  # a user's model may print
-        if args.resume is None:
-            trainer, out = start(choices, args.overwrite)
-        else:
-            trainer, out = resume(args.resume, choices, args.overwrite)
-        _introduce(trainer, out)
+
+    def begin() -> tuple[Trainer, str]:
+        is_new = args.resume is None
+        begun = start(choices, args.overwrite) if is_new else resume(args.resume, choices, args.overwrite)
+        _introduce(*begun)
+        return begun
+
+    def fit(trainer: Trainer) -> dict[str, Any]:
         if args.profile is not None and (last := trainer.settings.steps or math.inf) > trainer.step:
             trainer.profile_step(int(min(trainer.step + _PROFILED_STEP, last)))
-        try:
-            with board or nullcontext():
-                report = trainer.fit(on_update=tuning_once(trainer, board) if args.tune else board)
-        except BaseException as error:
-            if trainer.saved_step is not None:
-                error.add_note(f"Step {trainer.saved_step} is saved. To go on: {_resume_command(out)}")
-            elif args.resume is None and "out" not in choices.places:
-                with suppress(OSError):
-                    os.rmdir(out)
-            raise
+        with nullcontext() if args.tensorboard is None else TensorBoard(args.tensorboard) as board:
+            return trainer.fit(on_update=tuning_once(trainer, board) if args.tune else board)
+
+    fitting = RecoveringFit(args, choices)
+    try:
+        with redirect_stdout(sys.stderr):  # a user's model may print
+            trainer, report = fitting.run(begin, fit)
+    except BaseException as error:
+        if fitting.out and fitting.saved_step is not None:
+            error.add_note(f"Step {fitting.saved_step} is saved. To go on: {_resume_command(fitting.out)}")
+        elif fitting.out and args.resume is None and "out" not in choices.places:
+            with suppress(OSError):
+                os.rmdir(fitting.out)
+        raise
+    out = str(fitting.out)
     if args.profile is not None:
         report |= _profile(trainer, args.profile, out)
     _conclude(trainer, report, out)

@@ -106,7 +106,7 @@ class _FitCall:
     ) -> None:
         self._loop, self._session, self._until = loop, loop.session, until
         self._make_run, self._on_update = make_run, on_update
-        self._started = self._saved_at = perf_counter()
+        self._started, self._saved_at = perf_counter() - loop.controls.seconds_spent, perf_counter()
         self._pacer = Pacer(lambda: loop.controls.pause_wanted, loop.session.is_on_host)
         self._validated = loop.history.step if loop.history.is_validated else 0  # the latest that was sent
         self._size: int | None = None  # of that validation

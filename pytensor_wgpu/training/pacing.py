@@ -39,6 +39,7 @@ class Controls:
     checkpoint_wanted: bool = False
     is_stepping: bool = False  # one step at a time, to watch: the weights are kept however high the loss
     max_burst_steps: int = MAX_BURST_STEPS  # between two calls of `on_update`
+    seconds_spent: float = 0.0  # by an earlier trainer whose GPU was lost; they count toward `minutes`
 
 
 def tensors_in(thing: Any) -> list[Tensor]:

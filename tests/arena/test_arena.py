@@ -90,6 +90,22 @@ def test_pausing_changes_no_result():
     ]
 
 
+@pytest.mark.long
+def test_a_lost_device_changes_no_result(webgpu, capsys):
+    pw.set_device("webgpu", limits={"max-texture-dimension-2d": 4088})  # a device that no other test uses
+    arenas = [Arena("MultiMixAttention", options=FEW, **TINY | {"steps": 40}) for _ in range(2)]
+    arenas[0].run()
+    device = pw.get_default_device()
+
+    def lose_once(arena):
+        if arena.running.curve:
+            device._backend.device.destroy()
+
+    arenas[1].run(lose_once)
+    assert "goes on from step 25" in capsys.readouterr().err
+    assert arenas[1].results[0].curve == arenas[0].results[0].curve and arenas[1].is_done
+
+
 def test_a_layer_that_does_not_fit_in_memory_does_not_stop_the_others(monkeypatch):
     monkeypatch.setenv("PYTENSOR_WGPU_MEMORY_GIB", "0.008")
     large = "TransformerEncoder(head_dim=20000)"

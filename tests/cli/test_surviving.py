@@ -2,6 +2,7 @@
 
 import errno
 import itertools
+import json
 import os
 import re
 import signal
@@ -9,7 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from pytensor_wgpu.training import Run, session
+import pytensor_wgpu as pw
+from pytensor_wgpu.cli import main
+from pytensor_wgpu.errors import DeviceError
+from pytensor_wgpu.training import Run, recovery, session
 from pytensor_wgpu.training.run_files import holds_run
 
 needs_signals = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
@@ -28,7 +32,11 @@ def assert_resumes_like_an_unbroken_run(cli, out, flags="", steps=None):
     shorter = "" if steps else f"--steps {(steps := Run.open(out).step + 5)}"
     assert cli(f"train --resume {out} {shorter} --json").json["steps"] == steps
     assert cli(f"{TRAIN} --steps {steps} --out unbroken --overwrite {flags}").status == 0
-    resumed, unbroken = Run.open(out), Run.open("unbroken")
+    assert_same_run(out, "unbroken")
+
+
+def assert_same_run(*paths):
+    resumed, unbroken = map(Run.open, paths)
     assert resumed.report["device"] == unbroken.report["device"]
     assert resumed.state["losses"].tobytes() == unbroken.state["losses"].tobytes()
     assert all(x.tobytes() == unbroken.weights[name].tobytes() for name, x in resumed.weights.items())
@@ -91,20 +99,70 @@ def test_a_full_disk_leaves_the_checkpoint_before(cli, monkeypatch, out, writes)
     assert_resumes_like_an_unbroken_run(cli, out, steps=9)
 
 
-def test_a_lost_device_is_a_message_and_the_run_goes_on(cli, webgpu, monkeypatch):
+@pytest.fixture
+def lose_at(webgpu, monkeypatch):
+    """Takes a list of steps. The device is lost when training has reached each in turn."""
     monkeypatch.delenv("PYTENSOR_WGPU_DEVICE")
-    train = session.Session.train
+    monkeypatch.setattr(recovery, "WAITS", (0,))
+    pw.set_device("webgpu", limits={"max-texture-dimension-2d": 4092})  # a device that no other test uses
+    train, steps = session.Session.train, []
 
     def until_lost(self, turns):
-        if holds_run("run") and Run.open("run").step >= 2:
+        if steps and self.submitted >= steps[0]:
+            del steps[0]
             self.scope.backend.device.destroy()
         return train(self, turns)
 
-    with monkeypatch.context() as patch:
-        patch.setattr(session.Session, "train", until_lost)
-        status, _, err = cli(f"{TRAIN} --steps 30 --out run --device webgpu")
-    assert status == 2 and "lost" in err and "train --resume run" in err
-    assert_resumes_like_an_unbroken_run(cli, "run", "--device webgpu", steps=30)
+    monkeypatch.setattr(session.Session, "train", until_lost)
+    return steps.extend
+
+
+def test_training_goes_on_by_itself_after_a_lost_device(cli, lose_at):
+    lose_at([0, 6])
+    result = cli(f"{TRAIN} --steps 12 --out run --json")
+    assert result.json["steps"] == 12
+    assert re.search(r"(?s)GPU was lost.* from the start.*GPU was lost.* from step [2-6]\.", result.err)
+    assert cli(f"{TRAIN} --steps 12 --out unbroken").status == 0
+    assert_same_run("run", "unbroken")
+
+
+@pytest.mark.long
+def test_a_python_model_goes_on_with_the_code_and_the_settings_that_it_began_with(cli, lose_at, monkeypatch):
+    Path("net.py").write_text("from pytensor_wgpu import nn\ndef Net():\n    return nn.Linear(2, 2)\n")
+    command = "train --data moons --model net.py:Net --checkpoint-every 2 --set schedule=constant"
+    assert cli(f"{command} --steps 4 --out run").status == 0
+    assert cli(f"{command} --steps 12 --out unbroken").status == 0
+    monkeypatch.setattr("pytensor_wgpu.cli.recovery.say", lambda _: Path("net.py").write_text("1 / 0"))
+    lose_at([4, 4, 8])
+    assert cli("train --resume run --steps 12 --json").json["steps"] == 12
+    assert Path("net.py").read_text() == "1 / 0"
+    assert_same_run("run", "unbroken")
+
+
+@pytest.mark.long
+def test_a_step_that_always_loses_the_device_ends_the_run(cli, lose_at):
+    lose_at([4] * 20)
+    status, out, err = cli(f"{TRAIN} --steps 12 --out run --json")
+    assert (status, out) == (2, "") and "lost 4 times in a row" in err and "train --resume run" in err
+    assert 3 <= err.count("The GPU was lost") <= 6  # the checkpoint of step 4 may come only at a later try
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("step", [0, 6])
+def test_a_new_process_takes_over_if_this_one_cannot_open_the_gpu(
+    own_folder, lose_at, monkeypatch, capfd, step
+):
+    def refuse(backend):
+        raise DeviceError("it is gone")
+
+    monkeypatch.setattr(recovery, "reopen_backend", refuse)
+    lose_at([step])
+    status = main(f"{TRAIN} --steps 12 --out run --json".split())
+    out, err = capfd.readouterr()
+    if step:
+        assert status == 0 and json.loads(out)["steps"] == 12 and "a new one takes over" in err
+    else:  # or processes could follow one another for ever
+        assert status == 2 and "has not come back: it is gone" in err
 
 
 def test_a_rate_that_blows_up_stops_the_run_and_a_lower_one_finishes_it(cli):

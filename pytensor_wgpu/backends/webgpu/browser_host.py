@@ -25,6 +25,7 @@ class _Search(NamedTuple):
 
 
 _search: asyncio.Task[_Search] | None = None
+_has_lost_one = False
 
 
 async def _checked(connection: Connection) -> CheckResult:
@@ -61,8 +62,14 @@ async def _searched() -> _Search:
     except DeviceError as error:
         return _Search(None, CheckResult(None, str(error)))
     # At once, so that a new device is there for code that cannot wait for one.
-    connection.loss.add_done_callback(lambda _: _current_search())
+    connection.loss.add_done_callback(_after_loss)
     return _Search(connection, found)
+
+
+def _after_loss(_: object) -> None:
+    global _has_lost_one
+    _has_lost_one = True
+    _current_search()
 
 
 def _current_search() -> asyncio.Task[_Search]:
@@ -80,6 +87,9 @@ def _is_spent(search: asyncio.Task[_Search]) -> bool:
 
 
 async def find_adapters() -> None:
+    global _search
+    if _has_lost_one and _search and _search.done() and not (_is_spent(_search) or _found().connection):
+        _search = None  # the GPU may have come back since
     await asyncio.shield(_current_search())
 
 

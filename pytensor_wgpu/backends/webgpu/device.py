@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from ...errors import ArgumentError, DeviceError, Error, LimitError
+from ...errors import ArgumentError, DeviceError, DeviceLostError, Error, LimitError
 from ...ir.graph import Attrs
 from ..base import failed_requirement
 
@@ -127,7 +127,7 @@ def lost_device(reason: str) -> DeviceError:
             "a forked process cannot use its parent's GPU, or the tensors there. Pass them as arguments, "
             "call multiprocessing.set_start_method('spawn'), or use the device 'cpu'."
         )
-    return DeviceError(
+    return DeviceLostError(
         f"the WebGPU device was lost ({reason}), and its tensors with it. Choose the device again to get a "
         "new one, and resume from the last checkpoint."
     )

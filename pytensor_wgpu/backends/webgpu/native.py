@@ -11,7 +11,7 @@ import time
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import accumulate
 from typing import Any, NamedTuple
 from weakref import WeakSet, finalize
@@ -73,6 +73,12 @@ def adapters() -> list[tuple[Adapter, Any]]:
     return sorted(found, key=lambda pair: (_PREFERENCE.index(pair[0].kind), "GL" in pair[0].api))
 
 
+def _cause(error: Exception) -> str:
+    if isinstance(error, PanicError):
+        return "its driver has failed or was reset"
+    return str(error).strip().splitlines()[-1].strip()
+
+
 class _Pipeline(NamedTuple):
     compiled: Any
     layout: Any
@@ -102,17 +108,16 @@ class NativeDevice:
         self.lost: str | None = None
         names = {each: _FEATURE_NAMES.get(each, each) for each in OPTIONAL_FEATURES}
         self.features = frozenset(each for each, name in names.items() if name in native.features)
+        asked = {"required_limits": dict(limits), "required_features": [names[x] for x in self.features]}
         try:
-            self._device = native.request_device_sync(
-                required_limits=dict(limits), required_features=[names[each] for each in self.features]
-            )
-        except (RuntimeError, wgpu.GPUError) as error:
-            raise DeviceError(f"the adapter {adapter.name} could not be opened: {error}") from None
+            self._queue = NativeQueue(partial(native.request_device_sync, **asked))
+        except (RuntimeError, wgpu.GPUError, PanicError) as error:
+            raise DeviceError(f"the adapter {adapter.name} could not be opened: {_cause(error)}") from None
+        self._device = self._queue.device
         # wgpu-py has no name for this, and a tick is not a nanosecond on AMD's and Intel's GPUs.
         self.timestamp_period: float = libf.wgpuQueueGetTimestampPeriod(self._device.queue._internal) or 1.0
         self._layouts: dict[tuple[BindingKind, ...], tuple[Any, Any]] = {}
         self._idle_staging: deque[Any] = deque(maxlen=8)
-        self._queue = NativeQueue(self._device)
         self._closing = finalize(self, self._queue.close)  # also when Python exits
         _opened.add(self)
 
@@ -127,11 +132,10 @@ class NativeDevice:
             raise self._translated(error) from None
 
     def _translated(self, error: Exception) -> Error:
-        if isinstance(error, PanicError):  # a write panics only if it gets no memory for its commands
-            cause = "out of memory" if self._queue.is_writing else "its driver has failed or was reset"
-        else:
-            cause = str(error).strip().splitlines()[-1].strip()
-        is_full = isinstance(error, wgpu.GPUOutOfMemoryError) or "memory" in cause.lower()
+        cause = _cause(error)
+        # A write panics only if it gets no memory for its commands.
+        is_full = isinstance(error, PanicError) and self._queue.is_writing
+        is_full |= isinstance(error, wgpu.GPUOutOfMemoryError) or "memory" in cause.lower()
         if not self.lost and (isinstance(error, PanicError) or not self._is_valid()):
             self.lost = "it ran out of memory" if is_full else cause
         if is_full:
@@ -175,6 +179,8 @@ class NativeDevice:
                     self._device.create_compute_pipeline(layout=layout, compute=stage), group_layout
                 )
             except wgpu.GPUValidationError as error:
+                if not self._is_valid():  # which is no fault of the shader
+                    raise
                 message = str(error)
         raise rejected_shader(message, source)
 

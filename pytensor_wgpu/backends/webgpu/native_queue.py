@@ -6,6 +6,7 @@ wgpu-py's promises are not used, since they make it wait on a thread of its own,
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from threading import Thread
 from typing import Any
@@ -27,9 +28,15 @@ _GUARD = Guard(lib_path)
 class NativeQueue:
     """Its methods raise `PanicError`, or wgpu-py's errors."""
 
-    def __init__(self, device: Any) -> None:
-        self._device, self._queue = device, device.queue
+    def __init__(self, request_device: Callable[[], Any]) -> None:
+        """Opens the device, which also panics if the GPU is full, and sees that it takes work."""
         self._thread = GuardedThread(_GUARD)
+        try:
+            self.device = self._thread.call(request_device)
+        except BaseException:
+            self._thread.stop()
+            raise
+        self._queue = self.device.queue
         self._writes: deque[tuple[Any, np.ndarray]] = deque()
         self._submits = self._uploaded = self._earlier_index = 0
         self._map_statuses: list[int] = []
@@ -39,6 +46,11 @@ class NativeQueue:
             {"mode": lib.WGPUCallbackMode_AllowProcessEvents, "callback": self._on_map},
         )
         self.is_writing = False  # stays true if a write panics
+        try:
+            self.wait(self.submit())
+        except BaseException:
+            self.close()
+            raise
 
     def write(self, buffer: Any, words: np.ndarray) -> None:
         if words.nbytes <= _SMALL_WRITE:
@@ -80,7 +92,7 @@ class NativeQueue:
 
     def _abandon(self) -> None:
         """Keeps the device for ever, and releases its queue."""
-        lib.wgpuDeviceAddRef(self._device._internal)
+        lib.wgpuDeviceAddRef(self.device._internal)
         handle, self._queue._internal = self._queue._internal, None
         with suppress(PanicError, RuntimeError):  # no thread may start while Python exits
             thread = GuardedThread(_GUARD)
@@ -113,7 +125,7 @@ class NativeQueue:
 
     def _wait(self, index: int) -> None:
         """0 stands for the last submit."""
-        libf.wgpuDevicePoll(self._device._internal, True, [index] if index else ffi.NULL)
+        libf.wgpuDevicePoll(self.device._internal, True, [index] if index else ffi.NULL)
 
     def _read(self, staging: Any, nbytes: int, index: int) -> bytes:
         self._map_statuses.clear()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 from collections.abc import Mapping
@@ -57,12 +58,22 @@ def open_webgpu(limits: str | Mapping[str, int] | None, wanted: str | None) -> W
     return _backend(_devices[key], kernels, denied)
 
 
+def reopen(lost: Backend) -> Backend:
+    """On the same adapter, with the same limits and kernels. A browser may offer another adapter."""
+    assert isinstance(lost, WebGpuBackend)
+    adapter, limits = lost.device.adapter, lost.device.limits
+    wanted = next((f"#{n}" for n, each in enumerate(list_adapters(), 1) if each is adapter), None)
+    has_own_limits = limits == chosen_limits(None, adapter.limits)
+    return with_kernels(open_webgpu(None if has_own_limits else limits, wanted), lost.kernels)
+
+
 def _forget_lost() -> None:
     """Frees their memory, which the next device may need."""
     for each in [each for each in _backends if each[0].lost]:
         _backends.pop(each).release_all()
     for key in [key for key, device in _devices.items() if device.lost]:
         _devices.pop(key).destroy()
+        gc.collect()  # a trainer and its tensors are in reference cycles
 
 
 def _backend(device: Device, kernels: str, denied: tuple[str, ...]) -> WebGpuBackend:
