@@ -37,7 +37,7 @@ var<workgroup> {{ side.name }}_starts: array<{{ "u32" if side.runs == "across" e
   {% endfor %}
 {% endmacro %}
 
-{% macro fetch(side, first) %}
+{% macro fetch(side) %}
   {% set name, is_along = side.name, side.order == "along" %}
     {{ guard(side) }}{
       let starts = {{ name }}_starts[{{ name }}_lines];
@@ -45,7 +45,7 @@ var<workgroup> {{ side.name }}_starts: array<{{ "u32" if side.runs == "across" e
     {% if term_dims > 1 %}
       let step{{ n }} = {{ name }}_steps[{{ name }}_term + {{ n }}u];
     {% else %}
-      let step{{ n }} = along_term(At(), min({{ first }} + {{ name }}_term + {{ n }}u, p.term_count - {{ 4 if side.runs == "along" else 1 }}u)).{{ name }};
+      let step{{ n }} = along_term(At(), min(term + {{ name }}_term + {{ n }}u, p.term_count - {{ 4 if side.runs == "along" else 1 }}u)).{{ name }};
     {% endif %}
   {% endfor %}
   {% for n in range(side.loads) %}
@@ -55,7 +55,7 @@ var<workgroup> {{ side.name }}_starts: array<{{ "u32" if side.runs == "across" e
 {% endmacro %}
 
 {# Past the last term there are zeros. #}
-{% macro stage(side) %}
+{% macro stage(side, first) %}
   {% set name, is_along = side.name, side.order == "along" %}
   {% set vector = "vec%d<%s>" % (2 if side.in_pairs else 4, side.type) %}
   {% set four = name ~ "_lines / 2u" if side.in_pairs else name ~ "_lines" %}
@@ -63,7 +63,7 @@ var<workgroup> {{ side.name }}_starts: array<{{ "u32" if side.runs == "across" e
       let place = {{ name }}_term % 4u * 4u + {{ name }}_term / 4u;
   {% for n in range(4 if is_along else side.loads) %}
       let lines{{ n }} = {% if is_along %}{{ vector }}({% for m in range(side.loads) %}{{ name }}_next{{ m }}[{{ n }}], {% endfor %}){% else %}{{ name }}_next{{ n }}{% endif %};
-      {{ name }}_slab[{{ four }} / {{ side.span }}u][place + {{ 4 * n }}u][{{ four }} % {{ side.span }}u]{{ "[%s_lines %% 2u]" % name if side.in_pairs else "" }} = select({{ vector }}(), lines{{ n }}, term + {{ name }}_term + {{ 0 if side.runs == "along" else n }}u < p.term_count);
+      {{ name }}_slab[{{ four }} / {{ side.span }}u][place + {{ 4 * n }}u][{{ four }} % {{ side.span }}u]{{ "[%s_lines %% 2u]" % name if side.in_pairs else "" }} = select({{ vector }}(), lines{{ n }}, {{ first }} + {{ name }}_term + {{ 0 if side.runs == "along" else n }}u < p.term_count);
   {% endfor %}
     }
 {% endmacro %}

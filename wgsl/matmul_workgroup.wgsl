@@ -20,44 +20,7 @@ var<workgroup> own_tile: Tile;
 {% include "matmul_windows.wgsl" %}
 {% endif %}
 
-@compute @workgroup_size({{ threads }})
-fn main(thread: Thread, @builtin(local_invocation_index) local: u32) {
-  let tile = tile_at(workgroup_of(thread));
-  if (tile.matrix >= p.count) { return; }
-  let at = locate(tile.matrix);
-  if (local == 0u) { own_tile = tile; }
-  // A thread's fours are spread over the tile, so that neighbours read neighbouring banks.
-  let y = local / {{ across }}u;
-  let x = local % {{ across }}u;
-{% for i in range(own_rows) %}
- {% for j in range(own_columns // 4) %} var sum{{ i }}_{{ j }} = vec4(0.0);{% endfor +%}
-{% endfor %}
-{{ slabs.start(a) }}{{ slabs.start(b) }}
-{% if term_dims > 1 %}
-  find_first_terms(local);
-{% endif %}
-  workgroupBarrier();
-{% if prefetch %}
-{{ slabs.fetch(a, "0u") }}{{ slabs.fetch(b, "0u") }}
-  {% if term_dims > 1 %}
-  workgroupBarrier();
-  {% endif %}
-{% endif %}
-
-  for (var term = 0u; term < p.term_count; term += DEPTH) {
-{% if not prefetch %}
-{{ slabs.fetch(a, "term") }}{{ slabs.fetch(b, "term") }}
-{% endif %}
-{{ slabs.stage(a) }}{{ slabs.stage(b) }}
-{% if term_dims > 1 and prefetch %}
-    find_next_terms(local);
-{% endif %}
-    workgroupBarrier();
-{% if prefetch %}
-{{ slabs.fetch(a, "term + DEPTH") }}{{ slabs.fetch(b, "term + DEPTH") }}
-{% elif term_dims > 1 %}
-    find_next_terms(local);
-{% endif %}
+{% macro multiply() %}
     for (var k = 0u; k < DEPTH; k += {{ turn }}u) {
 {% for i in range(own_rows // 4) %}
   {% for n in range(turn) %}
@@ -76,8 +39,52 @@ fn main(thread: Thread, @builtin(local_invocation_index) local: u32) {
   {% endfor %}
 {% endfor %}
     }
+{%- endmacro %}
+
+@compute @workgroup_size({{ threads }})
+fn main(thread: Thread, @builtin(local_invocation_index) local: u32) {
+  let tile = tile_at(workgroup_of(thread));
+  if (tile.matrix >= p.count) { return; }
+  let at = locate(tile.matrix);
+  if (local == 0u) { own_tile = tile; }
+  // A thread's fours are spread over the tile, so that neighbours read neighbouring banks.
+  let y = local / {{ across }}u;
+  let x = local % {{ across }}u;
+{% for i in range(own_rows) %}
+ {% for j in range(own_columns // 4) %} var sum{{ i }}_{{ j }} = vec4(0.0);{% endfor +%}
+{% endfor %}
+{{ slabs.start(a) }}{{ slabs.start(b) }}
+{% if term_dims > 1 %}
+  find_first_terms(local);
+{% endif %}
+
+{% if prefetch %}
+  // The first turn only loads. A copy of the loads before the loop would keep their addresses in registers.
+  for (var term = 0u; term < p.term_count + DEPTH; term += DEPTH) {
+{{ slabs.stage(a, "term - DEPTH") }}{{ slabs.stage(b, "term - DEPTH") }}
+    workgroupBarrier();
+{{ slabs.fetch(a) }}{{ slabs.fetch(b) }}
+    if (term > 0u) {
+{{ multiply() }}
+    }
+    workgroupBarrier();
+  {% if term_dims > 1 %}
+    find_next_terms(local);
+  {% endif %}
+  }
+{% else %}
+  workgroupBarrier();
+  for (var term = 0u; term < p.term_count; term += DEPTH) {
+{{ slabs.fetch(a) }}{{ slabs.fetch(b) }}
+{{ slabs.stage(a, "term") }}{{ slabs.stage(b, "term") }}
+    workgroupBarrier();
+  {% if term_dims > 1 %}
+    find_next_terms(local);
+  {% endif %}
+{{ multiply() }}
     workgroupBarrier();
   }
+{% endif %}
 
   load_fixed();
 {% set fours = own_columns // 4 %}

@@ -66,6 +66,29 @@ fn {{ name }}(at: At, term: u32) -> vec4<f32> {
 {% endmacro %}
 {{ four_terms("vector_at", "prologue(along_term(at, %s))", wide_terms) }}
 {{ four_terms("weight_at", "load_b(along_term(at, %s).b)", operands.b.is_wide) }}
+{# A GPU's registers cannot hold a whole turn of several vectors, so this takes four terms at a time. #}
+{% macro quantized_turn_in_steps() %}
+  {% for j in range(columns) %}
+      var words{{ j }} = raw_words(column{{ j }}.words + turn * 4u);
+      let own_factors{{ j }} = pick(factors{{ j }}, turn * DEPTH / {{ packing.group }}u);
+  {% endfor %}
+      for (var term = turn * DEPTH; term < min((turn + 1u) * DEPTH, p.term_count); term += 4u) {
+  {% for i in range(rows) %}
+        let x{{ i }} = vector_at(along_row(at, {{ i }}u), term);
+  {% endfor %}
+  {% for j in range(columns) %}
+    {% if form == "int4" %}
+        let w{{ j }} = (codes_of(words{{ j }}.x) - 8.0) * scale_of(own_factors{{ j }}) + centre_of(own_factors{{ j }});
+    {% else %}
+        let w{{ j }} = codes_of(words{{ j }}.x) * scale_of(own_factors{{ j }});
+    {% endif %}
+        words{{ j }} = vec4(words{{ j }}.yzw, words{{ j }}.x >> 4u);
+    {% for i in range(rows) %}
+        sum{{ i }}_{{ j }} += dot(w{{ j }}, x{{ i }});
+    {% endfor %}
+  {% endfor %}
+      }
+{%- endmacro %}
 @compute @workgroup_size({{ groups.threads }})
 fn main(thread: Thread, @builtin(local_invocation_index) local: u32) {
   let tile = tile_at(workgroup_of(thread));
@@ -94,6 +117,9 @@ fn main(thread: Thread, @builtin(local_invocation_index) local: u32) {
     let factors{{ j }} = raw_words(column{{ j }}.words + CODE_WORDS + turn * DEPTH / {{ packing.group }}u);
 {% endfor %}
     {{ "loop {" if span > 1 else "{" }}
+{% if in_steps %}
+{{ quantized_turn_in_steps() }}
+{% else %}
 {% for i in range(rows) %}
   {% for k in range(fours) %}
       let x{{ i }}_{{ k }} = vector_at(along_row(at, {{ i }}u), turn * DEPTH + {{ 4 * k }}u);
@@ -127,6 +153,7 @@ fn main(thread: Thread, @builtin(local_invocation_index) local: u32) {
   {% endfor %}
       }
 {% endfor %}
+{% endif %}
       turn += LANES;
 {% if span > 1 %}
       if (turn % {{ span }}u == 0u || turn >= turns) { break; }

@@ -254,7 +254,7 @@ class Kernel(ABC):
     @abstractmethod
     def setup(self, call: Call, target: Target) -> Setup: ...
 
-    def tilings(self, shape: Shape, target: Target) -> Sequence[Any]:
+    def tilings(self, call: Call, target: Target) -> Sequence[Any]:
         """What the tuner may put in `target.tiling`, the default first. All give the same bits."""
         return ()
 

@@ -10,7 +10,7 @@ from ....ir.dtypes import float16
 from ....ir.graph import Node, Operand, Value
 from ....ir.layout import Shape
 from ....ir.quantization import Packing
-from ..target import Target
+from ..target import Target, Tiled
 from ..tasks import Call, Contraction, Setup, Task, ceil_div
 from . import convolution_runs, matvec
 from .elementwise import step
@@ -118,8 +118,8 @@ def tilings(sizes: Sizes, target: Target) -> list[Tiling]:
     tile = next((x for x in allowed if sizes.tiles(*x[:2]) >= BUSY_WORKGROUPS), fitting[-1])
     # Narrow tiles are only for narrow results.
     tiles = [x for x in fitting if x == tile or max(x) < 4 * min(x[:2]) or SQUARE_TILE not in fitting]
-    # Beside 64 sums, Intel's registers have room for the next slab or for a second term, but not for both.
-    ahead = {x: Tiling(x, prefetch=True, unroll=x[2] * x[3] < 64) for x in tiles}
+    # Beside 32 sums or more, Intel's registers have room for the next slab or a second term, but not both.
+    ahead = {x: Tiling(x, prefetch=True, unroll=x[2] * x[3] < 32) for x in tiles}
     others = (each for x in tiles for each in (ahead[x], Tiling(x, prefetch=False, unroll=True)))
     return list(dict.fromkeys([ahead[tile], *others]))
 
@@ -127,15 +127,6 @@ def tilings(sizes: Sizes, target: Target) -> list[Tiling]:
 def tiling_for(sizes: Sizes, target: Target) -> Tiling:
     """The one that a dispatch gets."""
     return target.tiling or tilings(sizes, target)[0]
-
-
-def _without_spills(tiling: Tiling, call: Call, in_fours: bool) -> Tiling:
-    """Beside 64 sums, Intel's registers cannot hold a long epilogue, or a slab's addresses one by one."""
-    if tiling.sums < 64:
-        return tiling
-    if len(call.epilogue.operands()) > MAX_EPILOGUE_OPERANDS:
-        return Tiling(SQUARE_TILE, tiling.prefetch, unroll=True)
-    return tiling if in_fours else Tiling(tiling.tile, prefetch=False, unroll=True)
 
 
 class _Side(NamedTuple):
@@ -195,8 +186,24 @@ class Matmul(Contraction):
     def flops(self, shape: Shape) -> int:
         return 2 * math.prod(shape)
 
-    def tilings(self, shape: Shape, target: Target) -> list[Tiling]:
-        return tilings(self._sizes(shape), target) if target.is_tunable else []
+    def tilings(self, call: Call, target: Target) -> list[Tiling]:
+        listed = tilings(self._sizes(call.shape), target) if target.is_tunable else []
+        return list(dict.fromkeys(self._without_spills(each, call) for each in listed))
+
+    def _without_spills(self, tiling: Tiling, call: Call) -> Tiling:
+        """Intel's registers hold no long epilogue beside 64 sums, and only plain early loads of 128 lines."""
+        if tiling.sums == 64 and len(call.epilogue.operands()) > MAX_EPILOGUE_OPERANDS:
+            tiling = tiling._replace(tile=SQUARE_TILE)
+        in_fours = all(self._wide_dim(call, name) is not None for name in "ab")
+        in_buffers = not any(isinstance(x.value, Tiled) for _, x in call.strided())
+        if max(tiling.tile) > 64 and not (in_fours and in_buffers):
+            tiling = tiling._replace(prefetch=False, unroll=True)
+        return tiling
+
+    def _wide_dim(self, call: Call, name: str) -> int | None:
+        """Along which an operand can be loaded as `vec4`s."""
+        dims = map(call.innermost, ("term", "row" if name == "a" else "column"))
+        return next((x for x in dims if call.packs(name, x, name == "b" and self.packing is not None)), None)
 
     def block_length(self, shape: Shape, target: Target) -> int:
         """A small result with many terms is split along them, to give the adapter enough threads."""
@@ -231,14 +238,13 @@ class Matmul(Contraction):
         options: dict[str, object] = {"wide_result": bool(wide), "runs_down": runs_down}
         options |= weight_options(self.packing, self.row_axis)
         for name, own in (("a", row), ("b", column)):
-            is_decoded = name == "b" and self.packing is not None
-            dim = next((x for x in (term, own) if call.packs(name, x, is_decoded) and not is_small), None)
+            dim = None if is_small else self._wide_dim(call, name)
             options[f"{name}_runs"] = {term: "along", own: "across", None: None}[dim]
             if dim is not None:
                 wide[name] = dim
         if target.cooperative:
-            tiling = _without_spills(tiling_for(sizes, target), call, "a" in wide and "b" in wide)
-            options |= {"tile": tiling.tile, "prefetch": tiling.prefetch, "unroll": tiling.unroll}
+            tiling = self._without_spills(tiling_for(sizes, target), call)
+            options |= tiling._asdict()
             options |= {name: _side(call, name, options[f"{name}_runs"], tiling, target) for name in "ab"}
             workgroups = sizes.tiles(*tiling.tile[:2])
             return Setup("matmul_workgroup.wgsl", workgroups, options, wide, self._term_steps(call.shape))

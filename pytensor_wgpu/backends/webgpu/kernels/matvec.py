@@ -85,6 +85,7 @@ class MatVec(Contraction):
             "form": form,
             "depth": DEPTHS[form],
             "span": span,
+            "in_steps": target.cooperative and rows > 1 and form in ("int8", "int4"),
             "norm": self.norm and ("layer" if self.norm.centred else "rms"),
             "is_paired": bool(self.pairing),
             "tile": (rows, width * groups.threads // groups.lanes),

@@ -164,7 +164,7 @@ def launch(draft: Draft, textures: Collection[Value], target: Target) -> Launch:
         call.path,
         call.kernel.flops(call.shape),
         nbytes,
-        draft if len(call.kernel.tilings(call.shape, target)) > 1 else None,
+        draft if len(call.kernel.tilings(call, target)) > 1 else None,
     )
 
 

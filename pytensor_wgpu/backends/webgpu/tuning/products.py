@@ -26,7 +26,7 @@ class Product:
         assert default.draft
         self.default, self._draft, self._target = default, default.draft, target
         call = self._draft.call
-        self.tilings = call.kernel.tilings(call.shape, target)
+        self.tilings = call.kernel.tilings(call, target)
         strides = [operand.layout.strides for _, operand in call.strided()]
         self.key = digest(repr((digest(default.shader.source), call.shape, strides, self.tilings)))
 
