@@ -63,7 +63,9 @@ fn main(thread: Thread, @builtin(local_invocation_index) local: u32) {
   for (var term = 0u; term < p.term_count + DEPTH; term += DEPTH) {
 {{ slabs.stage(a, "term - DEPTH") }}{{ slabs.stage(b, "term - DEPTH") }}
     workgroupBarrier();
+    if (term < p.term_count) {  // this branch also keeps drivers from moving the loads down to their use
 {{ slabs.fetch(a) }}{{ slabs.fetch(b) }}
+    }
     if (term > 0u) {
 {{ multiply() }}
     }
