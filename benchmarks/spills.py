@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
+from attention_counts import WORKLOADS as ATTENTION
 from drivers import DRIVERS, survey
 
 import pytensor_wgpu as pw
@@ -31,6 +32,8 @@ def cnn() -> None:
 
 WORKLOADS: dict[str, Callable[[], object]] = {
     **{f"gpt, head {head}": partial(gpt, head) for head in (32, 64, 128)},
+    # Those with the most to hold. attention_counts.py has every head.
+    **{x: ATTENTION[x] for x in ("bfloat16, dropout, learned bias, head 64", "generation, head 256")},
     "cnn": cnn,
 }
 

@@ -68,10 +68,10 @@ def from_moving_slices(x):
 
 
 def through_a_long_cache(qkv):
-    """A prompt, and then one token, whose keys lie in several blocks."""
+    """A prompt, a short one, and then one token, whose keys lie in several blocks."""
     cache, position = pw.zeros(1, 2, 2100, 8), pw.zeros((), dtype=pw.int32)
-    prompt = cached_attention(qkv[:3], cache, position, None, None)
-    return prompt, cached_attention(qkv[3:], cache, position + 3, None, None)
+    spans = (0, 40), (40, 43), (43, 44)
+    return [cached_attention(qkv[start:end], cache, position + start, None, None) for start, end in spans]
 
 
 cube = pw.custom_op(
@@ -99,7 +99,7 @@ OURS_ALONE = [
     case("bundles", in_bundles, real(4, 5), compiles=False),
     case("moving slices", from_moving_slices, real(3, 5), compiles=False),
     case("custom", lambda x: cube(x, 0.5), real(3, 5)),
-    case("long cache", through_a_long_cache, real(4, 4, 8).fixed, compiles=False),
+    case("long cache", through_a_long_cache, real(44, 4, 8).fixed, compiles=False),
     case("top-k", lambda x: keep_top(x, x.abs(), x.new_full((), 9)), real(2, 900).fixed),
 ]
 CASES = all_cases(pw, pw.functional) | {each.name: each for each in OURS_ALONE}
