@@ -27,9 +27,14 @@ GPUQueue.prototype.submit = function (work) { notice(); submit.call(this, work);
 MACOS = """
 const { beginComputePass, resolveQuerySet } = GPUCommandEncoder.prototype, { mapAsync } = GPUBuffer.prototype;
 let isRunning = false;
-GPUCommandEncoder.prototype.beginComputePass = function (x) { isRunning = true; return beginComputePass.call(this, x); };
+GPUCommandEncoder.prototype.beginComputePass = function (x) {
+    isRunning = true;
+    return beginComputePass.call(this, x);
+};
 GPUBuffer.prototype.mapAsync = async function (...x) { await mapAsync.apply(this, x); isRunning = false; };
-GPUCommandEncoder.prototype.resolveQuerySet = function (...x) { isRunning || resolveQuerySet.apply(this, x); };
+GPUCommandEncoder.prototype.resolveQuerySet = function (...x) {
+    if (!isRunning) resolveQuerySet.apply(this, x);
+};
 """
 SETUP = f"""
 const sleep = (ms) => new Promise((done) => setTimeout(done, ms));
