@@ -74,6 +74,13 @@ def through_a_long_cache(qkv):
     return [cached_attention(qkv[start:end], cache, position + start, None, None) for start, end in spans]
 
 
+def between_convolutions(x, first, gain, second):
+    """Large enough for runs of windows, with channels last from one convolution to the other."""
+    F = pw.functional
+    hidden = F.batch_norm(F.conv2d(x, first, padding=1), None, None, gain, training=True)
+    return F.conv2d(F.avg_pool2d(F.max_pool2d(hidden.relu(), 2), 3, 1, 1), second, stride=2, padding=1)
+
+
 cube = pw.custom_op(
     "cube",
     "fn element(index: u32) -> f32 { return scale * x(index) * x(index) * x(index); }",
@@ -98,6 +105,11 @@ OURS_ALONE = [
     ),
     case("bundles", in_bundles, real(4, 5), compiles=False),
     case("moving slices", from_moving_slices, real(3, 5), compiles=False),
+    case(
+        "products/between convolutions",
+        between_convolutions,
+        *(real(4, 8, 16, 16).fixed, real(16, 8, 3, 3), real(16), real(4, 16, 3, 3)),
+    ),
     case("custom", lambda x: cube(x, 0.5), real(3, 5)),
     case("long cache", through_a_long_cache, real(44, 4, 8).fixed, compiles=False),
     case("top-k", lambda x: keep_top(x, x.abs(), x.new_full((), 9)), real(2, 900).fixed),

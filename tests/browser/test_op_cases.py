@@ -5,7 +5,6 @@ and compiles are slow, so a dry run here picks the cases among them that bring a
 """
 
 import json
-import re
 from itertools import product
 from pathlib import Path
 
@@ -14,13 +13,13 @@ import pytest
 import pytensor_wgpu as pw
 from pytensor_wgpu.backends.scope import Scope
 from pytensor_wgpu.backends.webgpu.backend import WebGpuBackend
-from pytensor_wgpu.backends.webgpu.device import LIMIT_NAMES, Adapter, chosen_limits
 from pytensor_wgpu.backends.webgpu.target import ALL_KERNELS, STYLES, default_kernels
 from pytensor_wgpu.core.devices import inside
 from pytensor_wgpu.resources import resource_folder
 
 from ..ops.runner import MODES, run
 from .driving import open_page, run_python
+from .dry_device import DryDevice
 from .op_cases_in_page import CASES
 
 pytestmark = pytest.mark.long
@@ -28,24 +27,6 @@ pytestmark = pytest.mark.long
 ROOT = Path(__file__).parents[2]
 MODULES = [*ROOT.glob("tests/ops/*.py"), ROOT / "tests/browser/op_cases_in_page.py"]
 MINUTE = 60_000
-
-
-class DryDevice:
-    """Runs nothing, and notes the shaders' lines. Numbers in them are ignored."""
-
-    limits = chosen_limits("spec", dict.fromkeys(LIMIT_NAMES, 2**40))
-    adapter = Adapter("dry", "GPU", "browser", limits)
-    lost = None
-
-    def __init__(self, features):
-        self.features = frozenset(features)
-        self.lines = set()
-
-    def create_pipeline(self, source, bindings):
-        self.lines.update(re.sub(r"\b(\d+|([a-z])\d+)", r"\2", source).splitlines())
-
-    def __getattr__(self, name):
-        return lambda *arguments: object()
 
 
 def trials_by_kernels(features):
