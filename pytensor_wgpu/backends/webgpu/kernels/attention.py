@@ -196,7 +196,8 @@ def _shares(shape: Shape, values: int, target: Target) -> int:
     """Several where the queries alone would leave a GPU idle, as for a prompt after a long cache."""
     *outer, queries, keys, _ = shape
     wanted = BUSY_WORKGROUPS // _workgroups(outer, queries, _fewest_across([values]))
-    room = target.capacity // (math.prod(outer) * queries * (values + 2))
+    # Each share has a result of its own. Together they must fit a buffer, and grow no faster than the keys.
+    room = min(target.capacity // (math.prod(outer) * (values + 2)), 2 * keys) // queries
     return max(min(wanted, keys // MIN_SHARE, room), 1)
 
 
