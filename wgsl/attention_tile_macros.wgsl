@@ -2,6 +2,10 @@
    memory. Each quarter of the threads copies to one plane of the tile, 32 parts at a time, and their loads
    start before the barrier that frees it. #}
 
+{% macro fetched(operand, place, rows, n, depth) -%}
+  fetch_{{ operand }}(group, {{ place }}, row % {{ rows }}u + {{ n }}u, plane), first + local % {{ depth }}u)
+{%- endmacro %}
+
 {# `name`0 to `name`3: the dot products of the own places with each of four others. #}
 {% macro products(name, mine, theirs, count) %}
   {% set parts, down = (count + 3) // 4, run // 4 %}
@@ -11,15 +15,17 @@
     for (var first = zero; first < {{ parts }}u; first += {{ depth }}u) {
 {{ indices("first") }}
       let row = local % 32u / {{ depth }}u;
-  {% for operand, place, rows, _ in copies %}
+  {% for operand, place, rows, _ in copies if width == 4 %}
     {% for n in range(0, rows, 32 // depth) %}
-      let {{ operand }}_next{{ n }} = fetch_{{ operand }}(group, {{ place }}, row % {{ rows }}u + {{ n }}u, plane), first + local % {{ depth }}u);
+      let {{ operand }}_next{{ n }} = {{ fetched(operand, place, rows, n, depth) }};
     {% endfor %}
   {% endfor %}
       workgroupBarrier();
-  {% for operand, _, rows, skipped in copies %}
+  {% for operand, place, rows, skipped in copies %}
     {% for n in range(0, rows, 32 // depth) %}
-      {{ "if (row < %du) " % rows if rows * depth < 32 else "" }}{ tile[plane][row_start(row + {{ skipped + n }}u, {{ depth }}u) ^ (local % {{ depth }}u)] = {{ operand }}_next{{ n }}; }
+      {# Single features are not loaded early, since their many addresses would spill registers. #}
+      {% set part = "%s_next%d" % (operand, n) if width == 4 else fetched(operand, place, rows, n, depth) %}
+      {{ "if (row < %du) " % rows if rows * depth < 32 else "" }}{ tile[plane][row_start(row + {{ skipped + n }}u, {{ depth }}u) ^ (local % {{ depth }}u)] = {{ part }}; }
     {% endfor %}
   {% endfor %}
       workgroupBarrier();
