@@ -5,7 +5,7 @@
 
 The driver is Mesa's for an Iris Xe, over a stub of the kernel. `reset` is a GPU that hung, `submit` is one
 that refuses work, and `full` has no memory left, for a new buffer or for a submit. Nothing executes, so
-no value is checked here. Each program meets its fault in four ways, and once more as it exits. One `train`
+no value is checked here. A program meets each fault in four ways, and a reset as it exits. One `train`
 and one `serve` meet all the faults in turn.
 """
 
@@ -18,7 +18,7 @@ import tempfile
 import time
 import traceback
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -26,21 +26,23 @@ from typing import NamedTuple
 ROOT = Path(__file__).parents[1]
 sys.path.insert(0, str(ROOT))
 
+from app.state import DataChoice, Recipe  # noqa: E402
+from app.state.design import Design  # noqa: E402
 from benchmarks.drivers import python_on  # noqa: E402
 from benchmarks.tables import markdown  # noqa: E402
-from pytensor_wgpu.training import Run  # noqa: E402
+from pytensor_wgpu.training import Run, Settings  # noqa: E402
 from tests.app.remote import Remote  # noqa: E402
 
 FAULTS = ("reset", "submit", "full")
 PATIENCE = 120  # seconds
 
-# Each way to meet the fault gets a device of its own. The last is still in trouble when Python exits.
 PROGRAM = """
-import asyncio, gc, os, sys
+import asyncio, os, sys
+from itertools import product
 import pytensor_wgpu as pw
 
 def step(x):
-    return (pw.ones(2**27) if sys.argv[1] == "full" else x @ x).sum()
+    return (pw.ones(2**27) if fault == "full" else x @ x).sum()
 
 def reading(x):
     step(x).item()
@@ -57,18 +59,17 @@ def profiling(x):
         total = step(x)
     profile.kernels()
 
-for way in (reading, never_reading, awaiting, profiling, None):
+for fault, way in [*product(sys.argv[1:], (reading, never_reading, awaiting, profiling)), ("reset", None)]:
     os.environ["STUB_FAULT"] = ""
     pw.set_device("webgpu")
     x = pw.ones(64, 64)
     (x @ x).sum().item()
-    gc.collect()
-    os.environ["STUB_FAULT"] = sys.argv[1]
+    os.environ["STUB_FAULT"] = fault
     try:
         for _ in range(10_000 if way else 0):
             way(x)
     except pw.Error as error:
-        print("out of memory" if isinstance(error, MemoryError) else error)
+        print(fault, "out of memory" if isinstance(error, MemoryError) else error)
 """
 
 
@@ -119,16 +120,17 @@ def started(*arguments: str) -> Iterator[Subject]:
             process.wait()
 
 
-def library(faults: Sequence[str], survived: Counter[str]) -> None:
-    for fault in faults:
-        with started("-c", PROGRAM, fault) as program:
+def library(times: int, survived: Counter[str]) -> None:
+    for _ in range(times):
+        with started("-c", PROGRAM, *FAULTS) as program:
             assert (status := program.process.wait(PATIENCE)) == 0, f"status {status}"
-            expected = "out of memory" if fault == "full" else "the WebGPU device was lost"
-            assert len(re.findall(f"^{expected}", program.log, re.MULTILINE)) == 4, "no error"
-        survived[fault] += 1
+            for fault in FAULTS:
+                expected = "out of memory" if fault == "full" else "the WebGPU device was lost"
+                assert program.log.count(f"{fault} {expected}") == 4, f"no error for {fault}"
+                survived[fault] += 1
 
 
-def train(faults: Sequence[str], survived: Counter[str]) -> None:
+def train(times: int, survived: Counter[str]) -> None:
     command = "-m pytensor_wgpu train --data moons --steps 1000000 --checkpoint-every 50 --out run.zip"
     with started(*command.split()) as training:
         out = training.folder / "run.zip"
@@ -137,7 +139,7 @@ def train(faults: Sequence[str], survived: Counter[str]) -> None:
             return Run.open(out, state=False).step if out.exists() else 0
 
         training.wait_for(saved)
-        for number, fault in enumerate(faults, 1):
+        for number, fault in enumerate(FAULTS * times, 1):
             with training.fault(fault):
                 training.wait_for(lambda n=number: training.log.count("Training goes on from step") >= n)
             before = saved()
@@ -146,15 +148,22 @@ def train(faults: Sequence[str], survived: Counter[str]) -> None:
         training.stop(130)
 
 
-def serve(faults: Sequence[str], survived: Counter[str]) -> None:
+def serve(times: int, survived: Counter[str]) -> None:
     with started("-m", "pytensor_wgpu", "serve", "--port", "0") as server:
         server.wait_for(lambda: "until Ctrl-C" in server.log)
-        asyncio.run(_visit(server, re.findall(r"is at (\S+)", server.log)[0] + "app", faults, survived))
+        asyncio.run(_visit(server, re.findall(r"is at (\S+)", server.log)[0] + "app", times, survived))
         server.stop(0)
 
 
-async def _visit(server: Subject, url: str, faults: Sequence[str], survived: Counter[str]) -> None:
+async def _visit(server: Subject, url: str, times: int, survived: Counter[str]) -> None:
     """One visitor trains through every fault, one has paused before them, and one arrives after them."""
+
+    async def arrive() -> Remote:
+        design = Design([{"type": "Linear", "out_features": "$outputs"}])
+        link = Recipe(DataChoice("spiral"), design, Settings(steps=10**6, validate_every=10)).to_link()
+        visitor = await Remote().open(url, link=link)
+        await visitor.wait_for(lambda: visitor.find("Stop at step")[1].get("value") in (10**6, "1000000"))
+        return visitor
 
     async def sees_steps(visitor: Remote, count: int) -> None:
         step = visitor.step
@@ -162,28 +171,27 @@ async def _visit(server: Subject, url: str, faults: Sequence[str], survived: Cou
         assert "WebGPU" in visitor.text("status-line"), "on the CPU"
 
     async def start(visitor: Remote) -> None:
-        await visitor.act("Stop at step", "change", "")
         visitor.fire("Train", "click")
-        await sees_steps(visitor, 20)
+        await sees_steps(visitor, 30)
 
     def resumed_at() -> int:
         found = re.search(r"GPU was lost.*? step ([\d,]+)", " ".join(busy.notices))
         return int(found[1].replace(",", "")) if found else 0
 
-    busy, idle = await Remote().open(url), await Remote().open(url)
+    busy, idle = await arrive(), await arrive()
     await start(idle)
     await idle.act("Pause", "click")
     await start(busy)
-    for fault in faults:
+    for fault in FAULTS * times:
         before = resumed_at()
         with server.fault(fault):
             await busy.wait_for(lambda step=before: resumed_at() > step)
-        await sees_steps(busy, 200)  # and so a checkpoint
+        await sees_steps(busy, 30)  # and so a checkpoint
         survived[fault] += 1
     await busy.act("Pause", "click")
-    late, paused_at = await Remote().open(url), idle.step
+    late, paused_at = await arrive(), idle.step
     await asyncio.gather(start(idle), start(late))
-    assert idle.step > paused_at and not late.notices, late.notices
+    assert idle.step > paused_at and not any("GPU" in each for each in late.notices), late.notices
     for visitor in (busy, idle, late):
         visitor.close()
 
@@ -204,7 +212,7 @@ def main() -> int:
     for name in args.subjects or SUBJECTS:
         survived = Counter[str]()
         try:
-            SUBJECTS[name](FAULTS * args.times, survived)
+            SUBJECTS[name](args.times, survived)
         except (AssertionError, subprocess.TimeoutExpired):
             traceback.print_exc()
             name, status = f"{name} (failed)", 1

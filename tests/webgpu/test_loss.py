@@ -55,5 +55,5 @@ os.abort()
 def test_each_fault_of_a_real_driver_is_survived(drivers, subject):
     from benchmarks.device_loss import FAULTS, SUBJECTS
 
-    SUBJECTS[subject](FAULTS, survived := Counter())
+    SUBJECTS[subject](1, survived := Counter())
     assert survived == Counter(FAULTS)

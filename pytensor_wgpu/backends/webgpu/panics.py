@@ -157,6 +157,7 @@ class GuardedThread:
         if call is None:
             return False
         function, arguments, reply = call
+        outcome: tuple[Any, BaseException | None]
         self._guard.enter()
         try:
             outcome = function(*arguments), None
