@@ -67,7 +67,7 @@ async def measure(
 ) -> Report:
     """`tell` gets a line before each part. With `only`, a software adapter runs only the quick checks."""
     workloads, backend = suite.chosen(only), backend_for(None)
-    report = _about(pytorch) | {
+    report: Report = _about(pytorch) | {
         "notice": without_paths(notice),
         "tuning": tuning,
         "checks": {},
@@ -75,7 +75,7 @@ async def measure(
     }
 
     async def attempt(what: str, work: Callable[[], Awaitable[Any]]) -> Any:
-        tell(f"measuring the {what}")
+        tell(f"running the {what}" if what == "checks" else f"measuring the {what}")
         try:
             with inside(new_scope()):
                 return await work()
@@ -87,7 +87,7 @@ async def measure(
     with suite.no_background_tuning():
         if isinstance(backend, WebGpuBackend):
             is_gpu, checks = suite.is_on_gpu(), checks_for(backend.device.adapter) if only else CHECKS
-            for each in await attempt("checks' results", lambda: run_checks(backend, checks)) or ():
+            for each in await attempt("checks", lambda: run_checks(backend, checks)) or ():
                 report["checks"][each.name] = without_paths(each.fault) or "passed"
             gflops = await attempt("peak arithmetic", lambda: peaks.peak_gflops(seconds, is_gpu))
             bandwidth = await attempt("peak bandwidth", lambda: peaks.peak_gb_per_second(seconds, is_gpu))

@@ -101,9 +101,9 @@ def attention(lib: Any, compiled: bool, q: Any, k: Any, v: Any, upstream: Any) -
     return lambda: run()[0]
 
 
-def generation(lib: Any, vocabulary: int, count: int, *sizes: int) -> Step:
+def generation(lib: Any, vocabulary: int, count: int, layers: int, heads: int, width: int) -> Step:
     """Through the library's own sampler, so each step must be awaited."""
-    sampler = Sampler(GPT(vocabulary, 2 * count, *sizes, bias=False, tie_embeddings=False))
+    sampler = Sampler(GPT(vocabulary, 2 * count, layers, heads, width, bias=False, tie_embeddings=False))
 
     async def step() -> Any:
         tokens = [each async for each in sampler.generate_async([1], count, temperature=0)]

@@ -11,6 +11,7 @@ import pytensor_wgpu as pw
 from app.page import FAST_FRAME
 from app.panels.results.boundary import Boundary
 from app.state.training import SLOWED_SPEED
+from pytensor_wgpu.backends import compile_progress
 from pytensor_wgpu.errors import DeviceError
 from pytensor_wgpu.training import pacing
 from pytensor_wgpu.training.history import History
@@ -213,6 +214,20 @@ def test_an_oversized_model_is_refused_on_its_layer(open_tab):
     assert "memory budget" in greedy.notices[0] and greedy.work.trainer is None
     other.train(5)
     assert other.step == 5
+
+
+def test_the_count_of_shaders_is_shown_below_the_status_line(open_tab, monkeypatch):
+    async def compile_some(**counts):
+        await tab.work.off_loop(lambda: compile_progress.compile_progress.get().update(**counts))
+
+    monkeypatch.setattr(compile_progress, "DELAY", 0)
+    tab, other = open_tab(), open_tab()
+    line = tab.text("status-line")
+    tab.run(compile_some(added=40, done=11))
+    assert (tab.text("status-line"), tab.text("pace")) == (line, "Compiling shaders 12 of 40")
+    assert other.text("pace") == "Ready"
+    tab.run(compile_some(done=29))
+    assert tab.text("pace") == "Ready"
 
 
 @pytest.mark.long

@@ -8,7 +8,7 @@ import pytensor_wgpu as pw
 from pytensor_wgpu.backends.base import HostTiming
 from pytensor_wgpu.backends.webgpu.backend import WebGpuBackend
 from pytensor_wgpu.backends.webgpu.kernels import matmul
-from pytensor_wgpu.backends.webgpu.tuning import products, tuner
+from pytensor_wgpu.backends.webgpu.tuning import products, trials, tuner
 
 
 class Known(HostTiming):
@@ -21,7 +21,7 @@ class Device:
     def __init__(self, real, seconds):
         self._real, self.seconds = real, seconds
         self.adapter = real.adapter._replace(kind="GPU")
-        self.features, self.timestamp_period = real.features | {"timestamp-query"}, 1.0
+        self.has_timestamps, self.timestamp_period = True, 1.0
         self.sources, self.timed_seconds = {}, 0.0
         self.spoil = lambda source: source
 
@@ -33,10 +33,10 @@ class Device:
         self.sources[pipeline] = source
         return pipeline
 
-    def submit_and_time(self, dispatches):
+    def submit_and_time(self, dispatches, on_host=False):
         lengths = [self.seconds(self.sources[each.pipeline]) for each in dispatches]
         self.timed_seconds += sum(lengths)
-        ticks = 1e9 * np.cumsum([0, *lengths])
+        ticks = np.round(1e9 * np.cumsum([1, *lengths]))
         return Known(np.stack([ticks[:-1], ticks[1:]], 1).astype(np.int64).tobytes())
 
 
@@ -49,7 +49,8 @@ class FakeGpu:
         self.others = set()  # the sources with the other tiling
         monkeypatch.setattr(matmul, "tilings", self._two_tilings)
         monkeypatch.setattr(products, "MIN_WORK", 2**12)
-        monkeypatch.setattr(tuner, "perf_counter", lambda: self.now)
+        for module in (tuner, trials):
+            monkeypatch.setattr(module, "perf_counter", lambda: self.now)
         launch = products.Product.launch
 
         def noted_launch(product, number):

@@ -144,7 +144,9 @@ def test_the_budget_bounds_it(gpu):
     assert gpu.device.timed_seconds == 0
 
 
-def test_without_timestamps_only_a_request_tunes(gpu, monkeypatch):
+@pytest.mark.parametrize("has_timestamps", [False, True])
+def test_without_timestamps_that_advance_only_a_request_tunes(gpu, has_timestamps):
+    gpu.device.has_timestamps = has_timestamps
     step, gpu.device.seconds = product(), lambda source: 0
     run_for(gpu, step, 40)
     assert not gpu.backend.tuner.is_automatic
@@ -157,7 +159,6 @@ def test_without_timestamps_only_a_request_tunes(gpu, monkeypatch):
         return submit(work, spans)
 
     gpu.device.submit_and_read = timed_submit
-    monkeypatch.setattr(trials, "perf_counter", lambda: gpu.now)
     (found,) = pw.tune()
     assert (found.default_ms, found.ms) == pytest.approx((20, 10))
 

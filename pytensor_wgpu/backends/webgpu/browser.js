@@ -226,7 +226,8 @@
     batchesOnTheirWay++;
     const { staging, used, reads } = batch;
     const mapping = polled(staging.mapAsync(GPUMapMode.READ, 0, used)).catch(lossOrRefusal);
-    const [earlier, unmapped] = await Promise.all([reads.every((read) => read.isInBackground) ? null : failureSoFar(), mapping]);
+    const takesErrors = reads.some((read) => !read.isInBackground);
+    const [earlier, unmapped] = await Promise.all([takesErrors ? failureSoFar() : null, mapping]);
     let failure = unmapped?.kind === "lost" ? unmapped : (earlier ?? unmapped);
     try {
       const bytes = failure ? null : new Uint8Array(staging.getMappedRange(0, used));

@@ -1,7 +1,7 @@
 """Times the tilings of one product, and checks that the fastest gives the default's bits.
 
-A trial is a generator that yields the futures that it needs next, so a run can advance it between its steps
-and never waits. It has buffers of its own, and none of them outlives the round that made it.
+A trial is a generator that yields the futures that it needs next, so a run can advance it between its steps,
+and waits for no compiler. It has buffers of its own, and none of them outlives the round that made it.
 """
 
 from __future__ import annotations
@@ -27,6 +27,7 @@ from ..memory import Block
 from ..shaders import Shader
 from ..target import WORD
 from ..tasks import ceil_div
+from ..timing import are_timestamps
 from ..workers import Future
 from .products import Product
 
@@ -90,7 +91,7 @@ class Trial:
         """`by_host` times with the host's clock, for which the device must be idle."""
         self._product, self._cache, self._device, self._by_host = product, cache, cache.device, by_host
         self._launches: dict[int, Launch] = {}  # by the number of the tiling
-        self.device_seconds = 0.0  # that it has taken so far
+        self.cost = 0.0  # seconds of the device, less those in which the host waited for a run's own work
 
     def shaders(self) -> Iterator[Shader]:
         yield _FINGERPRINT
@@ -117,7 +118,7 @@ class Trial:
             ratios = sorted(x / y for x, y in zip(final[number], final[0], strict=True))
             if median(ratios) < MARGIN and ratios[-2] < 1:
                 expected, found = yield from self._read(self._fingerprints([0, number]))
-                self.device_seconds += 2 * usual
+                self.cost += 2 * usual
                 if found == expected:
                     return Verdict(number, median(final[0]), median(final[0]) * median(ratios))
         return Verdict(0, usual, usual)
@@ -148,16 +149,19 @@ class Trial:
             return (yield from self._round_by_host(numbers, repeats))
 
         def submits() -> Iterator[Readback]:
-            for dispatch in self._filled(numbers)[0]:
-                yield self._device.submit_and_time([dispatch] * repeats)
+            for n, dispatch in enumerate(self._filled(numbers)[0]):
+                started = perf_counter()
+                readback = self._device.submit_and_time([dispatch] * repeats)
+                self.cost -= 0 if n else perf_counter() - started
+                yield readback
 
         found = {}
         for number, data in zip(numbers, (yield from self._read(submits())), strict=True):
             ticks = np.frombuffer(data, np.int64).tolist()
             # Earlier work may overlap the first dispatch, so the clock starts at its end.
             span = (ticks[-1] - ticks[1]) / (repeats - 1) if repeats > 1 else ticks[1] - ticks[0]
-            found[number] = span * self._device.timestamp_period / 1e9
-        self.device_seconds += repeats * sum(max(each, 0) for each in found.values())
+            found[number] = span * self._device.timestamp_period / 1e9 if are_timestamps(data) else 0
+        self.cost += repeats * sum(max(each, 0) for each in found.values())
         return found
 
     def _round_by_host(self, numbers: list[int], repeats: int) -> Steps[dict[int, float]]:
@@ -225,5 +229,5 @@ class Trial:
         count = max((variable.index + 1 for _, (variable, _) in default.uniforms.variables), default=0)
         prepared.set_variables([0.5] * count, nothing)
         self._device.submit(fill)
-        self.device_seconds += sum(sizes) / FILL_SPEED
+        self.cost += sum(sizes) / FILL_SPEED
         return bound.dispatches, blocks, fill

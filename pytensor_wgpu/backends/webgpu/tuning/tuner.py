@@ -69,7 +69,6 @@ class Tuner:
         self._products: dict[str, Product] = {}
         self._work: Counter[str] = Counter()
         self._skipped: set[str] = set()
-        self._has_timestamps = "timestamp-query" in backend.device.features
         self._steps: Steps[None] | None = None
         self._awaited: Sequence[Future] = ()
         self._last_run: float | None = None
@@ -81,8 +80,9 @@ class Tuner:
         self._note = note
         if _is_wanted():
             self._choices = _parsed(note.read())
-            is_able = self._has_timestamps and self._cache.workers.has_background
-            self.is_automatic = is_able and self._backend.device.adapter.is_hardware
+            self.is_automatic = (
+                self._cache.workers.has_background and self._backend.device.adapter.is_hardware
+            )
 
     @property
     def changed_count(self) -> int:
@@ -98,7 +98,7 @@ class Tuner:
         return None
 
     def before_run(self, work: Iterable[tuple[Product, int]]) -> None:
-        """Counts a plan's multiply-adds, and takes the next step of a trial if one is due. It never waits."""
+        """Counts a plan's multiply-adds, and takes the next step of a trial if one is due."""
         for product, amount in work:
             self._products.setdefault(product.key, product)
             self._work[product.key] += amount
@@ -140,16 +140,18 @@ class Tuner:
         trial = Trial(product, self._cache)
         steps = trial.run()
         try:
+            if not self._backend.device.has_timestamps:  # the host's clock would time the run's work too
+                raise NoTimestampsError
             while sum(product.buffer_sizes) <= self._room():
                 awaited = next(steps)
-                self._credit, trial.device_seconds = self._credit - trial.device_seconds, 0.0
+                self._credit, trial.cost = self._credit - trial.cost, 0.0
                 yield awaited
         except StopIteration as finished:
-            self._credit -= trial.device_seconds
+            self._credit -= trial.cost
             with suppress(OSError):
                 self._choose(product, finished.value)
         except NoTimestampsError:
-            self.is_automatic = self._has_timestamps = False
+            self.is_automatic = False
         except Error:
             self._skipped.add(product.key)
 
@@ -174,9 +176,10 @@ class Tuner:
         yield from self._compiled(products)
         for product in products:
             try:
-                verdict = yield from Trial(product, self._cache, not self._has_timestamps).run()
+                verdict = yield from Trial(
+                    product, self._cache, not self._backend.device.has_timestamps
+                ).run()
             except NoTimestampsError:
-                self._has_timestamps = False
                 verdict = yield from Trial(product, self._cache, by_host=True).run()
             try:
                 self._choose(product, verdict)
