@@ -20,7 +20,8 @@ NOT_OPS = {
     "no_grad", "enable_grad", "is_grad_enabled", "inference_mode", "autocast", "save", "load",
     "numpy", "numpy_async", "tolist", "item", "size", "stride", "dim", "numel", "is_contiguous",
     "is_floating_point", "element_size", "cpu", "backward", "register_hook", "retain_grad", "requires_grad_",
-    "detach_", "set_device_async", "is_autocast_enabled", "custom_op", "profile", "shards",
+    "detach_", "set_device_async", "is_autocast_enabled", "custom_op", "profile", "shards", "tune",
+    "tune_async",
     "iinfo", "get_default_dtype", "set_default_dtype", "get_autocast_dtype", "promote_types", "result_type",
     "can_cast", "is_signed", "double",  # which only NumPy has: see core/test_dtypes.py
     "register_post_accumulate_grad_hook",

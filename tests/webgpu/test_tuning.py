@@ -1,6 +1,7 @@
 """The tuner finds faster tilings, in the background or on request, and changes nothing else."""
 
 import asyncio
+import gc
 import json
 import re
 
@@ -65,6 +66,8 @@ def test_a_long_run_gains_and_keeps_every_bit(gpu, compiled):
     assert tilings == [False, False]
     gpu.open()
     assert losses() == (*untuned, [True, True])
+    gc.collect()
+    assert pw.stats().live_bytes <= 256  # the random counter
 
 
 def test_the_background_waits_for_a_long_run_and_keeps_to_its_share(gpu):
