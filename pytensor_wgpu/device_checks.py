@@ -122,9 +122,11 @@ def _convolution() -> list[Tensor]:
 
 @_check("batch norm")
 def _batch_norm() -> list[Tensor]:
-    x = _floats(3, 20, 10, 12, requires_grad=True)
+    """Between convolutions, where a model's images lie with their channels last and inside their padding."""
+    filters = _floats(20, 8, 3, 3, requires_grad=True)
     weight, bias = (tensor(each, dtype=float32, requires_grad=True) for each in _noise(2, 20))
-    return _with_gradients(F.batch_norm(x, None, None, weight, bias, training=True), x, weight, bias)
+    x = F.batch_norm(F.conv2d(_floats(3, 8, 10, 12), filters, padding=1), None, None, weight, bias, True)
+    return _with_gradients(F.conv2d(x, _floats(8, 20, 3, 3), padding=1), filters, weight, bias)
 
 
 @_check("pooling")

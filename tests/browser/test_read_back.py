@@ -75,7 +75,8 @@ def test_a_browser_with_quick_reads_is_not_polled(page):
     quick = """
         const { mapAsync } = GPUBuffer.prototype;
         GPUBuffer.prototype.mapAsync = async function (...values) {
-            if (this.size > 4) await Promise.all([mapAsync.apply(this, values), new Promise((x) => setTimeout(x, 50))]);
+            if (this.size === 4) return;
+            await Promise.all([mapAsync.apply(this, values), new Promise((done) => setTimeout(done, 50))]);
         };
     """  # a read of nothing ends at once, however busy this machine is
     assert run(page, quick, "return [(await read()).length, polls];") == [4, 0]

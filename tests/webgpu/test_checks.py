@@ -52,6 +52,8 @@ def test_a_gpu_is_checked_on_every_large_tile():
         ("attention", ["attention_forward", "attention_backward"]),
         ("attention with a cache", ["attention_query"]),
         ("layer norm", ["layer_norm", "layer_norm_backward"]),
+        ("batch norm", ["batch_norm_sums", "batch_norm_totals"]),
+        ("pooling", ["max_pool", "max_pool_backward", "avg_pool"]),
         ("quantised matvec", ["matvec"]),
     ],
 )
@@ -66,7 +68,7 @@ def test_the_checks_reach_bundles_and_optional_features_with_few_shaders():
     with_f16 = {name for name in sources if any("enable f16" in each for each in sources[name])}
     assert with_f16 == {each.name for each in CHECKS if each.uses_float16} != set()
     assert any("enable subgroups" in each for each in sources["sum"])
-    assert len(set().union(*sources.values())) <= 55
+    assert len(set().union(*sources.values())) <= 60
 
 
 def test_no_shader_lets_a_compiler_see_an_infinity():

@@ -11,7 +11,7 @@ import time
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from itertools import accumulate
 from typing import Any, NamedTuple
 from weakref import WeakSet, finalize
@@ -116,6 +116,7 @@ class NativeDevice:
         self._device = self._queue.device
         # wgpu-py has no name for this, and a tick is not a nanosecond on AMD's and Intel's GPUs.
         self.timestamp_period: float = libf.wgpuQueueGetTimestampPeriod(self._device.queue._internal) or 1.0
+        self._has_timestamps: bool | None = None  # until they have been tried
         self._layouts: dict[tuple[BindingKind, ...], tuple[Any, Any]] = {}
         self._idle_staging: deque[Any] = deque(maxlen=8)
         self._closing = finalize(self, self._queue.close)  # also when Python exits
@@ -262,11 +263,17 @@ class NativeDevice:
             index = self._queue.submit(self._encoded([*work, *copies]))
         return _NativeReadback(self, staging, index, nbytes)
 
-    @cached_property
+    @property
     def has_timestamps(self) -> bool:
         """Lavapipe 22 writes one without waiting for the work, and a wait costs a software adapter little."""
-        is_offered = self.adapter.is_hardware and "timestamp-query" in self.features
-        return is_offered and are_timestamps(try_timestamps(self).wait())
+        if self._has_timestamps is None:
+            is_offered = self.adapter.is_hardware and "timestamp-query" in self.features
+            self._has_timestamps = is_offered and are_timestamps(try_timestamps(self).wait())
+        return self._has_timestamps
+
+    @has_timestamps.setter
+    def has_timestamps(self, do_work: bool) -> None:
+        self._has_timestamps = do_work
 
     def submit_and_time(self, dispatches: Sequence[Dispatch], on_host: bool = False) -> Readback:
         if on_host or not self.adapter.is_hardware:
