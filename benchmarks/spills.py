@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
 from attention_counts import WORKLOADS as ATTENTION
 from drivers import DRIVERS, survey
 
@@ -30,11 +31,20 @@ def cnn() -> None:
     train(nn.Sequential(*first, nn.Conv2d(64, 128, 3, 2, 1), nn.MaxPool2d(2)), pw.zeros(32, 3, 32, 32))
 
 
+def norms_and_pools() -> None:
+    """Once with channels last, after a depthwise convolution, and once with channels first."""
+    x = pw.tensor(np.zeros((32, 64, 32, 32), np.float32), requires_grad=True)
+    pools = nn.MaxPool2d(3, 2, 1), nn.AvgPool2d(3, 1, 1), nn.AdaptiveMaxPool2d(7), nn.AdaptiveAvgPool2d(3)
+    train(nn.Sequential(nn.Conv2d(64, 64, 3, 1, 1, groups=64), nn.BatchNorm2d(64), nn.ReLU(), *pools), x)
+    train(nn.Sequential(nn.BatchNorm2d(64), nn.MaxPool2d(5, 2, 2)), x)
+
+
 WORKLOADS: dict[str, Callable[[], object]] = {
     **{f"gpt, head {head}": partial(gpt, head) for head in (32, 64, 128)},
     # Those with the most to hold. attention_counts.py has every head.
     **{x: ATTENTION[x] for x in ("bfloat16, dropout, learned bias, head 64", "generation, head 256")},
     "cnn": cnn,
+    "norms and pools": norms_and_pools,
 }
 
 if __name__ == "__main__":

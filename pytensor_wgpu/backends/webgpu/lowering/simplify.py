@@ -107,7 +107,7 @@ def _writing_only(needed: set[Value], task: Task) -> Task:
     return task if len(writes) == len(task.writes) else replace(task, writes=writes)
 
 
-_LIGHT = frozenset((*FUNCTIONS, "cat", "iota"))
+_LIGHT = frozenset((*FUNCTIONS, "cat", "iota", "relu_backward"))
 
 
 def with_early_updates(graph: Graph) -> Graph:
