@@ -18,6 +18,7 @@ from pytensor_wgpu.backends.webgpu.lowering.launches import Launch
 from pytensor_wgpu.core.replay.compiled_graph import CompiledGraph
 
 VOCABULARY, CONTEXT, BATCH, LAYERS, HEADS, WIDTH = 65, 256, 16, 6, 6, 384
+FEW_WORKGROUPS = 192  # too few for a large card
 IMAGES = (128, 3, 32, 32)
 
 Step = Callable[[], None]
@@ -84,6 +85,13 @@ def strided_copies(launches: list[Launch]) -> list[Launch]:
     return [each for each in launches if each.name == "elementwise (copy)" and each.variant.rank > 1]
 
 
+def share_in_few_workgroups(launches: list[Launch]) -> float:
+    """Of the products' arithmetic."""
+    products = [each for each in launches if each.shader.name.startswith("matmul")]
+    few = (each for each in products if math.prod(each.grid) <= FEW_WORKGROUPS)
+    return sum(each.flops for each in few) / sum(each.flops for each in products)
+
+
 def report(launches: list[Launch]) -> None:
     groups = defaultdict(list)
     for launch in launches:
@@ -101,6 +109,9 @@ def report(launches: list[Launch]) -> None:
         print(f"| {name} | {len(group)} | {spread} | {amounts} |")
     copies = strided_copies(launches)
     print(f"\nOutside the products: {bytes_outside_products(launches) / 1e6:,.0f} MB")
+    print(
+        f"Products' arithmetic in at most {FEW_WORKGROUPS} workgroups: {share_in_few_workgroups(launches):.1%}"
+    )
     print(f"Strided copies: {len(copies)}, of {sum(each.nbytes for each in copies) / 1e6:,.0f} MB")
 
 

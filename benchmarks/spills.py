@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 from attention_counts import WORKLOADS as ATTENTION
 from drivers import DRIVERS, survey
+from inner_loops import stored
 
 import pytensor_wgpu as pw
 from pytensor_wgpu import functional as F
@@ -39,12 +40,30 @@ def norms_and_pools() -> None:
     train(nn.Sequential(nn.BatchNorm2d(64), nn.MaxPool2d(5, 2, 2)), x)
 
 
+def products() -> None:
+    """Those that come nearest to spilling. Their layers start on NumPy, which saves a few shaders."""
+    (stored(2047, 127) @ stored(513, 127).T).numpy()
+    (stored(12288, 128) @ stored(32, 128).T).numpy()
+    hidden = F.gelu(stored(2048, 128) @ stored(128, 512) + stored(512))
+    (F.dropout(hidden, 0.1) + stored(2048, 512)).numpy()
+    nn.Linear(128, 12288, device="cpu", storage="texture").to("webgpu")(stored(64, 128)).detach().numpy()
+    for layer, x in [
+        (nn.Linear(1024, 2048, bias=False, device="cpu"), stored(64, 1024)),
+        (nn.Conv2d(64, 128, 3, 1, 1, bias=False, device="cpu"), stored(16, 64, 32, 32)),
+    ]:
+        train(layer.to("webgpu"), x, lambda y: y.square().sum())
+    quantized = pw.models.quantize(nn.Linear(256, 512, device="cpu"), "int4").requires_grad_(False)
+    for rows in (1, 4, 2048):
+        quantized.to("webgpu")(stored(rows, 256)).numpy()
+
+
 WORKLOADS: dict[str, Callable[[], object]] = {
     **{f"gpt, head {head}": partial(gpt, head) for head in (32, 64, 128)},
     # Those with the most to hold. attention_counts.py has every head.
     **{x: ATTENTION[x] for x in ("bfloat16, dropout, learned bias, head 64", "generation, head 256")},
     "cnn": cnn,
     "norms and pools": norms_and_pools,
+    "products": products,
 }
 
 if __name__ == "__main__":

@@ -83,8 +83,8 @@ class Target(NamedTuple):
             "subgroups" in features,
             "shader-int64" in features and family == "software",
             api == "browser" and family == "software",
-            # These two cannot multiply halves into a float32 sum, and would convert each at every use.
-            "shader-f16" in features and not re.search("nvidia|intel", name, re.IGNORECASE),
+            # NVIDIA and Intel cannot multiply halves into a float32 sum, and would convert each at every use.
+            "shader-f16" in features and not re.search("nvidia|nvk|intel", name, re.IGNORECASE),
         )
 
     @property

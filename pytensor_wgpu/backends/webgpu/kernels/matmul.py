@@ -11,7 +11,7 @@ from ....ir.graph import Node, Operand, Value
 from ....ir.layout import Shape
 from ....ir.quantization import Packing
 from ..target import Target, Tiled
-from ..tasks import Call, Contraction, Setup, Task, ceil_div
+from ..tasks import Call, Contraction, Setup, Task, ceil_div, in_memory
 from . import convolution_runs, matvec
 from .elementwise import step
 from .quantized import weight_operands, weight_options
@@ -151,7 +151,8 @@ def _side(call: Call, name: str, runs: object, tiling: Tiling, target: Target) -
     order = runs or ("along" if term == 1 or line != 1 else "across")
     in_pairs = order == "along" and count < threads
     loads = 2 if in_pairs else SLAB_TERMS * count // (4 * threads)
-    is_half = target.half_slabs and call.operands[name].dtype is float16
+    source = call.operands[name]
+    is_half = target.half_slabs and in_memory(source) and source.dtype is float16
     return _Side(name, axis, runs, order, "f16" if is_half else "f32", count, count // own, loads, in_pairs)
 
 
