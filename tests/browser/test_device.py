@@ -367,3 +367,21 @@ def test_an_ipad_gets_a_small_budget_which_the_address_can_raise(site, page):
     with pytest.raises(AssertionError, match="memory= must be a positive number"):
         open_page(page, site.url_for("ipad", "demos/spiral.html?memory=lots"))
     page.problems.clear()
+
+
+def test_a_gpu_that_comes_back_late_is_found_again(python):
+    python("""
+        from pyodide.code import run_js
+        from pytensor_wgpu.training import recovery
+        lost = pw.get_default_device()
+        run_js("navigator.gpu.requestAdapter = async () => null")  # as while the driver resets
+        try:
+            device._connection.gpu.destroy()
+            await device._connection.loss
+            with raises("has not come back"):
+                await recovery.reopened(lost, waits=[0])
+        finally:
+            run_js("delete navigator.gpu.requestAdapter")
+        pw.set_device(await recovery.reopened(lost, waits=[]))
+        await works()
+    """)
