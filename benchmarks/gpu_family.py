@@ -109,9 +109,8 @@ def report(launches: list[Launch]) -> None:
         print(f"| {name} | {len(group)} | {spread} | {amounts} |")
     copies = strided_copies(launches)
     print(f"\nOutside the products: {bytes_outside_products(launches) / 1e6:,.0f} MB")
-    print(
-        f"Products' arithmetic in at most {FEW_WORKGROUPS} workgroups: {share_in_few_workgroups(launches):.1%}"
-    )
+    share = share_in_few_workgroups(launches)
+    print(f"Products' arithmetic in at most {FEW_WORKGROUPS} workgroups: {share:.1%}")
     print(f"Strided copies: {len(copies)}, of {sum(each.nbytes for each in copies) / 1e6:,.0f} MB")
 
 

@@ -1,5 +1,5 @@
 {# How an operand of `matmul_workgroup.wgsl` gets from memory into its slab. A line is a row of a, or a column
-   of b. In a `side`, `span` threads share `count` lines, and each thread loads `loads` vec4s for a slab.
+   of b. In a `side`, `span` threads share its `lines`, and each thread loads `loads` vec4s for a slab.
 
    A thread loads a few terms of a few lines, and neighbouring threads load neighbouring memory. Where that runs
    along the terms, it takes four terms and transposes them. Threads must not share a vector, so where there are
@@ -7,12 +7,12 @@
 
 {% macro declare(side) %}
   {% set four = ("array<vec2<%s>, 2>" if side.in_pairs else "vec4<%s>") % side.type %}
-var<workgroup> {{ side.name }}_slab: array<array<array<{{ four }}, {{ side.span + (4 if side.type == "f16" else 2) }}>, DEPTH>, {{ side.count // side.span // 4 }}>;
+var<workgroup> {{ side.name }}_slab: array<array<array<{{ four }}, {{ side.span + (4 if side.type == "f16" else 2) }}>, DEPTH>, {{ side.lines // side.span // 4 }}>;
 var<workgroup> {{ side.name }}_starts: array<{{ "u32" if side.runs == "across" else "vec2<u32>" if side.in_pairs else "vec4<u32>" }}, {{ items(side) }}>;
 {% endmacro %}
 
-{% macro items(side) %}{{ side.count // (2 if side.in_pairs else 4) }}{% endmacro %}
-{% macro guard(side) %}{{ "if (local < %du) " % (2 * side.count) if side.in_pairs and 2 * side.count < threads else "" }}{% endmacro %}
+{% macro items(side) %}{{ side.lines // (2 if side.in_pairs else 4) }}{% endmacro %}
+{% macro guard(side) %}{{ "if (local < %du) " % (2 * side.lines) if side.in_pairs and 2 * side.lines < threads else "" }}{% endmacro %}
 
 {# Past the last line it repeats, and those sums are dropped. #}
 {% macro start(side) %}
@@ -21,8 +21,8 @@ var<workgroup> {{ side.name }}_starts: array<{{ "u32" if side.runs == "across" e
   let {{ name }}_term = local % 4u * 4u;
   let {{ name }}_lines = local / 4u;
   {% else %}
-  let {{ name }}_term = local / {{ span }}u % 2u * 8u + local / {{ side.count // 2 }}u * {{ side.loads }}u;
-  let {{ name }}_lines = local % {{ side.count // 2 }}u / {{ 2 * span }}u * {{ span }}u + local % {{ span }}u;
+  let {{ name }}_term = local / {{ span }}u % 2u * 8u + local / {{ side.lines // 2 }}u * {{ side.loads }}u;
+  let {{ name }}_lines = local % {{ side.lines // 2 }}u / {{ 2 * span }}u * {{ span }}u + local % {{ span }}u;
   {% endif %}
   if (local < {{ items(side) }}u) {
     let first = tile.{{ axis }} + {{ width }}u * local;

@@ -137,7 +137,7 @@ class _Side(NamedTuple):
     runs: object  # as vec4s: "along" the terms, "across" them, or None
     order: object  # in which threads load it, even where that is not as vec4s
     type: str
-    count: int
+    lines: int
     span: int
     loads: int
     in_pairs: bool
