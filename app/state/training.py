@@ -263,11 +263,9 @@ class Training:
                 if not await self._fit(state, trainer.step):
                     return
             except Error:
-                if (
-                    trainer.device.is_lost
-                ):  # the pause has taken its checkpoint, and only the scores are missing
-                    return
-                raise
+                if not trainer.device.is_lost:
+                    raise
+                return  # the pause has taken its checkpoint, and only the scores are missing
             finally:
                 self.is_scoring = False
         self._guard.review(trainer)
