@@ -13,7 +13,7 @@ def normal(*shape):
 
 @pytest.fixture
 def on_both(monkeypatch, webgpu):
-    """Gives the result and the gradients from the GPU family, the same from NumPy, and attention's kernels."""
+    """Gives the GPU family's result and gradients, NumPy's, and attention's kernels."""
     monkeypatch.setenv("PYTENSOR_WGPU_KERNELS", "gpu")
 
     def run(arrays, learn, dtype, options):
