@@ -13,6 +13,7 @@ from inner_loops import stored
 import pytensor_wgpu as pw
 from pytensor_wgpu import functional as F
 from pytensor_wgpu import nn
+from pytensor_wgpu.core.ops.sorting import keep_top
 
 
 def train(model: nn.Module, x: pw.Tensor, loss: Callable[[pw.Tensor], pw.Tensor] = pw.mean) -> None:
@@ -22,19 +23,19 @@ def train(model: nn.Module, x: pw.Tensor, loss: Callable[[pw.Tensor], pw.Tensor]
 
 
 def gpt(head: int) -> None:
-    ids = pw.zeros(8, 256).long()
+    ids = stored(8, 256, dtype=np.int64)
     model = pw.models.GPT(65, 256, 1, 4, 4 * head)
     train(model, ids, lambda logits: F.cross_entropy(logits.flatten(0, 1), ids.flatten()))
 
 
 def cnn() -> None:
     first = nn.Conv2d(3, 64, 3, 1, 1), nn.BatchNorm2d(64), nn.ReLU()
-    train(nn.Sequential(*first, nn.Conv2d(64, 128, 3, 2, 1), nn.MaxPool2d(2)), pw.zeros(32, 3, 32, 32))
+    train(nn.Sequential(*first, nn.Conv2d(64, 128, 3, 2, 1), nn.MaxPool2d(2)), stored(32, 3, 32, 32))
 
 
 def norms_and_pools() -> None:
     """Once with channels last, after a depthwise convolution, and once with channels first."""
-    x = pw.tensor(np.zeros((32, 64, 32, 32), np.float32), requires_grad=True)
+    x = stored(32, 64, 32, 32).requires_grad_()
     pools = nn.MaxPool2d(3, 2, 1), nn.AvgPool2d(3, 1, 1), nn.AdaptiveMaxPool2d(7), nn.AdaptiveAvgPool2d(3)
     train(nn.Sequential(nn.Conv2d(64, 64, 3, 1, 1, groups=64), nn.BatchNorm2d(64), nn.ReLU(), *pools), x)
     train(nn.Sequential(nn.BatchNorm2d(64), nn.MaxPool2d(5, 2, 2)), x)
@@ -57,6 +58,12 @@ def products() -> None:
         quantized.to("webgpu")(stored(rows, 256)).numpy()
 
 
+def rows() -> list[pw.Tensor]:
+    x = stored(512, 4096)
+    kept = keep_top(stored(1, 50257), stored(1, 50257), stored())
+    return [x.sum(0), x.amax(1), x.square().sum(), x.cumsum(1), x.sort(1).values, kept]
+
+
 WORKLOADS: dict[str, Callable[[], object]] = {
     **{f"gpt, head {head}": partial(gpt, head) for head in (32, 64, 128)},
     # Those with the most to hold. attention_counts.py has every head.
@@ -64,6 +71,7 @@ WORKLOADS: dict[str, Callable[[], object]] = {
     "cnn": cnn,
     "norms and pools": norms_and_pools,
     "products": products,
+    "rows": rows,
 }
 
 if __name__ == "__main__":

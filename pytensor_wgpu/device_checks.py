@@ -87,6 +87,8 @@ def _large_tiles() -> list[Tensor]:
         _floats(64, 132, 40) @ _floats(64, 68, 40).mT,
         _floats(128, 36, 40) @ _floats(128, 40, 132),
         _floats(256, 40, 60).mT @ _floats(256, 40, 44),
+        _floats(128, 72, 20) @ _floats(128, 20, 28),
+        _floats(128, 28, 20) @ _floats(128, 20, 72),
     ]
 
 

@@ -42,7 +42,7 @@ def launched():
 
 def test_a_gpu_is_checked_on_every_large_tile():
     tiles = {dict(each.variant.options)["tile"] for each in launched()["large matmul tiles"]}
-    assert tiles == {each for each in WORKGROUP_TILES if min(each[:2]) >= 64}
+    assert tiles == {each for each in WORKGROUP_TILES if max(each[:2]) >= 64}
 
 
 @pytest.mark.parametrize(
