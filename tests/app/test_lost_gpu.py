@@ -51,6 +51,8 @@ def test_a_step_that_always_loses_the_gpu_moves_to_the_cpu(tab, monkeypatch):
         return train(self, turns)
 
     monkeypatch.setattr(session.Session, "train", until_lost)
+    for name in ("MAX_BURST_STEPS", "SLOWED_BURST"):
+        monkeypatch.setattr(f"app.state.training.{name}", 1)
     tab.train(9)
     assert tab.step == 9 and tab.text("status-line").endswith("CPU")
     assert any("again and again" in each for each in tab.notices)

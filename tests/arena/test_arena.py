@@ -93,7 +93,7 @@ def test_pausing_changes_no_result():
 @pytest.mark.long
 def test_a_lost_device_changes_no_result(webgpu, capsys):
     pw.set_device("webgpu", limits={"max-texture-dimension-2d": 4088})  # a device that no other test uses
-    arenas = [Arena("MultiMixAttention", options=FEW, **TINY | {"steps": 30}) for _ in range(2)]
+    arenas = [Arena("MultiMixAttention", options=FEW, **TINY | {"steps": 51}) for _ in range(2)]
     arenas[0].run()
     device = pw.get_default_device()
 
