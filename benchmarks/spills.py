@@ -34,10 +34,10 @@ def cnn() -> None:
 
 
 def norms_and_pools() -> None:
-    """Once with channels last, after a depthwise convolution, and once with channels first."""
+    """Once with channels last, after a convolution, and once with channels first."""
     x = stored(32, 64, 32, 32).requires_grad_()
     pools = nn.MaxPool2d(3, 2, 1), nn.AvgPool2d(3, 1, 1), nn.AdaptiveMaxPool2d(7), nn.AdaptiveAvgPool2d(3)
-    train(nn.Sequential(nn.Conv2d(64, 64, 3, 1, 1, groups=64), nn.BatchNorm2d(64), nn.ReLU(), *pools), x)
+    train(nn.Sequential(nn.Conv2d(64, 64, 1), nn.BatchNorm2d(64), nn.ReLU(), *pools), x)
     train(nn.Sequential(nn.BatchNorm2d(64), nn.MaxPool2d(5, 2, 2)), x)
 
 

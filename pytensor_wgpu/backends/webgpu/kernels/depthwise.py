@@ -120,8 +120,7 @@ class DepthwiseWeightGradient(Kernel):
         uniforms["turns"] = turns = ceil_div(_runs(call.shape[-5:-2], self.length), self.parts)
         wide = _wide(call, target)
         rows = math.prod(call.outer) // (4 if wide else 1)
-        has_channels_last = target.cooperative and call.stride("x", call.last_outer) == 1
-        options["groups"] = groups = row_groups_for(rows, turns, target, across_rows=has_channels_last)
+        options["groups"] = groups = row_groups_for(rows, turns, target)
         return Setup("depthwise_weight_gradient.wgsl", groups.workgroups(rows), options, wide, uniforms)
 
 

@@ -264,13 +264,12 @@ class Matmul(Contraction):
         options |= {"tile": (rows, columns), "threads": REGISTER_THREADS, "depth": 4 if in_fours else 1}
         rereads = {"a": ceil_div(sizes.columns, columns), "b": ceil_div(sizes.rows, rows)}
         vectors: tuple[str, ...] = ()
-        if self.axes.count("term") > 1:  # windows: an image of few channels takes a load for each element
+        if self.axes.count("term") > 1 and not target.compiles_slowly:  # windows; a copy may cost a shader
+            # An image of few channels takes a load for each element, and a bias is loaded for every place.
             rereads = {name: n * (1 if name in wide else 4) for name, n in rereads.items()}
-            if runs_down:  # and a bias is loaded for every place
-                vectors = tuple(
-                    x for x in call.epilogue.loads if call.packs(x, row) and not call.stride(x, column)
-                )
-                rereads |= dict.fromkeys(vectors, sizes.columns)
+            per_row = (x for x in call.epilogue.loads if call.packs(x, row) and not call.stride(x, column))
+            vectors = tuple(per_row) if runs_down else ()
+            rereads |= dict.fromkeys(vectors, sizes.columns)
         return Setup("matmul_registers.wgsl", workgroups, options, wide, rereads=rereads, vectors=vectors)
 
 

@@ -67,7 +67,8 @@ def with_channels_last(tasks: list[Task], kept: set[Value], target: Target) -> l
         for value, layout in _operands(task):
             uses[value].append((task, layout))
     made = {x.value for task in tasks for x in task.outputs()}
-    moves = _chosen(tasks, uses, {value for value in made - kept if value.size <= target.capacity})
+    free = {value for value in made - kept if value.size <= target.capacity}
+    moves = _chosen(tasks, uses, free - _beside_depthwise(tasks, uses) if target.cooperative else free)
     needless = _share_padding(uses, made, moves, target)
 
     def moved(x: Operand) -> Operand:
@@ -90,6 +91,26 @@ def with_channels_last(tasks: list[Task], kept: set[Value], target: Target) -> l
 
 def _is_convolution(task: Task) -> bool:
     return isinstance(task.kernel, Matmul) and task.kernel.is_convolution
+
+
+def _beside_depthwise(tasks: Sequence[Task], uses: Uses) -> set[Value]:
+    """The images of depthwise convolutions, and those that lead to them place by place.
+
+    On a GPU these keep their channels first, where neighbouring threads load the same filter.
+    """
+    depthwise = (task for task in tasks if isinstance(task.kernel, Depthwise | DepthwiseWeightGradient))
+    waiting, found = [x.value for task in depthwise for x in _operands(task)], set[Value]()
+    while waiting:
+        if (value := waiting.pop()) in found:
+            continue
+        found.add(value)
+        for user, _ in uses[value]:
+            images = _operands(user)
+            if not _is_convolution(user):
+                waiting += (x.value for x in images if x.value.size == value.size)
+            elif user.kernel.axes.count("term") == 1:  # 1 × 1, which takes either order; one spares shaders
+                waiting += (x.value for x in images if x != user.reads["a"])
+    return found
 
 
 def _chosen(tasks: Sequence[Task], uses: Uses, free: set[Value]) -> dict[Value, _Move]:
@@ -135,11 +156,8 @@ def _share_padding(uses: Uses, made: set[Value], moves: dict[Value, _Move], targ
     for image, group in copies.items():
         value, layout = image
         starts = tuple(map(max, zip(*(each.starts for each in group), strict=True)))
-        ends = zip(
-            *([n - x for n, x in zip(each.shape[1:], each.starts, strict=False)] for each in group),
-            strict=True,
-        )
-        home = Padded(image, tuple(start + max(end) for start, end in zip(starts, ends, strict=True)), starts)
+        ends = (max(x.shape[side + 1] - x.starts[side] for x in group) for side in range(len(starts)))
+        home = Padded(image, tuple(start + end for start, end in zip(starts, ends, strict=True)), starts)
         strides = dense(home.shape).strides
 
         found: dict[Value, _Move] = {}
@@ -174,13 +192,8 @@ def _along_memory(task: Task) -> Task:
     inputs = [*task.reads.values(), *(x for step in task.epilogue for x in step.inputs), *task.products()]
     layouts = [x.layout for x in inputs if isinstance(x, Operand)]
     if last - row > 2 and all(at.strides[last - 1] == at.strides[last] * at.shape[last] for at in layouts):
-        plane = task.shape[last - 1] * task.shape[last]
         axes = (axes[0], *axes[2:])
-        task = _relaid(
-            task,
-            axes,
-            lambda at: at.replaced(last, (plane,), at.strides[last : last + 1]).replaced(last - 1, (), ()),
-        )
+        task = _relaid(task, axes, lambda at: _merged(at, last))
     if task.shape[row] == 1 or task.products()[-1].layout.strides[row] != 1:
         return task
     columns = axes.count("column")
@@ -188,6 +201,12 @@ def _along_memory(task: Task) -> Task:
     axes = (*["row"] * columns, "column", *axes[1 + columns :])
     task = _relaid(task, axes, lambda at: at.permuted([*order, *range(len(order), len(at.shape))]))
     return replace(task, reads={"a": task.reads["b"], "b": task.reads["a"]})
+
+
+def _merged(layout: Layout, dim: int) -> Layout:
+    """With dimension `dim` and the one before it as one."""
+    length = layout.shape[dim - 1] * layout.shape[dim]
+    return layout.replaced(dim, (length,), (layout.strides[dim],)).replaced(dim - 1, (), ())
 
 
 def _relaid(task: Task, axes: tuple[str, ...], change: Callable[[Layout], Layout]) -> Task:
