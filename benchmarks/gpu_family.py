@@ -15,6 +15,7 @@ import pytensor_wgpu as pw
 from pytensor_wgpu import functional as F
 from pytensor_wgpu import nn
 from pytensor_wgpu.backends.webgpu.lowering.launches import Launch
+from pytensor_wgpu.bench import workloads
 from pytensor_wgpu.core.replay.compiled_graph import CompiledGraph
 
 VOCABULARY, CONTEXT, BATCH, LAYERS, HEADS, WIDTH = 65, 256, 16, 6, 6, 384
@@ -36,28 +37,9 @@ def gpt() -> Step:
     return step
 
 
-def normed(channels: int, filters: int, size: int, stride: int = 1) -> nn.Module:
-    return nn.Sequential(
-        nn.Conv2d(channels, filters, size, stride, size // 2, bias=False), nn.BatchNorm2d(filters)
-    )
-
-
-class Block(nn.Module):
-    def __init__(self, channels: int, filters: int, stride: int) -> None:
-        super().__init__()
-        self.body = nn.Sequential(
-            normed(channels, filters, 3, stride), nn.ReLU(), normed(filters, filters, 3)
-        )
-        self.shortcut = nn.Identity() if stride == 1 else normed(channels, filters, 1, stride)
-
-    def forward(self, x: pw.Tensor) -> pw.Tensor:
-        return F.relu(self.body(x) + self.shortcut(x))
-
-
 def resnet() -> Step:
-    stem = normed(3, 64, 3), nn.ReLU(), nn.MaxPool2d(3, 2, 1)
-    blocks = Block(64, 64, 1), Block(64, 128, 2), Block(128, 256, 2)
-    model = nn.Sequential(*stem, *blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(256, 10))
+    layers = list(workloads.resnet(nn))
+    model = nn.Sequential(*layers[:2], nn.MaxPool2d(3, 2, 1), *layers[2:])  # pooled after the stem
     optimizer = pw.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
     images, labels = pw.zeros(IMAGES), pw.zeros(IMAGES[0]).long()
 

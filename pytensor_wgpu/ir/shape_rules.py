@@ -191,13 +191,13 @@ def pool_backward(g: TensorType, *rest: TensorType, geometry: Any, size: Any, **
 
 
 def adaptive_pool(x: TensorType, out: TensorType, *places: TensorType, size: Any, **_: Any) -> bool:
-    rank = len(size)
+    rank, shape = len(size), (*x.shape[: -len(size)], *size)
     return (
         rank in (1, 2)
         and len(x.shape) > rank
         and min(*size, *x.shape[-rank:]) > 0
-        and out == ((*x.shape[:-rank], *size), x.dtype)
-        and all(each.shape == out.shape and each.dtype in INDICES for each in places)
+        and out == (shape, x.dtype)
+        and all(each.shape == shape and each.dtype in INDICES for each in places)
     )
 
 
