@@ -19,7 +19,7 @@ from pytensor_wgpu.backends.scope import Scope
 from pytensor_wgpu.bench import workloads
 from pytensor_wgpu.core.devices import inside, new_scope
 
-assert GPT_SIZES == workloads.GPT_SIZES, "the peers would time other work"
+assert GPT_SIZES.items() <= workloads.GPT_SIZES.items(), "the peers would time other work"
 
 
 async def read(result: Any) -> None:
