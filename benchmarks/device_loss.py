@@ -89,9 +89,9 @@ class Subject(NamedTuple):
             time.sleep(0.1)
 
     def stop(self, expected: int) -> None:
+        assert "Traceback" not in self.log, "a traceback"
         self.process.terminate()
         assert (status := self.process.wait(PATIENCE)) == expected, f"status {status}"
-        assert "Traceback" not in self.log, "a traceback"
 
     @contextmanager
     def fault(self, name: str) -> Iterator[None]:
