@@ -148,7 +148,7 @@ class Tuner:
                 yield awaited
         except StopIteration as finished:
             self._credit -= trial.cost
-            with suppress(OSError):
+            with suppress(OSError, Error):
                 self._choose(product, finished.value)
         except NoTimestampsError:
             self.is_automatic = False
