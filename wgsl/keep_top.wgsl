@@ -37,12 +37,13 @@ fn main(thread: Thread, @builtin(local_invocation_index) local: u32) {
 {% endfor %}
       }
     }
-    var sums = group_sums(local, own);
+    let sums = group_sums(local, own);
     var digit = 0u;
-    for (var next = 15u; next > 0u && digit == 0u; next--) {
-      let sum = sums[next / 4u][next % 4u];
-      if (sum >= limit) { digit = next; } else { above = sum; }
-    }
+    // Unrolled, since an index that varies would move the sums out of the registers.
+{% for next in range(15, 0, -1) %}
+  {% set sum = "sums[%d][%d]" % (next // 4, next % 4) %}
+    if (digit == 0u) { if ({{ sum }} >= limit) { digit = {{ next }}u; } else { above = {{ sum }}; } }
+{% endfor %}
     cutoff |= digit << shift;
     if (sums[0][0] < limit) { searched = 0u; } // all are kept
   }
