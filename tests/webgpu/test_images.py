@@ -146,12 +146,17 @@ def test_convolutions_with_other_padding_share_one_image(webgpu, seed):
 
 @pytest.mark.long
 @pytest.mark.parametrize(
-    "image, filters, stride", [((4, 36, 16, 13), (20, 36, 3, 3), 1), ((4, 3, 32, 31), (16, 3, 5, 5), 2)]
+    "image, filters, stride, kernels",
+    [
+        ((4, 36, 16, 13), (20, 36, 3, 3), 1, {"convolution_runs"}),
+        ((4, 3, 32, 31), (16, 3, 5, 5), 2, {"convolution_runs"}),
+        ((9, 12, 18, 14), (24, 12, 3, 3), 1, {"convolution_runs", "filter_gradient_runs"}),
+    ],
 )
-def test_a_run_of_windows_shares_its_loads(monkeypatch, webgpu, image, filters, stride):
+def test_a_run_of_windows_shares_its_loads(monkeypatch, webgpu, image, filters, stride, kernels):
     def layer(F, x, weight, bias):
         return [F.avg_pool2d(F.conv2d(x.detach(), weight, bias, stride, filters[-1] // 2).tanh(), 2)]
 
     monkeypatch.setenv("PYTENSOR_WGPU_KERNELS", "software/shared-rows")
     pw.set_device("webgpu")
-    assert "convolution_runs" in kernels_that_match_pytorch(layer, *normals(image, filters, filters[0]))
+    assert kernels <= kernels_that_match_pytorch(layer, *normals(image, filters, filters[0]))

@@ -52,10 +52,9 @@ class Pool(Kernel):
         width = 4 if is_wide and not target.is_small(call.shape[:-2]) else 1
         uniforms: dict[str, float] = {"side_by_side": call.outer[-1] // width if has_channels_last else 1}
         is_small = self.windows is not None and math.prod(w.size for w in self.windows) <= MAX_UNROLLED_TAPS
-        threads = WORKGROUP if target.cooperative else 32
         options: dict[str, object] = {
             "title": ("max" if self.is_max else "avg") + "_pool" + "_backward" * self.is_backward,
-            "threads": threads,
+            "threads": WORKGROUP,
             "is_max": self.is_max,
             "is_adaptive": self.windows is None,
             "windows": self.windows if is_small else None,
@@ -76,7 +75,7 @@ class Pool(Kernel):
         uniforms |= {"lines": items[0], "places": items[1]}
         return Setup(
             "pool_backward.wgsl" if self.is_backward else "pool.wgsl",
-            ceil_div(math.prod([*call.outer, *items]) // width, threads),
+            ceil_div(math.prod([*call.outer, *items]) // width, WORKGROUP),
             options,
             dict.fromkeys(call.operands, call.last_outer) if width == 4 else {},
             uniforms,
