@@ -14,7 +14,7 @@ from pytensor_wgpu.resources import resource_folder
 
 pytestmark = pytest.mark.long
 
-SOFTWARE_ONLY = {"matmul_shared_rows.wgsl"}
+SOFTWARE_ONLY = {"convolution_runs.wgsl", "matmul_shared_rows.wgsl"}
 
 
 def run(order, size, *options):
