@@ -45,6 +45,7 @@ from .timing import are_timestamps, try_timestamps
 _KINDS = {"DiscreteGPU": "discrete GPU", "IntegratedGPU": "integrated GPU", "CPU": "software"}
 _PREFERENCE = ("discrete GPU", "integrated GPU", "GPU", "software")
 
+_FEW_CORES = 4
 _FEATURE_NAMES = {"subgroups": "subgroup"}  # where wgpu has its own
 _TEXTURE_LAYOUTS = {
     "texture": {"texture": {"sample_type": "unfilterable-float"}},
@@ -61,6 +62,9 @@ def adapters() -> list[tuple[Adapter, Any]]:
     """Each with its wgpu-py object, best first."""
     if sys.platform == "linux":
         os.environ.setdefault("XDG_RUNTIME_DIR", tempfile.gettempdir())  # or Mesa prints a complaint
+        # Linux often wakes two of lavapipe's threads on one core. With more threads, no core then idles.
+        if (cores := len(os.sched_getaffinity(0))) <= _FEW_CORES:
+            os.environ.setdefault("LP_NUM_THREADS", str(2 * cores))
     logging.getLogger("wgpu").setLevel(logging.ERROR)  # it warns of each API that a machine lacks
     found = []
     for each in wgpu.gpu.enumerate_adapters_sync():
